@@ -1,0 +1,32 @@
+# keel_add_layer(NAME [USES layer...] [LIBRARIES library...])
+#
+# Makes the static library keel_NAME from the .cpp files in the calling folder. Tests link single
+# layers, so that they build only what they test; libkeel is all of them.
+function(keel_add_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;LIBRARIES")
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(keel_${name} STATIC ${sources})
+  target_include_directories(keel_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  list(TRANSFORM ARG_USES PREPEND keel_)
+  target_link_libraries(keel_${name} PUBLIC ${ARG_USES} ${ARG_LIBRARIES})
+  set_property(GLOBAL APPEND PROPERTY KEEL_LAYERS keel_${name})
+  set_property(GLOBAL APPEND PROPERTY KEEL_LIBRARIES ${ARG_LIBRARIES})
+endfunction()
+
+# keel_add_tests(NAME [LIBRARIES library...] [LABELS label...])
+#
+# Makes the GoogleTest program keel_NAME_tests from the .cpp files in the calling folder. It is one
+# CTest test, labelled NAME. The label `concurrent` selects it for ThreadSanitizer.
+function(keel_add_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "LIBRARIES;LABELS")
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  set(target keel_${name}_tests)
+  add_executable(${target} ${sources})
+  target_link_libraries(${target} PRIVATE keel_test_support ${ARG_LIBRARIES})
+  add_test(NAME ${name} COMMAND ${target})
+  set_tests_properties(${name} PROPERTIES
+    LABELS "${name};${ARG_LABELS}" TIMEOUT 900 ENVIRONMENT "RC_PARAMS=seed=1")
+  if("concurrent" IN_LIST ARG_LABELS)
+    add_dependencies(keel_concurrent_tests ${target})
+  endif()
+endfunction()

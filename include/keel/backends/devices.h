@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "keel/device/device.h"
+
+namespace keel {
+
+/// Opens a device such as "cpu", "cpu:threads=4:isa=avx2" or "reference". Every device takes
+/// `memory=SIZE` (512M, 2G, ...), a hard budget. Each call gives a separate device.
+///
+/// A malformed spec, an unknown driver or an unknown option fails with kInvalidArgument; a driver or
+/// an ability that this machine lacks, with kNotFound or kUnsupported.
+Result<Device> open_device(const DeviceSpec& spec) noexcept;
+Result<Device> open_device(std::string_view spec) noexcept;
+
+/// Every driver, the most preferred first.
+Result<std::vector<DriverReport>> list_devices() noexcept;
+
+}  // namespace keel

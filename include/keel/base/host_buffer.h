@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "keel/base/status.h"
+
+namespace keel {
+
+/// A shared handle to bytes in host memory. Copies and slices keep the bytes alive, so a queue can
+/// hold what it still needs after the caller has let go.
+class HostBuffer {
+ public:
+  /// Whatever keeps a buffer's bytes alive.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    /// A hint that the bytes will not be read soon. They must stay readable.
+    virtual void evict(std::span<const std::byte> /*bytes*/) const noexcept {}
+  };
+
+  HostBuffer() = default;
+
+  /// Writable, zeroed and 64-byte aligned. Large buffers take memory only where they are touched.
+  static Result<HostBuffer> allocate(std::size_t size) noexcept;
+  static Result<HostBuffer> copy_of(std::span<const std::byte> bytes) noexcept;
+  /// A read-only buffer of bytes that `owner` keeps alive.
+  static HostBuffer wrap(std::span<const std::byte> bytes, std::shared_ptr<const Owner> owner) noexcept;
+
+  std::size_t size() const noexcept { return size_; }
+  const std::byte* data() const noexcept { return data_; }
+  std::span<const std::byte> bytes() const noexcept { return {data_, size_}; }
+
+  bool writable() const noexcept { return writable_; }
+  /// Null if the buffer is read-only.
+  std::byte* mutable_data() const noexcept { return writable_ ? const_cast<std::byte*>(data_) : nullptr; }
+
+  /// The part of the buffer inside [offset, offset + length).
+  HostBuffer slice(std::size_t offset, std::size_t length) const noexcept;
+
+  /// Lets the pages of a mapped file leave this process's resident set. They stay readable.
+  void evict() const noexcept {
+    if (owner_) owner_->evict(bytes());
+  }
+
+ private:
+  std::shared_ptr<const Owner> owner_;
+  const std::byte* data_ = nullptr;
+  std::size_t size_ = 0;
+  bool writable_ = false;
+};
+
+}  // namespace keel

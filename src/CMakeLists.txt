@@ -1,0 +1,29 @@
+find_package(Threads REQUIRED)
+find_package(fmt 9 REQUIRED)
+
+foreach(layer base tensor graph device plan exec kernels backends/reference backends/cpu backends
+        formats text models engine)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+    add_subdirectory(${layer})
+  endif()
+endforeach()
+
+get_property(layers GLOBAL PROPERTY KEEL_LAYERS)
+get_property(libraries GLOBAL PROPERTY KEEL_LIBRARIES)
+list(REMOVE_DUPLICATES libraries)
+
+add_library(keel SHARED)
+add_library(keel::keel ALIAS keel)
+foreach(layer ${layers})
+  target_sources(keel PRIVATE $<TARGET_OBJECTS:${layer}>)
+endforeach()
+target_include_directories(keel PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(keel PRIVATE ${libraries})
+target_link_options(keel PRIVATE LINKER:-Bsymbolic-functions)
+set_target_properties(keel PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()

@@ -1,0 +1,2 @@
+keel_add_layer(base LIBRARIES fmt::fmt Threads::Threads)
+set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_VERSION="${PROJECT_VERSION}")

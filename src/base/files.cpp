@@ -1,0 +1,116 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/errors.h"
+
+namespace keel {
+namespace {
+
+Status failure(std::string_view action, const std::string& path) {
+  const int cause = errno;
+  return system_failure(cause, fmt::format("cannot {} {}", action, path));
+}
+
+std::string resolve_link(const std::string& path) {
+  struct stat facts {};
+  std::array<char, PATH_MAX> target{};
+  const bool is_link = lstat(path.c_str(), &facts) == 0 && S_ISLNK(facts.st_mode);
+  return is_link && realpath(path.c_str(), target.data()) != nullptr ? target.data() : path;
+}
+
+}  // namespace
+
+Result<std::string> read_file(const std::string& path, std::size_t max_bytes) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat facts {};
+  if (!file.valid() || fstat(file.get(), &facts) != 0) return failure("open", path);
+  const auto too_large = [&] {
+    return error(StatusCode::kOutOfRange, "{} is larger than the limit of {}", path, format_bytes(max_bytes));
+  };
+  const std::size_t stated_size = S_ISREG(facts.st_mode) ? static_cast<std::size_t>(facts.st_size) : 0;
+  if (stated_size > max_bytes) return too_large();
+
+  std::string contents;
+  contents.reserve(stated_size);
+  std::array<char, 1 << 15> chunk;
+  while (true) {
+    const ssize_t count = read(file.get(), chunk.data(), chunk.size());
+    if (count == 0) return contents;
+    if (count < 0 && errno == EINTR)
+      return error(StatusCode::kCancelled, "interrupted while reading {}", path);
+    if (count < 0) return failure("read", path);
+    if (static_cast<std::size_t>(count) > max_bytes - contents.size()) return too_large();
+    contents.append(chunk.data(), static_cast<std::size_t>(count));
+  }
+}
+
+Status write_all(int descriptor, std::span<const std::byte> bytes, const std::string& path) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0 && errno == EFAULT) {
+      return error(StatusCode::kBadData, "cannot write {}: its source was truncated while in use", path);
+    }
+    if (count < 0) return failure("write", path);
+    bytes = bytes.subspan(static_cast<std::size_t>(count));
+  }
+  return {};
+}
+
+OutputFile::OutputFile(Descriptor file, std::string path, std::string temporary_path)
+    : file_(std::move(file)), path_(std::move(path)), temporary_path_(std::move(temporary_path)) {}
+
+OutputFile::OutputFile(OutputFile&& other) noexcept
+    : file_(std::move(other.file_)),
+      path_(std::move(other.path_)),
+      temporary_path_(std::exchange(other.temporary_path_, {})) {}
+
+OutputFile::~OutputFile() {
+  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
+}
+
+Result<OutputFile> OutputFile::create(const std::string& path) {
+  if (struct stat facts{}; stat(path.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode)) {
+    Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    if (!file.valid()) return failure("write", path);
+    return OutputFile(std::move(file), path, {});
+  }
+  static std::atomic<unsigned> serial = 0;
+  std::string target = resolve_link(path);
+  while (true) {
+    std::string temporary = fmt::format("{}.{}-{}.tmp", target, getpid(), serial++);
+    Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (file.valid()) return OutputFile(std::move(file), std::move(target), std::move(temporary));
+    if (errno != EEXIST) return failure("create", path);
+  }
+}
+
+Status OutputFile::reserve(std::uint64_t size) {
+  if (temporary_path_.empty() || size == 0) return {};
+  if (fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size)) == 0) return {};
+  const int cause = errno;
+  // Not every file system can reserve; then the writes find out.
+  if (cause != ENOSPC && cause != EDQUOT && cause != EFBIG) return {};
+  return system_failure(cause, fmt::format("cannot write {} ({})", path_, format_bytes(size)));
+}
+
+Status OutputFile::write(std::span<const std::byte> bytes) { return write_all(file_.get(), bytes, path_); }
+
+Status OutputFile::commit() {
+  if (temporary_path_.empty()) return {};
+  if (fsync(file_.get()) != 0 && errno != EINVAL) return failure("write", path_);
+  if (std::rename(temporary_path_.c_str(), path_.c_str()) != 0) return failure("create", path_);
+  temporary_path_.clear();
+  return {};
+}
+
+}  // namespace keel

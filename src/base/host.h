@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace keel {
+
+/// Facts about this machine and this process's share of it. `root` stands in for "/" in tests.
+
+/// The processor's name, such as "AMD EPYC 7763".
+std::string cpu_name(const std::string& root = "");
+
+/// One thread per physical core in the affinity mask, capped by the cgroup CPU quota. At least 1.
+int default_thread_count(const std::string& root = "");
+
+struct HostMemory {
+  std::uint64_t total = 0;      ///< Installed, or the cgroup's limit if that is lower.
+  std::uint64_t available = 0;  ///< What can be taken now without swapping or being killed.
+};
+HostMemory host_memory(const std::string& root = "");
+
+}  // namespace keel

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "keel/base/host_buffer.h"
+#include "keel/base/status.h"
+
+namespace keel {
+
+/// A shared handle to a file mapped read-only.
+///
+/// If the file is cut short while it is mapped, the lost pages read as zeros rather than raising
+/// SIGBUS. Whoever uses the bytes must call `verify` before trusting a result made from them.
+class MappedFile {
+ public:
+  /// An empty file gives an empty buffer. Anything but a regular file is refused.
+  static Result<MappedFile> open(const std::string& path) noexcept;
+
+  const std::string& path() const noexcept;
+  /// The whole file. The buffer and its slices keep the mapping alive.
+  HostBuffer buffer() const noexcept;
+
+  /// Fails if the file has been truncated or rewritten since it was opened. One system call.
+  Status verify() const noexcept;
+
+ private:
+  class Mapping;
+  explicit MappedFile(std::shared_ptr<const Mapping> mapping) : mapping_(std::move(mapping)) {}
+
+  std::shared_ptr<const Mapping> mapping_;
+};
+
+}  // namespace keel

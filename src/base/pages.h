@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "keel/base/host_buffer.h"
+
+namespace keel {
+
+struct Pages {
+  std::byte* data = nullptr;  ///< Null if the system refused.
+  std::shared_ptr<const HostBuffer::Owner> owner;
+};
+
+/// Zeroed, 64-byte aligned memory, on huge pages where the system allows: streaming weights through
+/// small pages loses bandwidth to TLB misses.
+Pages allocate_pages(std::size_t size);
+
+std::size_t page_size();
+
+}  // namespace keel

@@ -1,0 +1,41 @@
+#include "keel/base/status.h"
+
+#include <new>
+
+namespace keel {
+
+std::string_view to_string(StatusCode code) noexcept {
+  switch (code) {
+    case StatusCode::kOk: return "ok";
+    case StatusCode::kInvalidArgument: return "invalid argument";
+    case StatusCode::kOutOfRange: return "out of range";
+    case StatusCode::kNotFound: return "not found";
+    case StatusCode::kBadData: return "bad data";
+    case StatusCode::kUnsupported: return "unsupported";
+    case StatusCode::kOutOfMemory: return "out of memory";
+    case StatusCode::kIoError: return "input/output error";
+    case StatusCode::kCancelled: return "cancelled";
+    case StatusCode::kInternal: return "internal error";
+  }
+  return "unknown error";
+}
+
+Status::Status(StatusCode code, std::string_view message) noexcept : code_(code) {
+  if (ok() || message.empty()) return;
+  try {
+    message_ = std::make_shared<const std::string>(message);
+  } catch (const std::bad_alloc&) {
+    message_ = nullptr;
+  }
+}
+
+Status Status::within(std::string_view context) const noexcept {
+  if (ok()) return *this;
+  try {
+    return {code_, std::string(context).append(": ").append(message())};
+  } catch (const std::bad_alloc&) {
+    return *this;
+  }
+}
+
+}  // namespace keel
