@@ -1,0 +1,12 @@
+#pragma once
+
+#include "formats/metadata.h"
+#include "keel/base/status.h"
+#include "text/tokenizer.h"
+
+namespace keel::models {
+
+/// The tokenizer that the `tokenizer.ggml.*` keys describe. It keeps no reference to the metadata.
+Result<text::Tokenizer> load_tokenizer(const formats::Metadata& metadata);
+
+}  // namespace keel::models

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace keel::text {
+
+inline constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
+
+struct Utf8Character {
+  enum class Form : std::uint8_t { kValid, kInvalid, kCutShort };
+
+  Form form = Form::kInvalid;
+  /// At least 1. If not valid, the longest start that a valid character could have.
+  std::size_t length = 1;
+  char32_t code_point = 0;  ///< Only if valid.
+
+  bool valid() const { return form == Form::kValid; }
+};
+
+/// The character that a non-empty text starts with.
+Utf8Character first_character(std::string_view text);
+
+/// The length of the longest prefix that is valid UTF-8.
+std::size_t valid_utf8_prefix(std::string_view text);
+
+/// For a code point up to U+10FFFF that is not a surrogate.
+void append_utf8(char32_t code_point, std::string& out);
+
+/// Turns bytes that arrive in arbitrary pieces into valid UTF-8. An unfinished character is held
+/// back, and a damaged one becomes U+FFFD. The result does not depend on where the pieces end.
+class Utf8Stream {
+ public:
+  /// The text that these bytes complete, possibly empty. Valid until the next call.
+  std::string_view push(std::string_view bytes);
+  /// U+FFFD if a character was left unfinished, else nothing. The stream can then be used afresh.
+  std::string_view finish();
+
+ private:
+  std::string pending_;
+  std::string ready_;
+};
+
+}  // namespace keel::text

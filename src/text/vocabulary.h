@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace keel::text {
+
+using TokenId = std::int32_t;
+inline constexpr TokenId kNoToken = -1;
+
+/// The values are GGUF's.
+enum class TokenType : std::uint8_t {
+  kNormal = 1,
+  kUnknown = 2,
+  kControl = 3,      ///< A marker, recognised in text only on request.
+  kUserDefined = 4,  ///< A marker that is always recognised.
+  kUnused = 5,
+  kByte = 6,  ///< Spelled "<0x0A>".
+};
+
+enum class Algorithm : std::uint8_t { kByteLevelBpe, kSentencePiece };
+
+/// Where SentencePiece inserts a space. A fragment is a stretch of text between markers.
+enum class SpacePrefix : std::uint8_t {
+  kNever,
+  kEveryFragment,
+  kEveryFragmentWithoutOne,
+  kFirstFragmentWithoutOne,  ///< Only at the very start of the text.
+};
+
+/// What a model file says about its tokenizer. The strings need only outlive `Tokenizer::create`.
+struct Vocabulary {
+  Algorithm algorithm = Algorithm::kByteLevelBpe;
+  std::vector<std::string_view> tokens;  ///< As GGUF spells them; the index is the id.
+  std::vector<TokenType> types;          ///< One per token; empty if all are normal.
+
+  std::string_view pre_tokenizer = "default";  ///< BPE only.
+  std::vector<std::string_view> merges;        ///< BPE only: "left right", the first applied first.
+
+  std::vector<float> scores;  ///< SentencePiece only: one per token; empty if all are zero.
+  SpacePrefix space_prefix = SpacePrefix::kEveryFragment;  ///< SentencePiece only.
+
+  TokenId bos = kNoToken;
+  TokenId eos = kNoToken;
+  TokenId unknown = kNoToken;
+  bool add_bos = false;
+  bool add_eos = false;
+  /// Tokens that end generation, besides `eos` and those with a well-known spelling.
+  std::vector<TokenId> end_tokens;
+  /// Phi-3's rule: most markers swallow the white space that follows them.
+  bool markers_swallow_space = false;
+};
+
+}  // namespace keel::text
