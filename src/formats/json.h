@@ -1,0 +1,61 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "keel/base/status.h"
+
+namespace keel::formats {
+
+/// A shared, read-only handle to a value inside a parsed JSON document. No accessor throws for a
+/// value of the wrong kind.
+class Json {
+ public:
+  static constexpr int kMaxDepth = 64;
+  static constexpr std::size_t kMaxBytes = std::size_t{128} << 20;
+
+  /// null
+  Json() = default;
+
+  /// Takes a UTF-8 byte order mark, and reads Python's NaN and Infinity as null. A failure starts with
+  /// `name`, and says so if the text is empty, a web page, a Git LFS pointer or UTF-16.
+  static Result<Json> parse(std::string_view text, std::string_view name);
+  static Result<Json> read(const std::string& path);
+
+  bool is_null() const;
+  bool is_object() const;
+  bool is_array() const;
+
+  /// The member; null if there is none.
+  Json operator[](std::string_view key) const;
+  /// An object's members, sorted by key.
+  std::vector<std::pair<std::string_view, Json>> members() const;
+  std::vector<Json> elements() const;
+
+  /// Also a whole number that is written like 4096.0.
+  std::optional<std::int64_t> integer() const;
+  std::optional<double> real() const;
+  std::optional<bool> boolean() const;
+  std::optional<std::string_view> string() const;
+
+  /// The value as JSON, made fit for a message.
+  std::string excerpt() const;
+  /// For code that includes the whole library.
+  const nlohmann::json& raw() const;
+
+ private:
+  explicit Json(std::shared_ptr<const nlohmann::json> value) : value_(std::move(value)) {}
+  Json part(const nlohmann::json& value) const { return Json({value_, &value}); }
+
+  std::shared_ptr<const nlohmann::json> value_;
+};
+
+}  // namespace keel::formats

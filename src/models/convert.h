@@ -1,0 +1,33 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "formats/model_file.h"
+#include "keel/base/progress.h"
+#include "keel/tensor/dtype.h"
+
+namespace keel::models {
+
+struct ConvertOptions {
+  /// One of `convert_types()`, for the weight matrices. Without it, every tensor keeps its type.
+  std::optional<DType> type;
+  std::endian byte_order = std::endian::little;
+  ProgressCallback progress;
+};
+
+std::span<const DType> convert_types();
+
+/// Writes `source` as one GGUF file, which appears complete or not at all and may replace the source.
+/// Fails on a weight that is not finite, or that the new type cannot hold. Logs a warning when rows
+/// that are not whole blocks fall back to F16, and when quantized weights are quantized again.
+Status convert(const formats::ModelFile& source, const std::string& output_path,
+               const ConvertOptions& options);
+
+/// What `general.file_type` says, such as "Q4_K_M", or else the type that holds the most values.
+std::string file_type_name(const formats::ModelFile& file);
+
+}  // namespace keel::models

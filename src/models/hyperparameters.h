@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "keel/graph/graph.h"
+
+namespace keel::models {
+
+/// Rotary position embedding, with any scaling folded in.
+struct Rope {
+  std::vector<float> frequencies;  ///< One per pair, before the file's `rope_freqs`. Empty: no rotation.
+  float magnitude = 1;
+  RopePairing pairing = RopePairing::kAdjacent;
+};
+
+struct Hyperparameters {
+  std::string architecture;
+  std::int64_t layers = 0;
+  std::int64_t width = 0;
+  std::int64_t ffn_width = 0;
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t head_size = 0;
+  std::int64_t vocab_size = 0;
+  /// The context that the model was trained for.
+  std::int64_t context_length = 0;
+  /// Positions from `context_length` on cannot be computed at all, as with learned positions.
+  bool context_is_hard_limit = false;
+
+  float norm_epsilon = 0;
+  float embedding_scale = 1;
+  float residual_scale = 1;
+  float attention_scale = 1;
+  float logit_scale = 1;  ///< A factor.
+  Rope rope;
+};
+
+/// The sizes that a graph is built for.
+struct Capacity {
+  std::int64_t tokens = 1;       ///< In one forward pass.
+  std::int64_t outputs = 1;      ///< Rows of logits in one forward pass.
+  std::int64_t cache_slots = 1;  ///< Tokens in the KV cache.
+};
+
+}  // namespace keel::models

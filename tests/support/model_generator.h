@@ -1,0 +1,72 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/metadata.h"
+#include "keel/tensor/tensor_type.h"
+
+// Tiny models with seeded random weights, whose activations stay near 1. Link keel_model_generator.
+// Failures throw, which fails the running test.
+
+namespace keel::test {
+
+struct ModelSpec {
+  std::string architecture = "llama";  ///< "llama", "granite" or "gpt2".
+  /// Of the matrices. Those whose rows are not whole blocks are F16, so the 256-value types need a
+  /// `width` and an `ffn_width` that are multiples of 256.
+  DType type = DType::kF32;
+  std::int64_t layers = 2;
+  std::int64_t width = 64;
+  std::int64_t ffn_width = 96;
+  std::int64_t heads = 4;
+  std::int64_t kv_heads = 2;   ///< gpt2 always has `heads`.
+  std::int64_t head_size = 0;  ///< 0 means width / heads.
+  /// At least 258. The tokenizer is byte-level BPE: ids 0 to 255 are the bytes, then come words of
+  /// lower-case letters, and the last two are <|bos|> (never added) and <|eos|>.
+  std::int64_t vocab_size = 300;
+  std::int64_t context_length = 256;
+  bool tied = true;
+  bool biases = false;     ///< gpt2 always has them.
+  bool fused_qkv = false;  ///< gpt2 always is. Not for folders of the others.
+  std::uint64_t seed = 1;
+};
+
+/// A model in memory, to be changed before it is written.
+struct ModelDraft {
+  struct Tensor {
+    std::string name;
+    TensorType type;
+    std::vector<std::byte> bytes;
+  };
+
+  formats::Metadata metadata;
+  std::vector<Tensor> tensors;
+
+  Tensor& tensor(std::string_view name);
+  /// Adds or replaces an F32 tensor that holds one value throughout.
+  void fill(std::string_view name, const Shape& shape, float value);
+  void erase(std::string_view name);
+
+  /// Returns `path`.
+  std::string write(const std::string& path, std::endian byte_order = std::endian::little) const;
+  /// Writes `prefix`-00001-of-0000N.gguf and so on, and returns their paths.
+  std::vector<std::string> write_shards(const std::string& prefix, int count) const;
+};
+
+/// The same bits on every host. For one seed, the types that `quantize` writes round the same weights.
+ModelDraft generate_model(const ModelSpec& spec);
+
+/// Writes a GGUF file and returns `path`.
+inline std::string write_model(const std::string& path, const ModelSpec& spec = {}) {
+  return generate_model(spec).write(path);
+}
+
+/// Writes the same model as transformers would save it, with a float `type`, and returns `folder`.
+std::string write_hf_model(const std::string& folder, const ModelSpec& spec = {}, int shards = 1);
+
+}  // namespace keel::test
