@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "formats/json.h"
+#include "keel/base/status.h"
+
+namespace keel::models {
+
+/// What the stages of a tokenizer.json do around its vocabulary, in GGUF's terms.
+struct HfPipeline {
+  /// Byte-level BPE; otherwise SentencePiece.
+  bool byte_level = false;
+  std::string_view pre_tokenizer = "default";
+
+  bool adds_space = false;
+  std::string_view prepend_scheme;  ///< Of a Metaspace that adds a space; otherwise empty.
+
+  /// Whether the post-processor has a template, and the ids that it puts around the text.
+  bool has_template = false;
+  std::optional<std::int64_t> bos;
+  std::optional<std::int64_t> eos;
+};
+
+/// Recognises the stages by their structure and patterns. The views point into `tokenizer`, or are static.
+Result<HfPipeline> read_hf_pipeline(const formats::Json& tokenizer);
+
+/// The refusal of a feature of tokenizer.json.
+Status unsupported_hf_feature(std::string_view feature);
+
+}  // namespace keel::models

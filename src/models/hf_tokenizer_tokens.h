@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "formats/json.h"
+#include "keel/base/status.h"
+
+namespace keel::models {
+
+/// GGUF's arrays for the vocabulary of a tokenizer.json.
+struct HfTokens {
+  std::vector<std::string> spellings;
+  std::vector<std::int32_t> types;
+  std::vector<std::string> merges;  ///< Byte-level BPE only.
+  std::vector<float> scores;        ///< SentencePiece only.
+};
+
+/// Exactly `count` tokens, with fillers for the ids that have none. `config` is tokenizer_config.json.
+Result<HfTokens> read_hf_tokens(const formats::Json& tokenizer, const formats::Json& config, bool byte_level,
+                                std::size_t count);
+
+}  // namespace keel::models

@@ -1,0 +1,153 @@
+#include "models/vocabulary.h"
+
+#include <array>
+#include <cstdint>
+#include <limits>
+
+#include "base/errors.h"
+#include "base/strings.h"
+#include "keel/base/log.h"
+#include "models/vocabulary_keys.h"
+#include "text/pre_tokenizers.h"
+
+namespace keel::models {
+namespace {
+
+namespace keys = vocabulary_keys;
+using formats::Metadata;
+using text::kNoToken;
+using text::TokenId;
+using text::TokenType;
+using text::Vocabulary;
+
+constexpr std::array<std::string_view, 5> kEndTokenKeys = {
+    keys::kEot, keys::kEom, "tokenizer.ggml.fim_pad_token_id", "tokenizer.ggml.fim_rep_token_id",
+    "tokenizer.ggml.fim_sep_token_id"};
+
+Result<std::vector<std::string_view>> read_strings(const Metadata& metadata, std::string_view key) {
+  KEEL_ASSIGN(const auto strings, metadata.strings(key));
+  return std::vector<std::string_view>(strings.begin(), strings.end());
+}
+
+Result<std::vector<TokenType>> read_types(const Metadata& metadata) {
+  std::vector<TokenType> types;
+  if (!metadata.contains(keys::kTypes)) return types;
+  KEEL_ASSIGN(const std::vector<std::int32_t> numbers, metadata.integers(keys::kTypes));
+  types.reserve(numbers.size());
+  for (const std::int32_t number : numbers) {
+    if (number < 0 || number > static_cast<std::int32_t>(TokenType::kByte)) {
+      return error(StatusCode::kBadData, "token {} has the unknown type {}", types.size(), number);
+    }
+    types.push_back(number == 0 ? TokenType::kNormal : static_cast<TokenType>(number));
+  }
+  return types;
+}
+
+/// Published files hold stray ids that do no harm. One is an error only if it would be `inserted`.
+Result<TokenId> read_id(const Metadata& metadata, std::string_view key, const Vocabulary& vocabulary,
+                        TokenId fallback = kNoToken, bool inserted = false) {
+  const auto count = static_cast<std::int64_t>(vocabulary.tokens.size());
+  if (fallback >= count) fallback = kNoToken;
+  KEEL_ASSIGN(const std::int64_t id, metadata.integer(key, fallback));
+  if (id >= 0 && id < count) return static_cast<TokenId>(id);
+  if (id == kNoToken || id == std::numeric_limits<std::uint32_t>::max()) return fallback;
+  const Status stray = error(StatusCode::kBadData, "{} is {}, outside the {} tokens", key, id, count);
+  if (inserted) return stray;
+  log_message(LogLevel::kWarning, fmt::format("{}; ignoring it", stray.message()));
+  return fallback;
+}
+
+Status read_byte_level_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
+  vocabulary.algorithm = text::Algorithm::kByteLevelBpe;
+  KEEL_ASSIGN(const std::string_view name, metadata.string(keys::kPre, ""));
+  if (name.empty()) {
+    log_message(LogLevel::kWarning,
+                "the model does not name its pre-tokenizer, so its output may be poor. Convert it again.");
+  } else {
+    vocabulary.pre_tokenizer = name;
+  }
+  KEEL_ASSIGN(const text::PreTokenizer* pre_tokenizer, text::find_pre_tokenizer(vocabulary.pre_tokenizer));
+  vocabulary.add_bos = pre_tokenizer->adds_bos;
+  // Writers leave out an empty array, and a vocabulary of the bytes alone needs no merges.
+  if (metadata.contains(keys::kMerges)) {
+    KEEL_ASSIGN(vocabulary.merges, read_strings(metadata, keys::kMerges));
+  } else if (vocabulary.tokens.size() > 512) {
+    return error(StatusCode::kBadData, "{} is missing", keys::kMerges);
+  }
+  return {};
+}
+
+Result<text::SpacePrefix> read_space_prefix(const Metadata& metadata) {
+  KEEL_ASSIGN(const bool adds_space, metadata.boolean(keys::kAddSpacePrefix, true));
+  KEEL_ASSIGN(const std::string_view scheme, metadata.string(keys::kPrependScheme, ""));
+  if (!adds_space) return text::SpacePrefix::kNever;
+  if (scheme.empty()) return text::SpacePrefix::kEveryFragment;
+  if (scheme == "always") return text::SpacePrefix::kEveryFragmentWithoutOne;
+  if (scheme == "first") return text::SpacePrefix::kFirstFragmentWithoutOne;
+  return error(StatusCode::kBadData, "{} is '{}', not 'always' or 'first'", keys::kPrependScheme,
+               printable(scheme));
+}
+
+Status read_sentencepiece(const Metadata& metadata, Vocabulary& vocabulary) {
+  vocabulary.algorithm = text::Algorithm::kSentencePiece;
+  vocabulary.unknown = 0;
+  vocabulary.bos = 1;
+  vocabulary.eos = 2;
+  vocabulary.add_bos = true;
+  KEEL_ASSIGN(vocabulary.space_prefix, read_space_prefix(metadata));
+  if (metadata.contains(keys::kScores)) {
+    KEEL_ASSIGN(vocabulary.scores, metadata.reals(keys::kScores));
+  }
+  return {};
+}
+
+/// Replaces the algorithm's defaults with what the file says.
+Status read_special_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
+  KEEL_ASSIGN(vocabulary.add_bos, metadata.boolean(keys::kAddBos, vocabulary.add_bos));
+  KEEL_ASSIGN(vocabulary.add_eos, metadata.boolean(keys::kAddEos, false));
+  KEEL_ASSIGN(vocabulary.bos, read_id(metadata, keys::kBos, vocabulary, vocabulary.bos, vocabulary.add_bos));
+  KEEL_ASSIGN(vocabulary.eos, read_id(metadata, keys::kEos, vocabulary, vocabulary.eos, vocabulary.add_eos));
+  KEEL_ASSIGN(vocabulary.unknown, read_id(metadata, keys::kUnknown, vocabulary, vocabulary.unknown));
+  for (const std::string_view key : kEndTokenKeys) {
+    KEEL_ASSIGN(const TokenId id, read_id(metadata, key, vocabulary));
+    if (id != kNoToken) vocabulary.end_tokens.push_back(id);
+  }
+  KEEL_ASSIGN(const std::string_view name, metadata.string("general.name", ""));
+  const std::string lower_name = ascii_lower(name);
+  vocabulary.markers_swallow_space =
+      lower_name.find("phi-3") != std::string::npos || lower_name.find("phi3") != std::string::npos;
+  return {};
+}
+
+Result<text::Tokenizer> load(const Metadata& metadata) {
+  KEEL_ASSIGN(const std::string_view model, metadata.string(keys::kModel, "none"));
+  if (model == "none" || model == "no_vocab") {
+    return error(StatusCode::kNotFound, "the model has no tokenizer, so it takes token ids but not text");
+  }
+  if (model != "gpt2" && model != "llama") {
+    return error(
+        StatusCode::kUnsupported,
+        "unknown tokenizer '{}'. Use a model with byte-level BPE ('gpt2') or SentencePiece ('llama').",
+        printable(model));
+  }
+  Vocabulary vocabulary;
+  KEEL_ASSIGN(vocabulary.tokens, read_strings(metadata, keys::kTokens));
+  KEEL_ASSIGN(vocabulary.types, read_types(metadata));
+  KEEL_TRY(model == "gpt2" ? read_byte_level_bpe(metadata, vocabulary)
+                           : read_sentencepiece(metadata, vocabulary));
+  KEEL_TRY(read_special_tokens(metadata, vocabulary));
+  return text::Tokenizer::create(vocabulary);
+}
+
+}  // namespace
+
+Result<text::Tokenizer> load_tokenizer(const Metadata& metadata) {
+  Result<text::Tokenizer> tokenizer = load(metadata);
+  if (tokenizer.status().code() != StatusCode::kBadData) return tokenizer;
+  std::string_view cause = tokenizer.status().message();
+  if (cause.ends_with('.')) cause.remove_suffix(1);
+  return error(StatusCode::kBadData, "the vocabulary is damaged: {}. Download or convert the model again.",
+               cause);
+}
+
+}  // namespace keel::models

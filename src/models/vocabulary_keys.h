@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string_view>
+
+/// The GGUF keys that describe a tokenizer.
+namespace keel::models::vocabulary_keys {
+
+inline constexpr std::string_view kModel = "tokenizer.ggml.model";
+inline constexpr std::string_view kPre = "tokenizer.ggml.pre";
+inline constexpr std::string_view kTokens = "tokenizer.ggml.tokens";
+inline constexpr std::string_view kTypes = "tokenizer.ggml.token_type";
+inline constexpr std::string_view kScores = "tokenizer.ggml.scores";
+inline constexpr std::string_view kMerges = "tokenizer.ggml.merges";
+inline constexpr std::string_view kBos = "tokenizer.ggml.bos_token_id";
+inline constexpr std::string_view kEos = "tokenizer.ggml.eos_token_id";
+inline constexpr std::string_view kEot = "tokenizer.ggml.eot_token_id";
+inline constexpr std::string_view kEom = "tokenizer.ggml.eom_token_id";
+inline constexpr std::string_view kUnknown = "tokenizer.ggml.unknown_token_id";
+inline constexpr std::string_view kPadding = "tokenizer.ggml.padding_token_id";
+inline constexpr std::string_view kAddBos = "tokenizer.ggml.add_bos_token";
+inline constexpr std::string_view kAddEos = "tokenizer.ggml.add_eos_token";
+inline constexpr std::string_view kAddSpacePrefix = "tokenizer.ggml.add_space_prefix";
+inline constexpr std::string_view kChatTemplate = "tokenizer.chat_template";
+inline constexpr std::string_view kChatTemplateNames = "tokenizer.chat_templates";
+
+/// Keel's own key, which other readers ignore: the `prepend_scheme` of a Metaspace pre-tokenizer.
+inline constexpr std::string_view kPrependScheme = "tokenizer.keel.prepend_scheme";
+
+}  // namespace keel::models::vocabulary_keys
