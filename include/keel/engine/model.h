@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "keel/base/status.h"
+#include "keel/device/device_types.h"
+#include "keel/engine/sampler.h"
+
+namespace keel {
+
+namespace engine {
+struct ModelState;
+}
+
+using Token = std::int32_t;
+
+struct ModelOptions {
+  /// Where the model runs. At most one for now; none means `cpu`.
+  std::vector<DeviceSpec> devices;
+  /// For each `cpu` device whose spec has no `threads=`. 0 leaves the choice to the device.
+  int threads = 0;
+};
+
+struct ModelInfo {
+  std::string architecture;  ///< Such as "llama".
+  std::string file_type;     ///< Such as "Q4_K_M".
+  std::uint64_t parameter_count = 0;
+  std::uint64_t weight_bytes = 0;  ///< In the file.
+  std::int32_t vocab_size = 0;
+  std::int32_t context_length = 0;   ///< That the model was trained for.
+  std::optional<Token> first_token;  ///< The BOS token, if the model expects one in front of a text.
+  std::vector<Token> end_tokens;     ///< The tokens that end generation.
+  SamplerOptions sampling;           ///< The defaults, changed as the file recommends.
+  std::vector<DeviceInfo> devices;
+};
+
+struct TokenizeOptions {
+  bool add_special = true;    ///< Adds BOS and EOS if the model asks for them.
+  bool parse_special = true;  ///< Whether text such as "<|im_end|>" becomes its control token.
+};
+
+/// A shared handle to a language model on its devices. Any number of threads may use it.
+class Model {
+ public:
+  /// Opens a GGUF file (any shard of a set) or a Hugging Face folder, and checks that Keel can run it.
+  ///
+  /// No weights move yet: the first Context loads them, once it is known that everything fits, and
+  /// they stay loaded until the model and all its contexts are gone.
+  static Result<Model> open(const std::string& path, const ModelOptions& options = {}) noexcept;
+
+  const ModelInfo& info() const noexcept;
+
+  /// Takes any bytes. Like `detokenize`, fails if the model came without a tokenizer.
+  Result<std::vector<Token>> tokenize(std::string_view text,
+                                      const TokenizeOptions& options = {}) const noexcept;
+  /// The valid UTF-8 text of a whole sequence.
+  Result<std::string> detokenize(std::span<const Token> tokens, bool show_special = false) const noexcept;
+  /// The bytes of one token, which may end inside a character. Valid as long as the model. Empty for a
+  /// token without text, and for a control token unless `show_special`.
+  std::string_view piece(Token token, bool show_special = false) const noexcept;
+
+ private:
+  friend class Context;
+  explicit Model(std::shared_ptr<engine::ModelState> state) noexcept : state_(std::move(state)) {}
+
+  std::shared_ptr<engine::ModelState> state_;
+};
+
+}  // namespace keel

@@ -1,0 +1,1 @@
+keel_add_layer(engine USES backends exec models)

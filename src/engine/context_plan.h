@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/model_state.h"
+#include "keel/engine/context.h"
+#include "keel/graph/graph.h"
+
+namespace keel::engine {
+
+/// A context that is known to fit.
+struct ContextPlan {
+  ContextOptions options;  ///< With the length settled, and no capacity larger than can be used.
+  /// The first takes one token, and the last a full pass. Work follows the live sizes, so nothing is
+  /// gained by capacities in between.
+  std::vector<Graph> graphs;
+};
+
+/// Checks the options against the model and the memory that is free. Moves no weights.
+Result<ContextPlan> plan_context(const ModelState& model, const ContextOptions& options);
+
+}  // namespace keel::engine

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <mutex>
+
+#include "engine/placement.h"
+#include "keel/engine/model.h"
+#include "models/model.h"
+#include "text/tokenizer.h"
+
+namespace keel::engine {
+
+/// What a Model and its contexts share.
+struct ModelState {
+  const models::Model model;
+  const Result<text::Tokenizer> tokenizer;  ///< Or why the model has none.
+  const ModelInfo info;
+
+  Placement placement;
+  std::mutex placement_mutex;
+
+  Status check_token(Token token) const noexcept;
+};
+
+}  // namespace keel::engine
