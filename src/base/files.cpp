@@ -11,14 +11,10 @@
 #include <cstdlib>
 
 #include "base/errors.h"
+#include "base/process.h"
 
 namespace keel {
 namespace {
-
-Status failure(std::string_view action, const std::string& path) {
-  const int cause = errno;
-  return system_failure(cause, fmt::format("cannot {} {}", action, path));
-}
 
 std::string resolve_link(const std::string& path) {
   struct stat facts {};
@@ -29,10 +25,15 @@ std::string resolve_link(const std::string& path) {
 
 }  // namespace
 
+Status file_failure(std::string_view action, const std::string& path) {
+  const int cause = errno;
+  return system_failure(cause, fmt::format("cannot {} {}", action, path));
+}
+
 Result<std::string> read_file(const std::string& path, std::size_t max_bytes) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat facts {};
-  if (!file.valid() || fstat(file.get(), &facts) != 0) return failure("open", path);
+  if (!file.valid() || fstat(file.get(), &facts) != 0) return file_failure("open", path);
   const auto too_large = [&] {
     return error(StatusCode::kOutOfRange, "{} is larger than the limit of {}", path, format_bytes(max_bytes));
   };
@@ -47,7 +48,7 @@ Result<std::string> read_file(const std::string& path, std::size_t max_bytes) {
     if (count == 0) return contents;
     if (count < 0 && errno == EINTR)
       return error(StatusCode::kCancelled, "interrupted while reading {}", path);
-    if (count < 0) return failure("read", path);
+    if (count < 0) return file_failure("read", path);
     if (static_cast<std::size_t>(count) > max_bytes - contents.size()) return too_large();
     contents.append(chunk.data(), static_cast<std::size_t>(count));
   }
@@ -60,7 +61,7 @@ Status write_all(int descriptor, std::span<const std::byte> bytes, const std::st
     if (count < 0 && errno == EFAULT) {
       return error(StatusCode::kBadData, "cannot write {}: its source was truncated while in use", path);
     }
-    if (count < 0) return failure("write", path);
+    if (count < 0) return file_failure("write", path);
     bytes = bytes.subspan(static_cast<std::size_t>(count));
   }
   return {};
@@ -81,16 +82,17 @@ OutputFile::~OutputFile() {
 Result<OutputFile> OutputFile::create(const std::string& path) {
   if (struct stat facts{}; stat(path.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode)) {
     Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-    if (!file.valid()) return failure("write", path);
+    if (!file.valid()) return file_failure("write", path);
     return OutputFile(std::move(file), path, {});
   }
   static std::atomic<unsigned> serial = 0;
   std::string target = resolve_link(path);
   while (true) {
     std::string temporary = fmt::format("{}.{}-{}.tmp", target, getpid(), serial++);
+    remove_on_signal(temporary);
     Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     if (file.valid()) return OutputFile(std::move(file), std::move(target), std::move(temporary));
-    if (errno != EEXIST) return failure("create", path);
+    if (errno != EEXIST) return file_failure("create", path);
   }
 }
 
@@ -107,8 +109,8 @@ Status OutputFile::write(std::span<const std::byte> bytes) { return write_all(fi
 
 Status OutputFile::commit() {
   if (temporary_path_.empty()) return {};
-  if (fsync(file_.get()) != 0 && errno != EINVAL) return failure("write", path_);
-  if (std::rename(temporary_path_.c_str(), path_.c_str()) != 0) return failure("create", path_);
+  if (fsync(file_.get()) != 0 && errno != EINVAL) return file_failure("write", path_);
+  if (std::rename(temporary_path_.c_str(), path_.c_str()) != 0) return file_failure("create", path_);
   temporary_path_.clear();
   return {};
 }

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+namespace keel {
+
+/// For the top of a program's `main`; a library never calls it.
+///
+/// - Ctrl-C removes the temporary files and exits with status 130 at once, whatever is running.
+/// - SIGTERM and SIGHUP remove them too, and then take their usual course.
+/// - A closed pipe or a file size limit fails the write instead of ending the process.
+/// - A closed standard stream is held shut, so that no file that is opened later stands in for it.
+void set_up_process() noexcept;
+
+/// Has the signals above remove this file. The name must be unique to this process and never be used
+/// again, since it stays on record. Only the last few are kept.
+void remove_on_signal(const std::string& temporary_path) noexcept;
+
+bool is_terminal(int descriptor) noexcept;
+
+/// Not safe once other threads are running.
+bool set_environment(const char* name, const std::string& value) noexcept;
+
+}  // namespace keel
