@@ -1,0 +1,1 @@
+keel_add_tests(text LIBRARIES keel_text rapidcheck LABELS concurrent)
