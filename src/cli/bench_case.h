@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "keel/engine/model.h"
+
+namespace keel::cli {
+
+/// One row of a benchmark.
+struct BenchCase {
+  std::string model;
+  std::string devices;
+  std::int32_t threads = 0;
+  std::int32_t batch_size = 0;  ///< Tokens per call of decode.
+  std::int32_t pass_tokens = 0;
+  std::int32_t depth = 0;  ///< Tokens that are in the cache before the clock starts.
+  std::int32_t prompt = 0;
+  std::int32_t generated = 0;
+
+  /// "pp512", "tg128 @ d64", "pp16+tg4".
+  std::string test_name() const;
+};
+
+/// Times a case by llama-bench's method, in a new context that is just large enough. Returns the
+/// nanoseconds of each repetition.
+Result<std::vector<std::int64_t>> time_case(const Model& model, const BenchCase& test,
+                                            std::int32_t repetitions, bool warm_up);
+
+}  // namespace keel::cli

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "cli/bench_baseline.h"
+#include "cli/bench_case.h"
+#include "cli/table.h"
+
+namespace keel::cli {
+
+struct BenchResult {
+  BenchCase test;
+  const ModelInfo* model = nullptr;  ///< Null if it did not open.
+  std::chrono::system_clock::time_point start;
+  Result<std::vector<std::int64_t>> nanoseconds;
+};
+
+/// Prints results as llama-bench does: all fields for programs, and a few for people.
+class BenchReport {
+ public:
+  BenchReport(Format format, bool show_batch_sizes, std::optional<Baseline> baseline)
+      : format_(format),
+        show_batch_sizes_(show_batch_sizes),
+        baseline_(std::move(baseline)),
+        table_(format) {}
+
+  Status add(const BenchResult& result);
+  Status finish() { return table_.finish(); }
+
+ private:
+  Format format_;
+  bool show_batch_sizes_;
+  std::optional<Baseline> baseline_;
+  TablePrinter table_;
+};
+
+}  // namespace keel::cli

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "keel/base/status.h"
+
+namespace keel::cli {
+
+/// Takes an option's value. A failure is reported under the option's name.
+using Setter = std::function<Status(std::string_view value)>;
+
+enum class Takes : std::uint8_t {
+  kNothing,
+  kValue,          ///< The next argument, whatever it looks like.
+  kOptionalValue,  ///< The next argument, unless it looks like an option. Absent is empty.
+};
+
+struct Option {
+  /// Separated by commas, with at least one long one: "-ub,--ubatch-size".
+  std::string spellings;
+  Takes takes = Takes::kNothing;
+  std::string value_name;
+  std::string help;  ///< Empty hides the option.
+  Setter set;
+};
+
+/// What --help says about a command.
+struct Usage {
+  std::string_view name;
+  std::string_view summary;
+  std::string_view details;  ///< Follows the options, and holds an example.
+};
+
+/// The arguments of one command. The command declares its options, calls `parse`, and does its work.
+class CommandLine {
+ public:
+  enum class Stage : std::uint8_t {
+    kParsing,
+    kAnswered,  ///< An option such as --help has done all that was asked.
+    kParsed,
+  };
+
+  CommandLine(const Usage& usage, std::vector<std::string> arguments)
+      : usage_(usage), arguments_(std::move(arguments)) {}
+
+  void add(Option option) { options_.push_back(std::move(option)); }
+  void add_value(std::string spellings, std::string value_name, std::string help, Setter set);
+  void add_flag(std::string spellings, std::string help, std::function<void()> set);
+  /// An option that, like --help, takes the place of the command.
+  void add_action(std::string spellings, std::string help, std::function<Status()> action);
+  /// Runs after all options are set.
+  void add_check(std::function<Status()> check) { checks_.push_back(std::move(check)); }
+  bool declares(std::string_view spelling) const { return find(spelling) != nullptr; }
+
+  /// Sets the options in the order in which they were given. Wrong usage fails with kInvalidArgument.
+  /// It also fails at kAnswered, since the command must not go on.
+  Status parse();
+  Stage stage() const { return stage_; }
+
+ private:
+  const Option* find(std::string_view spelling) const;
+  Result<std::vector<std::string>> standard_arguments() const;
+  Status answer(const Status& outcome);
+
+  Usage usage_;
+  std::vector<std::string> arguments_;
+  std::vector<Option> options_;
+  std::vector<std::function<Status()>> checks_;
+  Stage stage_ = Stage::kParsing;
+};
+
+}  // namespace keel::cli

@@ -1,0 +1,51 @@
+#include "keel/backends/devices.h"
+
+#include "base/errors.h"
+#include "base/strings.h"
+#include "cli/commands.h"
+#include "cli/common_flags.h"
+
+namespace keel::cli {
+namespace {
+
+/// A driver without devices is a row with the reason.
+Row device_row(Format format, const DeviceInfo& device, const Status& absence) {
+  const auto size = [&](std::uint64_t bytes) {
+    if (!absence.ok()) return Cell();
+    return format == Format::kMarkdown ? Cell(format_bytes(bytes)) : Cell(bytes);
+  };
+  std::vector<std::string> abilities;
+  for (const auto& [key, value] : device.properties) abilities.push_back(key + "=" + value);
+  return {{"name", device.name},
+          {"available", absence.ok()},
+          {"description", absence.ok() ? device.description : absence.message()},
+          {"memory_total", size(device.memory_total), Align::kRight},
+          {"memory_free", size(device.memory_available), Align::kRight},
+          {"abilities", join(abilities, " ")}};
+}
+
+Status list(CommandLine& line) {
+  Format format = Format::kMarkdown;
+  add_format_option(line, format);
+  KEEL_TRY(parse_with_common_flags(line));
+  return print_devices(format);
+}
+
+}  // namespace
+
+Status print_devices(Format format) {
+  KEEL_ASSIGN(const std::vector<DriverReport> drivers, list_devices());
+  std::vector<Row> rows;
+  for (const DriverReport& driver : drivers) {
+    for (const DeviceInfo& device : driver.devices) rows.push_back(device_row(format, device, {}));
+    if (!driver.absence.ok()) rows.push_back(device_row(format, {.name = driver.name}, driver.absence));
+  }
+  return print_table(format, std::move(rows));
+}
+
+const Command kDevices = {{"devices", "List the devices, and why any driver has none",
+                           "A name from this list goes after --device.\n\n"
+                           "Example:\n  keel devices -o json"},
+                          list};
+
+}  // namespace keel::cli

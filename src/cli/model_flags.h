@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/command_line.h"
+#include "formats/model_file.h"
+#include "keel/engine/context.h"
+#include "keel/engine/model.h"
+
+namespace keel::cli {
+
+inline constexpr std::int32_t kMaxThreads = 1024;
+
+/// A model as -m or -hf names it.
+struct ModelSource {
+  std::string name;
+  bool on_hub = false;
+
+  /// Fails with kInvalidArgument if the name cannot be one of its kind.
+  static Result<ModelSource> parse(std::string_view name, bool on_hub);
+  /// Declares -m and -hf, of which one must be given.
+  void declare(CommandLine& line);
+
+  /// Downloads what is missing.
+  Result<std::string> local_path() const;
+  Result<formats::ModelFile> open_file() const;
+  Result<Model> open(const ModelOptions& options) const;
+};
+
+/// Declares --offline and --hf-token.
+void add_hub_options(CommandLine& line);
+
+/// Also takes llama.cpp's names: CUDA0 is cuda:0, and `none` or `auto` is no list at all.
+Result<std::vector<DeviceSpec>> parse_devices(std::string_view text, char separator);
+/// Fails if a driver or an option does not exist. A device that this machine lacks passes.
+Status check_devices(std::span<const DeviceSpec> devices);
+
+/// The options of a command that runs one model in one context.
+class EngineFlags {
+ public:
+  /// `length_help` describes -c.
+  void declare(CommandLine& line, std::string length_help);
+
+  const ModelSource& source() const { return source_; }
+  /// -c, if given. 0 means the model's.
+  std::optional<std::int32_t> length() const { return length_; }
+
+  Result<Model> open_model() const { return source_.open(model_); }
+  /// Fails, with both sizes, if the tokens are more than -c or the model's own context holds.
+  Status check_prompt(const Model& model, std::size_t tokens) const;
+  /// Adds -b and -ub to the options.
+  Result<Context> create_context(const Model& model, ContextOptions options) const;
+
+ private:
+  ModelSource source_;
+  ModelOptions model_;
+  std::optional<std::int32_t> length_;
+  std::optional<std::int32_t> batch_size_;
+  std::int32_t pass_tokens_ = ContextOptions().pass_tokens;
+};
+
+/// The tokens as sequence 0, with logits wanted from number `first_with_logits` on.
+std::vector<BatchItem> make_batch(std::span<const Token> tokens, std::size_t first_with_logits);
+
+}  // namespace keel::cli
