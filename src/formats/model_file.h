@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -83,5 +84,9 @@ class ModelFile {
 
 /// As `ModelFile::read`, for `count` rows from row `first`.
 Result<HostBuffer> read_rows(const TensorInfo& tensor, std::int64_t first, std::int64_t count);
+
+/// Fails if two tensors of the file `name` share bytes, which would let a small file take any amount of
+/// memory to load.
+Status check_no_overlap(std::span<const TensorInfo> tensors, std::string_view name);
 
 }  // namespace keel::formats

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/model_file.h"
+
+namespace keel::formats {
+
+/// Tensors under their own names, and the files that hold them.
+struct Safetensors {
+  std::vector<MappedFile> files;
+  std::vector<TensorInfo> tensors;
+};
+
+/// Whether to leave a tensor out, whatever its type. All others must be F32, F16 or BF16.
+using TensorFilter = std::function<bool(std::string_view name)>;
+
+/// Maps one .safetensors file, or all that a .safetensors.index.json lists.
+Result<Safetensors> open_safetensors(const std::string& path, const TensorFilter& skip = {});
+
+}  // namespace keel::formats
