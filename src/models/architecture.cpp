@@ -1,0 +1,102 @@
+#include "models/architecture.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/errors.h"
+#include "base/strings.h"
+#include "models/open.h"
+
+namespace keel::models {
+namespace {
+
+constexpr std::array kArchitectures = {&kLlama, &kGranite, &kGpt2};
+constexpr std::int64_t kMaxHeadSize = 1 << 16;
+
+Status unsupported_architecture(std::string_view name, const std::vector<std::string_view>& known) {
+  return error(StatusCode::kUnsupported,
+               "unknown or unsupported architecture '{}'. Choose a model of one that Keel runs: {}.",
+               printable(name), join(known, ", "));
+}
+
+void read_heads(Settings& keys, Hyperparameters& model) {
+  model.heads = keys.count("attention.head_count");
+  model.kv_heads = keys.count("attention.head_count_kv", model.heads);
+  keys.require(model.heads % model.kv_heads == 0, "attention.head_count_kv",
+               fmt::format("must divide the {} heads", model.heads));
+  keys.require(keys.has("attention.key_length") || model.width % model.heads == 0, "attention.head_count",
+               fmt::format("must divide the width, {}", model.width));
+  model.head_size = keys.count("attention.key_length", model.width / model.heads);
+  keys.require(model.head_size <= kMaxHeadSize, "attention.key_length",
+               fmt::format("a head may have at most {} values", kMaxHeadSize));
+  keys.refuse(keys.count("attention.value_length", model.head_size) != model.head_size,
+              "attention.value_length", "keys and values of different sizes");
+  model.attention_scale = 1 / std::sqrt(static_cast<float>(model.head_size));
+}
+
+void read_context(Settings& keys, Hyperparameters& model) {
+  model.context_length = keys.count("context_length");
+  // Until a sequence fills the window, attention through it is plain attention.
+  if (keys.nonzero("attention.sliding_window", 0) != 0) {
+    model.context_length = std::min(model.context_length, keys.count("attention.sliding_window"));
+    model.context_is_hard_limit = true;
+  }
+}
+
+}  // namespace
+
+Result<const Architecture*> find_architecture(std::string_view name) {
+  std::vector<std::string_view> known;
+  for (const Architecture* architecture : kArchitectures) {
+    if (architecture->name == name) return architecture;
+    known.push_back(architecture->name);
+  }
+  return unsupported_architecture(name, known);
+}
+
+Result<const Architecture*> find_hf_architecture(std::string_view model_type) {
+  std::vector<std::string_view> known;
+  for (const Architecture* architecture : kArchitectures) {
+    for (const std::string_view type : architecture->hf_model_types) {
+      if (type == model_type) return architecture;
+      known.push_back(type);
+    }
+  }
+  return unsupported_architecture(model_type, known);
+}
+
+Status check_features(const formats::Metadata& metadata, const Architecture& architecture) {
+  Settings keys(metadata, std::string(architecture.name) + ".");
+  keys.refuse(keys.nonzero("expert_count", 0) != 0, "expert_count", "a mixture of experts");
+  keys.refuse(!keys.flag("attention.causal", true), "attention.causal", "embedding models");
+  for (const std::string_view key :
+       {"attn_logit_softcapping", "final_logit_softcapping", "attention.clamp_kqv"}) {
+    keys.refuse(keys.nonzero(key, 0) != 0, key, "capping of activations");
+  }
+  keys.refuse(keys.nonzero("attention.max_alibi_bias", 0) != 0, "attention.max_alibi_bias", "ALiBi");
+  return keys.status();
+}
+
+Result<Description> describe_model(const formats::Metadata& metadata) {
+  KEEL_TRY(check_is_model(metadata));
+  KEEL_ASSIGN(const std::string_view name, metadata.string("general.architecture"));
+  KEEL_ASSIGN(const Architecture* architecture, find_architecture(name));
+  KEEL_TRY(check_features(metadata, *architecture));
+
+  Hyperparameters model{.architecture = std::string(name)};
+  Settings keys(metadata, model.architecture + ".");
+  model.layers = keys.count("block_count");
+  model.width = keys.count("embedding_length");
+  model.ffn_width = keys.count("feed_forward_length");
+  const formats::MetadataValue* tokens = metadata.find("tokenizer.ggml.tokens");
+  model.vocab_size = tokens != nullptr ? static_cast<std::int64_t>(tokens->size()) : keys.count("vocab_size");
+  read_heads(keys, model);
+  read_context(keys, model);
+  KEEL_TRY(keys.status());
+  architecture->configure(keys, model);
+  KEEL_TRY(keys.status());
+  return Description{architecture, std::move(model)};
+}
+
+}  // namespace keel::models

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/metadata.h"
+#include "keel/graph/graph.h"
+#include "models/hyperparameters.h"
+#include "models/settings.h"
+
+namespace keel::models {
+
+class Transformer;
+
+/// A config.json in GGUF's terms.
+struct ImportedConfig {
+  formats::Metadata metadata;
+  std::string prefix;  ///< Of the architecture's keys, such as "llama.".
+  bool tied = false;
+  std::vector<float> rope_factors;  ///< The tensor `rope_freqs`, if not empty.
+
+  void set_count(std::string_view key, std::int64_t count) { set(key, static_cast<std::uint32_t>(count)); }
+  void set(std::string_view key, formats::MetadataValue value) {
+    metadata.set(prefix + std::string(key), std::move(value));
+  }
+};
+
+/// One Hugging Face module, whose `.weight` and `.bias` become those of `gguf_name`.
+struct HfModule {
+  enum class Change : std::uint8_t {
+    kNone,
+    kInterleaveHeads,  ///< From RoPE's half-split pairs to adjacent ones.
+    kTranspose,        ///< Conv1D holds [in, out].
+  };
+
+  std::string_view name;
+  std::string_view gguf_name;
+  Change change = Change::kNone;
+};
+
+/// How transformers saves an architecture.
+struct HfLayout {
+  std::string_view root;              ///< Before every name but the head's, or left out: "model.".
+  std::string_view layers;            ///< Before a layer's number: "layers.".
+  std::span<const HfModule> modules;  ///< Both those inside a layer and those outside.
+};
+
+/// All that is particular to one family of models. Each has a file of its own, and a line in
+/// architecture.cpp.
+struct Architecture {
+  std::string_view name;  ///< As in `general.architecture`.
+  /// Reads the keys beyond the sizes that all architectures have, which are already set.
+  void (*configure)(Settings& keys, Hyperparameters& model);
+  /// The logits. The tensors that this asks for are the ones that a file must hold.
+  Value (*forward)(Transformer& net);
+
+  std::span<const std::string_view> hf_model_types;
+  const HfLayout* hf_layout;
+  void (*import_config)(Settings& config, ImportedConfig& out);
+};
+
+extern const Architecture kLlama;
+extern const Architecture kGranite;
+extern const Architecture kGpt2;
+
+/// A failure lists those that Keel runs.
+Result<const Architecture*> find_architecture(std::string_view name);
+Result<const Architecture*> find_hf_architecture(std::string_view model_type);
+
+/// The architecture and the hyperparameters that the keys describe, checked without any tensor.
+struct Description {
+  const Architecture* architecture = nullptr;
+  Hyperparameters hyperparameters;
+};
+Result<Description> describe_model(const formats::Metadata& metadata);
+
+/// Refuses the features that no architecture has, such as experts. A missing key is no failure.
+Status check_features(const formats::Metadata& metadata, const Architecture& architecture);
+
+}  // namespace keel::models

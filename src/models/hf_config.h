@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string_view>
+
+#include "formats/json.h"
+#include "models/architecture.h"
+
+namespace keel::models {
+
+struct HfConfig {
+  ImportedConfig imported;
+  Description description;
+};
+
+/// Translates and checks a config.json.
+///
+/// An architecture sees it as flat Settings. The members of `rope_scaling` or `rope_parameters` are
+/// `rope_parameters.NAME`. A null is absent, and sets the flag `NAME.is_null`.
+Result<HfConfig> import_hf_config(const formats::Json& config);
+
+}  // namespace keel::models

@@ -1,0 +1,88 @@
+#include "models/model.h"
+
+#include <cmath>
+
+#include "base/errors.h"
+#include "models/architecture.h"
+#include "models/transformer.h"
+#include "tensor/codecs.h"
+
+namespace keel::models {
+namespace {
+
+Result<std::vector<float>> read_floats(const formats::ModelFile& file, const formats::TensorInfo& tensor) {
+  KEEL_ASSIGN(const TensorType type, tensor.type());
+  KEEL_ASSIGN(const HostBuffer bytes, file.read(tensor));
+  std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
+  dequantize(type.dtype, bytes.data(), values);
+  return values;
+}
+
+Result<HostBuffer> rope_frequencies(const formats::ModelFile& file, std::vector<float> frequencies) {
+  if (const formats::TensorInfo* tensor = file.find(kRopeFactors)) {
+    KEEL_ASSIGN(const std::vector<float> factors, read_floats(file, *tensor));
+    for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
+      frequencies[pair] /= factors[pair];
+      if (factors[pair] > 0 && std::isfinite(frequencies[pair])) continue;
+      KEEL_TRY(file.verify());
+      return error(
+          StatusCode::kBadData,
+          "{}: tensor {} holds {}, and every factor must be above 0. Download or convert the model again.",
+          file.path(), kRopeFactors, factors[pair]);
+    }
+  }
+  return HostBuffer::copy_of(std::as_bytes(std::span(frequencies)));
+}
+
+}  // namespace
+
+Result<Model> Model::create(formats::ModelFile file) {
+  Result<Description> description = describe_model(file.metadata());
+  if (file.tensors().empty() && description.status().code() != StatusCode::kUnsupported) {
+    return error(StatusCode::kBadData,
+                 "{} holds no tensors: a vocabulary-only file can tokenize, but not run. Give a file with "
+                 "the model's weights.",
+                 file.path());
+  }
+  KEEL_TRY(description.status().within(file.path()));
+  Model model(std::move(file), *description->architecture, std::move(description->hyperparameters));
+  KEEL_TRY(model.graph({}).status());
+  return model;
+}
+
+Result<Graph> Model::graph(const Capacity& capacity) const {
+  Transformer net(file_, hyperparameters_, capacity);
+  Result<Graph> graph = net.finish(architecture_->forward(net));
+  KEEL_TRY(graph.status().within(file_.path()));
+  return graph;
+}
+
+Result<HostBuffer> Model::weight(const Node& node) const {
+  if (node.name == kRopeFrequencies) return rope_frequencies(file_, hyperparameters_.rope.frequencies);
+  const formats::TensorInfo* tensor = file_.find(node.name);
+  if (tensor == nullptr) {
+    return error(StatusCode::kNotFound, "{} has no weight {}", file_.path(), printable(node.name));
+  }
+  if (dtype_from_id(tensor->type_id) == node.type.dtype) return file_.read(*tensor);
+  KEEL_ASSIGN(const std::vector<float> values, read_floats(file_, *tensor));
+  return HostBuffer::copy_of(std::as_bytes(std::span(values)));
+}
+
+std::uint64_t Model::weight_bytes() const {
+  std::uint64_t total = 0;
+  for (const formats::TensorInfo& tensor : file_.tensors()) total += tensor.bytes;
+  return total;
+}
+
+std::uint64_t Model::parameter_count() const {
+  std::uint64_t total = 0;
+  for (const formats::TensorInfo& tensor : file_.tensors()) total += tensor.shape.element_count();
+  return total;
+}
+
+std::uint64_t Model::cache_bytes_per_slot() const {
+  const Hyperparameters& model = hyperparameters_;
+  return bytes_of(DType::kF16, 2 * model.layers * model.kv_heads * model.head_size);
+}
+
+}  // namespace keel::models

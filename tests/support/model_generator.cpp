@@ -1,0 +1,269 @@
+#include "support/model_generator.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "base/byte_order.h"
+#include "base/errors.h"
+#include "formats/gguf.h"
+#include "formats/gguf_writer.h"
+#include "support/status_checks.h"
+#include "tensor/codecs.h"
+#include "tensor/half.h"
+
+namespace keel::test {
+namespace {
+
+/// Depends only on the seed and the tensor's name. The standard fixes the engine's output, but not that
+/// of its distributions, so none is used.
+class Noise {
+ public:
+  Noise(std::uint64_t seed, std::string_view name) {
+    for (const char letter : name) seed = seed * 1099511628211U + static_cast<unsigned char>(letter);
+    engine_.seed(seed);
+  }
+
+  std::byte byte() { return static_cast<std::byte>(engine_() >> 56); }
+  /// Uniform, with mean 0 and variance 1.
+  float value() { return (static_cast<float>(engine_() >> 40) * 0x1p-23F - 1) * 1.7320508F; }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+/// Where a block's F16 scales lie, the spread of its values when the scale is 1, and the minimum's
+/// scale that centres them.
+struct BlockScales {
+  int scale_at = 0;
+  float spread = 1;
+  int minimum_at = -1;
+  float minimum = 0;
+};
+
+BlockScales block_scales(DType dtype) {
+  switch (dtype) {
+    case DType::kQ2_K: return {80, 13.9F, 82, 1.5F};
+    case DType::kQ3_K: return {108, 43.4F};
+    case DType::kQ4_K: return {0, 258, 2, 7.5F};
+    case DType::kQ5_K: return {0, 527, 2, 15.5F};
+    case DType::kQ6_K: return {208, 1367};
+    case DType::kIQ4_NL: return {0, 67.6F};
+    case DType::kIQ4_XS: return {0, 1250};
+    default: throw std::invalid_argument("no random blocks of " + std::string(info(dtype).name));
+  }
+}
+
+void randomize_block(DType dtype, std::span<std::byte> block, float spread, Noise& noise) {
+  for (std::byte& byte : block) byte = noise.byte();
+  spread *= 1 + 0.2F * noise.value();
+  if (dtype == DType::kMXFP4) {
+    block[0] = static_cast<std::byte>(128 + std::ilogb(spread / 4));
+    return;
+  }
+  const BlockScales scales = block_scales(dtype);
+  const float scale = spread / scales.spread;
+  store(&block[scales.scale_at], f32_to_f16(scale));
+  if (scales.minimum_at >= 0) store(&block[scales.minimum_at], f32_to_f16(scale * scales.minimum));
+}
+
+class Generator {
+ public:
+  explicit Generator(const ModelSpec& spec)
+      : spec_(spec),
+        is_gpt2_(spec.architecture == "gpt2"),
+        head_size_(spec.head_size != 0 ? spec.head_size : spec.width / spec.heads),
+        kv_heads_(is_gpt2_ ? spec.heads : spec.kv_heads) {}
+
+  ModelDraft generate() && {
+    add_hyperparameters();
+    add_tokenizer();
+    add_matrix("token_embd", spec_.vocab_size, spec_.width);
+    if (is_gpt2_) add_matrix("position_embd", spec_.context_length, spec_.width);
+    add_norm("output_norm");
+    if (!spec_.tied) add_matrix("output", spec_.vocab_size, spec_.width);
+    for (std::int64_t layer = 0; layer < spec_.layers; ++layer) add_layer(fmt::format("blk.{}.", layer));
+    return std::move(draft_);
+  }
+
+ private:
+  void set(const std::string& key, formats::MetadataValue value) {
+    draft_.metadata.set(spec_.architecture + "." + key, std::move(value));
+  }
+  void set_count(const std::string& key, std::int64_t count) { set(key, static_cast<std::uint32_t>(count)); }
+
+  void add_hyperparameters() {
+    draft_.metadata.set("general.architecture", spec_.architecture);
+    draft_.metadata.set("general.name", "tiny-" + spec_.architecture);
+    set_count("vocab_size", spec_.vocab_size);
+    set_count("block_count", spec_.layers);
+    set_count("context_length", spec_.context_length);
+    set_count("embedding_length", spec_.width);
+    set_count("feed_forward_length", spec_.ffn_width);
+    set_count("attention.head_count", spec_.heads);
+    set_count("attention.head_count_kv", kv_heads_);
+    set_count("attention.key_length", head_size_);
+    set_count("attention.value_length", head_size_);
+    set(is_gpt2_ ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 1e-5F);
+    if (!is_gpt2_) set("rope.freq_base", 10000.0F);
+    if (spec_.architecture != "granite") return;
+    set("embedding_scale", 12.0F);
+    set("residual_scale", 0.25F);
+    set("attention.scale", 0.125F);
+    set("logit_scale", 2.0F);
+  }
+
+  /// The printable stand-ins of byte-level BPE, in the order of the bytes.
+  static std::vector<std::string> byte_tokens() {
+    std::vector<std::string> tokens;
+    for (int byte = 0, spare = 256; byte < 256; ++byte) {
+      const bool visible = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
+      const int code = visible ? byte : spare++;
+      tokens.push_back(code < 128 ? std::string{static_cast<char>(code)}
+                                  : std::string{static_cast<char>(0xC0 | code >> 6),
+                                                static_cast<char>(0x80 | (code & 63))});
+    }
+    return tokens;
+  }
+
+  void add_tokenizer() {
+    if (spec_.vocab_size < 258) throw std::invalid_argument("a vocabulary needs at least 258 tokens");
+    constexpr std::string_view kLetters = "etaoinshrdlucmfwypvbgkjqxz";
+    const auto words_end = static_cast<std::uint32_t>(spec_.vocab_size - 2);
+    std::vector<std::string> tokens = byte_tokens();
+    std::vector<std::string> merges;
+    for (std::size_t word = 0; tokens.size() < words_end; ++word) {
+      const std::size_t stem_index = word / kLetters.size();
+      const std::string stem = stem_index < kLetters.size() ? std::string{kLetters[stem_index]}
+                                                            : tokens[256 + stem_index - kLetters.size()];
+      const char letter = kLetters[word % kLetters.size()];
+      merges.push_back(stem + " " + letter);
+      tokens.push_back(stem + letter);
+    }
+    std::vector<std::int32_t> types(tokens.size(), 1);
+    tokens.insert(tokens.end(), {"<|bos|>", "<|eos|>"});
+    types.resize(tokens.size(), 3);
+
+    formats::Metadata& metadata = draft_.metadata;
+    metadata.set("tokenizer.ggml.model", "gpt2");
+    metadata.set("tokenizer.ggml.pre", "gpt-2");
+    metadata.set("tokenizer.ggml.tokens", std::move(tokens));
+    metadata.set("tokenizer.ggml.token_type", types);
+    metadata.set("tokenizer.ggml.merges", std::move(merges));
+    metadata.set("tokenizer.ggml.bos_token_id", words_end);
+    metadata.set("tokenizer.ggml.eos_token_id", words_end + 1);
+    metadata.set("tokenizer.ggml.add_bos_token", false);
+  }
+
+  void add_tensor(const std::string& name, const TensorType& type, float mean, float spread) {
+    Noise noise(spec_.seed, name);
+    std::vector<std::byte> bytes(type.bytes());
+    if (can_quantize(type.dtype)) {
+      std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
+      for (float& value : values) value = mean + spread * noise.value();
+      quantize(type.dtype, values, bytes.data());
+    } else {
+      const std::size_t block_bytes = info(type.dtype).block_bytes;
+      for (std::size_t start = 0; start < bytes.size(); start += block_bytes) {
+        randomize_block(type.dtype, std::span(bytes).subspan(start, block_bytes), spread, noise);
+      }
+    }
+    draft_.tensors.push_back({name, type, std::move(bytes)});
+  }
+
+  void add_matrix(const std::string& name, std::int64_t rows, std::int64_t columns) {
+    const DType dtype = columns % info(spec_.type).block_size == 0 ? spec_.type : DType::kF16;
+    add_tensor(name + ".weight", {dtype, {rows, columns}}, 0, 1 / std::sqrt(static_cast<float>(columns)));
+  }
+
+  void add_bias(const std::string& name, std::int64_t size) {
+    add_tensor(name + ".bias", {DType::kF32, {size}}, 0, 0.1F);
+  }
+
+  void add_norm(const std::string& name) {
+    add_tensor(name + ".weight", {DType::kF32, {spec_.width}}, 1, 0.1F);
+    if (is_gpt2_) add_bias(name, spec_.width);
+  }
+
+  void add_projection(const std::string& name, std::int64_t rows, std::int64_t columns) {
+    add_matrix(name, rows, columns);
+    if (is_gpt2_ || spec_.biases) add_bias(name, rows);
+  }
+
+  void add_layer(const std::string& prefix) {
+    const std::int64_t q_width = spec_.heads * head_size_;
+    const std::int64_t kv_width = kv_heads_ * head_size_;
+    add_norm(prefix + "attn_norm");
+    if (is_gpt2_ || spec_.fused_qkv) {
+      add_projection(prefix + "attn_qkv", q_width + 2 * kv_width, spec_.width);
+    } else {
+      add_projection(prefix + "attn_q", q_width, spec_.width);
+      add_projection(prefix + "attn_k", kv_width, spec_.width);
+      add_projection(prefix + "attn_v", kv_width, spec_.width);
+    }
+    add_projection(prefix + "attn_output", spec_.width, q_width);
+    add_norm(prefix + "ffn_norm");
+    if (!is_gpt2_) add_projection(prefix + "ffn_gate", spec_.ffn_width, spec_.width);
+    add_projection(prefix + "ffn_up", spec_.ffn_width, spec_.width);
+    add_projection(prefix + "ffn_down", spec_.width, spec_.ffn_width);
+  }
+
+  const ModelSpec& spec_;
+  bool is_gpt2_;
+  std::int64_t head_size_;
+  std::int64_t kv_heads_;
+  ModelDraft draft_;
+};
+
+void write_gguf(const std::string& path, const formats::Metadata& metadata,
+                std::span<const ModelDraft::Tensor> tensors, std::endian byte_order) {
+  std::vector<formats::GgufWriter::Tensor> listed;
+  for (const ModelDraft::Tensor& tensor : tensors) listed.push_back({tensor.name, tensor.type});
+  formats::GgufWriter writer = must(formats::GgufWriter::create(path, metadata, listed, byte_order));
+  for (const ModelDraft::Tensor& tensor : tensors) must(writer.write(tensor.bytes));
+  must(writer.commit());
+}
+
+}  // namespace
+
+ModelDraft generate_model(const ModelSpec& spec) { return Generator(spec).generate(); }
+
+ModelDraft::Tensor& ModelDraft::tensor(std::string_view name) {
+  for (Tensor& candidate : tensors) {
+    if (candidate.name == name) return candidate;
+  }
+  throw std::invalid_argument("the draft has no tensor " + std::string(name));
+}
+
+void ModelDraft::fill(std::string_view name, const Shape& shape, float value) {
+  const std::vector<float> values(static_cast<std::size_t>(shape.element_count()), value);
+  const auto bytes = std::as_bytes(std::span(values));
+  erase(name);
+  tensors.push_back({std::string(name), {DType::kF32, shape}, {bytes.begin(), bytes.end()}});
+}
+
+void ModelDraft::erase(std::string_view name) {
+  std::erase_if(tensors, [&](const Tensor& candidate) { return candidate.name == name; });
+}
+
+std::string ModelDraft::write(const std::string& path, std::endian byte_order) const {
+  write_gguf(path, metadata, tensors, byte_order);
+  return path;
+}
+
+std::vector<std::string> ModelDraft::write_shards(const std::string& prefix, int count) const {
+  std::vector<std::string> paths;
+  for (int index = 0; index < count; ++index) {
+    formats::Metadata keys = index == 0 ? metadata : formats::Metadata();
+    keys.set(formats::kShardIndexKey, static_cast<std::uint16_t>(index));
+    keys.set(formats::kShardCountKey, static_cast<std::uint16_t>(count));
+    keys.set(formats::kShardTensorsKey, static_cast<std::int32_t>(tensors.size()));
+    const std::size_t begin = tensors.size() * index / count;
+    const std::size_t end = tensors.size() * (index + 1) / count;
+    paths.push_back(fmt::format("{}-{:05}-of-{:05}.gguf", prefix, index + 1, count));
+    write_gguf(paths.back(), keys, std::span(tensors).subspan(begin, end - begin), std::endian::little);
+  }
+  return paths;
+}
+
+}  // namespace keel::test
