@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "cli/console.h"
 #include "cli/values.h"
+#include "formats/hub/names.h"
 #include "keel/backends/devices.h"
 #include "keel/engine/fetch.h"
 #include "models/open.h"
@@ -30,7 +31,7 @@ std::string with_separate_index(std::string_view name) {
 
 Result<ModelSource> ModelSource::parse(std::string_view name, bool on_hub) {
   if (name.empty()) return Status(StatusCode::kInvalidArgument, "the model's name is empty");
-  if (on_hub && name.find('/') == std::string_view::npos) return wrong_value(name, "OWNER/NAME[:QUANT]");
+  if (on_hub) KEEL_TRY(hub::parse_model_name(name).status());
   return ModelSource{std::string(name), on_hub};
 }
 
