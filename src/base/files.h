@@ -11,6 +11,9 @@
 
 namespace keel {
 
+/// The failure that `errno` describes, as "cannot ACTION PATH: reason".
+Status file_failure(std::string_view action, const std::string& path);
+
 /// The whole contents of a file, pipe or device. More than `max_bytes` is refused.
 Result<std::string> read_file(const std::string& path, std::size_t max_bytes);
 

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <type_traits>
+
+#include "keel/base/status.h"
+
+namespace keel {
+
+/// A library loaded at run time, so that Keel starts without it. It is never unloaded: what was bound
+/// from it stays valid, and so do the threads and exit handlers that it set up.
+class SharedLibrary {
+ public:
+  /// Loads the first of the names that can be loaded, or fails with the loader's reason for the first.
+  static Result<SharedLibrary> open(std::initializer_list<const char*> names);
+
+  /// Points `function` at the symbol, or fails with kUnsupported if the library lacks it.
+  template <class Function>
+  Status bind(const char* symbol, Function*& function) const {
+    static_assert(std::is_function_v<Function>);
+    KEEL_ASSIGN(void* const address, find(symbol));
+    function = reinterpret_cast<Function*>(address);
+    return {};
+  }
+
+ private:
+  SharedLibrary(void* handle, const char* name) : handle_(handle), name_(name) {}
+  Result<void*> find(const char* symbol) const;
+
+  void* handle_;
+  std::string name_;
+};
+
+}  // namespace keel
