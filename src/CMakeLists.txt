@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 
 foreach(layer base tensor graph device plan exec kernels backends/reference backends/cpu backends
-        formats text models engine)
+        formats formats/hub text models engine)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
     add_subdirectory(${layer})
   endif()

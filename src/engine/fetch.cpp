@@ -1,0 +1,39 @@
+#include "keel/engine/fetch.h"
+
+#include <cstdlib>
+
+#include "base/errors.h"
+#include "base/files.h"
+#include "formats/hub/fetch.h"
+#include "formats/json.h"
+#include "models/hf_tokenizer.h"
+#include "models/open.h"
+
+namespace keel {
+namespace {
+
+Status check_config(const std::string& path) {
+  KEEL_ASSIGN(const std::string text, read_file(path, formats::Json::kMaxBytes));
+  return models::check_hf_config(text);
+}
+
+/// The configuration has passed `check_config`, so its vocabulary has a sane size.
+Status check_tokenizer(const std::string& folder) {
+  KEEL_ASSIGN(const formats::Json config, formats::Json::read(folder + "/config.json"));
+  const auto vocab_size = config["vocab_size"].integer();
+  if (!vocab_size) return {};
+  formats::Metadata unused;
+  return models::import_hf_tokenizer(folder, static_cast<std::size_t>(*vocab_size), unused);
+}
+
+}  // namespace
+
+Result<std::string> fetch_model(std::string_view name, const ProgressCallback& progress) noexcept {
+  return guarded([&] {
+    const hub::Settings settings =
+        hub::read_settings([](const char* variable) { return std::getenv(variable); });
+    return hub::fetch(name, settings, {check_config, check_tokenizer, models::check_gguf_prefix}, progress);
+  });
+}
+
+}  // namespace keel

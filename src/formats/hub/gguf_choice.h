@@ -1,0 +1,19 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "keel/base/status.h"
+
+namespace keel::hub {
+
+/// Whether a file's name is that of a GGUF model, not a projector or an importance matrix.
+bool is_gguf_model(std::string_view path);
+
+/// The files of the model with this quantization, in any case: all of its shards, in order. `quant`
+/// may also be a file's name. Without one, the choice is llama.cpp's: Q4_K_M, Q4_0, then the first.
+Result<std::vector<std::string>> choose_gguf(const std::set<std::string>& files, std::string_view quant);
+
+}  // namespace keel::hub

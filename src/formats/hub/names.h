@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "keel/base/status.h"
+
+// Names from the user and from the server become paths and URLs only after these checks.
+
+namespace keel::hub {
+
+struct ModelName {
+  std::string repository;  ///< "OWNER/NAME", or the bare "NAME" of the hub's oldest models.
+  std::string quant;       ///< Empty for the default.
+};
+
+/// Parses OWNER/NAME[:QUANT].
+Result<ModelName> parse_model_name(std::string_view text);
+
+/// Whether a path stays inside the folder that it is relative to, and can be printed.
+bool is_safe_path(std::string_view path);
+
+/// Whether the text is one word of letters, digits, '-' and '_', as commits and blobs are named.
+bool is_safe_id(std::string_view id);
+
+/// Percent-encodes a path for a URL, keeping its slashes.
+std::string encode_path(std::string_view path);
+
+}  // namespace keel::hub
