@@ -73,7 +73,7 @@ class WordSplitter::Run {
   }
 
  private:
-  // NOLINTNEXTLINE(misc-no-recursion): one level per pattern.
+  /// Recurses once per pattern.
   Status split(std::string_view text, std::size_t level) {
     if (text.empty()) return {};
     if (level == patterns_.size()) return visit_(text);

@@ -17,7 +17,7 @@ namespace {
 std::size_t allocations = 0;
 }  // namespace
 
-// NOLINTBEGIN(cppcoreguidelines-no-malloc): these replace the allocator, to count its calls.
+// These replace the allocator, to count its calls.
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
   return std::malloc(std::max<std::size_t>(size, 1));
@@ -28,7 +28,6 @@ void* operator new(std::size_t size) {
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
-// NOLINTEND(cppcoreguidelines-no-malloc)
 
 namespace keel {
 namespace {
@@ -94,7 +93,7 @@ TEST(Sampler, CutsInOrderAndBeforeTheTemperature) {
 }
 
 TEST(Sampler, AgreesWithAPlainSortOfEveryToken) {
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the test is to repeat.
+  std::mt19937 random(1);
   for (int round = 0; round < 200; ++round) {
     std::vector<float> logits(1 + random() % 300);
     for (float& logit : logits) logit = static_cast<float>(random() % 64) / 4;
