@@ -10,7 +10,7 @@ namespace keel::cli {
 namespace {
 
 /// One long value does not widen its whole column.
-constexpr std::size_t kMaxColumnWidth = 48;
+constexpr std::size_t kMaxColumnWidth = 64;
 
 std::size_t count_characters(std::string_view text) {
   return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
