@@ -1,0 +1,1 @@
+"""Compares Keel with transformers and llama.cpp. Run it through scripts/oracle."""
