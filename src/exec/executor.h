@@ -7,6 +7,7 @@
 
 #include "exec/tensor_store.h"
 #include "keel/device/device.h"
+#include "plan/plan.h"
 
 namespace keel::exec {
 
@@ -31,6 +32,9 @@ class Executor {
   struct Port {
     Tensor tensor;
     Extent extent;
+
+    /// The part of a host buffer that holds the live rows.
+    Result<HostBuffer> live_part(const HostBuffer& buffer, std::span<const std::int64_t> live) const;
   };
   struct Compiled {
     Program program;
@@ -39,11 +43,18 @@ class Executor {
     std::vector<Port> outputs;
   };
 
+  static Result<Compiled> compile(const Graph& graph, const Device& device, const TensorStore& weights,
+                                  const TensorStore& state, const Tensor& arena,
+                                  const plan::ArenaLayout& layout);
+  Status submit(const Compiled& compiled, std::span<const std::int64_t> live,
+                std::span<const HostBuffer> inputs, std::span<const HostBuffer> outputs);
+
   Executor(Queue queue, std::vector<Compiled> compiled)
       : queue_(std::move(queue)), compiled_(std::move(compiled)) {}
 
   Queue queue_;
   std::vector<Compiled> compiled_;
+  bool needs_reset_ = false;
 };
 
 }  // namespace keel::exec

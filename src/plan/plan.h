@@ -26,6 +26,9 @@ struct ArenaLayout {
   std::size_t bytes = 0;
 };
 
+/// The request, without contents, that lays a parameter out for this graph. It points into the graph.
+StorageRequest storage_request(const Graph& graph, Value parameter);
+
 /// Asks the device what it would need, and allocates nothing. Fails, naming the op, if the device
 /// declines any node.
 Result<ArenaLayout> lay_out_arena(const Graph& graph, const Device& device);

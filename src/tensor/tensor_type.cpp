@@ -15,6 +15,14 @@ Strides contiguous_strides(const Shape& shape) noexcept {
   return strides;
 }
 
+Strides broadcast_strides(const Shape& shape, const Strides& strides, int rank) noexcept {
+  Strides repeated{};
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    repeated[axis + rank - shape.rank()] = shape[axis] == 1 ? 0 : strides[axis];
+  }
+  return repeated;
+}
+
 Status TensorType::validate() const noexcept {
   return guarded([&]() -> Status {
     const DTypeInfo& type = info(dtype);

@@ -63,6 +63,9 @@ struct Support {
   /// Of a program whose weights and state were allocated for this graph's uses. Meaningful only if
   /// every node runs.
   std::size_t workspace_bytes = 0;
+
+  /// Fails with kUnsupported, naming the first node that does not run.
+  Status check_complete(const Graph& graph) const noexcept;
 };
 
 }  // namespace keel

@@ -56,6 +56,9 @@ using Strides = std::array<std::int64_t, kMaxRank>;
 
 Strides contiguous_strides(const Shape& shape) noexcept;
 
+/// The strides that repeat a view, as in NumPy, to fill a shape of `rank` axes.
+Strides broadcast_strides(const Shape& shape, const Strides& strides, int rank) noexcept;
+
 struct TensorType {
   DType dtype = DType::kF32;
   Shape shape;

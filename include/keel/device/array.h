@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "keel/device/device.h"
+
+namespace keel {
+
+/// A tensor with calls that wait. Each has finished when it returns, on every device, and comes after
+/// all queued commands that touch the same bytes. Copies of an Array share its storage.
+class Array {
+ public:
+  /// `tensor` must live on `device`, or every call fails.
+  Array(Device device, Tensor tensor) noexcept : device_(std::move(device)), tensor_(std::move(tensor)) {}
+
+  static Result<Array> zeros(const Device& device, const TensorType& type) noexcept;
+  static Result<Array> from_host(const Device& device, const TensorType& type,
+                                 std::span<const std::byte> bytes) noexcept;
+
+  const Device& device() const noexcept { return device_; }
+  const Tensor& tensor() const noexcept { return tensor_; }
+  const TensorType& type() const noexcept { return tensor_.type(); }
+
+  /// A new array on any device, with the same contents.
+  Result<Array> copy_to(const Device& device) const noexcept;
+  /// Takes the contents of an array of the same type on any device.
+  Status copy_from(const Array& source) const noexcept;
+
+  /// The span holds the canonical bytes, and must be exactly their size.
+  Status copy_from(std::span<const std::byte> bytes) const noexcept;
+  Status to_host(std::span<std::byte> bytes) const noexcept;
+
+ private:
+  Device device_;
+  Tensor tensor_;
+};
+
+}  // namespace keel

@@ -1,0 +1,162 @@
+#include "backends/reference/ops.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "device/index_errors.h"
+
+namespace keel::reference {
+namespace {
+
+using Inputs = std::span<const View>;
+
+double dot(const Row& a, const Row& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
+
+double activate(Activation activation, double x) {
+  if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+/// result = function(a, b), where b is the last input, broadcast.
+template <class Function>
+Status elementwise(Inputs in, const View& result, Function function) {
+  const View second = in.back().broadcast_to(result.shape);
+  for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
+    Row a = in[0].row(r);
+    const Row b = second.row(r);
+    std::transform(a.begin(), a.end(), b.begin(), a.begin(), function);
+    result.set_row(r, a);
+  }
+  return {};
+}
+
+Status norm(const Node& node, Inputs in, const View& result) {
+  const bool centred = node.op == Op::kLayerNorm;
+  const Row weight = in[1].row(0);
+  const Row bias = centred ? in[2].row(0) : Row(weight.size());
+  const auto size = static_cast<double>(weight.size());
+  for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
+    Row x = in[0].row(r);
+    const double mean = centred ? std::accumulate(x.begin(), x.end(), 0.0) / size : 0;
+    for (double& value : x) value -= mean;
+    const double deviation = std::sqrt(dot(x, x) / size + node.attributes.epsilon);
+    for (std::size_t i = 0; i < x.size(); ++i) x[i] = weight[i] * x[i] / deviation + bias[i];
+    result.set_row(r, x);
+  }
+  return {};
+}
+
+Status matmul(const View& x, const View& weight, const View& result) {
+  constexpr std::int64_t kBatch = 64;  // Rows of x that share one decoding of the weight.
+  for (std::int64_t first = 0; first < x.shape.row_count(); first += kBatch) {
+    std::vector<Row> rows;
+    for (std::int64_t r = first; r < std::min(first + kBatch, x.shape.row_count()); ++r)
+      rows.push_back(x.row(r));
+    std::vector<Row> products(rows.size());
+    for (std::int64_t n = 0; n < weight.shape[0]; ++n) {
+      const Row weights = weight.row(n);
+      for (std::size_t r = 0; r < rows.size(); ++r) products[r].push_back(dot(rows[r], weights));
+    }
+    for (std::size_t r = 0; r < rows.size(); ++r)
+      result.set_row(first + static_cast<std::int64_t>(r), products[r]);
+  }
+  return {};
+}
+
+/// Gathers `indexed[index]` into `listed[i]`, or scatters the other way.
+Status move_rows(Op op, const View& indexed, const View& indices, const View& listed) {
+  const std::int64_t rows_per_entry = listed.shape.row_count() / listed.shape[0];
+  std::int64_t row = 0;
+  for (const double value : indices.row(0)) {
+    const auto index = static_cast<std::int64_t>(value);
+    if (index < 0 || index >= indexed.shape[0]) return backend::bad_index(op, index, indexed.shape[0]);
+    for (std::int64_t r = index * rows_per_entry; r < (index + 1) * rows_per_entry; ++r, ++row) {
+      if (op == Op::kGatherRows) {
+        listed.set_row(row, indexed.row(r));
+      } else {
+        indexed.set_row(r, listed.row(row));
+      }
+    }
+  }
+  return {};
+}
+
+Status rope(const Attributes& attributes, Inputs in, const View& result) {
+  const Row positions = in[1].row(0);
+  const Row frequencies = in[2].row(0);
+  const bool adjacent = attributes.pairing == RopePairing::kAdjacent;
+  for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
+    Row x = in[0].row(r);
+    for (std::size_t n = 0; n < frequencies.size(); ++n) {
+      const double angle = positions[static_cast<std::size_t>(r / result.shape[1])] * frequencies[n];
+      double& a = x[adjacent ? 2 * n : n];
+      double& b = x[adjacent ? 2 * n + 1 : n + frequencies.size()];
+      const double rotated = a * std::cos(angle) - b * std::sin(angle);
+      b = attributes.scale * (a * std::sin(angle) + b * std::cos(angle));
+      a = attributes.scale * rotated;
+    }
+    result.set_row(r, x);
+  }
+  return {};
+}
+
+Status attention(double scale, Inputs in, const View& result) {
+  const std::int64_t heads = result.shape[1];
+  const std::int64_t groups = in[1].shape[1];
+  for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
+    const Row range = in[3].row(r / heads);
+    const auto begin = static_cast<std::int64_t>(range[0]);
+    const auto end = static_cast<std::int64_t>(range[1]);
+    if (!backend::is_valid_range(begin, end, in[1].shape[0]))
+      return backend::bad_range(begin, end, in[1].shape[0]);
+    const std::int64_t group = r % heads / (heads / groups);
+
+    const Row query = in[0].row(r);
+    Row weights;
+    for (std::int64_t slot = begin; slot < end; ++slot)
+      weights.push_back(scale * dot(query, in[1].row(slot * groups + group)));
+    const double top = weights.empty() ? 0 : *std::max_element(weights.begin(), weights.end());
+    for (double& weight : weights) weight = std::exp(weight - top);
+    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+
+    Row mix(static_cast<std::size_t>(result.shape[2]));
+    for (std::int64_t slot = begin; slot < end; ++slot) {
+      const Row value = in[2].row(slot * groups + group);
+      for (std::size_t i = 0; i < mix.size(); ++i)
+        mix[i] += weights[static_cast<std::size_t>(slot - begin)] / total * value[i];
+    }
+    result.set_row(r, mix);
+  }
+  return {};
+}
+
+}  // namespace
+
+Status evaluate(const Node& node, Inputs in, const View& result) {
+  const View& work = node.op == Op::kScatterRows ? in[2] : result;
+  if (work.shape[0] == 0) return {};
+  const Attributes& with = node.attributes;
+  switch (node.op) {
+    case Op::kCast: return elementwise(in, result, [](double x, double) { return x; });
+    case Op::kAdd: return elementwise(in, result, [](double a, double b) { return a + b; });
+    case Op::kMul: return elementwise(in, result, [](double a, double b) { return a * b; });
+    case Op::kScale: return elementwise(in, result, [&](double x, double) { return x * with.scale; });
+    case Op::kActivate:
+      return elementwise(in, result, [&](double x, double) { return activate(with.activation, x); });
+    case Op::kGated:
+      return elementwise(in, result,
+                         [&](double gate, double up) { return activate(with.activation, gate) * up; });
+    case Op::kRmsNorm:
+    case Op::kLayerNorm: return norm(node, in, result);
+    case Op::kMatMul: return matmul(in[0], in[1], result);
+    case Op::kGatherRows: return move_rows(node.op, in[0], in[1], result);
+    case Op::kScatterRows: return move_rows(node.op, result, in[1], in[2]);
+    case Op::kRope: return rope(with, in, result);
+    case Op::kAttention: return attention(with.scale, in, result);
+    default: return error(StatusCode::kUnsupported, "cannot run {}", to_string(node.op));
+  }
+}
+
+}  // namespace keel::reference

@@ -1,0 +1,80 @@
+#include "device/memory_budget.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <mutex>
+
+#include "base/errors.h"
+#include "base/strings.h"
+
+namespace keel::detail {
+
+Result<std::uint64_t> parse_byte_size(std::string_view text) {
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const std::optional<double> number = parse_number<double>(text.substr(0, digits));
+  const std::string unit = ascii_lower(text.substr(digits));
+  constexpr std::string_view kPrefixes = "kmgt";
+  const std::size_t prefix = unit.empty() ? std::string_view::npos : kPrefixes.find(unit[0]);
+  const bool scaled = prefix != std::string_view::npos;
+  const std::string suffix = unit.substr(scaled ? 1 : 0);
+  if (number && (suffix.empty() || suffix == "b" || (scaled && suffix == "ib"))) {
+    const double bytes = std::ldexp(*number, scaled ? 10 * static_cast<int>(prefix + 1) : 0);
+    if (bytes >= 1 && bytes < 0x1p63) return static_cast<std::uint64_t>(bytes);
+  }
+  return error(StatusCode::kInvalidArgument, "'{}' is not a size. Write one such as 512M or 8G.",
+               printable(text));
+}
+
+struct MemoryBudget::Pool {
+  std::mutex mutex;
+  std::uint64_t capacity = 0;
+  std::uint64_t used = 0;
+};
+
+MemoryBudget::MemoryBudget(const DeviceInfo& info, std::uint64_t limit) : limit_(limit) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<Pool>> pools;
+  const std::lock_guard pools_lock(mutex);
+  std::weak_ptr<Pool>& known = pools[info.memory_pool];
+  if (!info.memory_pool.empty()) pool_ = known.lock();
+  if (!pool_) known = pool_ = std::make_shared<Pool>();
+  // A reading taken while the pool is in use cannot tell our untouched pages from free ones.
+  const std::lock_guard lock(pool_->mutex);
+  if (pool_->used == 0) pool_->capacity = info.memory_available;
+}
+
+bool MemoryBudget::take(std::uint64_t bytes) {
+  const std::lock_guard lock(pool_->mutex);
+  if (bytes > free_locked()) return false;
+  used_ += bytes;
+  pool_->used += bytes;
+  return true;
+}
+
+void MemoryBudget::give_back(std::uint64_t bytes) noexcept {
+  const std::lock_guard lock(pool_->mutex);
+  used_ -= bytes;
+  pool_->used -= bytes;
+}
+
+std::uint64_t MemoryBudget::capacity() const noexcept {
+  const std::lock_guard lock(pool_->mutex);
+  return std::min(limit_, pool_->capacity);
+}
+
+std::uint64_t MemoryBudget::used() const noexcept {
+  const std::lock_guard lock(pool_->mutex);
+  return used_;
+}
+
+std::uint64_t MemoryBudget::free() const noexcept {
+  const std::lock_guard lock(pool_->mutex);
+  return free_locked();
+}
+
+std::uint64_t MemoryBudget::free_locked() const noexcept {
+  return std::min(limit_ - used_, pool_->capacity - pool_->used);
+}
+
+}  // namespace keel::detail
