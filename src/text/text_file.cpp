@@ -83,6 +83,7 @@ Result<std::string> to_utf8(std::string_view bytes) {
 
 Result<std::string> decode_text_file(std::string_view bytes) {
   KEEL_ASSIGN(std::string text, to_utf8(bytes));
+  if (text.find('\n') == std::string::npos) std::replace(text.begin(), text.end(), '\r', '\n');
   std::size_t kept = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
     if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];

@@ -8,8 +8,8 @@
 namespace keel::text {
 
 /// The text of a file's bytes as an editor shows it: no byte-order mark, UTF-16 and UTF-32 turned
-/// into UTF-8, and CRLF into LF. Anything else, invalid UTF-8 included, stays as it is. UTF-16
-/// without a byte-order mark is refused where it can be recognised.
+/// into UTF-8, and CRLF (or CR, in a file with no LF) into LF. Anything else, invalid UTF-8 included,
+/// stays as it is. UTF-16 without a byte-order mark is refused where it can be recognised.
 Result<std::string> decode_text_file(std::string_view bytes);
 
 /// Reads a file or a pipe through `decode_text_file`, and drops one final newline. Invalid UTF-8

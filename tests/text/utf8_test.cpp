@@ -60,6 +60,7 @@ TEST(Utf8Stream, IsValidWhereverThePiecesEnd) {
 TEST(TextFile, GivesTheSameTextHoweverItWasSaved) {
   for (const std::string& saved : {
            "é\n🦙"s,
+           "é\r🦙"s,
            "\xEF\xBB\xBFé\r\n🦙"s,
            "\xFF\xFE\xE9\0\r\0\n\0\x3E\xD8\x99\xDD"s,
            "\xFE\xFF\0\xE9\0\n\xD8\x3E\xDD\x99"s,
@@ -68,7 +69,7 @@ TEST(TextFile, GivesTheSameTextHoweverItWasSaved) {
        }) {
     EXPECT_EQ(must(decode_text_file(saved)), "é\n🦙");
   }
-  EXPECT_EQ(must(decode_text_file("a\rb\xFF\r")), "a\rb\xFF\r");
+  EXPECT_EQ(must(decode_text_file("a\rb\n\xFF\r")), "a\rb\n\xFF\r");
 }
 
 TEST(TextFile, NamesWhatIsWrongWithUtf16) {
