@@ -1,1 +1,1 @@
-keel_add_layer(backends USES reference)
+keel_add_layer(backends USES cpu reference)

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "backends/cpu/driver.h"
 #include "backends/reference/driver.h"
 #include "base/errors.h"
 #include "base/strings.h"
@@ -10,7 +11,7 @@ namespace keel {
 namespace {
 
 /// The most preferred first.
-auto built_in_drivers() { return std::array{&reference::driver()}; }
+auto built_in_drivers() { return std::array{&cpu::driver(), &reference::driver()}; }
 
 }  // namespace
 

@@ -1,0 +1,365 @@
+#include <cmath>
+
+#include "backends/cpu/lowering.h"
+#include "device/index_errors.h"
+
+// Attention is computed per segment of the cache, and the segments' results are merged in order. For
+// many tokens a thread does both for a block of them. For a few, the threads share the segments and a
+// second step merges them. The arithmetic is the same, and so are the bits.
+
+namespace keel::cpu {
+namespace {
+
+using kernels::AttentionRow;
+using kernels::kSegmentSlots;
+
+constexpr std::int64_t kMostSplitTokens = 2;
+constexpr std::int64_t kBlockRows = 96;  // Query heads that share a segment while it is in cache.
+
+struct Cache {
+  const Buffer* buffer;
+  CacheLayout layout;
+};
+
+/// What precedes the mix in a partial result.
+struct alignas(64) Partial {
+  float top;
+  float total;
+
+  float* mix() { return reinterpret_cast<float*>(this + 1); }
+};
+
+struct Range {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+
+  std::int64_t first_segment() const { return begin / kSegmentSlots; }
+  std::int64_t segment_count() const {
+    return begin < end ? ceil_div(end, kSegmentSlots) - first_segment() : 0;
+  }
+};
+
+struct Attention {
+  const kernels::KernelTable* table;
+  Cache keys;
+  Cache values;
+  DType element;
+  Operand queries;
+  Operand ranges;
+  std::int64_t slots;
+  std::int64_t groups;
+  std::int64_t value_size;
+  float scale;
+  const Buffer* partials = nullptr;  ///< When split: [token][head][segment].
+
+  std::int64_t heads() const { return queries.shape()[1]; }
+  std::int64_t group_heads() const { return heads() / groups; }
+  std::int64_t segments() const { return ceil_div(slots, kSegmentSlots); }
+  std::int64_t most_block_tokens() const { return std::max<std::int64_t>(kBlockRows / group_heads(), 1); }
+  bool is_split(const Run& run) const { return queries.entries(run) <= kMostSplitTokens; }
+
+  std::size_t partial_bytes() const {
+    return sizeof(Partial) +
+           round_up(bytes_of(DType::kF32, values.layout.segment().padded_head_size()), alignof(Partial));
+  }
+  Partial& partial(std::byte* first, std::int64_t index) const {
+    return *reinterpret_cast<Partial*>(first + static_cast<std::size_t>(index) * partial_bytes());
+  }
+
+  Range range(const Run& run, std::int64_t token) const {
+    return {ranges.integer(run, token, 0), ranges.integer(run, token, 1)};
+  }
+  Status check(Range seen) const {
+    return backend::is_valid_range(seen.begin, seen.end, slots)
+               ? Status()
+               : backend::bad_range(seen.begin, seen.end, slots);
+  }
+
+  /// Folds a later segment's result into `sum`, whose total starts at 0.
+  void merge(Partial& sum, float top, float total, const float* mix) const {
+    if (sum.total == 0) {
+      sum = {top, total};
+      std::copy_n(mix, value_size, sum.mix());
+      return;
+    }
+    const float new_top = std::max(sum.top, top);
+    const float old_weight = std::exp(sum.top - new_top);
+    const float new_weight = std::exp(top - new_top);
+    table->blend(sum.mix(), old_weight, mix, new_weight, sum.mix(), value_size);
+    sum = {new_top, sum.total * old_weight + total * new_weight};
+  }
+
+  void finish(Partial& sum, float* out) const {
+    if (sum.total == 0) {
+      std::fill_n(out, value_size, 0.0F);
+    } else {
+      table->scale(sum.mix(), 1 / sum.total, out, value_size);
+    }
+  }
+};
+
+/// A thread's scratch for a block of query rows: the heads of one group, for a run of tokens.
+class Block {
+ public:
+  static std::size_t bytes(const Attention& attention) {
+    return kernels::kKernelScratchBytes +
+           capacity(attention) * (2 * attention.partial_bytes() + sizeof(AttentionRow) +
+                                  bytes_of(DType::kF32, attention.queries.row_size()));
+  }
+
+  Block(const Attention& attention, const Run& run, std::int64_t group, std::byte* scratch)
+      : attention_(attention),
+        run_(run),
+        group_(group),
+        kernel_scratch_(scratch),
+        sums_(scratch + kernels::kKernelScratchBytes),
+        mixes_(sums_ + capacity(attention) * attention.partial_bytes()),
+        rows_(reinterpret_cast<AttentionRow*>(mixes_ + capacity(attention) * attention.partial_bytes())),
+        queries_(reinterpret_cast<float*>(rows_ + capacity(attention))) {}
+
+  /// The row of q, and of the result, for one of the group's heads.
+  std::int64_t row_of(std::int64_t token, std::int64_t head) const {
+    return token * attention_.heads() + group_ * attention_.group_heads() + head;
+  }
+  Partial& sum(std::int64_t index) const { return attention_.partial(sums_, index); }
+
+  /// Makes `token` the block's token number `position`.
+  void load_token(std::int64_t position, std::int64_t token) const {
+    const std::int64_t size = attention_.queries.row_size();
+    for (std::int64_t head = 0; head < attention_.group_heads(); ++head) {
+      const std::int64_t index = position * attention_.group_heads() + head;
+      float* query = queries_ + index * size;
+      attention_.table->scale(attention_.queries.floats(run_, row_of(token, head), query), attention_.scale,
+                              query, size);
+      sum(index).total = 0;
+    }
+  }
+
+  /// Calls `take(index of the row in the block, result)` for each row that sees some of the segment.
+  template <class Take>
+  void attend(std::span<const Range> ranges, std::int64_t segment, Take take) const {
+    const std::int64_t size = attention_.queries.row_size();
+    const auto within = [&](std::int64_t slot) {
+      return static_cast<std::int32_t>(
+          std::clamp<std::int64_t>(slot - segment * kSegmentSlots, 0, kSegmentSlots));
+    };
+    std::int64_t count = 0;
+    std::int64_t index = 0;
+    for (const Range range : ranges) {
+      for (std::int64_t head = 0; head < attention_.group_heads(); ++head, ++index) {
+        if (within(range.begin) == within(range.end)) continue;
+        rows_[count] = {queries_ + index * size,
+                        within(range.begin),
+                        within(range.end),
+                        0,
+                        0,
+                        attention_.partial(mixes_, count).mix()};
+        ++count;
+      }
+    }
+    const auto start = [&](const Cache& cache) {
+      return run_.address(*cache.buffer) +
+             bytes_of(attention_.element, cache.layout.segment_start(segment, group_));
+    };
+    const auto kernel =
+        attention_.element == DType::kF16 ? attention_.table->attend_f16 : attention_.table->attend_f32;
+    kernel({start(attention_.keys), start(attention_.values), size, attention_.value_size, rows_, count,
+            kernel_scratch_});
+    for (const AttentionRow& row : std::span(rows_, static_cast<std::size_t>(count)))
+      take((row.query - queries_) / size, row);
+  }
+
+ private:
+  static std::size_t capacity(const Attention& attention) {
+    return static_cast<std::size_t>(attention.most_block_tokens() * attention.group_heads());
+  }
+
+  const Attention& attention_;
+  const Run& run_;
+  std::int64_t group_;
+  std::byte* kernel_scratch_;
+  std::byte* sums_;
+  std::byte* mixes_;
+  AttentionRow* rows_;
+  float* queries_;
+};
+
+/// A unit is a share of the segments of one token and group.
+void add_split_step(Compiler& compiler, const Attention& attention) {
+  const std::int64_t ways = std::min(ceil_div(std::int64_t{8} * compiler.machine().threads, attention.groups),
+                                     attention.segments());
+  add_loop(
+      compiler, Step::kUnitValues, static_cast<std::int64_t>(Block::bytes(attention) / sizeof(float)),
+      [=](const Run& run) {
+        return attention.is_split(run) ? attention.queries.entries(run) * attention.groups * ways : 0;
+      },
+      [=](const Run& run, std::int64_t unit, float* scratch) -> Status {
+        const std::int64_t token = unit / ways / attention.groups;
+        const Range range = attention.range(run, token);
+        KEEL_TRY(attention.check(range));
+        const auto border = [&](std::int64_t way) {
+          return range.first_segment() + range.segment_count() * way / ways;
+        };
+        const std::int64_t first = border(unit % ways);
+        const std::int64_t last = border(unit % ways + 1);
+        if (first == last) return {};
+        const Block block(attention, run, unit / ways % attention.groups,
+                          reinterpret_cast<std::byte*>(scratch));
+        block.load_token(0, token);
+        for (std::int64_t segment = first; segment < last; ++segment) {
+          block.attend({&range, 1}, segment, [&](std::int64_t head, const AttentionRow& row) {
+            Partial& saved = attention.partial(run.address(*attention.partials),
+                                               block.row_of(token, head) * attention.segments() + segment);
+            saved.total = 0;
+            attention.merge(saved, row.top, row.total, row.mix);
+          });
+        }
+        return {};
+      });
+}
+
+void merge_split_row(const Attention& attention, const Run& run, std::int64_t row, std::byte* scratch,
+                     float* out) {
+  const Range range = attention.range(run, row / attention.heads());
+  Partial& sum = attention.partial(scratch, 0);
+  sum.total = 0;
+  for (std::int64_t i = 0; i < range.segment_count(); ++i) {
+    Partial& saved = attention.partial(run.address(*attention.partials),
+                                       row * attention.segments() + range.first_segment() + i);
+    attention.merge(sum, saved.top, saved.total, saved.mix());
+  }
+  attention.finish(sum, out);
+}
+
+/// Finishes the attention: a unit is a block of tokens of one group, or after a split a run of rows.
+class FinishStep final : public Step {
+ public:
+  FinishStep(const Attention& attention, const Operand& out, int threads)
+      : attention_(attention), out_(out), threads_(threads) {}
+
+  std::int64_t units(const Run& run) const override {
+    if (attention_.is_split(run)) return ceil_div(out_.rows(run), merged_rows());
+    return attention_.groups * ceil_div(out_.entries(run), block_tokens(run));
+  }
+
+  Status run(const Run& run, std::int64_t begin, std::int64_t end, std::byte* scratch) const override {
+    if (attention_.is_split(run)) {
+      for (std::int64_t row = begin * merged_rows(); row < std::min(end * merged_rows(), out_.rows(run));
+           ++row) {
+        merge_split_row(attention_, run, row, scratch, out_.row<float>(run, row));
+      }
+      return {};
+    }
+    const std::int64_t size = block_tokens(run);
+    const std::int64_t blocks = ceil_div(out_.entries(run), size);
+    for (std::int64_t unit = begin; unit < end; ++unit) {
+      // Later tokens see more, and go first so that the phase ends on small units.
+      const std::int64_t first = (blocks - 1 - unit % blocks) * size;
+      KEEL_TRY(run_block(run, Block(attention_, run, unit / blocks, scratch), first,
+                         std::min(size, out_.entries(run) - first)));
+    }
+    return {};
+  }
+
+ private:
+  std::int64_t merged_rows() const { return ceil_div(kUnitValues, attention_.value_size); }
+  std::int64_t block_tokens(const Run& run) const {
+    return std::clamp<std::int64_t>(out_.entries(run) * attention_.groups / 4 / threads_, 1,
+                                    attention_.most_block_tokens());
+  }
+
+  Status run_block(const Run& run, const Block& block, std::int64_t first, std::int64_t count) const {
+    Range ranges[kBlockRows];
+    Range all{attention_.slots, 0};
+    for (std::int64_t i = 0; i < count; ++i) {
+      ranges[i] = attention_.range(run, first + i);
+      KEEL_TRY(attention_.check(ranges[i]));
+      all = {std::min(all.begin, ranges[i].begin), std::max(all.end, ranges[i].end)};
+      block.load_token(i, first + i);
+    }
+    for (std::int64_t i = 0; i < all.segment_count(); ++i) {
+      block.attend({ranges, static_cast<std::size_t>(count)}, all.first_segment() + i,
+                   [&](std::int64_t index, const AttentionRow& row) {
+                     attention_.merge(block.sum(index), row.top, row.total, row.mix);
+                   });
+    }
+    const std::int64_t heads = attention_.group_heads();
+    for (std::int64_t index = 0; index < count * heads; ++index) {
+      attention_.finish(block.sum(index),
+                        out_.row<float>(run, block.row_of(first + index / heads, index % heads)));
+    }
+    return {};
+  }
+
+  Attention attention_;
+  Operand out_;
+  int threads_;
+};
+
+/// For keys or values that are not stored in segments: lays them out anew, as F32, in each run.
+const Buffer& add_packing(Compiler& compiler, Value value, const CacheLayout& layout) {
+  const Operand source = compiler.operand(value);
+  const Buffer* packed = &compiler.temporary(bytes_of(DType::kF32, layout.element_count()));
+  const std::int64_t slots = source.shape()[0];
+  const std::int64_t groups = source.shape()[1];
+  add_loop(
+      compiler, layout.segment().element_count(), source.row_size(),
+      [=](const Run& /*run*/) { return ceil_div(slots, kSegmentSlots) * groups; },
+      [=](const Run& run, std::int64_t item, float* scratch) {
+        const std::int64_t segment = item / groups;
+        const std::int64_t group = item % groups;
+        auto* cache = run.address<float>(*packed);
+        std::fill_n(cache + layout.segment_start(segment, group), layout.segment().element_count(), 0.0F);
+        for (std::int64_t slot = segment * kSegmentSlots;
+             slot < std::min((segment + 1) * kSegmentSlots, slots); ++slot) {
+          layout.store_head(cache, slot, group, source.floats(run, slot * groups + group, scratch));
+        }
+      });
+  return *packed;
+}
+
+}  // namespace
+
+void lower_attention(Compiler& compiler, Value value) {
+  const Node& node = compiler.graph()[value];
+  const kernels::KernelTable& table = compiler.machine().kernels;
+  const Shape& value_shape = compiler.graph()[node.inputs[2]].type.shape;
+  const auto stored_keys = compiler.arranged(node.inputs[1], Arrangement::kKeys);
+  const auto stored_values = compiler.arranged(node.inputs[2], Arrangement::kValues);
+  const bool stored = stored_keys && stored_values;
+  const auto cache = [&](Value input, Arrangement kind, const std::optional<Arranged>& found) {
+    const CacheLayout layout(kind, compiler.graph()[input].type.shape, table.lanes);
+    return Cache{stored ? found->storage : &add_packing(compiler, input, layout), layout};
+  };
+  const Cache keys = cache(node.inputs[1], Arrangement::kKeys, stored_keys);
+  const Cache values = cache(node.inputs[2], Arrangement::kValues, stored_values);
+
+  // Each of the two steps declares the buffers that it uses.
+  const auto describe = [&] {
+    compiler.use(*keys.buffer);
+    compiler.use(*values.buffer);
+    return Attention{&table,
+                     keys,
+                     values,
+                     stored ? DType::kF16 : DType::kF32,
+                     compiler.operand(node.inputs[0]),
+                     compiler.operand(node.inputs[3]),
+                     value_shape[0],
+                     value_shape[1],
+                     value_shape[2],
+                     node.attributes.scale};
+  };
+  Attention split = describe();
+  const std::int64_t split_rows = std::min(node.type.shape[0], kMostSplitTokens) * split.heads();
+  const auto partial_count = checked_mul(split_rows, split.segments()).value_or(kMaxElements);
+  split.partials = &compiler.temporary(
+      checked_mul(split.partial_bytes(), static_cast<std::size_t>(partial_count)).value_or(SIZE_MAX));
+  add_split_step(compiler, split);
+
+  Attention finish = describe();
+  finish.partials = &compiler.use(*split.partials);
+  compiler.add(std::make_unique<FinishStep>(finish, compiler.result(value), compiler.machine().threads),
+               Block::bytes(finish));
+}
+
+}  // namespace keel::cpu

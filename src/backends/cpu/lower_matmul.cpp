@@ -1,0 +1,135 @@
+#include "backends/cpu/lowering.h"
+#include "kernels/cpu/panel_layout.h"
+
+namespace keel::cpu {
+namespace {
+
+using kernels::MatMulKernels;
+using kernels::PanelLayout;
+
+struct Product {
+  const MatMulKernels* kernels;
+  const Buffer* panels;
+  std::int64_t first_panel;
+  std::size_t panel_bytes;
+  const Buffer* activations;
+  std::int64_t rows;
+};
+
+/// The units are runs of weight rows, of one product after the other.
+class MatMulStep final : public Step {
+ public:
+  MatMulStep(std::vector<Product> products, std::vector<Operand> results, std::int64_t depth, int lanes)
+      : products_(std::move(products)), results_(std::move(results)), depth_(depth), lanes_(lanes) {}
+
+  std::int64_t units(const Run& run) const override {
+    const std::int64_t tokens = results_[0].rows(run);
+    std::int64_t count = 0;
+    for (const Product& product : products_) count += ceil_div(product.rows, unit_rows(product, tokens));
+    return tokens > 0 ? count : 0;
+  }
+
+  Status run(const Run& run, std::int64_t begin, std::int64_t end, std::byte* scratch) const override {
+    const std::int64_t tokens = results_[0].rows(run);
+    for (std::size_t i = 0; i < products_.size() && end > 0; ++i) {
+      const Product& product = products_[i];
+      const std::int64_t unit = unit_rows(product, tokens);
+      const std::int64_t first = std::max<std::int64_t>(begin, 0) * unit;
+      const std::int64_t last = std::min(end * unit, product.rows);
+      if (first < last) {
+        const auto panel = static_cast<std::size_t>(product.first_panel + first / lanes_);
+        product.kernels->multiply({.panels = run.address(*product.panels) + panel * product.panel_bytes,
+                                   .rows = last - first,
+                                   .depth = depth_,
+                                   .activations = run.address(*product.activations),
+                                   .tokens = tokens,
+                                   .out = results_[i].row<float>(run, 0) + first,
+                                   .out_stride = product.rows,
+                                   .scratch = scratch});
+      }
+      begin -= ceil_div(product.rows, unit);
+      end -= ceil_div(product.rows, unit);
+    }
+    return {};
+  }
+
+ private:
+  std::int64_t unit_rows(const Product& product, std::int64_t tokens) const {
+    const std::int64_t step = tokens == 1 ? product.kernels->rows_per_stream : product.kernels->rows_per_tile;
+    return round_up(ceil_div(kUnitValues, depth_), step);
+  }
+
+  std::vector<Product> products_;
+  std::vector<Operand> results_;
+  std::int64_t depth_;
+  int lanes_;
+};
+
+/// For a weight that is not stored in panels: packs it anew in each run.
+const Buffer& add_packing(Compiler& compiler, Value weight, const PanelLayout& layout) {
+  const Operand source = compiler.operand(weight);
+  const std::int64_t rows = source.shape()[0];
+  const std::int64_t count = ceil_div(rows, layout.lanes());
+  const Buffer* panels = &compiler.temporary(static_cast<std::size_t>(count) * layout.panel_bytes());
+  const std::int64_t panel_values = layout.lanes() * source.row_size();
+  add_loop(
+      compiler, panel_values, panel_values, [=](const Run& /*run*/) { return count; },
+      [=](const Run& run, std::int64_t panel, float* scratch) {
+        auto* canonical = reinterpret_cast<std::byte*>(scratch);
+        const std::int64_t first = panel * layout.lanes();
+        const auto height = static_cast<int>(std::min<std::int64_t>(layout.lanes(), rows - first));
+        for (int r = 0; r < height; ++r)
+          source.copy_row(run, first + r, canonical + static_cast<std::size_t>(r) * layout.row_bytes());
+        layout.pack(canonical, height,
+                    run.address(*panels) + static_cast<std::size_t>(panel) * layout.panel_bytes());
+      });
+  return *panels;
+}
+
+const Buffer& add_preparation(Compiler& compiler, Value value, const MatMulKernels& matmul) {
+  const Operand x = compiler.operand(value);
+  const auto slices =
+      static_cast<std::size_t>(x.shape().row_count() * ceil_div(x.row_size(), kernels::kSlice));
+  const Buffer* prepared = &compiler.temporary(slices * matmul.prepared_slice_bytes);
+  add_row_loop(compiler, x, 1,
+               [=, prepare = matmul.prepare](const Run& run, std::int64_t row, float* scratch) {
+                 prepare(x.floats(run, row, scratch), x.row_size(), row, x.rows(run), run.address(*prepared));
+               });
+  return *prepared;
+}
+
+}  // namespace
+
+void lower_matmuls(Compiler& compiler, std::span<const Value> values) {
+  const Graph& graph = compiler.graph();
+  const kernels::KernelTable& table = compiler.machine().kernels;
+  const Value x = graph[values[0]].inputs[0];
+  const std::int64_t depth = graph[x].type.shape.row_size();
+
+  std::vector<Product> products;
+  std::map<decltype(MatMulKernels::prepare), const Buffer*> prepared;
+  for (const Value value : values) {
+    const Value weight = graph[value].inputs[1];
+    const TensorType& type = graph[weight].type;
+    const MatMulKernels& matmul = table.matmul(type.dtype);
+    const PanelLayout layout(type.dtype, depth, table.lanes);
+    std::optional<Arranged> panels = compiler.arranged(weight, Arrangement::kPanels);
+    if (!panels || panels->first_entry % table.lanes != 0)
+      panels = {&add_packing(compiler, weight, layout), 0};
+    const Buffer*& activations = prepared[matmul.prepare];
+    if (activations == nullptr) activations = &add_preparation(compiler, x, matmul);
+    products.push_back({&matmul, panels->storage, panels->first_entry / table.lanes, layout.panel_bytes(),
+                        activations, type.shape[0]});
+  }
+
+  std::vector<Operand> results;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    compiler.use(*products[i].panels);
+    compiler.use(*products[i].activations);
+    results.push_back(compiler.result(values[i]));
+  }
+  compiler.add(std::make_unique<MatMulStep>(std::move(products), std::move(results), depth, table.lanes),
+               kernels::kKernelScratchBytes);
+}
+
+}  // namespace keel::cpu

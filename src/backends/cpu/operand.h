@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/cpu/step.h"
+
+namespace keel::cpu {
+
+/// A value in canonical bytes, seen as rows that are numbered over all axes but the last.
+class Operand {
+ public:
+  Operand(const Buffer& buffer, const Node& node);
+  /// The values of `node`, repeated to the shape and extent of `target`.
+  Operand(const Buffer& buffer, const Node& node, const Node& target);
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  std::int64_t row_size() const { return shape_.row_size(); }
+  /// The live size of axis 0.
+  std::int64_t entries(const Run& run) const {
+    return extent_ ? run.live[static_cast<std::size_t>(extent_.id)] : shape_[0];
+  }
+  std::int64_t rows(const Run& run) const {
+    return extent_ ? entries(run) * rows_per_entry() : shape_.row_count();
+  }
+  std::int64_t rows_per_entry() const { return shape_.row_count() / shape_[0]; }
+
+  template <class T = std::byte>
+  T* row(const Run& run, std::int64_t index) const {
+    return reinterpret_cast<T*>(address(run, row_offset(index)));
+  }
+  /// Of I32 values: the one at [i], or at [i][j].
+  std::int64_t integer(const Run& run, std::int64_t i, std::int64_t j = 0) const;
+
+  /// A row as consecutive floats: in place if it is that already, or else decoded into `scratch`.
+  const float* floats(const Run& run, std::int64_t index, float* scratch) const;
+  /// Copies a row's canonical bytes.
+  void copy_row(const Run& run, std::int64_t index, std::byte* out) const;
+  /// Rounds floats into a row of a contiguous F32, F16 or BF16 value.
+  void set_row(const Run& run, std::int64_t index, const float* values,
+               const kernels::KernelTable& table) const;
+
+ private:
+  std::int64_t row_offset(std::int64_t index) const;
+  std::int64_t last_stride() const { return strides_[shape_.rank() - 1]; }
+  std::byte* address(const Run& run, std::int64_t offset) const {
+    return run.address(*buffer_) + bytes_of(dtype_, offset_ + offset);
+  }
+
+  const Buffer* buffer_;
+  DType dtype_;
+  Shape shape_;
+  Extent extent_;
+  std::int64_t offset_;
+  Strides strides_;
+};
+
+}  // namespace keel::cpu

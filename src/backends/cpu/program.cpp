@@ -1,0 +1,49 @@
+#include "backends/cpu/program.h"
+
+#include "base/errors.h"
+
+namespace keel::cpu {
+
+Program::Program(Recipe recipe) : recipe_(std::move(recipe)), phases_(recipe_.steps.size()) {
+  first_step_.reserve(phases_.size() + 1);
+  active_.reserve(phases_.size());
+}
+
+/// Neighbouring steps of one unit share a phase, so one thread does them with no hand-over between.
+/// When decoding, that is everything between two matmuls.
+std::size_t Program::group_into_phases() {
+  first_step_.clear();
+  active_.clear();
+  for (const std::unique_ptr<Step>& step : recipe_.steps) {
+    const std::int64_t units = step->units(run_);
+    if (units == 0) continue;
+    const std::size_t count = first_step_.size();
+    if (units > 1 || count == 0 || phases_[count - 1].units > 1) {
+      phases_[count].units = units;
+      first_step_.push_back(active_.size());
+    }
+    active_.push_back(step.get());
+  }
+  first_step_.push_back(active_.size());
+  return first_step_.size() - 1;
+}
+
+Status Program::run(ThreadPool& pool, std::byte* workspace, std::span<const std::int64_t> live) {
+  for (backend::HostStorage* storage : recipe_.written) KEEL_TRY(storage->make_writable());
+  run_ = {workspace, live};
+  failed_ = false;
+  pool.run(std::span(phases_).first(group_into_phases()), *this);
+  return std::exchange(failure_, {});
+}
+
+void Program::run(std::size_t phase, std::int64_t begin, std::int64_t end, int worker) noexcept {
+  std::byte* scratch =
+      run_.workspace + recipe_.scratch_offset + static_cast<std::size_t>(worker) * recipe_.scratch_bytes;
+  for (std::size_t i = first_step_[phase];
+       i < first_step_[phase + 1] && !failed_.load(std::memory_order_relaxed); ++i) {
+    Status status = guarded([&] { return active_[i]->run(run_, begin, end, scratch); });
+    if (!status.ok() && !failed_.exchange(true)) failure_ = std::move(status);
+  }
+}
+
+}  // namespace keel::cpu

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "device/host_storage.h"
+#include "kernels/cpu/kernel_table.h"
+
+namespace keel::cpu {
+
+/// What a program is compiled for.
+struct Machine {
+  const kernels::KernelTable& kernels;
+  int threads;
+};
+
+/// Memory that steps use: a place in a storage, or with no storage a place in the workspace.
+struct Buffer {
+  backend::HostStorage* storage = nullptr;
+  std::size_t offset = 0;
+};
+
+/// What differs from run to run.
+struct Run {
+  std::byte* workspace;
+  std::span<const std::int64_t> live;
+
+  template <class T = std::byte>
+  T* address(const Buffer& buffer) const {
+    return reinterpret_cast<T*>((buffer.storage != nullptr ? buffer.storage->data() : workspace) +
+                                buffer.offset);
+  }
+};
+
+/// Work that any threads can share, in units that do not depend on each other.
+class Step {
+ public:
+  /// A unit of simple work has about this many values, so that it outweighs handing it to a thread.
+  static constexpr std::int64_t kUnitValues = 16384;
+
+  virtual ~Step() = default;
+  virtual std::int64_t units(const Run& run) const = 0;
+  /// `scratch` is this thread's own, of the size given when the step was added.
+  virtual Status run(const Run& run, std::int64_t begin, std::int64_t end, std::byte* scratch) const = 0;
+};
+
+}  // namespace keel::cpu

@@ -1,0 +1,129 @@
+#include "backends/cpu/storage.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+#include "kernels/cpu/panel_layout.h"
+
+namespace keel::cpu {
+namespace {
+
+using kernels::PanelLayout;
+using kernels::SegmentLayout;
+
+/// A tile is a panel.
+class PanelStorage final : public ArrangedStorage {
+ public:
+  PanelStorage(HostBuffer buffer, const TensorType& type, int lanes)
+      : ArrangedStorage(std::move(buffer), Arrangement::kPanels, type,
+                        type.row_bytes() * static_cast<std::size_t>(lanes)),
+        layout_(type.dtype, type.shape.row_size(), lanes) {}
+
+ private:
+  int rows_in(std::size_t bytes) const { return static_cast<int>(bytes / layout_.row_bytes()); }
+
+  void pack(std::size_t tile, std::span<const std::byte> canonical) override {
+    layout_.pack(canonical.data(), rows_in(canonical.size()), data() + tile * layout_.panel_bytes());
+  }
+  void unpack(std::size_t tile, std::span<std::byte> canonical) const override {
+    std::byte* row = canonical.data();
+    for (int lane = 0; lane < rows_in(canonical.size()); ++lane, row += layout_.row_bytes()) {
+      layout_.unpack_row(data() + tile * layout_.panel_bytes(), lane, row);
+    }
+  }
+
+  PanelLayout layout_;
+};
+
+/// A tile is one head of one slot. The caller's bytes may have any alignment.
+class CacheStorage final : public ArrangedStorage {
+ public:
+  CacheStorage(HostBuffer buffer, Arrangement kind, const TensorType& type, int lanes)
+      : ArrangedStorage(std::move(buffer), kind, type, type.row_bytes()), layout_(kind, type.shape, lanes) {}
+
+ private:
+  struct Half {
+    std::byte bytes[2];
+  };
+  std::int64_t slot(std::size_t tile) const { return static_cast<std::int64_t>(tile) / type().shape[1]; }
+  std::int64_t group(std::size_t tile) const { return static_cast<std::int64_t>(tile) % type().shape[1]; }
+
+  void pack(std::size_t tile, std::span<const std::byte> canonical) override {
+    layout_.store_head(reinterpret_cast<Half*>(data()), slot(tile), group(tile),
+                       reinterpret_cast<const Half*>(canonical.data()));
+  }
+  void unpack(std::size_t tile, std::span<std::byte> canonical) const override {
+    layout_.load_head(reinterpret_cast<const Half*>(data()), slot(tile), group(tile),
+                      reinterpret_cast<Half*>(canonical.data()));
+  }
+
+  CacheLayout layout_;
+};
+
+/// Whether the uses include `main`, and nothing else but `other`.
+bool used_for(const StorageRequest& request, Use main, Use other) {
+  const std::span<const Use> uses = request.uses;
+  return std::find(uses.begin(), uses.end(), main) != uses.end() &&
+         std::all_of(uses.begin(), uses.end(), [&](Use use) { return use == main || use == other; });
+}
+
+/// Packs in parallel, and evicts each batch of the source so that a weight is never resident twice.
+void fill(ArrangedStorage& storage, const HostBuffer& contents, ThreadPool& pool) {
+  const auto whole_tiles = [&](std::size_t bytes) { return round_up(bytes, storage.tile_bytes()); };
+  const std::size_t piece = whole_tiles(std::size_t{128} << 10);
+  const std::size_t batch_bytes = round_up(std::size_t{16} << 20, piece);
+  for (std::size_t start = 0; start < contents.size(); start += batch_bytes) {
+    const HostBuffer batch = contents.slice(start, batch_bytes);
+    pool.for_ranges(static_cast<std::int64_t>(ceil_div(batch.size(), piece)), [&](std::size_t begin,
+                                                                                  std::size_t end) {
+      storage.write_tiles(start + begin * piece, batch.slice(begin * piece, (end - begin) * piece).bytes());
+    });
+    batch.evict();
+  }
+}
+
+}  // namespace
+
+CacheLayout::CacheLayout(Arrangement arrangement, const Shape& shape, int lanes)
+    : segment_(arrangement == Arrangement::kKeys ? SegmentLayout::Kind::kKeys : SegmentLayout::Kind::kValues,
+               shape[2], lanes),
+      segments_(ceil_div(shape[0], kernels::kSegmentSlots)),
+      groups_(shape[1]) {}
+
+Arrangement choose_arrangement(const StorageRequest& request) {
+  const TensorType& type = request.type;
+  if (request.role == Op::kInput || type.dtype == DType::kI32) return Arrangement::kCanonical;
+  if (type.shape.rank() == 2 && used_for(request, {Op::kMatMul, 1}, {Op::kGatherRows, 0}))
+    return Arrangement::kPanels;
+  if (type.shape.rank() == 3 && type.dtype == DType::kF16) {
+    if (used_for(request, {Op::kAttention, 1}, {Op::kScatterRows, 0})) return Arrangement::kKeys;
+    if (used_for(request, {Op::kAttention, 2}, {Op::kScatterRows, 0})) return Arrangement::kValues;
+  }
+  return Arrangement::kCanonical;
+}
+
+std::size_t arranged_bytes(Arrangement arrangement, const TensorType& type, int lanes) {
+  if (arrangement == Arrangement::kCanonical) return type.bytes();
+  if (arrangement != Arrangement::kPanels) {
+    return bytes_of(type.dtype, CacheLayout(arrangement, type.shape, lanes).element_count());
+  }
+  const auto panels = static_cast<std::size_t>(ceil_div(type.shape[0], lanes));
+  return panels * PanelLayout(type.dtype, type.shape.row_size(), lanes).panel_bytes();
+}
+
+Result<std::unique_ptr<backend::HostStorage>> make_storage(const StorageRequest& request, int lanes,
+                                                           ThreadPool& pool) {
+  const Arrangement arrangement = choose_arrangement(request);
+  if (arrangement == Arrangement::kCanonical) return backend::HostStorage::create(request);
+  KEEL_ASSIGN(HostBuffer buffer, HostBuffer::allocate(arranged_bytes(arrangement, request.type, lanes)));
+  std::unique_ptr<ArrangedStorage> storage;
+  if (arrangement == Arrangement::kPanels) {
+    storage = std::make_unique<PanelStorage>(std::move(buffer), request.type, lanes);
+  } else {
+    storage = std::make_unique<CacheStorage>(std::move(buffer), arrangement, request.type, lanes);
+  }
+  fill(*storage, request.contents, pool);
+  return storage;
+}
+
+}  // namespace keel::cpu

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/thread_pool.h"
+#include "device/host_storage.h"
+#include "device/tiling.h"
+#include "kernels/cpu/segment_layout.h"
+
+namespace keel::cpu {
+
+enum class Arrangement : std::uint8_t {
+  kCanonical,
+  kPanels,  ///< A matmul's weight: kernels::PanelLayout.
+  kKeys,    ///< Attention's F16 keys and values: [segment][group] of kernels::SegmentLayout.
+  kValues,
+};
+
+/// Rearranges a tensor only if every one of its uses can read the result.
+Arrangement choose_arrangement(const StorageRequest& request);
+std::size_t arranged_bytes(Arrangement arrangement, const TensorType& type, int lanes);
+
+/// Finds one head of one slot among the segments of keys or values [slots, groups, size].
+class CacheLayout {
+ public:
+  CacheLayout(Arrangement arrangement, const Shape& shape, int lanes);
+
+  const kernels::SegmentLayout& segment() const { return segment_; }
+  std::int64_t element_count() const { return segment_start(segments_, 0); }
+  std::int64_t segment_start(std::int64_t segment, std::int64_t group) const {
+    return (segment * groups_ + group) * segment_.element_count();
+  }
+
+  template <class Element>
+  void store_head(Element* cache, std::int64_t slot, std::int64_t group,
+                  const Element* __restrict head) const {
+    Element* start = cache + segment_start(slot / kernels::kSegmentSlots, group);
+    segment_.for_slot(slot % kernels::kSegmentSlots,
+                      [&](auto position, auto index) { start[index] = head[position]; });
+  }
+  template <class Element>
+  void load_head(const Element* cache, std::int64_t slot, std::int64_t group, Element* head) const {
+    const Element* start = cache + segment_start(slot / kernels::kSegmentSlots, group);
+    segment_.for_slot(slot % kernels::kSegmentSlots,
+                      [&](auto position, auto index) { head[position] = start[index]; });
+  }
+
+ private:
+  kernels::SegmentLayout segment_;
+  std::int64_t segments_;
+  std::int64_t groups_;
+};
+
+/// Storage in any arrangement but the canonical one. It is the only copy: reads undo the arrangement.
+class ArrangedStorage : public backend::HostStorage, public backend::Tiling {
+ public:
+  ArrangedStorage(HostBuffer buffer, Arrangement arrangement, const TensorType& type, std::size_t tile_size)
+      : HostStorage(std::move(buffer)),
+        Tiling(tile_size, type.bytes()),
+        arrangement_(arrangement),
+        type_(type) {}
+
+  Arrangement arrangement() const { return arrangement_; }
+  const TensorType& type() const { return type_; }
+
+  Status write(std::size_t offset, std::span<const std::byte> bytes) final {
+    write_tiles(offset, bytes);
+    return {};
+  }
+  Status read(std::size_t offset, std::span<std::byte> bytes) const final {
+    read_tiles(offset, bytes);
+    return {};
+  }
+
+ private:
+  Arrangement arrangement_;
+  TensorType type_;
+};
+
+Result<std::unique_ptr<backend::HostStorage>> make_storage(const StorageRequest& request, int lanes,
+                                                           ThreadPool& pool);
+
+}  // namespace keel::cpu

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include "kernels/cpu/simd/vectors.h"
+
+namespace keel::kernels {
+
+/// What the AVX-512 variants share. See portable.cpp for what each operation means.
+struct Avx512Base : Vectors<16> {
+  static constexpr bool kHasByteDot = false;
+  static constexpr int kIntegerPanels = 4;
+  static constexpr int kIntegerTokens = 4;
+  static constexpr int kFloatTokens = 8;
+  static constexpr int kAttentionRows = 8;
+
+  KEEL_INLINE static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+  KEEL_INLINE static Words load_words(const void* source) { return load_vector<Words>(source); }
+  KEEL_INLINE static Words load_u16(const void* source) {
+    return as<Words>(_mm512_cvtepu16_epi32(load_vector<__m256i>(source)));
+  }
+  KEEL_INLINE static Words load_u8(const void* source) {
+    return as<Words>(_mm512_cvtepu8_epi32(load_vector<__m128i>(source)));
+  }
+  KEEL_INLINE static void store_bytes(std::uint32_t* destination, Words values) {
+    store_vector(destination, _mm512_cvtsepi32_epi8(as<__m512i>(values)));
+  }
+
+  KEEL_INLINE static Floats load_f16(const void* source) {
+    return _mm512_cvtph_ps(load_vector<__m256i>(source));
+  }
+  KEEL_INLINE static void store_f16(std::uint16_t* destination, Floats values) {
+    store_vector(destination, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  KEEL_INLINE static Shorts multiply_pairs(Words codes, Words x) {
+    return as<Shorts>(_mm512_maddubs_epi16(as<__m512i>(codes), as<__m512i>(x)));
+  }
+  KEEL_INLINE static Ints add_pairs(Shorts pairs, short factor) {
+    return as<Ints>(_mm512_madd_epi16(as<__m512i>(pairs), _mm512_set1_epi16(factor)));
+  }
+  KEEL_INLINE static Shorts pinned(Shorts value) {
+#ifdef __AVX512F__  // Not when the tests emulate the intrinsics.
+    asm("" : "+v"(value));
+#endif
+    return value;
+  }
+
+  template <class Table>
+  KEEL_INLINE static Words look_up(Table table, Words nibbles) {
+    return as<Words>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(as<__m128i>(table)), as<__m512i>(nibbles)));
+  }
+};
+
+}  // namespace keel::kernels

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "keel/graph/graph.h"
+#include "keel/tensor/dtype.h"
+
+// The CPU kernels of one instruction set. They are single-threaded and allocate nothing, and the
+// bits of a result never depend on how the work is divided among calls or what else is in a batch.
+
+namespace keel::kernels {
+
+/// Scratch memory that a matmul or attention call may use, 64-byte aligned.
+inline constexpr std::size_t kKernelScratchBytes = std::size_t{128} << 10;
+
+/// out[token][row] = activations[token] . weights[row], for `rows` rows that start on a panel.
+struct MatMulWork {
+  const std::byte* panels;  ///< See PanelLayout.
+  std::int64_t rows;
+  std::int64_t depth;
+  const std::byte* activations;  ///< From `prepare`.
+  std::int64_t tokens;
+  float* out;
+  std::int64_t out_stride;
+  std::byte* scratch;
+};
+
+struct MatMulKernels {
+  /// Converts row `token` of `tokens` into its places in `activations`, which is 64-byte aligned.
+  /// Weight types that have the same function can share the result.
+  void (*prepare)(const float* row, std::int64_t depth, std::int64_t token, std::int64_t tokens,
+                  std::byte* activations);
+  std::size_t prepared_slice_bytes;  ///< For each kSlice values of a token.
+  void (*multiply)(const MatMulWork& work);
+  /// Calls are fastest on multiples of this many rows, for one token and for several.
+  int rows_per_stream;
+  int rows_per_tile;
+};
+
+/// One query head against one segment of the cache.
+struct AttentionRow {
+  const float* query;  ///< Already scaled.
+  std::int32_t begin;  ///< The slots that it sees, within the segment; not empty.
+  std::int32_t end;
+  /// Results: the largest score, the sum of e^(score - top), and the values summed with those weights
+  /// (64-byte aligned, and as long as the padded values).
+  float top;
+  float total;
+  float* mix;
+};
+
+struct AttentionWork {
+  const std::byte* keys;  ///< See SegmentLayout.
+  const std::byte* values;
+  std::int64_t key_size;
+  std::int64_t value_size;
+  AttentionRow* rows;
+  std::int64_t row_count;
+  std::byte* scratch;
+};
+
+struct KernelTable {
+  int lanes;  ///< Floats in a vector.
+
+  /// For any type but I32.
+  const MatMulKernels& (*matmul)(DType weights);
+
+  void (*attend_f16)(const AttentionWork& work);
+  void (*attend_f32)(const AttentionWork& work);
+
+  // On `size` consecutive floats. `out` may be the first operand.
+  void (*add)(const float* a, const float* b, float* out, std::int64_t size);
+  void (*mul)(const float* a, const float* b, float* out, std::int64_t size);
+  void (*scale)(const float* x, float factor, float* out, std::int64_t size);
+  /// a * a_factor + b * b_factor.
+  void (*blend)(const float* a, float a_factor, const float* b, float b_factor, float* out,
+                std::int64_t size);
+  /// activation(x), times `up` unless that is null.
+  void (*activate)(Activation activation, const float* x, const float* up, float* out, std::int64_t size);
+  /// A layer norm, or with a null bias an RMS norm.
+  void (*normalize)(const float* x, const float* weight, const float* bias, float epsilon, float* out,
+                    std::int64_t size);
+  /// x * cosines + partner * sines, where each value's partner is the other of its pair. `out` must
+  /// not be x.
+  void (*rotate)(RopePairing pairing, const float* x, const float* cosines, const float* sines, float* out,
+                 std::int64_t size);
+  void (*to_f16)(const float* x, std::uint16_t* out, std::int64_t size);
+};
+
+}  // namespace keel::kernels

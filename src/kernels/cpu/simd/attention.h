@@ -1,0 +1,132 @@
+#pragma once
+
+#include "kernels/cpu/kernel_table.h"
+#include "kernels/cpu/segment_layout.h"
+#include "kernels/cpu/simd/vectors.h"
+
+namespace keel::kernels {
+
+/// Attention over one segment of F16 (std::uint16_t) or float keys and values. A tile of query rows,
+/// such as the heads of one group, shares each load of the cache.
+template <class V, class Element>
+class Attention {
+  using F = Floats<V>;
+  static constexpr int kTileRows = V::kAttentionRows;
+  static constexpr int kStrip = 2 * V::kLanes;
+  static_assert(sizeof(float) * kTileRows * kSegmentSlots <= kKernelScratchBytes);
+
+ public:
+  static void attend(const AttentionWork& work) {
+    for (std::int64_t first = 0; first < work.row_count;) {
+      // Even tiles: 8 rows run faster as 4 and 4 than as 6 and 2.
+      const std::int64_t left = work.row_count - first;
+      const std::int64_t tiles = (left + kTileRows - 1) / kTileRows;
+      const std::int64_t count = (left + tiles - 1) / tiles;
+      with_constant<kTileRows>(count, [&](auto rows) { attend_tile<rows()>(work, work.rows + first); });
+      first += count;
+    }
+  }
+
+ private:
+  KEEL_INLINE static F load(const Element* source) {
+    if constexpr (sizeof(Element) == 2) {
+      return V::load_f16(source);
+    } else {
+      return load_vector<F>(source);
+    }
+  }
+
+  /// out[row][0, kStrip) (+)= the sum over i in [begin, end), in order, of left[row][i] * strip[i].
+  template <int Rows, bool Accumulate>
+  KEEL_INLINE static void multiply(const float* const* left, const Element* strip, std::int64_t begin,
+                                   std::int64_t end, float* const* out, std::int64_t column) {
+    F sums[Rows][2];
+    KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
+      sums[r][0] = Accumulate ? load_vector<F>(out[r] + column) : F{};
+      sums[r][1] = Accumulate ? load_vector<F>(out[r] + column + V::kLanes) : F{};
+    }
+#pragma GCC unroll 2
+    for (std::int64_t i = begin; i < end; ++i) {
+      const Element* right = strip + i * kStrip;
+      prefetch(reinterpret_cast<const std::byte*>(right), 2048, 1);
+      const F low = load(right);
+      const F high = load(right + V::kLanes);
+      KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
+        const F factor = splat<F>(left[r][i]);
+        sums[r][0] = V::fma(factor, low, sums[r][0]);
+        sums[r][1] = V::fma(factor, high, sums[r][1]);
+      }
+    }
+    KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
+      store_vector(out[r] + column, sums[r][0]);
+      store_vector(out[r] + column + V::kLanes, sums[r][1]);
+    }
+  }
+
+  /// Replaces a row's scores by their weights.
+  static void soften(AttentionRow& row, float* scores) {
+    const int first = row.begin - row.begin % V::kLanes;
+    const int last = (row.end + V::kLanes - 1) / V::kLanes * V::kLanes;
+    for (int i = first; i < row.begin; ++i) scores[i] = -__builtin_inff();
+    for (int i = row.end; i < last; ++i) scores[i] = -__builtin_inff();
+    F top = splat<F>(-__FLT_MAX__);
+    for (int i = first; i < last; i += V::kLanes) top = larger(load_vector<F>(scores + i), top);
+    top = max_lanes<V>(top);
+    F total{};
+    for (int i = first; i < last; i += V::kLanes) {
+      const F weights = exponential<V>(load_vector<F>(scores + i) - top);
+      store_vector(scores + i, weights);
+      total += weights;
+    }
+    row.top = top[0];
+    row.total = sum_lanes<V>(total)[0];
+  }
+
+  template <int Rows>
+  [[gnu::noinline]] static void mix_values(const AttentionWork& work, const float* const* weights, int begin,
+                                           int end, float* const* mixes) {
+    const auto* values = reinterpret_cast<const Element*>(work.values);
+    for (std::int64_t column = 0; begin < end && column < work.value_size; column += kStrip) {
+      multiply<Rows, true>(weights, values + column * kSegmentSlots, begin, end, mixes, column);
+    }
+  }
+
+  template <int Rows>
+  static void attend_tile(const AttentionWork& work, AttentionRow* rows) {
+    const float* queries[Rows];
+    float* scores[Rows];
+    float* mixes[Rows];
+    int any_begin = kSegmentSlots;
+    int any_end = 0;
+    int all_begin = 0;
+    int all_end = kSegmentSlots;
+    for (int r = 0; r < Rows; ++r) {
+      queries[r] = rows[r].query;
+      scores[r] = reinterpret_cast<float*>(work.scratch) + std::ptrdiff_t{r} * kSegmentSlots;
+      mixes[r] = rows[r].mix;
+      any_begin = smaller(any_begin, rows[r].begin);
+      any_end = larger(any_end, rows[r].end);
+      all_begin = larger(all_begin, rows[r].begin);
+      all_end = smaller(all_end, rows[r].end);
+    }
+    all_end = larger(all_begin, all_end);
+
+    const auto* keys = reinterpret_cast<const Element*>(work.keys);
+    for (std::int64_t slot = any_begin - any_begin % kStrip; slot < any_end; slot += kStrip) {
+      multiply<Rows, false>(queries, keys + slot * work.key_size, 0, work.key_size, scores, slot);
+    }
+
+    // A slot that a row does not see may hold NaN, so even a zero weight must not touch it. The tile
+    // takes the slots that all its rows see, and each row takes its others alone, still in order.
+    const auto mix_bytes = static_cast<std::size_t>((work.value_size + kStrip - 1) / kStrip) * 2 * sizeof(F);
+    for (int r = 0; r < Rows; ++r) {
+      soften(rows[r], scores[r]);
+      std::memset(mixes[r], 0, mix_bytes);
+      mix_values<1>(work, scores + r, rows[r].begin, smaller(all_begin, rows[r].end), mixes + r);
+    }
+    mix_values<Rows>(work, scores, all_begin, all_end, mixes);
+    for (int r = 0; r < Rows; ++r) mix_values<1>(work, scores + r, all_end, rows[r].end, mixes + r);
+  }
+};
+
+}  // namespace keel::kernels

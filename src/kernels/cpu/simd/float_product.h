@@ -1,0 +1,85 @@
+#pragma once
+
+#include "kernels/cpu/panel_layout.h"
+#include "kernels/cpu/simd/vectors.h"
+#include "tensor/half.h"
+
+namespace keel::kernels {
+
+/// One multiply-add in F32 per value.
+template <class V>
+struct SingleStep {
+  using Scalar = float;
+  using Vector = Floats<V>;
+  static constexpr int kValues = 1;
+
+  KEEL_INLINE static Scalar prepare(const float* x) { return *x; }
+  KEEL_INLINE static Floats<V> add(Floats<V> sum, Vector weights, Vector x) {
+    return V::fma(weights, x, sum);
+  }
+};
+
+/// One instruction per pair of BF16 values, with the activations rounded to BF16.
+template <class V>
+struct Bf16PairStep {
+  using Scalar = std::uint32_t;
+  using Vector = Words<V>;
+  static constexpr int kValues = 2;
+
+  KEEL_INLINE static Scalar prepare(const float* x) {
+    return f32_to_bf16(x[0]) | Scalar{f32_to_bf16(x[1])} << 16;
+  }
+  KEEL_INLINE static Floats<V> add(Floats<V> sum, Vector weights, Vector x) {
+    return V::dot_bf16(sum, weights, x);
+  }
+};
+
+/// The arithmetic of the float types, with the interface of IntegerProduct. A source of weights gives
+/// `values(step)` for a whole panel.
+template <class V, class Step>
+class FloatProduct {
+  using F = Floats<V>;
+  using Vector = typename Step::Vector;
+  static constexpr int kSteps = kSlice / Step::kValues;
+
+ public:
+  static constexpr int kBlockSlices = 1;
+  static constexpr int kStreamPanels = 4;  // Each is one chain of dependent additions.
+  static constexpr int kTilePanels = 2;
+  static constexpr int kTileTokens = V::kFloatTokens;
+
+  struct Activations {
+    typename Step::Scalar values[kSteps];
+  };
+
+  struct Unpacked {
+    Vector step_values[kSteps];
+
+    KEEL_INLINE Vector values(int step) const { return step_values[step]; }
+
+    template <class Source>
+    KEEL_INLINE void fill(const Source& source, int /*slice*/) {
+      KEEL_UNROLL for (int step = 0; step < kSteps; ++step) step_values[step] = source.values(step);
+    }
+  };
+
+  KEEL_INLINE static void prepare(const float* __restrict x, Activations& __restrict out) {
+    for (int step = 0; step < kSteps; ++step, x += Step::kValues) out.values[step] = Step::prepare(x);
+  }
+
+  template <int Tokens, int Panels, class Source>
+  KEEL_INLINE static void accumulate(const Source* weights, int /*slice*/, const Activations* x,
+                                     F (*sums)[Panels]) {
+#pragma GCC unroll 8
+    for (int step = 0; step < kSteps; ++step) {
+      Vector values[Panels];
+      KEEL_UNROLL for (int p = 0; p < Panels; ++p) values[p] = weights[p].values(step);
+      KEEL_UNROLL for (int t = 0; t < Tokens; ++t) {
+        const auto factor = splat<Vector>(x[t].values[step]);
+        KEEL_UNROLL for (int p = 0; p < Panels; ++p) sums[t][p] = Step::add(sums[t][p], values[p], factor);
+      }
+    }
+  }
+};
+
+}  // namespace keel::kernels

@@ -1,0 +1,126 @@
+#pragma once
+
+#include "kernels/cpu/kernel_table.h"
+#include "kernels/cpu/simd/vectors.h"
+
+namespace keel::kernels {
+
+/// The element-wise and per-row kernels of KernelTable.
+template <class V>
+class Rowwise {
+  using F = Floats<V>;
+
+ public:
+  static void add(const float* a, const float* b, float* out, std::int64_t size) {
+    map(
+        out, size, [](F x, F y) { return x + y; }, a, b);
+  }
+
+  static void mul(const float* a, const float* b, float* out, std::int64_t size) {
+    map(
+        out, size, [](F x, F y) { return x * y; }, a, b);
+  }
+
+  static void scale(const float* x, float factor, float* out, std::int64_t size) {
+    map(
+        out, size, [=](F value) { return value * factor; }, x);
+  }
+
+  static void blend(const float* a, float a_factor, const float* b, float b_factor, float* out,
+                    std::int64_t size) {
+    map(
+        out, size, [=](F x, F y) { return V::fma(x, splat<F>(a_factor), y * b_factor); }, a, b);
+  }
+
+  static void activate(Activation activation, const float* x, const float* up, float* out,
+                       std::int64_t size) {
+    // Both are z * sigmoid(z * (linear + cubic * z^2)), since (1 + tanh y) / 2 = sigmoid(2y).
+    const bool gelu = activation == Activation::kGelu;
+    const F linear = splat<F>(gelu ? -1.59576912F : -1.0F);
+    const float cubic = gelu ? -1.59576912F * 0.044715F : 0.0F;
+    const auto curve = [=](F z) { return z / (1.0F + exponential<V>(z * V::fma(z * cubic, z, linear))); };
+    if (up == nullptr) return map(out, size, curve, x);
+    map(
+        out, size, [=](F gate, F value) { return curve(gate) * value; }, x, up);
+  }
+
+  static void normalize(const float* x, const float* weight, const float* bias, float epsilon, float* out,
+                        std::int64_t size) {
+    const auto count = static_cast<float>(size);
+    if (bias != nullptr) {
+      const float mean = sum(x, size, [](F value, F total) { return value + total; }) / count;
+      map(
+          out, size, [=](F value) { return value - mean; }, x);
+      x = out;
+    }
+    const float squares = sum(x, size, [](F value, F total) { return V::fma(value, value, total); });
+    const float factor = 1 / __builtin_sqrtf(squares / count + epsilon);
+    if (bias == nullptr)
+      return map(
+          out, size, [=](F value, F w) { return value * factor * w; }, x, weight);
+    map(
+        out, size, [=](F value, F w, F b) { return V::fma(value * factor, w, b); }, x, weight, bias);
+  }
+
+  static void rotate(RopePairing pairing, const float* x, const float* cosines, const float* sines,
+                     float* out, std::int64_t size) {
+    const auto turn = [](F value, F partner, F cosine, F sine) {
+      return V::fma(value, cosine, partner * sine);
+    };
+    if (pairing == RopePairing::kAdjacent) {
+      const auto turn_neighbours = [=](F value, F cosine, F sine) {
+        return turn(value, exchange_lanes<1>(value, std::make_integer_sequence<int, V::kLanes>()), cosine,
+                    sine);
+      };
+      return map(out, size, turn_neighbours, x, cosines, sines);
+    }
+    const std::int64_t half = size / 2;
+    map(out, half, turn, x, x + half, cosines, sines);
+    map(out + half, half, turn, x + half, x, cosines + half, sines + half);
+  }
+
+  static void to_f16(const float* x, std::uint16_t* out, std::int64_t size) {
+    std::int64_t i = 0;
+    for (; i + V::kLanes <= size; i += V::kLanes) V::store_f16(out + i, load_vector<F>(x + i));
+    if (i == size) return;
+    std::uint16_t tail[V::kLanes];
+    V::store_f16(tail, load_part(x + i, size - i));
+    std::memcpy(out + i, tail, static_cast<std::size_t>(size - i) * sizeof(*out));
+  }
+
+ private:
+  /// The other lanes are zero.
+  static F load_part(const float* x, std::int64_t count) {
+    F vector{};
+    std::memcpy(&vector, x, static_cast<std::size_t>(count) * sizeof(float));
+    return vector;
+  }
+
+  template <class Function, class... Pointers>
+  KEEL_INLINE static void map(float* out, std::int64_t size, Function function, Pointers... in) {
+    std::int64_t i = 0;
+    for (; i + V::kLanes <= size; i += V::kLanes) store_vector(out + i, function(load_vector<F>(in + i)...));
+    if (i == size) return;
+    const F tail = function(load_part(in + i, size - i)...);
+    std::memcpy(out + i, &tail, static_cast<std::size_t>(size - i) * sizeof(float));
+  }
+
+  /// `step(value, total)` must leave the total as it is for a zero.
+  template <class Step>
+  KEEL_INLINE static float sum(const float* x, std::int64_t size, Step step) {
+    constexpr std::int64_t kStride = 4 * V::kLanes;
+    F totals[4] = {};
+    std::int64_t i = 0;
+    for (; i + kStride <= size; i += kStride) {
+      KEEL_UNROLL for (std::int64_t chain = 0; chain < 4; ++chain) {
+        totals[chain] = step(load_vector<F>(x + i + chain * V::kLanes), totals[chain]);
+      }
+    }
+    F total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
+    for (; i < size; i += V::kLanes)
+      total = step(load_part(x + i, smaller<std::int64_t>(V::kLanes, size - i)), total);
+    return sum_lanes<V>(total)[0];
+  }
+};
+
+}  // namespace keel::kernels

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+// The kernels in this folder are templates on a traits type V from ../isa. V has the vector types below,
+// on which the ordinary operators work, and the few operations that need an instruction by name.
+//
+// No function compiled for one instruction set may be shared with another by the linker. So every V
+// is local to its file, and whatever does not depend on V is KEEL_INLINE.
+
+#define KEEL_INLINE [[gnu::always_inline]] inline
+#define KEEL_UNROLL _Pragma("GCC unroll 64")
+
+namespace keel::kernels {
+
+template <int Lanes>
+struct Vectors {
+  static constexpr int kLanes = Lanes;
+  // NOLINTBEGIN(modernize-use-using): GCC drops a dependent attribute from an alias.
+  typedef float Floats __attribute__((vector_size(4 * Lanes)));
+  typedef std::int32_t Ints __attribute__((vector_size(4 * Lanes)));
+  typedef std::uint32_t Words __attribute__((vector_size(4 * Lanes)));
+  typedef std::uint16_t Shorts __attribute__((vector_size(4 * Lanes)));
+  typedef std::uint64_t Longs __attribute__((vector_size(4 * Lanes)));
+  // NOLINTEND(modernize-use-using)
+};
+
+template <class V>
+using Floats = typename V::Floats;
+template <class V>
+using Ints = typename V::Ints;
+template <class V>
+using Words = typename V::Words;
+template <class V>
+using Shorts = typename V::Shorts;
+
+/// The same bits as another type.
+template <class To, class From>
+KEEL_INLINE To as(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+template <class Vector>
+KEEL_INLINE Vector load_vector(const void* source) {
+  Vector vector;
+  std::memcpy(&vector, source, sizeof(vector));
+  return vector;
+}
+
+template <class Vector>
+KEEL_INLINE void store_vector(void* destination, Vector vector) {
+  std::memcpy(destination, &vector, sizeof(vector));
+}
+
+/// Subtracting zero changes no value, so it compiles to a bare broadcast.
+template <class Vector, class Scalar>
+KEEL_INLINE Vector splat(Scalar value) {
+  return value - Vector{};
+}
+
+template <class T>
+KEEL_INLINE T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+KEEL_INLINE T larger(T a, T b) {
+  return a > b ? a : b;
+}
+
+/// Of signed integers.
+template <class V, class Integers>
+KEEL_INLINE Floats<V> to_floats(Integers integers) {
+  return __builtin_convertvector(as<Ints<V>>(integers), Floats<V>);
+}
+
+/// Adding this to a float below 2^22 rounds it to an integer, which the low bits then hold.
+inline constexpr float kRoundingBias = 0x1.8p23F;
+
+template <int Distance, class Vector, int... Lane>
+KEEL_INLINE Vector exchange_lanes(Vector vector, std::integer_sequence<int, Lane...> /*lanes*/) {
+  return __builtin_shufflevector(vector, vector, (Lane ^ Distance)...);
+}
+
+/// Combines all lanes whose numbers are equal modulo `Keep`, and leaves the result in each of them.
+template <class V, int Keep = 1, int Distance = V::kLanes / 2, class Vector, class Combine>
+KEEL_INLINE Vector fold_lanes(Vector vector, Combine combine) {
+  if constexpr (Distance < Keep) {
+    return vector;
+  } else {
+    const Vector other = exchange_lanes<Distance>(vector, std::make_integer_sequence<int, V::kLanes>());
+    return fold_lanes<V, Keep, Distance / 2>(combine(vector, other), combine);
+  }
+}
+
+template <class V, int Keep = 1, class Vector>
+KEEL_INLINE Vector sum_lanes(Vector vector) {
+  return fold_lanes<V, Keep>(vector, [](Vector a, Vector b) { return a + b; });
+}
+
+template <class V, class Vector>
+KEEL_INLINE Vector max_lanes(Vector vector) {
+  return fold_lanes<V>(vector, [](Vector a, Vector b) { return larger(a, b); });
+}
+
+/// e^x within 2 ulp. Exactly 0 below -87 and infinite above 88; NaN stays NaN.
+template <class V>
+KEEL_INLINE Floats<V> exponential(Floats<V> x) {
+  using F = Floats<V>;
+  const F biased = V::fma(x, splat<F>(1.44269504F), splat<F>(kRoundingBias));
+  const F exponent = biased - kRoundingBias;
+  // ln 2 in two parts, the first short enough to multiply exactly.
+  const F rest = V::fma(exponent, splat<F>(2.12194440e-4F), V::fma(exponent, splat<F>(-0.693359375F), x));
+  constexpr float kTaylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+  F series = splat<F>(1.0F / 5040);
+  KEEL_UNROLL for (const float term : kTaylor) series = V::fma(series, rest, splat<F>(term));
+  const F power = series * as<F>((as<Words<V>>(biased) + 127) << 23);
+  return x < -87.0F ? F{} : (x > 88.0F ? splat<F>(__builtin_inff()) : power);
+}
+
+/// Calls `body` with a std::integral_constant equal to `count`, which is from 1 to `Most`.
+template <int Most, class Body>
+KEEL_INLINE void with_constant(std::int64_t count, Body body) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_constant<Most - 1>(count, body);
+  }
+  body(std::integral_constant<int, Most>());
+}
+
+inline constexpr std::size_t kCacheLine = 64;
+
+/// The range need not be readable.
+KEEL_INLINE void prefetch(const std::byte* start, std::size_t offset, std::size_t bytes) {
+  const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(start) + offset;
+  for (std::size_t done = 0; done < bytes; done += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const void*>(first + done));  // NOLINT(performance-no-int-to-ptr)
+  }
+}
+
+}  // namespace keel::kernels
