@@ -62,12 +62,12 @@ KEEL_INLINE Vector splat(Scalar value) {
 }
 
 template <class T>
-KEEL_INLINE T smaller(T a, T b) {
+KEEL_INLINE constexpr T smaller(T a, T b) {
   return a < b ? a : b;
 }
 
 template <class T>
-KEEL_INLINE T larger(T a, T b) {
+KEEL_INLINE constexpr T larger(T a, T b) {
   return a > b ? a : b;
 }
 
