@@ -1,0 +1,1 @@
+keel_add_tests(formats LIBRARIES keel_formats keel_model_generator)
