@@ -1,0 +1,1 @@
+keel_add_tests(engine LIBRARIES keel_engine keel_model_generator LABELS concurrent)

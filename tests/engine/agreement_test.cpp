@@ -1,0 +1,100 @@
+// Whole models on the CPU, against the reference backend.
+
+#include <cmath>
+
+#include "helpers.h"
+
+namespace keel::test {
+namespace {
+
+/// The most normalized mean squared error. It comes from rounding the activations: to 8 bits before a
+/// quantized matmul, to the weights' type before a 16-bit one, and always to F16 in the KV cache.
+double tolerance(DType type) {
+  if (type == DType::kF32) return 1e-6;
+  if (type == DType::kF16) return 1e-5;
+  return type == DType::kBF16 ? 2e-4 : 1e-3;
+}
+
+double normalized_error(std::span<const float> actual, std::span<const float> expected) {
+  double error = 0;
+  double power = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(double{actual[i]} - expected[i], 2);
+    power += std::pow(expected[i], 2);
+  }
+  return error / power;
+}
+
+/// A prompt in uneven passes, then single tokens.
+std::vector<float> prompt_then_steps(const Model& model) {
+  const std::vector<BatchItem> batch = batch_of(some_tokens(23, model.info().vocab_size));
+  Context context = must(Context::create(model, {.length = 23, .pass_tokens = 17}));
+  std::vector<float> rows = logits_of(context, std::span(batch).first(20));
+  for (const BatchItem& item : std::span(batch).subspan(20)) {
+    const std::vector<float> row = logits_of(context, {&item, 1});
+    rows.insert(rows.end(), row.begin(), row.end());
+  }
+  return rows;
+}
+
+void expect_agreement(const ModelSpec& spec) {
+  const TempDir folder;
+  const std::string path = write_model(folder / "model.gguf", spec);
+  const std::vector<float> expected = prompt_then_steps(open_on(path, "reference"));
+  for (const std::string& device : cpu_variants()) {
+    const std::vector<float> actual = prompt_then_steps(open_on(path, device + ":threads=3"));
+    ASSERT_EQ(actual.size(), 23 * spec.vocab_size);
+    EXPECT_LE(normalized_error(actual, expected), tolerance(spec.type))
+        << spec.architecture << " on " << device;
+  }
+}
+
+/// Odd numbers of blocks, heads and rows, so that no tile divides them.
+ModelSpec awkward_spec(DType type) {
+  ModelSpec spec{.type = type, .heads = 3, .kv_heads = 1, .head_size = 22, .vocab_size = 307};
+  const std::int64_t block = info(type).block_size;
+  spec.width = block == 1 ? 67 : block == 32 ? 96 : 256;
+  spec.ffn_width = block == 1 ? 131 : block == 32 ? 160 : 768;
+  if (block > 1) spec.head_size = block == 32 ? 32 : 256;
+  if (block == 256) spec.layers = 1;
+  return spec;
+}
+
+class Agreement : public ::testing::TestWithParam<DType> {};
+
+TEST_P(Agreement, LlamaWithTiedEmbeddings) { expect_agreement(awkward_spec(GetParam())); }
+
+TEST_P(Agreement, GraniteWithBiasesAndItsOwnOutput) {
+  ModelSpec spec = awkward_spec(GetParam());
+  spec.architecture = "granite";
+  spec.heads = 6;
+  spec.kv_heads = 2;
+  spec.head_size = 16;
+  spec.tied = false;
+  spec.biases = true;
+  expect_agreement(spec);
+}
+
+TEST_P(Agreement, Gpt2) {
+  ModelSpec spec = awkward_spec(GetParam());
+  spec.architecture = "gpt2";
+  spec.width = spec.width == 67 ? 69 : spec.width;
+  spec.heads = spec.width == 256 ? 2 : 3;
+  spec.head_size = 0;
+  spec.context_length = 29;
+  expect_agreement(spec);
+}
+
+std::vector<DType> weight_types() {
+  std::vector<DType> types;
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (type.dtype != DType::kI32) types.push_back(type.dtype);
+  }
+  return types;
+}
+
+INSTANTIATE_TEST_SUITE_P(EveryType, Agreement, ::testing::ValuesIn(weight_types()),
+                         [](const auto& test) { return std::string(keel::info(test.param).name); });
+
+}  // namespace
+}  // namespace keel::test

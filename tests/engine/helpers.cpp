@@ -1,0 +1,75 @@
+#include "helpers.h"
+
+#include <bit>
+#include <random>
+
+#include "base/strings.h"
+#include "keel/backends/devices.h"
+#include "keel/base/log.h"
+
+namespace keel::test {
+
+Model open_on(const std::string& path, std::string_view device) {
+  return must(Model::open(path, {.devices = {must(DeviceSpec::parse(device))}}));
+}
+
+std::vector<std::string> cpu_variants() {
+  const Device cpu = must(open_device("cpu"));
+  std::vector<std::string> variants;
+  for (const auto& [key, value] : cpu.info().properties) {
+    if (key != "isas") continue;
+    for (const std::string_view isa : split(value, ','))
+      variants.push_back("cpu:isa=" + std::string(trim(isa)));
+  }
+  if (variants.empty()) throw std::runtime_error("the cpu device lists no instruction sets");
+  return variants;
+}
+
+std::vector<Token> some_tokens(std::size_t count, Token vocab_size, unsigned seed) {
+  std::minstd_rand random(seed);
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens) token = static_cast<Token>(random() % vocab_size);
+  return tokens;
+}
+
+std::vector<BatchItem> batch_of(std::span<const Token> tokens, std::int32_t sequence) {
+  std::vector<BatchItem> batch;
+  for (const Token token : tokens) batch.push_back({token, sequence, true});
+  return batch;
+}
+
+std::vector<float> logits_of(Context& context, std::span<const BatchItem> batch) {
+  std::vector<float> rows;
+  must(context.decode(batch, [&](std::size_t, std::span<const float> logits) {
+    rows.insert(rows.end(), logits.begin(), logits.end());
+    return Status();
+  }));
+  return rows;
+}
+
+std::vector<float> logits_of(const Model& model, std::span<const Token> tokens,
+                             const ContextOptions& options) {
+  Context context = must(Context::create(model, options));
+  return logits_of(context, batch_of(tokens));
+}
+
+::testing::AssertionResult same_bits(std::span<const float> actual, std::span<const float> expected) {
+  if (actual.size() != expected.size() || actual.empty()) {
+    return ::testing::AssertionFailure() << actual.size() << " values against " << expected.size();
+  }
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (std::bit_cast<std::uint32_t>(actual[i]) == std::bit_cast<std::uint32_t>(expected[i])) continue;
+    return ::testing::AssertionFailure() << "value " << i << " is " << actual[i] << ", not " << expected[i];
+  }
+  return ::testing::AssertionSuccess();
+}
+
+CapturedLog::CapturedLog() {
+  set_log_sink([this](LogLevel level, std::string_view message) {
+    if (level == LogLevel::kWarning) text_.append(message).append("\n");
+  });
+}
+
+CapturedLog::~CapturedLog() { set_log_sink({}); }
+
+}  // namespace keel::test

@@ -1,0 +1,124 @@
+// Budgets, and what decoding allocates.
+
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "base/strings.h"
+#include "helpers.h"
+
+namespace {
+
+std::atomic<std::int64_t> allocations = 0;
+
+void* counted(void* memory) {
+  ++allocations;
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+
+}  // namespace
+
+// The library's array and nothrow forms call these; a sanitizer's do not, but they pair with its own.
+void* operator new(std::size_t size) { return counted(std::malloc(size + (size == 0 ? 1 : 0))); }
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  ++allocations;
+  return std::malloc(size + (size == 0 ? 1 : 0));
+}
+void* operator new(std::size_t size, std::align_val_t alignment) {
+  const auto border = static_cast<std::size_t>(alignment);
+  return counted(std::aligned_alloc(border, (size / border + 1) * border));
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
+}
+
+namespace keel::test {
+namespace {
+
+using enum StatusCode;
+
+TEST(Decoding, AllocatesNothingPerToken) {
+  const TempDir folder;
+  const Model model =
+      open_on(write_model(folder / "model.gguf", {.type = DType::kQ8_0, .context_length = 512}));
+  const std::int64_t before_creation = allocations;
+  Context context = must(Context::create(model, {.sequences = 2, .pass_tokens = 8}));
+  ASSERT_GT(allocations, before_creation) << "the counter does not count";
+
+  Sampler sampler = must(Sampler::create({.repeat_penalty = 1.1F, .seed = 1}));
+  BatchItem next{1, 0, true};
+  const LogitsCallback sample = [&](std::size_t, std::span<const float> logits) -> Status {
+    KEEL_ASSIGN(next.token, sampler.sample(logits));
+    return sampler.accept(next.token);
+  };
+  const std::vector<BatchItem> prompt = batch_of(some_tokens(100), 1);
+  must(context.decode(std::span(prompt).first(2)));
+  must(context.decode({&next, 1}, sample));
+
+  const std::int64_t before = allocations;
+  for (int step = 0; step < 300; ++step) {
+    const BatchItem item = next;
+    must(context.decode({&item, 1}, sample));
+  }
+  must(context.decode(prompt));
+  must(context.truncate(0, 7));
+  EXPECT_EQ(allocations - before, 0);
+}
+
+class Budget : public ::testing::Test {
+ protected:
+  /// A slot of the cache takes 256 bytes, so the model's own context takes 256 MiB.
+  const TempDir folder;
+  const std::string path = write_model(folder / "model.gguf", {.context_length = 1 << 20});
+  const Model model = open_on(path, "cpu:threads=2:memory=8M");
+  const CapturedLog log;
+};
+
+TEST_F(Budget, AnUnsetLengthShrinksAndSaysSo) {
+  Context context = must(Context::create(model));
+  const std::int32_t length = context.options().length;
+  EXPECT_GT(length, 4 * 4096);
+  EXPECT_LT(length, 8 * 4096);
+  EXPECT_NE(log.text().find("1048576 tokens to " + std::to_string(length)), std::string::npos) << log.text();
+  EXPECT_TRUE(is_ok(context.decode(batch_of(some_tokens(3)))));
+}
+
+TEST_F(Budget, ASetLengthIsRefusedBeforeWeightsMoveWithOneThatFits) {
+  const ProgressCallback no_loading = [](const Progress&) {
+    ADD_FAILURE() << "weights moved";
+    return true;
+  };
+  const Result<Context> refused = Context::create(model, {.length = 65536}, no_loading);
+  ASSERT_TRUE(fails_with(refused, kOutOfMemory,
+                         {"out of memory", "65536", "KV cache 16.0 MiB", "8.0 MiB is free", "would fit"}));
+
+  const std::string_view advice = split(refused.status().message(), ' ').back();
+  const std::int32_t length = parse_number<std::int32_t>(advice.substr(0, advice.find(')'))).value_or(-1);
+  EXPECT_TRUE(fails_with(Context::create(model, {.length = length + length / 8}), kOutOfMemory));
+  EXPECT_TRUE(is_ok(Context::create(model, {.length = length})));
+  EXPECT_EQ(log.text(), "");
+}
+
+TEST_F(Budget, ShrinkingStopsAtTheMinimum) {
+  EXPECT_TRUE(
+      fails_with(Context::create(model, {.min_length = 40000}), kOutOfMemory, {"40000", "would fit"}));
+}
+
+TEST_F(Budget, WeightsThatDoNotFitLeaveNoContextSize) {
+  EXPECT_TRUE(fails_with(Context::create(open_on(path, "cpu:memory=100K")), kOutOfMemory,
+                         {"out of memory", "100.0 KiB is free", "No context size", "smaller model"}));
+}
+
+TEST_F(Budget, ContextsShareTheWeightsAndReturnTheirMemory) {
+  for (int round = 0; round < 3; ++round) {
+    const Context first = must(Context::create(model, {.length = 16384}));
+    EXPECT_TRUE(fails_with(Context::create(model, {.length = 16384}), kOutOfMemory, {"already loaded"}));
+  }
+}
+
+}  // namespace
+}  // namespace keel::test
