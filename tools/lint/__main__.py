@@ -1,0 +1,91 @@
+"""Checks format, include direction and static analysis."""
+
+import argparse
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from tools.lint import includes, tidy
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def project_files() -> list[Path]:
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.run(listing, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return sorted(path for name in names.split("\0") if (path := ROOT / name).is_file())
+
+
+def is_shell_script(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix == ".sh" or re.match(rb"#!.*\b(ba)?sh\b", file.readline(100)) is not None
+
+
+def tool(*command: str) -> Callable[[list[Path]], bool]:
+    def run(files: list[Path]) -> bool:
+        names = [str(path.relative_to(ROOT)) for path in files]
+        return subprocess.run([*command, *names], cwd=ROOT, check=False).returncode == 0
+
+    return run
+
+
+def check_includes(files: list[Path]) -> bool:
+    violations = [
+        violation
+        for path in files
+        for violation in includes.check(path.relative_to(ROOT).as_posix(), path.read_text(errors="replace"))
+    ]
+    for violation in violations:
+        print(violation)
+    return not violations
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/lint", description=__doc__)
+    parser.add_argument("paths", nargs="*", type=Path, default=[ROOT], help="files or folders (default: all)")
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+
+    wanted = [path.resolve() for path in arguments.paths]
+    for path in wanted:
+        if not path.exists() or not path.is_relative_to(ROOT):
+            parser.error(f"{path} is not in the project")
+    files = [file for file in project_files() if any(map(file.is_relative_to, wanted))]
+    cpp = [path for path in files if path.suffix in (".cpp", ".h", ".inc")]
+    python = [path for path in files if path.suffix == ".py"]
+
+    checks: list[tuple[str, Callable[[list[Path]], bool], list[Path]]] = [
+        ("clang-format", tool("clang-format-14", "--dry-run", "--Werror"), cpp),
+        ("include direction", check_includes, cpp),
+        ("shellcheck", tool("shellcheck"), list(filter(is_shell_script, files))),
+        ("ruff check", tool("ruff", "check", "--quiet"), python),
+        ("ruff format", tool("ruff", "format", "--quiet", "--diff"), python),
+        ("mypy", tool("mypy", "--no-error-summary"), python),
+        ("clang-tidy", partial(tidy.run, root=ROOT, build=arguments.build, passed=arguments.cache), cpp),
+    ]
+    failed = []
+    for name, check, subjects in checks:
+        if not subjects:
+            continue
+        start = time.monotonic()
+        try:
+            clean = check(subjects)
+        except OSError as failure:
+            print(failure)
+            clean = False
+        verdict = "ok" if clean else "FAILED"
+        print(f"{name}: {verdict} ({len(subjects)} files, {time.monotonic() - start:.0f} s)", flush=True)
+        if not clean:
+            failed.append(name)
+    if failed:
+        print(f"Lint failed: {', '.join(failed)}")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
