@@ -51,7 +51,7 @@ class Fetch {
         if (!name_.quant.empty()) continue;
       }
       // The weights are fetched last, so a folder that has them is whole.
-      const std::string folder = cache_.path(revision.commit);
+      std::string folder = cache_.path(revision.commit);
       if (check_folder_files(revision.files).ok() && weight_files(revision.files, folder).ok()) return folder;
     }
     return std::nullopt;
@@ -80,7 +80,7 @@ class Fetch {
   }
 
   Result<std::string> download_folder(const Revision& revision, Downloader& downloader) const {
-    const std::string folder = cache_.path(revision.commit);
+    std::string folder = cache_.path(revision.commit);
     KEEL_TRY(check_folder_files(revision.files));
     KEEL_TRY(downloader.download(kConfigFile));
     KEEL_TRY(checks_.config(cache_.path(revision.commit, kConfigFile)));

@@ -27,7 +27,7 @@ struct ShardName {
       return wanted == '#' ? letter >= '0' && letter <= '9' : letter == wanted;
     };
     if (!std::ranges::equal(suffix, kPattern, fits)) return std::nullopt;
-    const unsigned count = *parse_number<unsigned>(suffix.substr(kPattern.find("of-") + 3, 5));
+    const unsigned count = parse_number<unsigned>(suffix.substr(kPattern.find("of-") + 3, 5)).value_or(0);
     if (count == 0) return std::nullopt;
     return ShardName{path.substr(0, path.size() - suffix.size()), count};
   }
