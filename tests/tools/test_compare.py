@@ -1,0 +1,72 @@
+import json
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+# Answers `inspect` with a model of 1,000 bytes, and `bench` with the rate for its flags.
+FAKE_ENGINE = """\
+import json, sys
+line = " ".join(sys.argv[1:])
+if line.startswith("inspect"):
+    keys = {"general.architecture": "m", "m.block_count": 3, "m.embedding_length": 64,
+            "m.attention.head_count": 4, "m.attention.head_count_kv": 2}
+    rows = [{"kind": "metadata", "name": name, "value": value} for name, value in keys.items()]
+    print(json.dumps([*rows, {"kind": "tensor", "name": "w", "bytes": 1000}]))
+else:
+    ballast = b"x" * BALLAST
+    print(json.dumps([{"avg_ts": next(RATES[flags] for flags in RATES if flags in line), "n_threads": 2}]))
+"""
+
+
+class Compare(unittest.TestCase):
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def engine(self, name: str, rates: dict[str, float], ballast: int = 0) -> str:
+        """The flag that names a fake engine."""
+        path = self.folder / name
+        path.write_text(f"#!/usr/bin/env python3\nRATES = {rates}\nBALLAST = {ballast}\n{FAKE_ENGINE}")
+        path.chmod(0o755)
+        return f"--{name}={path}"
+
+    def compare(self, *flags: str) -> subprocess.CompletedProcess[str]:
+        command = [sys.executable, "-B", "-m", "tools.bench", "m.gguf", "--rounds=1", "-n0", *flags]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    def test_the_best_setting_of_the_fastest_peer_counts(self) -> None:
+        result = self.compare(
+            self.engine("keel", {"": 100}),
+            self.engine("llama-cpp", {"-fa 1": 20, "-fa 0": 40}),
+            self.engine("ik-llama-cpp", {"-rtr 1": 80, "-rtr 0": 50}),
+        )
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertIn(
+            "| m | pp512 | 100.00 | 40.00 (`-fa 0`) | 80.00 (`-fa 1 -rtr 1`) | 1.25 |", result.stdout
+        )
+
+    def test_being_behind_fails(self) -> None:
+        result = self.compare(self.engine("keel", {"": 99}), self.engine("llama-cpp", {"": 100}))
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("0.990 times", result.stderr)
+
+    def test_too_much_memory_fails(self) -> None:
+        keel = self.engine("keel", {"": 2}, ballast=120_000_000)
+        result = self.compare(keel, self.engine("llama-cpp", {"": 1}), "-d488", "-ojson")
+        self.assertEqual(result.returncode, 1)
+        (cell,) = json.loads(result.stdout)["results"]
+        # 1,000 tokens of 3 layers, keys and values, 2 heads of 16 values of 2 bytes.
+        self.assertEqual(cell["bound_bytes"], 100_000_000 + 11 * (1000 + 1000 * 3 * 2 * 2 * 16 * 2) // 10)
+        self.assertIn("too high", cell["failures"][0])
+
+    def test_a_failed_run_fails_and_the_others_go_on(self) -> None:
+        result = self.compare(self.engine("keel", {"": 2}), self.engine("llama-cpp", {"-fa 0": 1}))
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("ended with status 1", result.stderr)
+        self.assertIn("| 2.00 | 1.00 (`-fa 0`) | 2.00 |", result.stdout)
+
+    def test_a_peer_without_a_depth_flag_runs_only_generation_at_depth(self) -> None:
+        peer = self.engine("ik-llama-cpp", {"-p 0 -n 0 -gp 64,8": 1})
+        result = self.compare(self.engine("keel", {"-d 64": 2}), peer, "-n8", "-d64", "-ojson")
+        self.assertEqual([cell["ratio"] for cell in json.loads(result.stdout)["results"]], [None, 2])
