@@ -18,14 +18,11 @@ TEST_F(Transfer, SendsTheTokenToTheHubAlone) {
   }
 }
 
-TEST_F(Transfer, KeepsTheTokenFromAnotherNameOfTheSameServer) {
-  setenv("no_proxy", "127.0.0.1,localhost", 1);
-  settings.token = "secret";
-  const std::string alias = "http://localhost" + hub.endpoint().substr(hub.endpoint().rfind(':'));
-  hub.set_script([&](const Call& call) {
-    return call.authorization.empty() ? Twist() : Twist{307, {{"Location", alias + call.path}}};
-  });
-  EXPECT_EQ(contents_of(must(fetch())), weights);
+TEST(Origin, IsTheSchemeHostAndPortAlone) {
+  const auto origin = [](const char* url) { return must(hub::Http::origin_of(url)); };
+  EXPECT_EQ(origin("HTTPS://Hub.Example/a?signature=1"), "https://hub.example:443");
+  EXPECT_EQ(origin("http://hub.example:443/"), "http://hub.example:443");
+  EXPECT_EQ(origin("https://hub.example:443@other.example:8443/"), "https://other.example:8443");
 }
 
 TEST_F(Transfer, RefusesEndlessAndStrangeRedirects) {
