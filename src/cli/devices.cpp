@@ -15,6 +15,7 @@ Row device_row(Format format, const DeviceInfo& device, const Status& absence) {
     return format == Format::kMarkdown ? Cell(format_bytes(bytes)) : Cell(bytes);
   };
   std::vector<std::string> abilities;
+  abilities.reserve(device.properties.size());
   for (const auto& [key, value] : device.properties) abilities.push_back(key + "=" + value);
   return {{"name", device.name},
           {"available", absence.ok()},

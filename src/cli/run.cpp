@@ -154,7 +154,7 @@ Status run(CommandLine& line) {
   TextOutput output;
   if (flags.show_prompt) KEEL_TRY(output.write(text));
   const Result<Summary> summary = generate(flags, model, context, sampler, prompt, output);
-  const Status finished = output.finish();
+  Status finished = output.finish();
   KEEL_TRY(summary.status());
   if (summary->context_full) {
     print_note(fmt::format("stopped because the context of {} tokens is full; --ctx-size sets it",

@@ -71,6 +71,12 @@ bool has_tokenizer(const formats::Metadata& metadata) {
 
 }  // namespace
 
+engine::ModelState::ModelState(models::Model checked, Result<text::Tokenizer> loaded, Placement opened)
+    : model(std::move(checked)),
+      tokenizer(std::move(loaded)),
+      info(describe(model, tokenizer, opened)),
+      placement(std::move(opened)) {}
+
 Result<Model> Model::open(const std::string& path, const ModelOptions& options) noexcept {
   return guarded([&]() -> Result<Model> {
     KEEL_ASSIGN(engine::Placement placement, engine::Placement::open(options));
@@ -82,9 +88,8 @@ Result<Model> Model::open(const std::string& path, const ModelOptions& options) 
       tokenizer = tokenizer.status().within(path);
       if (has_tokenizer(model.file().metadata())) return tokenizer.status();
     }
-    ModelInfo info = describe(model, tokenizer, placement);
-    return Model(std::shared_ptr<engine::ModelState>(new engine::ModelState{
-        std::move(model), std::move(tokenizer), std::move(info), std::move(placement)}));
+    return Model(
+        std::make_shared<engine::ModelState>(std::move(model), std::move(tokenizer), std::move(placement)));
   });
 }
 

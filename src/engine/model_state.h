@@ -11,6 +11,8 @@ namespace keel::engine {
 
 /// What a Model and its contexts share.
 struct ModelState {
+  ModelState(models::Model checked, Result<text::Tokenizer> loaded, Placement opened);
+
   const models::Model model;
   const Result<text::Tokenizer> tokenizer;  ///< Or why the model has none.
   const ModelInfo info;

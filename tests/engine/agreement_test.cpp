@@ -8,10 +8,9 @@ namespace keel::test {
 namespace {
 
 /// The most normalized mean squared error. It comes from rounding the activations: to 8 bits before a
-/// quantized matmul, to the weights' type before a 16-bit one, and always to F16 in the KV cache.
+/// quantized matmul, to BF16 where the processor multiplies that, and always to F16 in the KV cache.
 double tolerance(DType type) {
-  if (type == DType::kF32) return 1e-6;
-  if (type == DType::kF16) return 1e-5;
+  if (type == DType::kF32 || type == DType::kF16) return 1e-7;
   return type == DType::kBF16 ? 2e-4 : 1e-3;
 }
 
