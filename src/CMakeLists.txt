@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 
-foreach(layer base tensor graph device plan exec kernels backends/reference backends/cpu backends
+foreach(layer base tensor graph device plan exec kernels backends/reference backends/cpu backends conformance
         formats formats/hub text models engine)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
     add_subdirectory(${layer})

@@ -20,3 +20,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   keel_add_isa(avx512_vnni ${avx512} -mavx512vnni)
   keel_add_isa(avx512_bf16 ${avx512} -mavx512bf16)
 endif()
+
+if(KEEL_SANITIZE)
+  target_compile_definitions(keel_kernels PRIVATE KEEL_UNROLL=)
+  target_compile_options(keel_kernels PRIVATE -O2)
+endif()

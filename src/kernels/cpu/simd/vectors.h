@@ -12,7 +12,9 @@
 // is local to its file, and whatever does not depend on V is KEEL_INLINE.
 
 #define KEEL_INLINE [[gnu::always_inline]] inline
+#ifndef KEEL_UNROLL  // Builds that only test the kernels leave it empty, and compile much faster.
 #define KEEL_UNROLL _Pragma("GCC unroll 64")
+#endif
 
 namespace keel::kernels {
 

@@ -1,0 +1,111 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "conformance/op_cases.h"
+
+namespace keel::conformance {
+namespace {
+
+struct Geometry {
+  std::int64_t tokens;
+  std::int64_t heads;
+  std::int64_t groups;
+  std::int64_t key_size;
+  std::int64_t value_size;
+  std::int64_t slots;
+};
+
+enum class Pattern : std::uint8_t { kCausal, kWindow, kScattered };
+constexpr std::array kPatternNames = {"causal", "window", "scattered"};
+
+/// A begin and an end for each token.
+std::vector<std::int32_t> make_ranges(const Geometry& geometry, Pattern pattern, Random& random) {
+  std::vector<std::int32_t> ranges;
+  for (std::int64_t t = 0; t < geometry.tokens; ++t) {
+    std::int64_t end = std::max<std::int64_t>(geometry.slots - geometry.tokens + t + (geometry.slots % 2), 1);
+    std::int64_t begin =
+        pattern == Pattern::kWindow ? std::max<std::int64_t>(end - geometry.slots / 3 - 1, 0) : 0;
+    if (pattern == Pattern::kScattered) {
+      begin = random.between(0, geometry.slots);
+      end = t % 4 == 1 ? begin
+                       : random.between(begin, std::min(begin + geometry.slots / 2 + 1, geometry.slots));
+    }
+    ranges.insert(ranges.end(), {static_cast<std::int32_t>(begin), static_cast<std::int32_t>(end)});
+  }
+  return ranges;
+}
+
+/// A cache that holds NaN in every slot that no token sees.
+Value poisoned_cache(ScenarioBuilder& b, const TensorType& type, std::span<const std::int32_t> ranges) {
+  Bytes bytes = random_tensor(type, 1, b.random());
+  const auto slot_bytes = static_cast<std::int64_t>(type.bytes()) / type.shape[0];
+  for (std::int64_t slot = 0; slot < type.shape[0]; ++slot) {
+    bool seen = false;
+    for (std::size_t i = 0; i < ranges.size(); i += 2)
+      seen = seen || (ranges[i] <= slot && slot < ranges[i + 1]);
+    if (!seen) std::fill_n(bytes.begin() + slot * slot_bytes, slot_bytes, std::byte{0xFF});
+  }
+  return b.parameter(Op::kState, type, std::move(bytes));
+}
+
+/// With plain operands the tokens first store their own keys and values, as in a model.
+Value attend(ScenarioBuilder& b, const Geometry& geometry, DType dtype, Pattern pattern, Form form) {
+  const auto tokens = b.tokens(geometry.tokens);
+  const std::vector<std::int32_t> ranges = make_ranges(geometry, pattern, b.random());
+  const auto cache = [&](std::int64_t size) {
+    const TensorType type{dtype, {geometry.slots, geometry.groups, size}};
+    if (form != Form::kPlain) return b.random_parameter(Op::kInput, type, form);
+    std::vector<std::int32_t> slots;
+    for (std::size_t i = 1; i < ranges.size(); i += 2) slots.push_back(std::max(ranges[i] - 1, 0));
+    const Value state = poisoned_cache(b, type, ranges);
+    const Value where = b.integers(tokens, slots);
+    return b.scatter_rows(state, where, b.activations(tokens, Sizes{geometry.groups, size}));
+  };
+  const Value keys = cache(geometry.key_size);
+  const Value values = cache(geometry.value_size);
+  const Value queries = b.activations(tokens, Sizes{geometry.heads, geometry.key_size}, form);
+  // Sharp enough that a few slots dominate, and results stay near 1.
+  const float scale = 3 / std::sqrt(static_cast<float>(geometry.key_size));
+  return b.attention(queries, keys, values, b.integers(tokens, ranges, 2), scale);
+}
+
+/// One token sees a NaN value that its neighbour must not be touched by.
+Value neighbour_of_nan(ScenarioBuilder& b, DType dtype) {
+  const auto tokens = b.tokens(3);
+  const std::array<std::int32_t, 6> ranges = {0, 5, 0, 6, 0, 5};
+  const TensorType type{dtype, {8, 1, 16}};
+  const Value keys = b.random_parameter(Op::kState, type);
+  const Value values = poisoned_cache(b, type, std::span(ranges).first(2));
+  const Value queries = b.activations(tokens, Sizes{2, 16});
+  return b.attention(queries, keys, values, b.integers(tokens, ranges, 2), 0.25F);
+}
+
+}  // namespace
+
+void add_attention_cases(std::vector<GraphCase>& cases) {
+  const std::vector<Geometry> geometries = {
+      {0, 2, 1, 8, 8, 5},     {1, 1, 1, 1, 1, 1},      {1, 9, 3, 64, 64, 37}, {1, 4, 1, 32, 32, 777},
+      {2, 7, 1, 20, 12, 300}, {2, 2, 2, 128, 80, 257}, {3, 10, 2, 7, 33, 64}, {5, 3, 3, 256, 256, 31},
+      {17, 4, 2, 64, 64, 17}, {43, 6, 2, 16, 24, 541}, {4, 101, 1, 8, 8, 11}};
+  for (const DType dtype : kFloatTypes) {
+    for (const Geometry& g : geometries) {
+      for (const Pattern pattern : {Pattern::kCausal, Pattern::kWindow, Pattern::kScattered}) {
+        for (const Form form : kForms) {
+          if (form != Form::kPlain && pattern != Pattern::kCausal) continue;
+          cases.push_back(
+              {fmt::format("attention/{}/{}/{}/{}", info(dtype).name,
+                           to_string(Sizes{g.tokens, g.heads, g.groups, g.key_size, g.value_size, g.slots}),
+                           kPatternNames.at(static_cast<std::size_t>(pattern)), to_string(form)),
+               kSumTolerance,
+               [=](ScenarioBuilder& b) { return std::vector{attend(b, g, dtype, pattern, form)}; }});
+        }
+      }
+    }
+    cases.push_back({fmt::format("attention/{}/neighbour-of-nan", info(dtype).name), kSumTolerance,
+                     [=](ScenarioBuilder& b) { return std::vector{neighbour_of_nan(b, dtype)}; }});
+  }
+}
+
+}  // namespace keel::conformance

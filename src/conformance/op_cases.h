@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "conformance/scenario.h"
+
+namespace keel::conformance {
+
+/// Every op, on every type that it takes, in awkward shapes. Names are "op/type/details".
+std::vector<GraphCase> op_cases();
+
+// Its parts, and what they share.
+void add_rowwise_cases(std::vector<GraphCase>& cases);
+void add_matmul_cases(std::vector<GraphCase>& cases);
+void add_indexing_cases(std::vector<GraphCase>& cases);
+void add_attention_cases(std::vector<GraphCase>& cases);
+
+using Sizes = std::vector<std::int64_t>;
+
+inline constexpr double kExact = 0;
+/// A few F32 operations, with the approximate exp, division and square root of GPUs.
+inline constexpr double kF32Tolerance = 1e-5;
+/// A sum of up to some thousands of F32 products, in any order.
+inline constexpr double kSumTolerance = 5e-5;
+
+inline constexpr std::array kForms = {Form::kPlain, Form::kSliced, Form::kPermuted};
+inline constexpr std::array kFloatTypes = {DType::kF32, DType::kF16, DType::kBF16};
+
+/// Every type but I32.
+std::vector<DType> numeric_types();
+std::string_view to_string(Form form);
+/// "3x5x7"
+std::string to_string(const Sizes& sizes);
+
+}  // namespace keel::conformance

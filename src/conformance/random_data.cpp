@@ -1,0 +1,91 @@
+#include "conformance/random_data.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/byte_order.h"
+#include "tensor/codecs.h"
+#include "tensor/half.h"
+
+namespace keel::conformance {
+namespace {
+
+/// The offsets of a block's F16 scales.
+std::vector<std::size_t> scale_fields(DType dtype) {
+  switch (dtype) {
+    case DType::kQ4_1:
+    case DType::kQ5_1:
+    case DType::kQ4_K:
+    case DType::kQ5_K: return {0, 2};
+    case DType::kQ2_K: return {80, 82};
+    case DType::kQ3_K: return {108};
+    case DType::kQ6_K: return {208};
+    case DType::kMXFP4: return {};
+    default: return {0};
+  }
+}
+
+Bytes random_blocks(const TensorType& type, float scale, Random& random) {
+  Bytes bytes(type.bytes());
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random.next());
+  const std::vector<std::size_t> fields = scale_fields(type.dtype);
+  for (std::size_t block = 0; block < bytes.size(); block += info(type.dtype).block_bytes) {
+    for (const std::size_t field : fields) store(&bytes[block + field], f32_to_f16(scale * random.unit()));
+    if (type.dtype == DType::kMXFP4)
+      bytes[block] = static_cast<std::byte>(128 + std::ilogb(scale) + random.between(-1, 1));
+  }
+  return bytes;
+}
+
+float magnitude_at_unit_scale(DType dtype) {
+  std::vector<float> values(4096);
+  Random random(0);
+  dequantize(dtype, random_blocks({dtype, {std::ssize(values)}}, 1, random).data(), values);
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0F) /
+                   static_cast<float>(values.size()));
+}
+
+}  // namespace
+
+Random::Random(std::string_view seed) {
+  for (const char letter : seed) state_ = next() ^ static_cast<unsigned char>(letter);
+}
+
+// SplitMix64.
+std::uint64_t Random::next() {
+  std::uint64_t bits = state_ += 0x9E3779B97F4A7C15;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
+}
+
+std::int64_t Random::between(std::int64_t low, std::int64_t high) {
+  return low + static_cast<std::int64_t>(next() % static_cast<std::uint64_t>(high - low + 1));
+}
+
+float Random::unit() { return (static_cast<float>(next() >> 40) * 0x1p-23F - 1) * 1.7320508F; }
+
+Bytes random_tensor(const TensorType& type, float magnitude, Random& random) {
+  if (is_quantized(type.dtype))
+    return random_blocks(type, magnitude / magnitude_at_unit_scale(type.dtype), random);
+  Bytes bytes(type.bytes());
+  if (type.dtype == DType::kI32) {
+    for (std::size_t i = 0; i < bytes.size(); i += 4)
+      store(&bytes[i], static_cast<std::int32_t>(magnitude * random.unit()));
+    return bytes;
+  }
+  std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
+  std::generate(values.begin(), values.end(), [&] { return magnitude * random.unit(); });
+  quantize(type.dtype, values, bytes.data());
+  return bytes;
+}
+
+void fill_codes(DType dtype, std::byte pattern, std::byte* block) {
+  const std::vector<std::size_t> fields = scale_fields(dtype);
+  for (std::size_t i = dtype == DType::kMXFP4 ? 1 : 0; i < info(dtype).block_bytes; ++i) {
+    if (std::find(fields.begin(), fields.end(), i - i % 2) == fields.end()) block[i] = pattern;
+  }
+}
+
+}  // namespace keel::conformance

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "conformance/random_data.h"
+#include "keel/device/device.h"
+#include "keel/graph/builder.h"
+
+namespace keel::conformance {
+
+/// A graph with the data for one run.
+struct Scenario {
+  Graph graph;
+  std::vector<Bytes> parameters;
+  std::vector<std::int64_t> live;
+};
+
+/// How an operand lies in its parameter.
+enum class Form : std::uint8_t {
+  kPlain,
+  kSliced,    ///< In the middle of longer rows.
+  kPermuted,  ///< With its last two axes exchanged, where the type and the extent allow it.
+};
+
+/// A GraphBuilder whose parameters come with seeded data. Rows beyond a live size are poisoned.
+class ScenarioBuilder : public GraphBuilder {
+ public:
+  explicit ScenarioBuilder(std::string_view seed) : random_(seed) {}
+
+  Random& random() { return random_; }
+
+  /// An extent with room to spare, and the capacity that shapes must use for it.
+  struct Tokens {
+    Extent extent;
+    std::int64_t capacity;
+  };
+  Tokens tokens(std::int64_t live);
+
+  Value parameter(Op role, const TensorType& type, Bytes bytes, Extent extent = {});
+  Value random_parameter(Op role, const TensorType& type, Form form = Form::kPlain, float magnitude = 1,
+                         Extent extent = {});
+  /// An F32 input of shape [capacity, inner...].
+  Value activations(Tokens tokens, std::span<const std::int64_t> inner, Form form = Form::kPlain,
+                    float magnitude = 1);
+  /// An I32 input of one value per token, or of `width` if that is not 0.
+  Value integers(Tokens tokens, std::span<const std::int32_t> values, std::int64_t width = 0);
+
+  Result<Scenario> finish(std::span<const Value> outputs);
+
+ private:
+  Random random_;
+  std::vector<Bytes> parameters_;
+  std::vector<std::int64_t> live_;
+};
+
+/// A scenario whose results must match those of `reference`: each value within
+/// tolerance * max(1, |expected|). The data are scaled so that results are near 1.
+struct GraphCase {
+  std::string name;
+  double tolerance = 0;
+  std::function<std::vector<Value>(ScenarioBuilder&)> build;
+
+  Result<Scenario> scenario() const;
+};
+
+/// An output, whole to its capacity, or a state after the run.
+struct Outcome {
+  std::string name;
+  TensorType type;
+  Bytes bytes;
+
+  bool operator==(const Outcome&) const = default;
+};
+
+/// Runs once, on poisoned outputs and workspace. Fails with kUnsupported if the device declines an op.
+Result<std::vector<Outcome>> run_scenario(const Scenario& scenario, const Device& device);
+
+/// Fails, naming the first value that is too far off. NaN matches only NaN.
+Status compare(std::span<const Outcome> actual, std::span<const Outcome> expected, double tolerance);
+
+}  // namespace keel::conformance

@@ -1,0 +1,18 @@
+keel_add_tests(backends LIBRARIES keel_backends keel_conformance LABELS concurrent)
+
+# The AVX-512 kernels once more, on emulated instructions, so that every machine tests them.
+find_path(SIMDE_INCLUDE_DIR simde/x86/avx512/dpbf16.h)
+if(SIMDE_INCLUDE_DIR AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT KEEL_SANITIZE)
+  set(isa ${PROJECT_SOURCE_DIR}/src/kernels/cpu/isa)
+  add_library(keel_emulated_avx512 STATIC ${isa}/avx512.cpp ${isa}/avx512_vnni.cpp ${isa}/avx512_bf16.cpp)
+  target_link_libraries(keel_emulated_avx512 PRIVATE keel_graph)
+  target_include_directories(keel_emulated_avx512 SYSTEM PRIVATE emulation ${SIMDE_INCLUDE_DIR})
+  target_compile_options(keel_emulated_avx512 PRIVATE -O1 -mavx2 -mfma -mf16c -Wno-psabi)
+  target_compile_definitions(keel_emulated_avx512 PRIVATE KEEL_UNROLL=
+    avx512_kernels=emulated_avx512_kernels
+    avx512_vnni_kernels=emulated_avx512_vnni_kernels
+    avx512_bf16_kernels=emulated_avx512_bf16_kernels)
+  set_target_properties(keel_emulated_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_link_libraries(keel_backends_tests PRIVATE keel_emulated_avx512)
+  target_compile_definitions(keel_backends_tests PRIVATE KEEL_HAS_EMULATED_AVX512)
+endif()

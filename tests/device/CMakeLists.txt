@@ -1,0 +1,1 @@
+keel_add_tests(device LIBRARIES keel_device LABELS concurrent)

@@ -1,0 +1,1 @@
+keel_add_tests(exec LIBRARIES keel_exec keel_backends)

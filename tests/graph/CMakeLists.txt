@@ -1,0 +1,1 @@
+keel_add_tests(graph LIBRARIES keel_graph rapidcheck)

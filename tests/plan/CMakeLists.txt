@@ -1,0 +1,1 @@
+keel_add_tests(plan LIBRARIES keel_plan rapidcheck)
