@@ -77,10 +77,7 @@ Status explain_not_gguf(std::span<const std::byte> contents, std::string_view na
                   "is a zip archive or a PyTorch checkpoint. Unpack an archive; in place of a checkpoint, "
                   "use a GGUF file or a folder with safetensors.");
   }
-  if (starts_with_any(head, {"\x1F\x8B",
-                             "\xFD"
-                             "7zXZ",
-                             "\x28\xB5\x2F\xFD", "BZh", "7z\xBC\xAF"})) {
+  if (starts_with_any(head, {"\x1F\x8B", "\3757zXZ", "\x28\xB5\x2F\xFD", "BZh", "7z\xBC\xAF"})) {
     return refuse(name, "is compressed. Unpack it first.");
   }
   if (head.starts_with("MZqFpD")) {

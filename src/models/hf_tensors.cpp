@@ -107,11 +107,11 @@ Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved,
   for (TensorInfo& tensor : saved) {
     placed.emplace_back(locate(tensor.name, *config.description.architecture->hf_layout), &tensor);
   }
-  std::stable_sort(placed.begin(), placed.end(), [](const auto& a, const auto& b) {
+  std::sort(placed.begin(), placed.end(), [](const auto& a, const auto& b) {
     const auto rank = [](const Place& p) {
       return std::tuple(p.module == nullptr, p.layer, p.module, p.is_bias);
     };
-    return rank(a.first) < rank(b.first);
+    return std::pair(rank(a.first), a.second) < std::pair(rank(b.first), b.second);
   });
 
   std::vector<TensorInfo> tensors;

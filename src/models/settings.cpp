@@ -13,7 +13,7 @@ void Settings::fail(Status failure) {
 }
 
 template <class T>
-T Settings::take(const Result<T>& result, T harmless) {
+T Settings::take(const Result<T>& result, const T& harmless) {
   fail(result.status());
   return status_.ok() ? *result : harmless;
 }

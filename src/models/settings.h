@@ -45,7 +45,7 @@ class Settings {
   std::string describe(std::string_view key) const;
   void fail(Status failure);
   template <class T>
-  T take(const Result<T>& result, T harmless);
+  T take(const Result<T>& result, const T& harmless);
 
   const formats::Metadata& metadata_;
   std::string prefix_;

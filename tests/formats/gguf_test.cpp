@@ -53,7 +53,7 @@ struct Raw {
 class Gguf : public ::testing::Test {
  protected:
   Result<ModelFile> open(std::string_view contents, std::string_view name = "m.gguf") {
-    return open_gguf(dir_.write(name, contents));
+    return open_gguf(dir.write(name, contents));
   }
   Result<ModelFile> open(const Raw& raw) { return open(raw.bytes); }
   static std::string contents(const std::string& path) { return must(read_file(path, 1 << 24)); }
@@ -69,7 +69,7 @@ class Gguf : public ::testing::Test {
     }
   }
 
-  test::TempDir dir_;
+  test::TempDir dir;
 };
 
 TEST_F(Gguf, ReaderAndWriterAgreeWithTheLayoutInBothOrders) {
@@ -100,11 +100,11 @@ TEST_F(Gguf, ReaderAndWriterAgreeWithTheLayoutInBothOrders) {
     EXPECT_EQ(load<float>(values.data() + 4), -2.0F);
     EXPECT_EQ(values.writable(), order != std::endian::native) << "only a swapped tensor is copied";
 
-    GgufWriter writer = must(GgufWriter::create(dir_ / "out.gguf", file.metadata(), {{"w", type}}, order));
+    GgufWriter writer = must(GgufWriter::create(dir / "out.gguf", file.metadata(), {{"w", type}}, order));
     must(writer.write(values.bytes().first(4)));
     must(writer.write(values.bytes().last(4)));
     must(writer.commit());
-    EXPECT_EQ(contents(dir_ / "out.gguf"), raw.bytes);
+    EXPECT_EQ(contents(dir / "out.gguf"), raw.bytes);
   }
 }
 
@@ -135,7 +135,7 @@ TEST_F(Gguf, EveryValueAndTensorTypeRoundTripsAtAnyAlignment) {
   for (const std::uint32_t alignment : {1U, 8U, 32U, 8192U}) {
     draft.metadata.set("general.alignment", alignment);
     for (const std::endian order : {std::endian::little, std::endian::big}) {
-      const ModelFile file = must(open_gguf(draft.write(dir_ / "m.gguf", order)));
+      const ModelFile file = must(open_gguf(draft.write(dir / "m.gguf", order)));
       EXPECT_TRUE(std::ranges::equal(file.metadata().entries(), draft.metadata.entries()));
       expect_tensors(file, draft);
       EXPECT_EQ(reinterpret_cast<std::uintptr_t>(must(file.read(*file.find("F32"))).data()) % 4, 0U);
@@ -185,7 +185,7 @@ TEST_F(Gguf, CountsBeyondTheFileAreRefusedBeforeAllocating) {
 TEST_F(Gguf, CountsThatALargeFileCouldHoldHaveLimits) {
   for (const Raw& raw : {Raw().start(0, 1 << 17), Raw().start(1 << 21, 0),
                          Raw().start(0, 1).text("k").u32(9).u32(0).u64(1 << 29)}) {
-    const std::string path = dir_.write("sparse.gguf", raw.bytes);
+    const std::string path = dir.write("sparse.gguf", raw.bytes);
     std::filesystem::resize_file(path, 1 << 30);
     EXPECT_TRUE(fails_with(open_gguf(path), kOutOfRange, {"limit"}));
   }
@@ -229,12 +229,12 @@ TEST_F(Gguf, SaysWhatOtherFilesAre) {
 }
 
 TEST_F(Gguf, PiecesMustBeConcatenated) {
-  const std::string whole = contents(test::write_model(dir_ / "whole.gguf"));
-  const std::string command = "cat '" + dir_ / "m.gguf.part" + "'* > '" + dir_ / "m.gguf" + "'";
+  const std::string whole = contents(test::write_model(dir / "whole.gguf"));
+  const std::string command = "cat '" + dir / "m.gguf.part" + "'* > '" + dir / "m.gguf" + "'";
   EXPECT_TRUE(
       fails_with(open(whole.substr(0, 50000), "m.gguf.part1of2"), kBadData, {"concatenate", command}));
   EXPECT_TRUE(fails_with(open(whole.substr(50000), "m.gguf.part2of2"), kBadData, {"concatenate", command}));
-  EXPECT_TRUE(fails_with(open_gguf(dir_ / "m.gguf"), kBadData, {command}));
+  EXPECT_TRUE(fails_with(open_gguf(dir / "m.gguf"), kBadData, {command}));
   EXPECT_TRUE(fails_with(open(whole.substr(50000), "m.gguf-split-b"), kBadData, {"one piece"}));
   EXPECT_TRUE(fails_with(open(whole.substr(0, 50000), "m.gguf.partial"), kBadData, {"truncated"}));
   EXPECT_TRUE(test::is_ok(open(whole, "m.gguf.part1of2")));
@@ -244,7 +244,7 @@ TEST_F(Gguf, ASetOpensFromAnyShard) {
   const test::ModelDraft draft = test::generate_model({.layers = 1});
   // With more shards than tensors, the first holds only metadata.
   for (const int count : {3, 14}) {
-    for (const std::string& path : draft.write_shards(dir_ / "m", count)) {
+    for (const std::string& path : draft.write_shards(dir / "m", count)) {
       const ModelFile file = must(open_gguf(path));
       EXPECT_EQ(must(file.metadata().string("general.architecture")), "llama");
       expect_tensors(file, draft);
@@ -253,36 +253,36 @@ TEST_F(Gguf, ASetOpensFromAnyShard) {
 }
 
 TEST_F(Gguf, ABrokenSetIsExplained) {
-  const std::vector<std::string> paths = test::generate_model({}).write_shards(dir_ / "m", 3);
+  const std::vector<std::string> paths = test::generate_model({}).write_shards(dir / "m", 3);
   const std::string first = contents(paths[0]);
   const std::string second = contents(paths[1]);
   const std::string_view name = "m-00002-of-00003.gguf";
   EXPECT_TRUE(fails_with(open(first + second, "joined.gguf"), kBadData, {"joined with cat", "concatenate"}));
   EXPECT_TRUE(fails_with(open(second, "renamed.gguf"), kNotFound, {"shard 2 of 3", "-00002-of-00003.gguf"}));
-  dir_.write(name, first);
+  dir.write(name, first);
   EXPECT_TRUE(fails_with(open_gguf(paths[2]), kBadData, {name, "holds shard 1 of 3"}));
-  dir_.write(name, contents(test::generate_model({.layers = 1}).write_shards(dir_ / "other", 3)[1]));
+  dir.write(name, contents(test::generate_model({.layers = 1}).write_shards(dir / "other", 3)[1]));
   EXPECT_TRUE(fails_with(open_gguf(paths[2]), kBadData, {"different sets"}));
-  dir_.write(name, second.substr(0, second.size() / 2));
+  dir.write(name, second.substr(0, second.size() / 2));
   EXPECT_TRUE(fails_with(open_gguf(paths[0]), kBadData, {name, "truncated"}));
   std::filesystem::remove(paths[1]);
   EXPECT_TRUE(fails_with(open_gguf(paths[0]), kNotFound, {"shard 2 of 3 is missing", name}));
 
-  const std::vector<std::string> empty = test::ModelDraft().write_shards(dir_ / "e", 2);
+  const std::vector<std::string> empty = test::ModelDraft().write_shards(dir / "e", 2);
   EXPECT_TRUE(fails_with(open(contents(empty[0]) + contents(empty[1])), kBadData, {"joined with cat"}));
 }
 
 TEST_F(Gguf, AnUnfinishedWriteLeavesNothing) {
   {
     GgufWriter writer =
-        must(GgufWriter::create(dir_ / "m.gguf", {}, {{"w", {DType::kF32, {2}}}}, std::endian::little));
+        must(GgufWriter::create(dir / "m.gguf", {}, {{"w", {DType::kF32, {2}}}}, std::endian::little));
     const std::vector<std::byte> bytes(12);
     EXPECT_TRUE(fails_with(writer.write(bytes), kInvalidArgument, {"tensor w"}));
     EXPECT_TRUE(fails_with(writer.write(std::span(bytes).first(3)), kInvalidArgument, {"whole blocks"}));
     must(writer.write(std::span(bytes).first(4)));
     EXPECT_TRUE(fails_with(writer.commit(), kInvalidArgument, {"not complete"}));
   }
-  EXPECT_TRUE(std::filesystem::is_empty(dir_.path()));
+  EXPECT_TRUE(std::filesystem::is_empty(dir.path()));
 }
 
 TEST(Metadata, GettersWidenAndNameWhatIsWrong) {

@@ -33,7 +33,7 @@ const std::string kMatrix =
 class SafetensorsTest : public ::testing::Test {
  protected:
   Result<Safetensors> open(std::string_view contents) {
-    return open_safetensors(dir_.write("m.safetensors", contents));
+    return open_safetensors(dir.write("m.safetensors", contents));
   }
 
   /// Rows of kMatrix's bytes, presented as F32 in another shape and order.
@@ -47,10 +47,10 @@ class SafetensorsTest : public ::testing::Test {
     tensor.stored.interleaved_run = run;
     const HostBuffer bytes = must(read_rows(tensor, first, count));
     const auto* values = reinterpret_cast<const float*>(bytes.data());
-    return {values, values + bytes.size() / sizeof(float)};
+    return {values, values + count * shape.row_size()};
   }
 
-  test::TempDir dir_;
+  test::TempDir dir;
 };
 
 TEST_F(SafetensorsTest, RowsComeWidenedTransposedOrInterleaved) {
@@ -88,17 +88,17 @@ TEST_F(SafetensorsTest, TheHeaderIsChecked) {
   const std::string bytes = file_of(R"({"w":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}})", "1");
   EXPECT_TRUE(fails_with(open(bytes), kUnsupported, {"F8_E4M3"}));
   EXPECT_TRUE(
-      must(open_safetensors(dir_ / "m.safetensors", [](auto name) { return name == "w"; })).tensors.empty());
+      must(open_safetensors(dir / "m.safetensors", [](auto name) { return name == "w"; })).tensors.empty());
 }
 
 TEST_F(SafetensorsTest, AnIndexNamesFilesBesideIt) {
   const auto open_index = [&](const std::string& file) {
-    return open_safetensors(dir_.write("m.index.json", R"({"weight_map":{"w":")" + file + R"("}})"));
+    return open_safetensors(dir.write("m.index.json", R"({"weight_map":{"w":")" + file + R"("}})"));
   };
-  dir_.write("a.safetensors", kMatrix);
+  dir.write("a.safetensors", kMatrix);
   EXPECT_EQ(must(open_index("a.safetensors")).tensors.size(), 1U);
   EXPECT_TRUE(fails_with(open_index("b.safetensors"), kNotFound, {"shard b.safetensors is missing"}));
-  EXPECT_TRUE(fails_with(open_index(dir_ / "a.safetensors"), kBadData, {"same folder"}));
+  EXPECT_TRUE(fails_with(open_index(dir / "a.safetensors"), kBadData, {"same folder"}));
 }
 
 TEST(Json, ReadsWhatEditorsAndPythonWrite) {

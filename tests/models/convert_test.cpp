@@ -18,23 +18,23 @@ using test::must;
 class Convert : public ModelFixture {
  protected:
   Status run(const std::string& source, const ConvertOptions& options) {
-    return convert(must(open_model(source)), out_, options);
+    return convert(must(open_model(source)), output, options);
   }
-  std::string type_of(std::string_view name) { return must(open_model(out_)).find(name)->type_name(); }
-  bool left_nothing() const { return std::distance(fs::directory_iterator(dir_.path()), {}) == 1; }
+  std::string type_of(std::string_view name) { return must(open_model(output)).find(name)->type_name(); }
+  bool left_nothing() const { return std::distance(fs::directory_iterator(dir.path()), {}) == 1; }
 
-  std::string in_ = dir_ / "in.gguf";
-  std::string out_ = dir_ / "out.gguf";
+  std::string input = dir / "in.gguf";
+  std::string output = dir / "out.gguf";
 };
 
 TEST_F(Convert, WritesEveryTypeInBothOrdersFromAFolder) {
-  const std::string folder = test::write_hf_model(dir_ / "m", {.layers = 1, .tied = false});
+  const std::string folder = test::write_hf_model(dir / "m", {.layers = 1, .tied = false});
   for (const DType type : convert_types()) {
     const Model expected =
-        must(load_model(test::write_model(in_, {.type = type, .layers = 1, .tied = false})));
+        must(load_model(test::write_model(input, {.type = type, .layers = 1, .tied = false})));
     for (const std::endian order : {std::endian::little, std::endian::big}) {
       must(run(folder, {type, order}));
-      const Model written = must(load_model(out_));
+      const Model written = must(load_model(output));
       EXPECT_EQ(written.file().origin().byte_order, order);
       EXPECT_TRUE(written.file().metadata().contains("general.file_type"));
       EXPECT_EQ(file_type_name(written.file()), info(type).name);
@@ -51,17 +51,17 @@ TEST_F(Convert, WritesEveryTypeInBothOrdersFromAFolder) {
 TEST_F(Convert, SwappingTwiceInPlaceRestoresEveryType) {
   for (const DTypeInfo& type : all_dtypes()) {
     if (type.dtype == DType::kI32) continue;
-    must(run(test::write_model(in_, {.type = type.dtype, .layers = 0, .width = 256}), {}));
-    const std::string little = contents(out_);
-    must(run(out_, {.byte_order = std::endian::big}));
-    EXPECT_FALSE(contents(out_) == little) << type.name;
-    must(run(out_, {}));
-    EXPECT_TRUE(contents(out_) == little) << type.name;
+    must(run(test::write_model(input, {.type = type.dtype, .layers = 0, .width = 256}), {}));
+    const std::string little = contents(output);
+    must(run(output, {.byte_order = std::endian::big}));
+    EXPECT_FALSE(contents(output) == little) << type.name;
+    must(run(output, {}));
+    EXPECT_TRUE(contents(output) == little) << type.name;
   }
 }
 
 TEST_F(Convert, RowsThatAreNotWholeBlocksBecomeF16) {
-  must(run(test::write_model(in_, {.architecture = "gpt2", .ffn_width = 50}), {DType::kQ4_0}));
+  must(run(test::write_model(input, {.architecture = "gpt2", .ffn_width = 50}), {DType::kQ4_0}));
   EXPECT_EQ(type_of("blk.0.ffn_up.weight"), "Q4_0");
   EXPECT_EQ(type_of("blk.0.ffn_down.weight"), "F16");
   EXPECT_EQ(type_of("token_embd.weight"), "Q8_0");
@@ -70,21 +70,21 @@ TEST_F(Convert, RowsThatAreNotWholeBlocksBecomeF16) {
 
 TEST_F(Convert, MergesShards) {
   const test::ModelDraft draft = test::generate_model({});
-  must(run(draft.write(in_), {}));
-  const std::string whole = contents(out_);
-  must(run(draft.write_shards(dir_ / "m", 3)[1], {}));
-  EXPECT_TRUE(contents(out_) == whole);
+  must(run(draft.write(input), {}));
+  const std::string whole = contents(output);
+  must(run(draft.write_shards(dir / "m", 3)[1], {}));
+  EXPECT_TRUE(contents(output) == whole);
 }
 
 TEST_F(Convert, ALargeTensorGoesInStepsWithProgress) {
   const test::ModelSpec spec{.architecture = "gpt2", .type = DType::kF16, .layers = 1, .ffn_width = 17000};
-  const std::string folder = test::write_hf_model(dir_ / "m", spec);
+  const std::string folder = test::write_hf_model(dir / "m", spec);
   std::vector<Progress> reports;
   must(run(folder, {.progress = [&](const Progress& progress) {
              reports.push_back(progress);
              return true;
            }}));
-  const Model written = must(load_model(out_));
+  const Model written = must(load_model(output));
   EXPECT_GT(reports.size(), written.file().tensors().size());
   EXPECT_EQ(reports.back().done, reports.back().total);
   const Model source = must(load_model(folder));
@@ -98,34 +98,34 @@ TEST_F(Convert, ReportsWeightsThatItCannotWrite) {
   const std::string_view name = "blk.1.attn_q.weight";
   for (const float bad : {NAN, INFINITY}) {
     draft.fill(name, {64, 64}, bad);
-    EXPECT_TRUE(fails_with(run(draft.write(in_), {DType::kQ8_0}), kBadData, {name, "NaN"}));
+    EXPECT_TRUE(fails_with(run(draft.write(input), {DType::kQ8_0}), kBadData, {name, "NaN"}));
   }
   draft.fill(name, {64, 64}, 1e7F);
   for (const DType type : {DType::kF16, DType::kQ8_0, DType::kQ4_1}) {
-    EXPECT_TRUE(fails_with(run(draft.write(in_), {type}), kOutOfRange, {name, info(type).name, "bf16"}));
+    EXPECT_TRUE(fails_with(run(draft.write(input), {type}), kOutOfRange, {name, info(type).name, "bf16"}));
   }
-  EXPECT_TRUE(fails_with(run(in_, {DType::kQ4_K}), kUnsupported, {"Q4_K", "Q8_0"}));
+  EXPECT_TRUE(fails_with(run(input, {DType::kQ4_K}), kUnsupported, {"Q4_K", "Q8_0"}));
   EXPECT_TRUE(left_nothing());
-  EXPECT_TRUE(test::is_ok(run(in_, {DType::kBF16})));
+  EXPECT_TRUE(test::is_ok(run(input, {DType::kBF16})));
 }
 
 TEST_F(Convert, CopiesAnUnknownArchitectureButChoosesNoTypesForIt) {
   test::ModelDraft draft = test::generate_model({});
   draft.metadata.set("general.architecture", "mamba");
-  EXPECT_TRUE(fails_with(run(draft.write(in_), {DType::kQ8_0}), kUnsupported, {"mamba"}));
-  EXPECT_TRUE(test::is_ok(run(in_, {.byte_order = std::endian::big})));
+  EXPECT_TRUE(fails_with(run(draft.write(input), {DType::kQ8_0}), kUnsupported, {"mamba"}));
+  EXPECT_TRUE(test::is_ok(run(input, {.byte_order = std::endian::big})));
 }
 
 TEST_F(Convert, AFailureMidwayLeavesNothing) {
-  test::write_model(in_);
-  EXPECT_TRUE(
-      fails_with(run(in_, {.progress = [](const Progress& p) { return p.done < p.total / 2; }}), kCancelled));
-  EXPECT_TRUE(fails_with(convert(must(open_model(in_)), "/dev/full", {}), kIoError, {"disk is full"}));
+  test::write_model(input);
+  EXPECT_TRUE(fails_with(run(input, {.progress = [](const Progress& p) { return p.done < p.total / 2; }}),
+                         kCancelled));
+  EXPECT_TRUE(fails_with(convert(must(open_model(input)), "/dev/full", {}), kIoError, {"disk is full"}));
   const auto cut_source = [&](const Progress&) {
-    fs::resize_file(in_, 8192);
+    fs::resize_file(input, 8192);
     return true;
   };
-  EXPECT_TRUE(fails_with(run(in_, {.type = DType::kF16, .progress = cut_source}), kBadData, {"truncated"}));
+  EXPECT_TRUE(fails_with(run(input, {.type = DType::kF16, .progress = cut_source}), kBadData, {"truncated"}));
   EXPECT_TRUE(left_nothing());
 }
 

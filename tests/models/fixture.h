@@ -35,7 +35,7 @@ class ModelFixture : public ::testing::Test {
     throw std::runtime_error("the graph has no weight " + std::string(name));
   }
 
-  test::TempDir dir_;
+  test::TempDir dir;
 };
 
 }  // namespace keel::models

@@ -15,20 +15,20 @@ using test::must;
 class HfFolder : public ModelFixture {
  protected:
   void replace(const std::string& file, std::string_view from, std::string_view to) {
-    std::string text = contents(dir_ / file);
-    dir_.write(file, text.replace(text.find(from), from.size(), to));
+    std::string text = contents(dir / file);
+    dir.write(file, text.replace(text.find(from), from.size(), to));
   }
 
   /// Loads a folder whose config.json has these members too. The last of a name wins.
   Result<Model> with_config(const std::string& members, const test::ModelSpec& spec = {}) {
-    test::write_hf_model(dir_.path(), spec);
+    test::write_hf_model(dir.path(), spec);
     replace("config.json", "\n}", ", " + members + "}");
-    return load_model(dir_.path());
+    return load_model(dir.path());
   }
 
   void expect_refusal(const std::string& members, std::string_view phrase, const test::ModelSpec& spec = {}) {
     EXPECT_TRUE(fails_with(with_config(members, spec), kUnsupported, {"config.json", phrase}));
-    EXPECT_TRUE(fails_with(check_hf_config(contents(dir_ / "config.json")), kUnsupported, {phrase}));
+    EXPECT_TRUE(fails_with(check_hf_config(contents(dir / "config.json")), kUnsupported, {phrase}));
   }
 };
 
@@ -38,11 +38,11 @@ TEST_F(HfFolder, GivesTheGraphAndWeightsOfTheSameModelInGguf) {
                                    {.architecture = "gpt2", .width = 40, .ffn_width = 70},
                                    {.architecture = "gpt2", .type = DType::kF16, .tied = false}};
   for (int shards = 1; const test::ModelSpec& spec : specs) {
-    const std::string folder = test::write_hf_model(dir_ / std::to_string(shards), spec, shards);
+    const std::string folder = test::write_hf_model(dir / std::to_string(shards), spec, shards);
     ++shards;
     EXPECT_TRUE(test::is_ok(check_hf_config(contents(folder + "/config.json"))));
     const Model saved = must(load_model(folder));
-    const Model gguf = must(load_model(test::write_model(dir_ / "m.gguf", spec)));
+    const Model gguf = must(load_model(test::write_model(dir / "m.gguf", spec)));
     EXPECT_EQ(to_string(must(saved.graph({5, 2, 9}))), to_string(must(gguf.graph({5, 2, 9}))));
     EXPECT_EQ(saved.hyperparameters().rope.frequencies, gguf.hyperparameters().rope.frequencies);
     EXPECT_EQ(saved.weight_bytes(), gguf.weight_bytes());
@@ -112,11 +112,11 @@ TEST_F(HfFolder, ATiedMatrixMayBeSavedUnderEitherName) {
     return std::string(reinterpret_cast<const char*>(tensor->stored.bytes.data()), tensor->bytes);
   };
   replace("model.safetensors", text_of(head), text_of(differing.file().find("token_embd.weight")));
-  EXPECT_EQ(must(load_model(dir_.path())).file().find("output.weight"), nullptr);
+  EXPECT_EQ(must(load_model(dir.path())).file().find("output.weight"), nullptr);
 
-  test::write_hf_model(dir_.path());
+  test::write_hf_model(dir.path());
   replace("model.safetensors", R"("model.embed_tokens.weight")", R"("lm_head.weight"           )");
-  EXPECT_NE(must(load_model(dir_.path())).file().find("token_embd.weight"), nullptr);
+  EXPECT_NE(must(load_model(dir.path())).file().find("token_embd.weight"), nullptr);
 }
 
 TEST_F(HfFolder, WhatKeelDoesNotRunIsRefusedFromTheConfigAlone) {
@@ -142,21 +142,21 @@ TEST_F(HfFolder, AConfigThatDoesNotFitIsNamed) {
 
 TEST_F(HfFolder, EachFileMayBeAPlaceholder) {
   for (const char* file : {"config.json", "model.safetensors", "tokenizer.json"}) {
-    test::write_hf_model(dir_.path(), {.layers = 1});
+    test::write_hf_model(dir.path(), {.layers = 1});
     const std::pair<std::string, std::string_view> cases[] = {
-        {contents(dir_ / file).substr(0, 100), "truncated"},
+        {contents(dir / file).substr(0, 100), "truncated"},
         {"", "empty"},
         {"<!doctype html>", "web page"},
         {"version https://git-lfs.github.com/spec/v1\r\noid sha256:ab\r\nsize 9\r\n", "Git LFS"}};
     for (const auto& [text, phrase] : cases) {
-      dir_.write(file, text);
-      EXPECT_TRUE(fails_with(open_model(dir_.path()), kBadData, {file, phrase}));
+      dir.write(file, text);
+      EXPECT_TRUE(fails_with(open_model(dir.path()), kBadData, {file, phrase}));
     }
   }
 }
 
 TEST_F(HfFolder, OpensWithoutATokenizerAndTakesItsNameFromTheCache) {
-  const std::string folder = test::write_hf_model(dir_ / "models--owner--Tiny-1M/snapshots/0abc");
+  const std::string folder = test::write_hf_model(dir / "models--owner--Tiny-1M/snapshots/0abc");
   fs::remove(folder + "/tokenizer.json");
   const Model model = must(load_model(folder + "/"));
   EXPECT_EQ(must(model.file().metadata().string("tokenizer.ggml.model")), "none");
@@ -164,19 +164,19 @@ TEST_F(HfFolder, OpensWithoutATokenizerAndTakesItsNameFromTheCache) {
 }
 
 TEST_F(HfFolder, OtherFoldersAreExplained) {
-  EXPECT_TRUE(fails_with(open_model(dir_.path()), kNotFound, {"empty folder"}));
-  EXPECT_TRUE(fails_with(open_model(dir_ / "owner/name"), kNotFound, {"owner/name", "-hf"}));
-  dir_.write("lora/adapter_config.json", "{}");
-  EXPECT_TRUE(fails_with(open_model(dir_ / "lora"), kUnsupported, {"LoRA adapter"}));
-  dir_.write("quants/config.json", "{}");
-  const std::string gguf = dir_.write("quants/m-Q8_0.gguf", "");
-  EXPECT_TRUE(fails_with(open_model(dir_ / "quants"), kInvalidArgument, {gguf}));
-  dir_.write("torch/config.json", "{}");
-  EXPECT_TRUE(fails_with(open_model(dir_ / "torch"), kNotFound, {"model.safetensors is missing"}));
-  dir_.write("torch/pytorch_model.bin", "PK");
-  EXPECT_TRUE(fails_with(open_model(dir_ / "torch"), kUnsupported, {"pytorch_model.bin", "safetensors"}));
+  EXPECT_TRUE(fails_with(open_model(dir.path()), kNotFound, {"empty folder"}));
+  EXPECT_TRUE(fails_with(open_model(dir / "owner/name"), kNotFound, {"owner/name", "-hf"}));
+  dir.write("lora/adapter_config.json", "{}");
+  EXPECT_TRUE(fails_with(open_model(dir / "lora"), kUnsupported, {"LoRA adapter"}));
+  dir.write("quants/config.json", "{}");
+  const std::string gguf = dir.write("quants/m-Q8_0.gguf", "");
+  EXPECT_TRUE(fails_with(open_model(dir / "quants"), kInvalidArgument, {gguf}));
+  dir.write("torch/config.json", "{}");
+  EXPECT_TRUE(fails_with(open_model(dir / "torch"), kNotFound, {"model.safetensors is missing"}));
+  dir.write("torch/pytorch_model.bin", "PK");
+  EXPECT_TRUE(fails_with(open_model(dir / "torch"), kUnsupported, {"pytorch_model.bin", "safetensors"}));
 
-  const std::string folder = test::write_hf_model(dir_ / "m", {}, 2);
+  const std::string folder = test::write_hf_model(dir / "m", {}, 2);
   const std::string shard = folder + "/model-00002-of-00002.safetensors";
   EXPECT_TRUE(fails_with(open_model(shard), kBadData, {"Give the folder"}));
   EXPECT_TRUE(fails_with(open_model(folder + "/config.json"), kBadData, {"Give the folder"}));

@@ -20,14 +20,14 @@ using test::must;
 
 class ModelTest : public ModelFixture {
  protected:
-  Result<Model> create(const test::ModelDraft& draft) { return load_model(draft.write(dir_ / "m.gguf")); }
+  Result<Model> create(const test::ModelDraft& draft) { return load_model(draft.write(dir / "m.gguf")); }
   Result<Model> with_key(std::string_view key, formats::MetadataValue value) {
-    test::ModelDraft draft = draft_;
+    test::ModelDraft draft = base;
     draft.metadata.set(key, std::move(value));
     return create(draft);
   }
 
-  test::ModelDraft draft_ = test::generate_model({});
+  test::ModelDraft base = test::generate_model({});
 };
 
 TEST_F(ModelTest, EveryArchitectureHasTheSameInterface) {
@@ -71,15 +71,15 @@ TEST_F(ModelTest, ProductsOfOneValueAreAdjacentAndTheLastLayerComputesOnlyWanted
 }
 
 TEST_F(ModelTest, ASenselessCapacityIsNotBlamedOnTheFile) {
-  EXPECT_EQ(must(create(draft_)).graph({0, 1, 1}).status().code(), kInvalidArgument);
+  EXPECT_EQ(must(create(base)).graph({0, 1, 1}).status().code(), kInvalidArgument);
 }
 
 TEST_F(ModelTest, NormsOfAnyTypeBecomeF32) {
-  test::ModelDraft::Tensor& norm = draft_.tensor("output_norm.weight");
+  test::ModelDraft::Tensor& norm = base.tensor("output_norm.weight");
   norm.type.dtype = DType::kF16;
   norm.bytes.resize(norm.type.bytes());
   quantize(DType::kF16, std::vector(64, 1.5F), norm.bytes.data());
-  EXPECT_EQ(weight_values(must(create(draft_)), norm.name), std::vector(64, 1.5F));
+  EXPECT_EQ(weight_values(must(create(base)), norm.name), std::vector(64, 1.5F));
 }
 
 TEST_F(ModelTest, GeneratedWeightsOfEveryTypeKeepActivationsNearOne) {
@@ -96,7 +96,7 @@ TEST_F(ModelTest, GeneratedWeightsOfEveryTypeKeepActivationsNearOne) {
 
 TEST_F(ModelTest, TensorsMustBeExactlyThoseOfTheArchitecture) {
   const auto with_tensor = [&](std::string_view name, const Shape& shape) {
-    test::ModelDraft draft = draft_;
+    test::ModelDraft draft = base;
     draft.fill(name, shape, 1);
     return create(draft);
   };
@@ -111,13 +111,13 @@ TEST_F(ModelTest, TensorsMustBeExactlyThoseOfTheArchitecture) {
   EXPECT_TRUE(
       fails_with(with_key("llama.block_count", 1U << 30), kBadData, {"blk.2.attn_norm.weight is missing"}));
 
-  draft_.tensor("blk.0.ffn_up.weight").type.dtype = DType::kI32;
-  EXPECT_TRUE(fails_with(create(draft_), kUnsupported, {"blk.0.ffn_up.weight", "I32"}));
-  draft_.tensors.clear();
-  EXPECT_TRUE(fails_with(create(draft_), kBadData, {"vocabulary-only"}));
-  draft_ = test::generate_model({.architecture = "gpt2"});
-  draft_.erase("blk.1.ffn_up.bias");
-  EXPECT_TRUE(fails_with(create(draft_), kBadData, {"blk.1.ffn_up.bias is missing"}));
+  base.tensor("blk.0.ffn_up.weight").type.dtype = DType::kI32;
+  EXPECT_TRUE(fails_with(create(base), kUnsupported, {"blk.0.ffn_up.weight", "I32"}));
+  base.tensors.clear();
+  EXPECT_TRUE(fails_with(create(base), kBadData, {"vocabulary-only"}));
+  base = test::generate_model({.architecture = "gpt2"});
+  base.erase("blk.1.ffn_up.bias");
+  EXPECT_TRUE(fails_with(create(base), kBadData, {"blk.1.ffn_up.bias is missing"}));
 }
 
 TEST_F(ModelTest, SenselessHyperparametersAreNamed) {
@@ -140,8 +140,8 @@ TEST_F(ModelTest, SenselessHyperparametersAreNamed) {
   for (const auto& [key, value] : cases)
     EXPECT_TRUE(fails_with(with_key("llama." + key, value), kBadData, {"llama." + key}));
   EXPECT_TRUE(test::is_ok(with_key("llama.attention.head_count", std::vector{4, 4})));
-  draft_.metadata.erase("llama.feed_forward_length");
-  EXPECT_TRUE(fails_with(create(draft_), kNotFound, {"llama.feed_forward_length is missing"}));
+  base.metadata.erase("llama.feed_forward_length");
+  EXPECT_TRUE(fails_with(create(base), kNotFound, {"llama.feed_forward_length is missing"}));
 }
 
 TEST_F(ModelTest, WhatKeelDoesNotRunIsRefusedByName) {
@@ -158,34 +158,33 @@ TEST_F(ModelTest, WhatKeelDoesNotRunIsRefusedByName) {
       {"llama.rope.scaling.type", "longrope", "longrope"}};
   for (const auto& [key, value, phrase] : cases) {
     EXPECT_TRUE(fails_with(with_key(key, value), kUnsupported, {"m.gguf", phrase}));
-    const std::string bytes = contents(dir_ / "m.gguf");
+    const std::string bytes = contents(dir / "m.gguf");
     EXPECT_TRUE(
         fails_with(check_gguf_prefix(std::as_bytes(std::span(bytes)).first(16384)), kUnsupported, {phrase}));
   }
 }
 
 TEST_F(ModelTest, RopeKeysOfGguf) {
-  const auto first_frequency = [&] { return weight_values(must(create(draft_)), "rope.frequencies").at(0); };
-  draft_.metadata.set("llama.rope.scaling.factor", 0.0F);
+  const auto first_frequency = [&] { return weight_values(must(create(base)), "rope.frequencies").at(0); };
+  base.metadata.set("llama.rope.scaling.factor", 0.0F);
   EXPECT_EQ(first_frequency(), 1.0F);
-  draft_.metadata.erase("llama.rope.scaling.factor");
-  draft_.metadata.set("llama.rope.scale_linear", 4.0F);
+  base.metadata.erase("llama.rope.scaling.factor");
+  base.metadata.set("llama.rope.scale_linear", 4.0F);
   EXPECT_EQ(first_frequency(), 0.25F);
-  draft_.fill("rope_freqs.weight", {8}, 2);
+  base.fill("rope_freqs.weight", {8}, 2);
   EXPECT_EQ(first_frequency(), 0.125F);
-  draft_.metadata.set("llama.rope.scaling.type", "none");
+  base.metadata.set("llama.rope.scaling.type", "none");
   EXPECT_EQ(first_frequency(), 0.5F);
-  draft_.fill("rope_freqs.weight", {8}, 0);
-  EXPECT_TRUE(
-      fails_with(must(create(draft_)).weight({.name = "rope.frequencies"}), kBadData, {"rope_freqs"}));
+  base.fill("rope_freqs.weight", {8}, 0);
+  EXPECT_TRUE(fails_with(must(create(base)).weight({.name = "rope.frequencies"}), kBadData, {"rope_freqs"}));
 
-  draft_ = test::generate_model({.architecture = "granite"});
+  base = test::generate_model({.architecture = "granite"});
   const Graph graph = must(must(with_key("granite.rope.scaling.finetuned", false)).graph({}));
   EXPECT_EQ(std::ranges::count(graph.nodes(), Op::kRope, &Node::op), 0);
 }
 
 TEST_F(ModelTest, APrefixIsJudgedByWhatItHolds) {
-  std::string bytes = contents(draft_.write(dir_ / "m.gguf"));
+  std::string bytes = contents(base.write(dir / "m.gguf"));
   const auto check = [&](std::size_t size) {
     return check_gguf_prefix(std::as_bytes(std::span(bytes)).first(size));
   };
@@ -196,12 +195,12 @@ TEST_F(ModelTest, APrefixIsJudgedByWhatItHolds) {
   const std::string_view name = "blk.1.ffn_down.weight";
   store<std::uint32_t>(&bytes[bytes.find(name) + name.size() + 20], 25, std::endian::little);
   EXPECT_TRUE(fails_with(check(12000), kUnsupported, {name, "I16"}));
-  for (const std::string& shard : draft_.write_shards(dir_ / "s", 2)) {
+  for (const std::string& shard : base.write_shards(dir / "s", 2)) {
     bytes = contents(shard);
     EXPECT_TRUE(test::is_ok(check(12000)));
   }
-  draft_.metadata.set("general.architecture", "mamba");
-  bytes = contents(draft_.write(dir_ / "m.gguf"));
+  base.metadata.set("general.architecture", "mamba");
+  bytes = contents(base.write(dir / "m.gguf"));
   EXPECT_TRUE(fails_with(check(300), kUnsupported, {"mamba"}));
   bytes = "<html>";
   EXPECT_TRUE(fails_with(check(6), kBadData, {"web page"}));

@@ -24,15 +24,15 @@ class Mutation : public ModelFixture {
   /// Changes the first or the last 1,000 bytes of the header, which is where counts and sizes lie.
   std::string mutate(std::string bytes, std::size_t header_size) {
     constexpr unsigned char kBytes[] = {0, 1, 2, 9, 0x40, 0x7F, 0x80, 0xFF, '0', '9', '-', '[', '"'};
-    const std::size_t offset = random_() % std::min<std::size_t>(header_size, 1000);
-    const std::size_t at = random_() % 2 == 0 ? offset : header_size - 1 - offset;
-    switch (random_() % 8) {
-      case 0: return bytes.substr(0, random_() % 2 == 0 ? at : random_() % bytes.size());
-      case 1: return bytes.erase(at, 1 + random_() % 8);
+    const std::size_t offset = generator() % std::min<std::size_t>(header_size, 1000);
+    const std::size_t at = generator() % 2 == 0 ? offset : header_size - 1 - offset;
+    switch (generator() % 8) {
+      case 0: return bytes.substr(0, generator() % 2 == 0 ? at : generator() % bytes.size());
+      case 1: return bytes.erase(at, 1 + generator() % 8);
       case 2: return bytes.replace(at, 4, 4, '\xFF');
       case 3:
-      case 4: bytes[at] = static_cast<char>(bytes[at] ^ 1 << random_() % 8); return bytes;
-      default: bytes[at] = static_cast<char>(kBytes[random_() % std::size(kBytes)]); return bytes;
+      case 4: bytes[at] = static_cast<char>(bytes[at] ^ 1 << generator() % 8); return bytes;
+      default: bytes[at] = static_cast<char>(kBytes[generator() % std::size(kBytes)]); return bytes;
     }
   }
 
@@ -49,12 +49,12 @@ class Mutation : public ModelFixture {
   }
 
   void damage_repeatedly(const std::string& file, const std::string& model) {
-    const std::string whole = contents(dir_ / file);
+    const std::string whole = contents(dir / file);
     const std::size_t data_size = file == "config.json" ? 0 : test::must(load_model(model)).weight_bytes();
     int refused = 0;
     for (int round = 0; round < kRounds; ++round) {
       const std::string bytes = mutate(whole, whole.size() - data_size);
-      dir_.write(file, bytes);
+      dir.write(file, bytes);
       const Status loaded = guarded([&] { return load_every_weight(model); });
       const Status checked = guarded([&] { return check_gguf_prefix(std::as_bytes(std::span(bytes))); });
       for (const Status& status : {loaded, checked}) {
@@ -63,17 +63,17 @@ class Mutation : public ModelFixture {
       }
       refused += loaded.ok() ? 0 : 1;
     }
-    dir_.write(file, whole);
+    dir.write(file, whole);
     EXPECT_GT(refused, kRounds / 2);
     EXPECT_LT(refused, kRounds);
   }
 
-  std::mt19937 random_{1};
+  std::mt19937 generator{1};
 };
 
 TEST_F(Mutation, Gguf) {
   for (const std::endian order : {std::endian::little, std::endian::big}) {
-    damage_repeatedly("m.gguf", test::generate_model(kSpec).write(dir_ / "m.gguf", order));
+    damage_repeatedly("m.gguf", test::generate_model(kSpec).write(dir / "m.gguf", order));
   }
 }
 
@@ -82,9 +82,9 @@ TEST_F(Mutation, Folder) {
     test::ModelSpec spec = kSpec;
     spec.architecture = architecture;
     spec.type = DType::kF32;
-    test::write_hf_model(dir_.path(), spec);
-    damage_repeatedly("config.json", dir_.path());
-    damage_repeatedly("model.safetensors", dir_.path());
+    test::write_hf_model(dir.path(), spec);
+    damage_repeatedly("config.json", dir.path());
+    damage_repeatedly("model.safetensors", dir.path());
   }
 }
 
