@@ -35,6 +35,9 @@ struct DeviceInfo {
   std::uint64_t memory_available = 0;  ///< When the device was listed or opened.
   /// Abilities and settings for people to read, such as {"isa", "avx2"} and {"threads", "8"}.
   std::vector<std::pair<std::string, std::string>> properties;
+  /// Whether Keel may choose the device when the user names none. False for test devices, and for
+  /// those that only borrow the host's processor.
+  bool automatic = false;
 };
 
 struct DriverReport {

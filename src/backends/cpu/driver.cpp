@@ -107,6 +107,7 @@ DeviceInfo Driver::describe(const kernels::Isa& isa, int threads) const {
   DeviceInfo info = backend::HostDevice::describe("cpu", cpu_name());
   info.properties = {
       {"threads", std::to_string(threads)}, {"isa", std::string(isa.name)}, {"isas", available_names()}};
+  info.automatic = true;
   return info;
 }
 
