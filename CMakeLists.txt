@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(keel VERSION 0.1.0 DESCRIPTION "A tensor runtime for language models" LANGUAGES CXX)
+
+file(STRINGS include/keel/base/version.h version REGEX "^#define KEEL_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/keel/base/version.h)
+project(keel VERSION ${version} DESCRIPTION "A tensor runtime for language models" LANGUAGES CXX)
 
 option(KEEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_WERROR "Treat compiler warnings as errors" OFF)

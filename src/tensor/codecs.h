@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "keel/tensor/dequantize.h"
 #include "keel/tensor/dtype.h"
 
 // Plain conversions between canonical bytes and floats. They define what each type means; the
@@ -15,9 +16,6 @@ namespace keel {
 inline constexpr std::int8_t kIq4Values[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                                1,    13,   25,  38,  53,  69,  89,  113};
 inline constexpr std::int8_t kMxfp4Values[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-
-/// Decodes `values.size()` values of any type.
-void dequantize(DType dtype, const std::byte* source, std::span<float> values);
 
 /// Whether `quantize` writes this type: F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0 and Q5_1.
 bool can_quantize(DType dtype);

@@ -94,7 +94,7 @@ void decode(DType dtype, const std::byte* source, std::span<float> values) {
 
 }  // namespace
 
-void dequantize(DType dtype, const std::byte* source, std::span<float> values) {
+void dequantize(DType dtype, const std::byte* source, std::span<float> values) noexcept {
   switch (dtype) {
     case DType::kF32: return decode<f32>(dtype, source, values);
     case DType::kF16: return decode<f16>(dtype, source, values);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "keel/base/status.h"
 
@@ -21,6 +22,17 @@ class HostBuffer {
   };
 
   HostBuffer() = default;
+  HostBuffer(const HostBuffer&) = default;
+  HostBuffer& operator=(const HostBuffer&) = default;
+  /// Leaves `other` empty.
+  HostBuffer(HostBuffer&& other) noexcept { *this = std::move(other); }
+  HostBuffer& operator=(HostBuffer&& other) noexcept {
+    owner_ = std::exchange(other.owner_, nullptr);
+    data_ = std::exchange(other.data_, nullptr);
+    size_ = std::exchange(other.size_, 0);
+    writable_ = std::exchange(other.writable_, false);
+    return *this;
+  }
 
   /// Writable, zeroed and 64-byte aligned. Large buffers take memory only where they are touched.
   static Result<HostBuffer> allocate(std::size_t size) noexcept;

@@ -2,6 +2,9 @@
 
 #include <string_view>
 
+/// The version of these headers.
+#define KEEL_VERSION "0.1.0"
+
 namespace keel {
 
 /// The version of the loaded library, as "MAJOR.MINOR.PATCH".

@@ -57,7 +57,8 @@ class Queue : public Commands {
  public:
   /// Whether `finish_oldest` would return at once. Does not wait.
   virtual bool oldest_finished() = 0;
-  /// Waits for the oldest started command, and returns its outcome. Called once for each.
+  /// Waits for the oldest started command, and returns its outcome. Called once for each. Even
+  /// if it fails or throws, the device must have let go of the command's arguments.
   virtual Status finish_oldest() = 0;
 };
 

@@ -97,6 +97,7 @@ enum class QueueStart : std::uint8_t {
 /// A command starts after the events in `after`, and after earlier commands on the device's other
 /// queues that touch the same bytes, unless both only read. The queue keeps alive all that it still
 /// needs. A command that is invalid or fails, fails its event and every later one, until `reset`.
+/// Every call on a queue that has been moved from fails.
 class Queue {
  public:
   using Events = std::span<const Event>;
@@ -118,7 +119,8 @@ class Queue {
 
   /// Waits for every command so far, and returns the first failure.
   Status finish() noexcept;
-  /// Waits for every command so far, and makes the queue usable again after a failure.
+  /// Waits for every command so far, and makes the queue usable again after a failure. If there is no
+  /// memory for that, the queue stays failed.
   Status reset() noexcept;
 
  private:
@@ -133,7 +135,8 @@ class Device {
  public:
   const DeviceInfo& info() const noexcept;
 
-  /// The most that can still be allocated: what is left of the `memory=` budget and of the pool.
+  /// The most that can still be allocated: what is left of the `memory=` budget and of the pool, and for
+  /// the host's pool of the process's limit on address space.
   std::uint64_t memory_free() const noexcept;
   /// Held by this device's storages, including the mapped bytes that they keep.
   std::uint64_t memory_used() const noexcept;
