@@ -1,0 +1,141 @@
+#include "backends/opencl/driver.h"
+
+#include "backends/opencl/queue.h"
+#include "base/errors.h"
+#include "kernels/gpu/panels.h"
+#include "plan/plan.h"
+
+namespace keel::opencl {
+namespace {
+
+using backend::Region;
+
+std::optional<TensorType> panels_for(const StorageRequest& request) {
+  return gpu::belongs_in_panels(request) ? std::optional(request.type) : std::nullopt;
+}
+
+class Device final : public backend::Device {
+ public:
+  Device(DeviceInfo info, std::unique_ptr<Context> context, std::unique_ptr<Queue> uploads)
+      : info_(std::move(info)), context_(std::move(context)), uploads_(std::move(uploads)) {}
+
+  DeviceInfo info() const override { return info_; }
+
+  Result<Support> query(const Graph& graph) override {
+    std::vector<gpu::Binding> bindings;
+    for (const Value parameter : graph.parameters()) {
+      bindings.push_back({.panels = panels_for(plan::storage_request(graph, parameter))});
+    }
+    bindings.resize(bindings.size() + graph.outputs().size());
+    KEEL_ASSIGN(gpu::Recipe recipe, gpu::make_recipe(graph, bindings, context_->hardware.limits));
+    return Support{std::move(recipe.runs), recipe.workspace_bytes};
+  }
+
+  std::size_t storage_bytes(const StorageRequest& request) override {
+    return gpu::belongs_in_panels(request) ? gpu::panel_bytes(request.type) : request.type.bytes();
+  }
+
+  Result<std::unique_ptr<backend::Storage>> allocate(const StorageRequest& request) override {
+    auto storage = std::make_unique<Storage>();
+    storage->panels = panels_for(request);
+    if (storage->panels) {
+      KEEL_ASSIGN(storage->rearrange, context_->kernels.get(gpu::rearranging_kernel()));
+    }
+    KEEL_ASSIGN(storage->buffer, context_->make_buffer(storage_bytes(request)));
+    KEEL_TRY(fill(*storage, request));
+    return storage;
+  }
+
+  Result<std::unique_ptr<backend::Program>> compile(const Graph& graph, std::span<const Region> parameters,
+                                                    std::span<const Region> outputs) override {
+    auto program = std::make_unique<Program>();
+    std::vector<gpu::Binding> bindings;
+    for (const std::span<const Region> regions : {parameters, outputs}) {
+      for (const Region region : regions) {
+        program->storages.push_back(&storage_of(region));
+        bindings.push_back({region.offset, storage_of(region).panels});
+      }
+    }
+    KEEL_ASSIGN(program->recipe, gpu::make_recipe(graph, bindings, context_->hardware.limits));
+    KEEL_TRY(Support{program->recipe.runs}.check_complete(graph).within(
+        "with tensors that were allocated for other uses"));
+    for (const gpu::Launch& launch : program->recipe.launches) {
+      KEEL_ASSIGN(program->kernels.emplace_back(), context_->kernels.get(launch.variant));
+    }
+    return program;
+  }
+
+  Result<std::unique_ptr<backend::Queue>> make_queue() override {
+    KEEL_ASSIGN(std::unique_ptr<Queue> queue, Queue::create(*context_));
+    return queue;
+  }
+
+ private:
+  /// Uses the buffer and waits, so that a driver that allocates lazily has to do it now.
+  Status fill(Storage& storage, const StorageRequest& request) {
+    const std::lock_guard lock(uploading_);
+    if (request.contents.size() != storage_bytes(request)) {
+      KEEL_TRY(uploads_->clear(storage, storage_bytes(request)));
+      KEEL_TRY(uploads_->finish_oldest());
+    }
+    constexpr std::size_t kPiece = std::size_t{16} << 20;  // Bounds how much is resident twice.
+    for (std::size_t offset = 0; offset < request.contents.size(); offset += kPiece) {
+      const HostBuffer piece = request.contents.slice(offset, kPiece);
+      KEEL_TRY(uploads_->write({&storage, offset}, piece.bytes()));
+      KEEL_TRY(uploads_->finish_oldest());
+      piece.evict();
+    }
+    return {};
+  }
+
+  DeviceInfo info_;
+  std::unique_ptr<Context> context_;
+  std::mutex uploading_;
+  std::unique_ptr<Queue> uploads_;
+};
+
+Result<std::unique_ptr<Context>> open_context(Hardware hardware) {
+  const std::array<cl_context_properties, 3> properties = {
+      CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(hardware.platform), 0};
+  cl_int code = CL_SUCCESS;
+  ContextHandle handle(api().clCreateContext(properties.data(), 1, &hardware.id, nullptr, nullptr, &code));
+  KEEL_TRY(check(code, "open the device"));
+  return std::make_unique<Context>(std::move(hardware), std::move(handle));
+}
+
+class Driver final : public backend::Driver {
+ public:
+  std::string_view name() const override { return "opencl"; }
+  bool may_have_automatic_devices() const override { return may_have_accelerators(); }
+
+  Result<std::vector<DeviceInfo>> list() const override {
+    KEEL_ASSIGN(const std::vector<Hardware> all, find_hardware());
+    std::vector<DeviceInfo> devices;
+    devices.reserve(all.size());
+    for (const Hardware& hardware : all) devices.push_back(describe(hardware, devices.size()));
+    return devices;
+  }
+
+  Result<std::unique_ptr<backend::Device>> open(const DeviceSpec& spec) const override {
+    KEEL_ASSIGN(std::vector<Hardware> all, find_hardware());
+    const auto index = static_cast<std::size_t>(spec.index);
+    if (index >= all.size()) {
+      return error(StatusCode::kNotFound, "there is no device {}; the highest index is {}", spec.index,
+                   all.size() - 1);
+    }
+    KEEL_TRY(apply_options(spec, all[index]));
+    DeviceInfo info = describe(all[index], index);
+    KEEL_ASSIGN(std::unique_ptr<Context> context, open_context(std::move(all[index])));
+    KEEL_ASSIGN(std::unique_ptr<Queue> uploads, Queue::create(*context));
+    return std::make_unique<Device>(std::move(info), std::move(context), std::move(uploads));
+  }
+};
+
+}  // namespace
+
+const backend::Driver& driver() {
+  static const Driver instance;
+  return instance;
+}
+
+}  // namespace keel::opencl

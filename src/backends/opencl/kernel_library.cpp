@@ -1,0 +1,110 @@
+#include "backends/opencl/kernel_library.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/errors.h"
+#include "base/strings.h"
+#include "keel/base/log.h"
+#include "kernels/gpu/sources.h"
+
+namespace keel::opencl {
+namespace {
+
+std::string binary_of(cl_program program) {
+  std::size_t size = 0;
+  if (api().clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof(size), &size, nullptr) != CL_SUCCESS)
+    return {};
+  std::string binary(size, '\0');
+  char* start = binary.data();
+  const cl_int code = api().clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof(start),
+                                             static_cast<void*>(&start), nullptr);
+  return code == CL_SUCCESS ? binary : std::string();
+}
+
+}  // namespace
+
+KernelLibrary::KernelLibrary(const Hardware& hardware, cl_context context)
+    : hardware_(hardware),
+      context_(context),
+      cache_(hardware.disk_cache ? ProgramCache::default_folder() : "") {}
+
+Result<const Kernel*> KernelLibrary::get(const gpu::Variant& variant) {
+  const std::string name = std::string(variant.kernel) + variant.macros;
+  const std::lock_guard lock(mutex_);
+  if (const auto found = kernels_.find(name); found != kernels_.end()) return &found->second;
+
+  // A kernel may need so many registers that it allows smaller groups than its device does.
+  for (std::size_t group = std::bit_floor(std::min(gpu::widest_group(hardware_.vector), hardware_.max_group));
+       group >= kLeastGroup; group /= 2) {
+    Result<Kernel> kernel = build(variant, group);
+    if (!kernel.ok()) return kernel.status().within("the kernel " + name);
+    std::size_t allowed = 0;
+    KEEL_TRY(
+        check(api().clGetKernelWorkGroupInfo(kernel->handle.get(), hardware_.id, CL_KERNEL_WORK_GROUP_SIZE,
+                                             sizeof(allowed), &allowed, nullptr),
+              "describe a kernel"));
+    if (allowed >= group) return &kernels_.emplace(name, *std::move(kernel)).first->second;
+  }
+  return error(StatusCode::kUnsupported, "the kernel {} does not fit a work-group of {}", name, kLeastGroup);
+}
+
+Result<Kernel> KernelLibrary::build(const gpu::Variant& variant, std::size_t group) const {
+  const std::string source =
+      std::string(gpu::embedded_file("opencl_prelude.cl")) + gpu::kernel_source(variant.kernel);
+  const std::string options =
+      fmt::format("-w -DGROUP={} -DVECTOR={} -DHAS_FMA={:d} -DHAS_FP16={:d} -DHAS_SUBGROUPS={:d}{}{}", group,
+                  variant.scalar ? 1 : hardware_.vector, hardware_.fma, hardware_.fp16, hardware_.subgroups,
+                  variant.macros,
+                  hardware_.subgroups && !hardware_.subgroup_language.empty() ? hardware_.subgroup_language
+                                                                              : " -cl-std=CL1.2");
+  const std::string key = hardware_.identity + options + "\n" + source;
+
+  Kernel kernel{.group = group};
+  if (const std::optional<std::string> binary = cache_.load(key))
+    kernel.program = from_binary(*binary, options);
+  if (!kernel.program) {
+    log_message(LogLevel::kDebug,
+                fmt::format("compiling the OpenCL kernel {}{}", variant.kernel, variant.macros));
+    KEEL_ASSIGN(kernel.program, from_source(source, options));
+    cache_.store(key, [&] { return binary_of(kernel.program.get()); });
+  }
+  cl_int code = CL_SUCCESS;
+  kernel.handle.reset(
+      api().clCreateKernel(kernel.program.get(), fmt::format("keel_{}", variant.kernel).c_str(), &code));
+  KEEL_TRY(check(code, "create it"));
+  return kernel;
+}
+
+Result<ProgramHandle> KernelLibrary::from_source(const std::string& source,
+                                                 const std::string& options) const {
+  const char* text = source.c_str();
+  cl_int code = CL_SUCCESS;
+  ProgramHandle program(api().clCreateProgramWithSource(context_, 1, &text, nullptr, &code));
+  KEEL_TRY(check(code, "take its source"));
+  code = api().clBuildProgram(program.get(), 1, &hardware_.id, options.c_str(), nullptr, nullptr);
+  if (code == CL_BUILD_PROGRAM_FAILURE) {
+    const std::string log =
+        text_info(api().clGetProgramBuildInfo, program.get(), hardware_.id, CL_PROGRAM_BUILD_LOG);
+    return error(
+        StatusCode::kInternal,
+        "the driver cannot compile it. Try the options fp16=0 and subgroups=0, or another device.\n{}",
+        trim(log).substr(0, 2000));
+  }
+  KEEL_TRY(check(code, "compile it"));
+  return program;
+}
+
+ProgramHandle KernelLibrary::from_binary(const std::string& binary, const std::string& options) const {
+  const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
+  const std::size_t size = binary.size();
+  ProgramHandle program(
+      api().clCreateProgramWithBinary(context_, 1, &hardware_.id, &size, &bytes, nullptr, nullptr));
+  if (program && api().clBuildProgram(program.get(), 1, &hardware_.id, options.c_str(), nullptr, nullptr) !=
+                     CL_SUCCESS) {
+    program.reset();
+  }
+  return program;
+}
+
+}  // namespace keel::opencl

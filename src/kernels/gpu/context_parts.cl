@@ -1,0 +1,51 @@
+// A token's range of slots is cut into parts, each with a softmax of its own, which are merged in order.
+// The cut depends on the range alone, so the bits are the same whether one group takes all parts or each
+// has its own.
+#include "kernels/gpu/views.cl"
+
+typedef struct {
+  U32 begin;
+  U32 end;
+  U32 part_size;
+  U32 parts;  ///< At least 1.
+} Range;
+
+/// A range that is not one of the slots is reported, and taken as empty.
+DEVICE Range range_of(GLOBAL const U8* buffer, View ranges, U32 token, U32 slots, GLOBAL struct Fault* fault, U32 run) {
+  I32 begin = load_integer(buffer, ranges, token * ranges.strides[2]);
+  I32 end = load_integer(buffer, ranges, token * ranges.strides[2] + ranges.strides[3]);
+  if (begin < 0 || begin > end || (U32)end > slots) {
+    report(fault, run, kFaultRange, begin, end, slots);
+    begin = end = 0;
+  }
+  const U32 size = (U32)(end - begin);
+  const U32 part_size = larger(ceil_div(size, kMostContextParts * kAttentionChunk) * kAttentionChunk, kLeastContextPart);
+  const Range range = {(U32)begin, (U32)end, part_size, larger(ceil_div(size, part_size), 1)};
+  return range;
+}
+
+/// The softmax of the parts so far, and how the last was added.
+typedef struct {
+  float top;   ///< The highest score.
+  float mass;  ///< The sum of exp(score - top).
+  float old_share;
+  float new_share;
+} Softmax;
+
+DEVICE Softmax empty_softmax(void) {
+  const Softmax empty = {-FLT_MAX, 0, 0, 0};
+  return empty;
+}
+
+DEVICE Softmax with_part(Softmax whole, float top, float mass) {
+  const float highest = fmax(whole.top, top);
+  const float old_share = exp(whole.top - highest);
+  const float new_share = exp(top - highest);
+  const Softmax merged = {highest, whole.mass * old_share + mass * new_share, old_share, new_share};
+  return merged;
+}
+
+DEVICE float merged_value(Softmax whole, float before, float part, bool is_last) {
+  const float value = before * whole.old_share + part * whole.new_share;
+  return is_last && whole.mass != 0 ? value / whole.mass : value;
+}

@@ -1,0 +1,215 @@
+// One decoder for each type, chosen by the macro TYPE_<name>. The host also defines BLOCK_VALUES,
+// BLOCK_BYTES and HEAD_BYTES; see panels.h. A decoder works on the same block of VECTOR rows at once.
+// Fields are named by their canonical offset, and `i`, a multiple of 4, counts values in the block.
+#include "kernels/gpu/views.cl"
+
+#define ODD_BYTES (BLOCK_BYTES % 4)
+#define ODD_OFFSET (HEAD_BYTES != 0 ? 0 : BLOCK_BYTES - ODD_BYTES)
+#define EACH_BYTE 0x01010101U
+
+typedef struct {
+  GLOBAL const U8* start;
+  U32 lanes;  ///< The rows that are interleaved: kPanelRows, or 1 for canonical bytes.
+  U32 lane;
+} Block;
+
+/// The block that holds value `column` of row `row` of a matrix in panels.
+DEVICE Block block_in_panels(GLOBAL const U8* buffer, View view, U32 row, U32 column) {
+  const U32 number = row / kPanelRows * ceil_div(view.shape[3], BLOCK_VALUES) + column / BLOCK_VALUES;
+  const Block block = {buffer + view.offset + (U64)number * (BLOCK_BYTES * kPanelRows), kPanelRows, row % kPanelRows};
+  return block;
+}
+
+DEVICE GLOBAL const U8* piece(Block b, U32 offset, U32 width) { return b.start + offset * b.lanes + b.lane * width; }
+
+#if VECTOR == 1
+// Canonical blocks may have any alignment.
+DEVICE Words word(Block b, U32 offset) {
+  GLOBAL const U8* at = piece(b, offset, 4);
+  return at[0] | (U32)at[1] << 8 | (U32)at[2] << 16 | (U32)at[3] << 24;
+}
+DEVICE Words odd_piece(Block b) {
+  GLOBAL const U8* at = piece(b, ODD_OFFSET, ODD_BYTES);
+  return ODD_BYTES == 1 ? at[0] : at[0] | (U32)at[1] << 8;
+}
+#else
+DEVICE Words word(Block b, U32 offset) { return *(GLOBAL const Words*)piece(b, offset, 4); }
+DEVICE Words odd_piece(Block b) {
+  GLOBAL const U8* at = piece(b, ODD_OFFSET, ODD_BYTES);
+  return ODD_BYTES == 1 ? WIDEN(*(GLOBAL const Bytes*)at) : WIDEN(*(GLOBAL const Shorts*)at);
+}
+#endif
+
+/// value = scale * level + bias, for a run of 16 values.
+typedef struct {
+  Floats scale;
+  Floats bias;
+} Scales;
+
+/// Four consecutive values.
+typedef struct {
+  Floats values[4];
+} Quad;
+
+DEVICE Scales scales(Floats scale, Floats bias) {
+  const Scales both = {scale, bias};
+  return both;
+}
+
+#if defined(TYPE_F32) || defined(TYPE_F16) || defined(TYPE_BF16)
+#define WHOLE_SLICES 0
+
+DEVICE Scales scales_of(Block b, U32 i) { return scales(FLOATS(1), FLOATS(0)); }
+
+DEVICE Floats value_of(Block b, U32 i, U32 next) {
+#if defined(TYPE_F32)
+  return FLOATS_OF_BITS(word(b, 4 * (i + next)));
+#else
+  const Words pair = word(b, 2 * i + next / 2 * 4);
+#if defined(TYPE_F16)
+  return floats_of_halves(next % 2 == 0 ? pair : pair >> 16);
+#else
+  return FLOATS_OF_BITS(next % 2 == 0 ? pair << 16 : pair & 0xFFFF0000U);
+#endif
+#endif
+}
+
+DEVICE Quad decode(Block b, Scales unused, U32 i) {
+  Quad quad;
+  UNROLL for (U32 next = 0; next < 4; ++next) quad.values[next] = value_of(b, i, next);
+  return quad;
+}
+
+#else
+#define WHOLE_SLICES 1
+
+DEVICE Scales centred(Floats scale, float zero) { return scales(scale, scale * -zero); }
+DEVICE Floats odd_half(Block b) { return floats_of_halves(odd_piece(b)); }
+/// One of the two F16 numbers in a word.
+DEVICE Floats half_in(Block b, U32 offset, U32 which) { return floats_of_halves(word(b, offset) >> (16 * which)); }
+/// The `index`-th group of `width` bits in one byte of a block whose words start at 0.
+DEVICE Words bits(Block b, U32 offset, U32 width, U32 index) {
+  return word(b, offset & ~3U) >> (8 * (offset & 3) + width * index) & ((1U << width) - 1);
+}
+/// The same of four bytes, each left in its byte.
+DEVICE Words four(Block b, U32 offset, U32 width, U32 index) {
+  return word(b, offset) >> (width * index) & (((1U << width) - 1) * EACH_BYTE);
+}
+/// Values 0 to 15 are the low nibbles of 16 bytes, and 16 to 31 the high ones.
+DEVICE Words nibbles(Block b, U32 offset, U32 i) { return four(b, offset + i % 16, 4, i / 16); }
+/// The product spreads four bits over four bytes.
+DEVICE Words fifth_bits(Block b, U32 offset, U32 i) {
+  return ((word(b, offset) >> i & 15U) * 0x00204081U & EACH_BYTE) << 4;
+}
+/// K-quants: each run of 32 bytes holds 8 / width runs of 32 values, lowest bits first.
+DEVICE Words plane(Block b, U32 offset, U32 width, U32 i) {
+  const U32 runs = 8 / width;
+  return four(b, offset + 32 * (i / 32 / runs) + i % 32, width, i / 32 % runs);
+}
+/// Q4_K and Q5_K: the 6-bit scale (`which` 0) or minimum (1) of the `j`-th 32 values.
+DEVICE Floats six_bits(Block b, U32 which, U32 j) {
+  const U32 own = 4 + 4 * which + j % 4;
+  return FLOATS_OF_INTEGERS(j < 4 ? bits(b, own, 6, 0) : bits(b, 8 + j, 4, which) | bits(b, own, 2, 3) << 4);
+}
+DEVICE Scales scale_and_minimum(Block b, U32 i) {
+  return scales(half_in(b, 0, 0) * six_bits(b, 0, i / 32), -half_in(b, 0, 1) * six_bits(b, 1, i / 32));
+}
+/// Entry `code` of 16 signed bytes, which are given as four words.
+DEVICE Floats look_up(Words code, U32 w0, U32 w1, U32 w2, U32 w3) {
+  const Words low = WHERE((code & 4U) != 0U, WORDS(w1), WORDS(w0));
+  const Words high = WHERE((code & 4U) != 0U, WORDS(w3), WORDS(w2));
+  const Words entry = WHERE((code & 8U) != 0U, high, low) >> ((code & 3U) << 3) & 255U;
+  return FLOATS_OF_INTEGERS((entry ^ 128U) - 128U);
+}
+
+// Each type gives the scales of the 16 values around `i`, and the codes of the four from `i` on.
+#if defined(TYPE_Q4_0)
+DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 8); }
+DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 2, i); }
+
+#elif defined(TYPE_Q4_1)
+DEVICE Scales scales_of(Block b, U32 i) { return scales(half_in(b, 0, 0), half_in(b, 0, 1)); }
+DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 4, i); }
+
+#elif defined(TYPE_Q5_0)
+DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 16); }
+DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 6, i) | fifth_bits(b, 2, i); }
+
+#elif defined(TYPE_Q5_1)
+DEVICE Scales scales_of(Block b, U32 i) { return scales(half_in(b, 0, 0), half_in(b, 0, 1)); }
+DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 8, i) | fifth_bits(b, 4, i); }
+
+#elif defined(TYPE_Q8_0)
+DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 128); }
+DEVICE Words codes_of(Block b, U32 i) { return word(b, 2 + i) ^ (128 * EACH_BYTE); }
+
+#elif defined(TYPE_IQ4_NL)
+DEVICE Scales scales_of(Block b, U32 i) { return scales(odd_half(b), FLOATS(0)); }
+DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 2, i); }
+
+#elif defined(TYPE_MXFP4)
+DEVICE Scales scales_of(Block b, U32 i) {
+  const Words exponent = odd_piece(b);  // The scale is 2^(exponent - 128), which is subnormal below 2.
+  return scales(FLOATS_OF_BITS(WHERE(exponent < 2U, (exponent + 1U) << 21, (exponent - 1U) << 23)), FLOATS(0));
+}
+DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 1, i); }
+
+#elif defined(TYPE_Q2_K)
+DEVICE Scales scales_of(Block b, U32 i) {
+  return scales(half_in(b, 80, 0) * FLOATS_OF_INTEGERS(bits(b, i / 16, 4, 0)),
+                -half_in(b, 80, 1) * FLOATS_OF_INTEGERS(bits(b, i / 16, 4, 1)));
+}
+DEVICE Words codes_of(Block b, U32 i) { return plane(b, 16, 2, i); }
+
+#elif defined(TYPE_Q3_K)
+DEVICE Scales scales_of(Block b, U32 i) {
+  const U32 j = i / 16;
+  const Words scale = bits(b, 96 + j % 8, 4, j / 8) | bits(b, 104 + j % 4, 2, j / 4) << 4;
+  return centred(odd_half(b) * FLOATS_OF_INTEGERS(scale - 32U), 4);
+}
+DEVICE Words codes_of(Block b, U32 i) { return plane(b, 32, 2, i) | plane(b, 0, 1, i) << 2; }
+
+#elif defined(TYPE_Q4_K)
+DEVICE Scales scales_of(Block b, U32 i) { return scale_and_minimum(b, i); }
+DEVICE Words codes_of(Block b, U32 i) { return plane(b, 16, 4, i); }
+
+#elif defined(TYPE_Q5_K)
+DEVICE Scales scales_of(Block b, U32 i) { return scale_and_minimum(b, i); }
+DEVICE Words codes_of(Block b, U32 i) { return plane(b, 48, 4, i) | plane(b, 16, 1, i) << 4; }
+
+#elif defined(TYPE_Q6_K)
+DEVICE Scales scales_of(Block b, U32 i) {
+  return centred(odd_half(b) * FLOATS_OF_INTEGERS((bits(b, 192 + i / 16, 8, 0) ^ 128U) - 128U), 32);
+}
+DEVICE Words codes_of(Block b, U32 i) {
+  return four(b, 64 * (i / 128) + i % 64, 4, i / 64 % 2) | plane(b, 128, 2, i) << 4;
+}
+
+#elif defined(TYPE_IQ4_XS)
+DEVICE Scales scales_of(Block b, U32 i) {
+  const U32 j = i / 32;
+  const Words scale = bits(b, 4 + j / 2, 4, j % 2) | bits(b, 2 + j / 4, 2, j % 4) << 4;
+  return scales(half_in(b, 0, 0) * FLOATS_OF_INTEGERS(scale - 32U), FLOATS(0));
+}
+DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 8 + 16 * (i / 32), i % 32); }
+#endif
+
+DEVICE Floats level_of(Words code) {
+#if defined(TYPE_IQ4_NL) || defined(TYPE_IQ4_XS)
+  return look_up(code, 0xBFAD9881U, 0xF6EADDCFU, 0x26190D01U, 0x71594535U);  // kIq4Values
+#elif defined(TYPE_MXFP4)
+  return look_up(code, 0x03020100U, 0x0C080604U, 0xFDFEFF00U, 0xF4F8FAFCU);  // kMxfp4Values
+#else
+  return FLOATS_OF_INTEGERS(code);
+#endif
+}
+
+DEVICE Quad decode(Block b, Scales with, U32 i) {
+  const Words codes = codes_of(b, i);
+  Quad quad;
+  UNROLL for (U32 next = 0; next < 4; ++next) {
+    quad.values[next] = MULTIPLY_ADD(with.scale, level_of(codes >> (8 * next) & 255U), with.bias);
+  }
+  return quad;
+}
+#endif

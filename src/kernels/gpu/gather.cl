@@ -1,0 +1,45 @@
+// result = a[b] if `mode` is 1, and else a, converted. Built with a decoder for blocks and for panels,
+// and without one for elements.
+#include "kernels/gpu/views.cl"
+#ifdef BLOCK_VALUES
+#include "kernels/gpu/decoders.cl"
+
+DEVICE Block block_of(GLOBAL const U8* buffer, View view, U32 row, U32 column) {
+  if (view.in_panels) return block_in_panels(buffer, view, view.first_row + row, column);
+  const Block block = {buffer + view.offset + (U64)((row_start(view, row) + column) / BLOCK_VALUES) * BLOCK_BYTES, 1, 0};
+  return block;
+}
+#endif
+
+KERNEL(gather) {
+  Chunk chunk = chunk_of(args.result, GROUP_ID, kRowChunk);
+  const U32 out = chunk.row * args.result.shape[3];
+  if (args.mode == 1) {
+    const U32 entry_rows = row_count(args.result) / args.b.shape[3];
+    const U32 entries = row_count(args.a) / entry_rows;
+    const I32 index = load_integer(b, args.b, chunk.row / entry_rows * args.b.strides[3]);
+    if ((U32)index >= entries) {
+      report(fault, args.run, kFaultGather, index, 0, entries);
+      return;
+    }
+    chunk.row = (U32)index * entry_rows + chunk.row % entry_rows;
+  }
+#ifdef BLOCK_VALUES
+  FOR_TASKS(task, ceil_div(chunk.size, 4)) {
+    const U32 column = chunk.first + 4 * task;
+    const Block block = block_of(a, args.a, chunk.row, column);
+    const Quad quad = decode(block, scales_of(block, column % BLOCK_VALUES), column % BLOCK_VALUES);
+    UNROLL for (U32 next = 0; next < 4; ++next) {
+      if (WHOLE_SLICES || column + next < args.result.shape[3]) {
+        store_element(result, args.result, out + column + next, quad.values[next]);
+      }
+    }
+  }
+#else
+  const U32 in = row_start(args.a, chunk.row);
+  FOR_TASKS(task, chunk.size) {
+    const U32 column = chunk.first + task;
+    store_element(result, args.result, out + column, load_element(a, args.a, in + column * args.a.strides[3]));
+  }
+#endif
+}

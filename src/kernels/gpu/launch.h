@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "keel/graph/graph.h"
+#include "kernels/gpu/arguments.h"
+
+namespace keel::gpu {
+
+/// The most work-items that the kernels can keep busy, for a VECTOR of 4 or 8.
+constexpr std::size_t widest_group(std::size_t vector) {
+  return std::size_t{kSumParts} * kPanelRows / vector;
+}
+
+/// One build of one kernel.
+struct Variant {
+  std::string_view kernel;  ///< Its file is KERNEL.cl, and its function keel_KERNEL.
+  std::string macros;       ///< Such as " -DCENTRED=1".
+  bool scalar = false;      ///< Whether VECTOR must be 1.
+};
+
+/// A view, and the buffer that it is in.
+struct Operand {
+  static constexpr int kAbsent = -1;
+  static constexpr int kWorkspace = -2;
+
+  int buffer = kAbsent;  ///< Otherwise the number of a binding.
+  View view{};
+  Extent extent;
+  int first_axis = 0;  ///< Where among the view's four axes the value's axis 0 is.
+};
+
+/// The views of Arguments, in the order of a kernel's buffers.
+inline constexpr std::array kViews = {&Arguments::result, &Arguments::a, &Arguments::b, &Arguments::c,
+                                      &Arguments::d};
+
+/// One kernel of a program, complete but for what changes between runs.
+struct Launch {
+  Variant variant;
+  /// How many groups to start; 0 if the kernel has nothing to do at these sizes.
+  std::size_t (*groups)(const Arguments&) = nullptr;
+  std::array<Operand, kViews.size()> operands;
+  Arguments settings{};
+
+  Arguments arguments(std::span<const std::int64_t> live, std::size_t workspace_offset) const {
+    Arguments all = settings;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const Operand& operand = operands[i];
+      View& view = all.*kViews[i];
+      view = operand.view;
+      if (operand.buffer == Operand::kWorkspace) view.offset += workspace_offset;
+      if (!operand.extent) continue;
+      view.shape[operand.first_axis] = static_cast<U32>(live[static_cast<std::size_t>(operand.extent.id)]);
+    }
+    return all;
+  }
+};
+
+}  // namespace keel::gpu

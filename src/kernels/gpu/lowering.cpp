@@ -1,0 +1,238 @@
+// For each op: which kernels run, on which operands, in how many groups.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/checked.h"
+#include "kernels/gpu/panels.h"
+#include "kernels/gpu/recipe_builder.h"
+
+namespace keel::gpu {
+namespace {
+
+/// Up to these many rows, reading the weights for each beats a tile that is mostly empty; and up to these
+/// many tokens, attention needs the context's parts to fill a device.
+constexpr U32 kFewProductRows = 4;
+constexpr U32 kFewAttentionTokens = 8;
+
+std::size_t rows(const View& view) { return std::size_t{view.shape[0]} * view.shape[1] * view.shape[2]; }
+std::size_t pieces(std::size_t size, std::size_t piece) { return ceil_div(size, piece); }
+
+std::size_t group_per_row(const Arguments& with) { return rows(with.result); }
+std::size_t group_per_chunk(const Arguments& with) {
+  return rows(with.result) * pieces(with.result.shape[3], kRowChunk);
+}
+
+Variant gathering_kernel(const Operand& source, DType dtype) {
+  const bool decodes = source.view.in_panels != 0 || is_quantized(dtype);
+  return {"gather", decodes ? decoder_macros(dtype) : "", true};
+}
+
+bool is_contiguous(const Node& node) {
+  const Strides wanted = contiguous_strides(node.type.shape);
+  for (int axis = 0; axis < node.type.shape.rank(); ++axis) {
+    if (node.type.shape[axis] > 1 && node.layout.strides[axis] != wanted[axis]) return false;
+  }
+  return true;
+}
+
+/// For element types.
+Operand contiguous(RecipeBuilder& builder, Value value) {
+  const Node& node = builder.graph()[value];
+  const Operand source = builder.operand(value);
+  if (is_contiguous(node)) return source;
+  const Operand copy = builder.temporary(node.type, node.extent);
+  builder.add({gathering_kernel(source, node.type.dtype), group_per_chunk, {copy, source}});
+  return copy;
+}
+
+/// A matrix that is not stored in panels is put into them in each run.
+Operand in_panels(RecipeBuilder& builder, Value value) {
+  if (const std::optional<Operand> stored = builder.stored_panels(value)) return *stored;
+  const Node& node = builder.graph()[value];
+  const TensorType& type = node.type;
+  const bool has_whole_rows = is_quantized(type.dtype) || node.layout.strides[1] == 1;
+  const Operand source = has_whole_rows ? builder.operand(value) : contiguous(builder, value);
+  const Operand panels = builder.temporary_panels(type);
+  builder.add(rearrange(panels, source, type, 0, type.bytes(), bytes_of(type.dtype, source.view.strides[2])));
+  return panels;
+}
+
+void lower_gather(RecipeBuilder& builder, const Node& node) {
+  const Value table = node.inputs[0];
+  const bool indexed = node.op == Op::kGatherRows;
+  const std::optional<Operand> stored = builder.stored_panels(table);
+  const Operand source = stored ? *stored : builder.operand(table);
+  builder.add({gathering_kernel(source, builder.graph()[table].type.dtype),
+               group_per_chunk,
+               {builder.result(), source, indexed ? builder.operand(node.inputs[1]) : Operand()},
+               {.mode = indexed ? 1U : 0U}});
+}
+
+void lower_scatter(RecipeBuilder& builder, const Node& node) {
+  const auto groups = [](const Arguments& with) -> std::size_t {
+    const U32 count = with.b.shape[3];
+    if (count == 0) return 0;
+    return rows(with.a) / count * pieces(with.a.shape[3], kScatterChunk) *
+           std::min<U32>(count, kScatterShares);
+  };
+  builder.add({{"scatter"},
+               groups,
+               {builder.result(), builder.operand(node.inputs[2]), builder.operand(node.inputs[1])}});
+}
+
+/// The node's result, then its inputs.
+auto operands_in_order(RecipeBuilder& builder, const Node& node) {
+  decltype(Launch::operands) operands = {builder.result()};
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) operands.at(i + 1) = builder.operand(node.inputs[i]);
+  return operands;
+}
+
+U32 elementwise_mode(const Node& node) {
+  if (node.op == Op::kAdd) return kModeAdd;
+  if (node.op == Op::kMul) return kModeMul;
+  if (node.op == Op::kScale) return kModeScale;
+  return node.attributes.activation == Activation::kSilu ? kModeSilu : kModeGelu;
+}
+
+void lower_elementwise(RecipeBuilder& builder, const Node& node) {
+  Launch launch{
+      {"elementwise"},
+      group_per_chunk,
+      operands_in_order(builder, node),
+      {.number = node.op == Op::kScale ? node.attributes.scale : 1, .mode = elementwise_mode(node)}};
+  if (Operand& second = launch.operands[2]; second.buffer != Operand::kAbsent) {
+    second.extent = {};
+    for (int axis = 0; axis < kMaxRank; ++axis) {
+      if (second.view.shape[axis] == 1) second.view.strides[axis] = 0;
+      second.view.shape[axis] = launch.operands[0].view.shape[axis];
+    }
+  }
+  builder.add(std::move(launch));
+}
+
+void lower_norm(RecipeBuilder& builder, const Node& node) {
+  builder.add({{"norm", node.op == Op::kLayerNorm ? " -DCENTRED=1" : " -DCENTRED=0"},
+               group_per_row,
+               operands_in_order(builder, node),
+               {.number = node.attributes.epsilon}});
+}
+
+void lower_rope(RecipeBuilder& builder, const Node& node) {
+  const auto groups = [](const Arguments& with) {
+    return with.a.shape[1] * pieces(with.a.shape[2], kRopeHeads);
+  };
+  const bool adjacent = node.attributes.pairing == RopePairing::kAdjacent;
+  builder.add({{"rope"},
+               groups,
+               operands_in_order(builder, node),
+               {.number = node.attributes.scale, .mode = adjacent ? 1U : 0U}});
+}
+
+/// From the start of the weight's first panel to its last row.
+std::size_t spanned_rows(const View& weight) { return weight.first_row % kPanelRows + weight.shape[2]; }
+
+void lower_matmul(RecipeBuilder& builder, const Node& node) {
+  constexpr std::size_t kTileBytes = sizeof(float) * (kSlice * kTileRows + kTileTokens * (kSlice + 1));
+  const bool tiles =
+      node.type.shape.row_count() > kFewProductRows && kTileBytes <= builder.limits().local_bytes;
+  const auto vector_groups = [](const Arguments& with) {
+    return rows(with.a) > with.few_rows ? 0 : rows(with.a) * pieces(spanned_rows(with.b), kPanelRows);
+  };
+  const auto tile_groups = [](const Arguments& with) {
+    return rows(with.a) <= with.few_rows
+               ? 0
+               : pieces(rows(with.a), kTileTokens) * pieces(spanned_rows(with.b), kTileRows);
+  };
+  Launch launch{{"matvec", decoder_macros(builder.graph()[node.inputs[1]].type.dtype)},
+                vector_groups,
+                {builder.result(), contiguous(builder, node.inputs[0]), in_panels(builder, node.inputs[1])},
+                {.few_rows = tiles ? kFewProductRows : std::numeric_limits<U32>::max()}};
+  if (!tiles || node.extent) builder.add(launch);
+  if (!tiles) return;
+  launch.variant.kernel = "matmul";
+  launch.groups = tile_groups;
+  builder.add(std::move(launch));
+}
+
+/// One for each token and each batch of heads that share their keys.
+std::size_t attention_jobs(const Arguments& with) {
+  const std::size_t groups = with.b.shape[2];
+  return with.a.shape[1] * groups * pieces(with.a.shape[2] / groups, kAttentionHeads);
+}
+
+/// With the most room that fits the local memory, in few sizes, so that models share one build.
+std::optional<Variant> attention_kernel(std::size_t key_size, std::size_t value_size,
+                                        std::size_t local_bytes) {
+  constexpr std::size_t kSoftmaxFloats = 8;
+  for (const std::size_t step : {256, 8}) {
+    const std::size_t key_room = round_up(key_size, step);
+    const std::size_t mix_room = round_up(value_size, 2 * step);
+    if (sizeof(float) * kAttentionHeads * (key_room + mix_room + kAttentionChunk + kSoftmaxFloats) <=
+        local_bytes) {
+      return Variant{"attention", fmt::format(" -DKEY_ROOM={} -DMIX_ROOM={}", key_room, mix_room)};
+    }
+  }
+  return std::nullopt;
+}
+
+void lower_attention(RecipeBuilder& builder, const Node& node) {
+  const Shape& keys = builder.graph()[node.inputs[1]].type.shape;
+  const Shape& shape = node.type.shape;
+  const std::optional<Variant> kernel = attention_kernel(keys[2], shape[2], builder.limits().local_bytes);
+  if (!kernel) return builder.decline();
+  const auto parts =
+      std::min<std::int64_t>(ceil_div<std::int64_t>(keys[0], kLeastContextPart), kMostContextParts);
+  const bool splits = parts > 1 && (node.extent || shape[0] <= kFewAttentionTokens);
+
+  Launch launch{
+      *kernel,
+      [](const Arguments& with) { return with.a.shape[1] > with.few_rows ? attention_jobs(with) : 0; },
+      operands_in_order(builder, node),
+      {.number = node.attributes.scale, .few_rows = splits ? kFewAttentionTokens : 0}};
+  builder.add(launch);
+  if (!splits) return;
+
+  const Operand result = launch.operands[0];
+  const std::int64_t tokens = std::min<std::int64_t>(shape[0], kFewAttentionTokens);
+  const Operand partial = builder.temporary({DType::kF32, {tokens, shape[1], parts, shape[2] + 2}});
+  launch.settings.mode = static_cast<U32>(parts);
+  launch.operands[0] = partial;
+  launch.groups = [](const Arguments& with) {
+    return with.a.shape[1] > with.few_rows ? 0 : attention_jobs(with) * with.mode;
+  };
+  builder.add(launch);
+
+  launch.variant = {"merge_parts"};
+  launch.operands[0] = result;
+  launch.operands[1] = partial;
+  launch.groups = [](const Arguments& with) {
+    return with.result.shape[1] > with.few_rows ? 0 : rows(with.result);
+  };
+  builder.add(std::move(launch));
+}
+
+}  // namespace
+
+void lower(RecipeBuilder& builder, const Node& node) {
+  switch (node.op) {
+    case Op::kCast:
+    case Op::kGatherRows: return lower_gather(builder, node);
+    case Op::kScatterRows: return lower_scatter(builder, node);
+    case Op::kAdd:
+    case Op::kMul:
+    case Op::kScale:
+    case Op::kActivate:
+    case Op::kGated: return lower_elementwise(builder, node);
+    case Op::kRmsNorm:
+    case Op::kLayerNorm: return lower_norm(builder, node);
+    case Op::kRope: return lower_rope(builder, node);
+    case Op::kMatMul: return lower_matmul(builder, node);
+    case Op::kAttention: return lower_attention(builder, node);
+    default: return builder.decline();
+  }
+}
+
+}  // namespace keel::gpu

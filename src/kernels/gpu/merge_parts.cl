@@ -1,0 +1,18 @@
+// Merges a, the `mode` parts that attention.cl left, for the keys b and the ranges d. A group takes one
+// head of one token.
+#include "kernels/gpu/context_parts.cl"
+
+KERNEL(merge_parts) {
+  const U32 size = args.result.shape[3];
+  const Range range = range_of(d, args.d, GROUP_ID / args.result.shape[2], args.b.shape[1], fault, args.run);
+  FOR_TASKS(i, size) {
+    Softmax whole = empty_softmax();
+    float value = 0;
+    for (U32 part = 0; part < range.parts; ++part) {
+      GLOBAL const float* in = floats_in(a, args.a) + (GROUP_ID * args.mode + part) * (size + 2);
+      whole = with_part(whole, in[size], in[size + 1]);
+      value = merged_value(whole, value, in[i], part + 1 == range.parts);
+    }
+    floats_out(result, args.result)[GROUP_ID * size + i] = value;
+  }
+}

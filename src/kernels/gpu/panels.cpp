@@ -1,0 +1,79 @@
+#include "kernels/gpu/panels.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/checked.h"
+
+namespace keel::gpu {
+namespace {
+
+struct BlockShape {
+  explicit BlockShape(DType dtype)
+      : values(std::max<std::int64_t>(info(dtype).block_size, kSlice)),
+        bytes(static_cast<U32>(bytes_of(dtype, values))),
+        head_bytes(values == kSlice ? bytes % 4 : 0) {}  // K-quants have their odd piece last.
+
+  std::int64_t values;
+  U32 bytes;
+  U32 head_bytes;
+};
+
+std::int64_t padded_rows(const TensorType& matrix) {
+  return round_up<std::int64_t>(matrix.shape[0], kPanelRows);
+}
+std::int64_t padded_row_size(const TensorType& matrix) {
+  return round_up<std::int64_t>(matrix.shape[1], kSlice);
+}
+
+std::size_t groups_of_blocks(const Arguments& arguments) {
+  const Rearrangement& bytes = arguments.bytes;
+  const auto block_at = [&](U64 offset) {
+    return offset / bytes.row_bytes * ceil_div(bytes.row_bytes, bytes.block_bytes) +
+           offset % bytes.row_bytes / bytes.block_bytes;
+  };
+  return ceil_div(block_at(bytes.end - 1) - block_at(bytes.begin) + 1, kRearrangedBlocks);
+}
+
+}  // namespace
+
+bool has_decoder(DType dtype) {
+  using enum DType;
+  constexpr std::array kDecoded = {kF32,  kF16,  kBF16, kQ4_0, kQ4_1, kQ5_0,   kQ5_1,   kQ8_0,
+                                   kQ2_K, kQ3_K, kQ4_K, kQ5_K, kQ6_K, kIQ4_NL, kIQ4_XS, kMXFP4};
+  return std::find(kDecoded.begin(), kDecoded.end(), dtype) != kDecoded.end();
+}
+
+std::string decoder_macros(DType dtype) {
+  const BlockShape block(dtype);
+  return fmt::format(" -DTYPE_{} -DBLOCK_VALUES={} -DBLOCK_BYTES={} -DHEAD_BYTES={}", info(dtype).name,
+                     block.values, block.bytes, block.head_bytes);
+}
+
+bool belongs_in_panels(const StorageRequest& request) {
+  const auto uses = [&](Use use) { return std::count(request.uses.begin(), request.uses.end(), use); };
+  const auto products = uses({Op::kMatMul, 1});
+  return request.role == Op::kWeight && request.type.shape.rank() == 2 && has_decoder(request.type.dtype) &&
+         fits_panels(request.type) && products > 0 &&
+         products + uses({Op::kGatherRows, 0}) == std::ssize(request.uses);
+}
+
+bool fits_panels(const TensorType& matrix) {
+  return padded_rows(matrix) <= kMostValues / padded_row_size(matrix);
+}
+
+std::size_t panel_bytes(const TensorType& matrix) {
+  return bytes_of(matrix.dtype, padded_rows(matrix) * padded_row_size(matrix));
+}
+
+Launch rearrange(const Operand& to, const Operand& from, const TensorType& matrix, std::size_t begin,
+                 std::size_t size, std::size_t pitch) {
+  const BlockShape block(matrix.dtype);
+  return {rearranging_kernel(),
+          groups_of_blocks,
+          {to, from},
+          {.bytes = {begin, begin + size, matrix.row_bytes(), pitch, block.bytes, block.head_bytes}}};
+}
+
+}  // namespace keel::gpu

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/gpu/launch.h"
+
+// Turns a graph into launches of the kernels in this folder. It knows no GPU interface.
+
+namespace keel::gpu {
+
+struct Limits {
+  std::size_t allocation_bytes = 0;  ///< Of one buffer.
+  std::size_t local_bytes = 0;
+};
+
+/// The local memory without which no model runs.
+inline constexpr std::size_t kLeastLocalBytes = sizeof(float) * kSumParts * kPanelRows;
+
+/// Where in its buffer a parameter or an output is.
+struct Binding {
+  std::size_t offset = 0;            ///< In canonical bytes.
+  std::optional<TensorType> panels;  ///< The matrix that the buffer holds, if that is in panels.
+};
+
+struct Recipe {
+  std::vector<Launch> launches;
+  std::size_t workspace_bytes = 0;
+  std::vector<bool> runs;  ///< For each node. The launches are of use only if all are true.
+};
+
+/// There is a binding for each parameter, and then for each output.
+Result<Recipe> make_recipe(const Graph& graph, std::span<const Binding> bindings, const Limits& limits);
+
+}  // namespace keel::gpu

@@ -1,0 +1,169 @@
+#include "kernels/gpu/recipe_builder.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/checked.h"
+#include "kernels/gpu/panels.h"
+
+namespace keel::gpu {
+namespace {
+
+std::size_t index(Value value) { return static_cast<std::size_t>(value.id); }
+
+/// I32 is moved as if it were F32.
+U32 element_of(DType dtype) {
+  if (dtype == DType::kF16) return kElementF16;
+  return dtype == DType::kBF16 ? kElementBF16 : kElementF32;
+}
+
+Operand make_operand(int buffer, std::size_t offset, const TensorType& type, const Strides& strides,
+                     Extent extent) {
+  const int first_axis = kMaxRank - type.shape.rank();
+  View view{.offset = offset, .shape = {1, 1, 1, 1}, .element = element_of(type.dtype)};
+  for (int axis = 0; axis < type.shape.rank(); ++axis) {
+    view.shape[first_axis + axis] = static_cast<U32>(type.shape[axis]);
+    view.strides[first_axis + axis] = static_cast<U32>(strides[axis]);
+  }
+  return {buffer, view, extent, first_axis};
+}
+
+Operand panels_operand(int buffer, const TensorType& matrix, std::size_t first_row = 0) {
+  Operand operand = make_operand(buffer, 0, matrix, {}, {});
+  operand.view.in_panels = 1;
+  operand.view.first_row = static_cast<U32>(first_row);
+  return operand;
+}
+
+}  // namespace
+
+Result<Recipe> make_recipe(const Graph& graph, std::span<const Binding> bindings, const Limits& limits) {
+  return RecipeBuilder(graph, bindings, limits).build();
+}
+
+RecipeBuilder::RecipeBuilder(const Graph& graph, std::span<const Binding> bindings, const Limits& limits)
+    : graph_(graph), bindings_(bindings), limits_(limits), buffers_(graph.nodes().size(), Operand::kAbsent) {
+  int next = 0;
+  for (const Value value : graph.parameters()) buffers_[index(value)] = next++;
+  for (const Value value : graph.outputs()) buffers_[index(value)] = next++;
+  recipe_.runs.assign(graph.nodes().size(), true);
+}
+
+Result<Recipe> RecipeBuilder::build() && {
+  for (; current_ < graph_.nodes().size(); ++current_) {
+    const Node& node = graph_.nodes()[current_];
+    if (!is_computation(node.op)) continue;
+    const auto fits = [&](Value input) { return within_limits(graph_[input]); };
+    if (within_limits(node) && std::all_of(node.inputs.begin(), node.inputs.end(), fits)) {
+      lower(*this, node);
+    } else {
+      decline();
+    }
+    if (written_copy_ != Operand::kAbsent)
+      move_panels(node.layout.root, std::exchange(written_copy_, Operand::kAbsent), true);
+  }
+
+  KEEL_ASSIGN(const plan::ScratchLayout layout, plan::share_scratch(lifetimes_));
+  recipe_.workspace_bytes = layout.bytes;
+  for (std::size_t i = 0; i < recipe_.launches.size(); ++i) {
+    for (Operand& operand : recipe_.launches[i].operands) {
+      if (!is_temporary(operand.buffer)) continue;
+      const std::size_t which = temporary_index(std::exchange(operand.buffer, Operand::kWorkspace));
+      operand.view.offset += layout.offsets[which];
+      // The workspace is one buffer too.
+      if (layout.offsets[which] + lifetimes_[which].bytes > limits_.allocation_bytes)
+        recipe_.runs[node_of_launch_[i]] = false;
+    }
+  }
+  return std::move(recipe_);
+}
+
+const Binding* RecipeBuilder::binding_of(Value root) const {
+  const int buffer = buffers_[index(root)];
+  return buffer == Operand::kAbsent || is_temporary(buffer) ? nullptr
+                                                            : &bindings_[static_cast<std::size_t>(buffer)];
+}
+
+bool RecipeBuilder::within_limits(const Node& node) const {
+  const TensorType& whole = graph_[node.layout.root].type;
+  const Binding* binding = binding_of(node.layout.root);
+  const std::size_t bytes =
+      binding != nullptr && binding->panels ? panel_bytes(*binding->panels) : whole.bytes();
+  return (has_decoder(whole.dtype) || whole.dtype == DType::kI32) &&
+         whole.shape.element_count() <= kMostValues && bytes <= limits_.allocation_bytes;
+}
+
+int RecipeBuilder::allocate(std::size_t bytes) {
+  lifetimes_.push_back(
+      {round_up(bytes, plan::kScratchAlignment), std::numeric_limits<std::size_t>::max(), 0});
+  return static_cast<int>(bindings_.size() + lifetimes_.size() - 1);
+}
+
+Operand RecipeBuilder::temporary(const TensorType& type, Extent extent) {
+  if (type.shape.element_count() > kMostValues) decline();
+  return make_operand(allocate(type.bytes()), 0, type, contiguous_strides(type.shape), extent);
+}
+
+Operand RecipeBuilder::temporary_panels(const TensorType& matrix) {
+  if (!fits_panels(matrix)) decline();
+  return panels_operand(allocate(panel_bytes(matrix)), matrix);
+}
+
+void RecipeBuilder::move_panels(Value root, int copy, bool back) {
+  const Binding& binding = *binding_of(root);
+  const TensorType& matrix = *binding.panels;
+  const Operand panels = panels_operand(buffers_[index(root)], matrix);
+  const Operand canonical{copy};
+  add(rearrange(back ? panels : canonical, back ? canonical : panels, matrix, binding.offset,
+                graph_[root].type.bytes(), matrix.row_bytes()));
+}
+
+Operand RecipeBuilder::operand(Value value) {
+  const Node& node = graph_[value];
+  const Value root = node.layout.root;
+  if (buffers_[index(root)] == Operand::kAbsent) buffers_[index(root)] = allocate(graph_[root].type.bytes());
+  int buffer = buffers_[index(root)];
+  std::size_t offset = bytes_of(node.type.dtype, node.layout.offset);
+  if (const Binding* binding = binding_of(root); binding != nullptr && binding->panels) {
+    buffer = allocate(graph_[root].type.bytes());
+    move_panels(root, buffer, false);
+  } else if (binding != nullptr) {
+    offset += binding->offset;
+  }
+  return make_operand(buffer, offset, node.type, node.layout.strides, node.extent);
+}
+
+Operand RecipeBuilder::result() {
+  const Value value{static_cast<std::int32_t>(current_)};
+  const Operand written = operand(value);
+  if (written.buffer != buffers_[index(graph_[value].layout.root)]) written_copy_ = written.buffer;
+  return written;
+}
+
+std::optional<Operand> RecipeBuilder::stored_panels(Value value) const {
+  const Node& node = graph_[value];
+  const Binding* binding = binding_of(node.layout.root);
+  if (binding == nullptr || !binding->panels || node.extent) return std::nullopt;
+  const Shape& shape = node.type.shape;
+  const std::int64_t row_size = binding->panels->shape[1];
+  if (shape != Shape{shape[0], row_size} || node.layout.strides[0] != row_size ||
+      node.layout.strides[1] != 1 || node.layout.offset % row_size != 0) {
+    return std::nullopt;
+  }
+  const std::size_t offset = binding->offset + bytes_of(node.type.dtype, node.layout.offset);
+  return panels_operand(buffers_[index(node.layout.root)], node.type, offset / node.type.row_bytes());
+}
+
+void RecipeBuilder::add(Launch launch) {
+  for (const Operand& operand : launch.operands) {
+    if (!is_temporary(operand.buffer)) continue;
+    plan::Lifetime& lifetime = lifetimes_[temporary_index(operand.buffer)];
+    lifetime.first = std::min(lifetime.first, recipe_.launches.size());
+    lifetime.last = recipe_.launches.size();
+  }
+  recipe_.launches.push_back(std::move(launch));
+  node_of_launch_.push_back(current_);
+}
+
+}  // namespace keel::gpu

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/gpu/recipe.h"
+#include "plan/liveness.h"
+
+namespace keel::gpu {
+
+/// Gives operands their buffers, and lays out the workspace by liveness. `lower` calls it back.
+class RecipeBuilder {
+ public:
+  RecipeBuilder(const Graph& graph, std::span<const Binding> bindings, const Limits& limits);
+  Result<Recipe> build() &&;
+
+  const Graph& graph() const { return graph_; }
+  const Limits& limits() const { return limits_; }
+
+  /// The value in canonical bytes. If its storage is in panels, a launch first copies it out.
+  Operand operand(Value value);
+  /// Like `operand`, for the node that is being lowered. Panels are updated after its launches.
+  Operand result();
+  /// The value as it is stored, if it is a run of rows of a matrix in panels.
+  std::optional<Operand> stored_panels(Value value) const;
+
+  /// Contiguous workspace, which lives from the first launch that uses it to the last.
+  Operand temporary(const TensorType& type, Extent extent = {});
+  Operand temporary_panels(const TensorType& matrix);
+
+  void add(Launch launch);
+  /// The node that is being lowered does not run.
+  void decline() { recipe_.runs[current_] = false; }
+
+ private:
+  int allocate(std::size_t bytes);
+  bool is_temporary(int buffer) const { return buffer >= std::ssize(bindings_); }
+  std::size_t temporary_index(int buffer) const {
+    return static_cast<std::size_t>(buffer) - bindings_.size();
+  }
+  const Binding* binding_of(Value root) const;
+  bool within_limits(const Node& node) const;
+  void move_panels(Value root, int copy, bool back);
+
+  const Graph& graph_;
+  std::span<const Binding> bindings_;
+  Limits limits_;
+  Recipe recipe_;
+  std::vector<int> buffers_;  ///< By node: first the bindings' numbers, then the temporaries'.
+  std::vector<plan::Lifetime> lifetimes_;
+  std::vector<std::size_t> node_of_launch_;
+  std::size_t current_ = 0;
+  int written_copy_ = Operand::kAbsent;
+};
+
+/// Adds the launches of one computation, or declines it.
+void lower(RecipeBuilder& builder, const Node& node);
+
+}  // namespace keel::gpu
