@@ -1,14 +1,17 @@
 #include "base/files.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 
 #include "base/errors.h"
 #include "base/process.h"
@@ -18,9 +21,8 @@ namespace {
 
 std::string resolve_link(const std::string& path) {
   struct stat facts {};
-  std::array<char, PATH_MAX> target{};
   const bool is_link = lstat(path.c_str(), &facts) == 0 && S_ISLNK(facts.st_mode);
-  return is_link && realpath(path.c_str(), target.data()) != nullptr ? target.data() : path;
+  return is_link ? real_path(path) : path;
 }
 
 }  // namespace
@@ -52,6 +54,30 @@ Result<std::string> read_file(const std::string& path, std::size_t max_bytes) {
     if (static_cast<std::size_t>(count) > max_bytes - contents.size()) return too_large();
     contents.append(chunk.data(), static_cast<std::size_t>(count));
   }
+}
+
+bool is_folder(const std::string& path) {
+  struct stat facts {};
+  return stat(path.c_str(), &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+Result<std::vector<std::string>> list_folder(const std::string& path) {
+  const auto close_folder = [](DIR* opened) { closedir(opened); };
+  const std::unique_ptr<DIR, decltype(close_folder)> folder(opendir(path.c_str()));
+  if (!folder) return file_failure("list", path);
+  std::vector<std::string> names;
+  for (errno = 0; const dirent* entry = readdir(folder.get()); errno = 0) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  if (errno != 0) return file_failure("list", path);
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::string real_path(const std::string& path) {
+  std::array<char, PATH_MAX> resolved{};
+  return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
 }
 
 Status write_all(int descriptor, std::span<const std::byte> bytes, const std::string& path) {

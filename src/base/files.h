@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/descriptor.h"
 #include "keel/base/status.h"
@@ -16,6 +17,14 @@ Status file_failure(std::string_view action, const std::string& path);
 
 /// The whole contents of a file, pipe or device. More than `max_bytes` is refused.
 Result<std::string> read_file(const std::string& path, std::size_t max_bytes);
+
+bool is_folder(const std::string& path);
+
+/// The names in a folder, sorted. std::filesystem's iterator ends the process if memory runs out.
+Result<std::vector<std::string>> list_folder(const std::string& path);
+
+/// Absolute and without symbolic links, or as given if there is no such file.
+std::string real_path(const std::string& path);
 
 /// Writes all of the bytes, or fails with a message that names `path`.
 Status write_all(int descriptor, std::span<const std::byte> bytes, const std::string& path);

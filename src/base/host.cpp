@@ -1,12 +1,16 @@
 #include "base/host.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <limits>
 #include <optional>
 #include <set>
 #include <vector>
@@ -107,6 +111,16 @@ void apply_cgroup_limit(const std::string& folder, HostMemory& memory) {
   memory.available = std::min(memory.available, *limit - std::min(*limit, pinned));
 }
 
+/// A column of /proc/self/statm, in bytes; 0 if it cannot be read.
+std::uint64_t mapped_bytes(int column) {
+  const Descriptor file(open("/proc/self/statm", O_RDONLY | O_CLOEXEC));
+  std::array<char, 256> line{};
+  if (!file.valid() || read(file.get(), line.data(), line.size() - 1) <= 0) return 0;
+  std::string_view rest = line.data();
+  for (; column > 0; --column) rest.remove_prefix(rest.find(' ') + 1);
+  return leading_number(rest).value_or(0) * page_size();
+}
+
 }  // namespace
 
 std::string cpu_name(const std::string& root) {
@@ -135,7 +149,23 @@ HostMemory host_memory(const std::string& root) {
   memory.total = bytes("MemTotal:", static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_size());
   memory.available = bytes("MemAvailable:", memory.total);
   for (const std::string& folder : cgroup_folders(root, "memory")) apply_cgroup_limit(folder, memory);
-  return memory;
+  const HostMemory space = address_space();
+  return {std::min(memory.total, space.total), std::min(memory.available, space.available)};
+}
+
+HostMemory address_space() noexcept {
+  constexpr std::uint64_t kUnlimited = std::numeric_limits<std::uint64_t>::max();
+  constexpr int kAllColumn = 0;
+  constexpr int kDataColumn = 5;
+  HostMemory space{kUnlimited, kUnlimited};
+  for (const auto& [resource, column] : {std::pair{RLIMIT_AS, kAllColumn}, {RLIMIT_DATA, kDataColumn}}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
+    const std::uint64_t bytes = limit.rlim_cur;
+    space.total = std::min(space.total, bytes);
+    space.available = std::min(space.available, bytes - std::min(bytes, mapped_bytes(column)));
+  }
+  return space;
 }
 
 }  // namespace keel

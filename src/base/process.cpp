@@ -64,6 +64,11 @@ void remove_on_signal(const std::string& temporary_path) noexcept {
 
 bool is_terminal(int descriptor) noexcept { return isatty(descriptor) == 1; }
 
+std::string_view trusted_environment(const char* name) noexcept {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
 bool set_environment(const char* name, const std::string& value) noexcept {
   return setenv(name, value.c_str(), 1) == 0;
 }

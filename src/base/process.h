@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace keel {
 
@@ -17,6 +18,9 @@ void set_up_process() noexcept;
 void remove_on_signal(const std::string& temporary_path) noexcept;
 
 bool is_terminal(int descriptor) noexcept;
+
+/// A variable's value; empty if it is unset, or if the program has more privileges than its user.
+std::string_view trusted_environment(const char* name) noexcept;
 
 /// Not safe once other threads are running.
 bool set_environment(const char* name, const std::string& value) noexcept;

@@ -21,4 +21,13 @@ Result<void*> SharedLibrary::find(const char* symbol) const {
   return error(StatusCode::kUnsupported, "{} has no function {}; it may be too old", name_, symbol);
 }
 
+std::optional<std::string> own_library_folder() {
+  static const char kAnchor = 0;
+  Dl_info found{};
+  if (dladdr(&kAnchor, &found) == 0 || found.dli_fname == nullptr) return std::nullopt;
+  const std::string_view path = found.dli_fname;
+  if (!path.starts_with('/')) return std::nullopt;
+  return std::string(path.substr(0, path.rfind('/')));
+}
+
 }  // namespace keel

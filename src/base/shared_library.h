@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <type_traits>
 
@@ -31,5 +32,8 @@ class SharedLibrary {
   void* handle_;
   std::string name_;
 };
+
+/// The folder that this code was loaded from, unless that depends on the working directory.
+std::optional<std::string> own_library_folder();
 
 }  // namespace keel

@@ -52,7 +52,7 @@ bool CommandStream::Entry::can_start() const {
 Result<std::shared_ptr<CommandStream>> CommandStream::open(std::shared_ptr<DeviceState> device,
                                                            QueueStart start) {
   auto stream = std::make_shared<CommandStream>(std::move(device));
-  KEEL_ASSIGN(stream->backend_, stream->device_->backend->make_queue());
+  KEEL_ASSIGN(stream->backend_, not_null(stream->device_->backend->make_queue()));
   stream->epoch_ = std::make_shared<Epoch>();
   stream->epoch_->stream = stream;
 
@@ -101,6 +101,7 @@ Event CommandStream::submit(Command command, std::span<const std::int64_t> live,
     Entry& entry = fresh.empty() ? fresh.emplace_back() : fresh.front();
     entry.command = std::move(command);
     entry.live.reserve(kTypicalExtents);
+    entry.after.reserve(1);  // Likewise, it may next be one end of a transfer.
     entry.live.assign(live.begin(), live.end());
     entry.after.assign(after.begin(), after.end());
     for (CommandStream* other : device_->streams) {
@@ -119,10 +120,16 @@ Event CommandStream::submit(Command command, std::span<const std::int64_t> live,
 
 Event CommandStream::refuse(const Status& cause) noexcept {
   const std::lock_guard lock(mutex_);
+  epoch_->fail_from(submitted_ + 1, cause.within(device_->info.name));
   Event refused = event(epoch_, submitted_);
-  refused.refusal_ = cause.within(device_->info.name);
-  epoch_->fail_from(submitted_ + 1, refused.refusal_);
+  refused.refusal_ = epoch_->outcome(submitted_ + 1);  // An earlier refusal has the same number, and wins.
   return refused;
+}
+
+Event CommandStream::failed_event(const Status& cause) noexcept {
+  Event failed;
+  failed.refusal_ = cause;
+  return failed;
 }
 
 /// Makes `later`, a command of another queue, wait for the last of ours that it conflicts with.
@@ -166,9 +173,10 @@ Status CommandStream::finish() noexcept {
 
 Status CommandStream::reset() noexcept {
   return guarded([&] {
-    auto fresh = std::make_shared<Epoch>();
     Lock lock(mutex_);
     while (finished_ < submitted_) wait_for(lock, submitted_);
+    if (epoch_->outcome(submitted_ + 1).ok()) return Status();
+    auto fresh = std::make_shared<Epoch>();
     fresh->stream = epoch_->stream;
     epoch_ = std::move(fresh);
     return Status();

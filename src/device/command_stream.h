@@ -56,6 +56,8 @@ class CommandStream {
   Event submit(Command command, std::span<const std::int64_t> live, Queue::Events after) noexcept;
   /// Stands for a command that could not be queued.
   Event refuse(const Status& cause) noexcept;
+  /// Stands for a command that had no queue.
+  static Event failed_event(const Status& cause) noexcept;
 
   void wait_for(std::uint64_t serial) noexcept;
   bool has_finished(std::uint64_t serial) noexcept;

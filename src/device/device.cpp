@@ -10,6 +10,7 @@
 namespace keel {
 namespace {
 
+using detail::not_null;
 using detail::on_device;
 
 Status check_request(const StorageRequest& request) {
@@ -23,14 +24,16 @@ Status check_request(const StorageRequest& request) {
 }  // namespace
 
 Result<Device> backend::open(const Driver& driver, const DeviceSpec& spec) noexcept {
-  return on_device(driver.name(), [&]() -> Result<keel::Device> {
+  KEEL_ASSIGN(const std::string_view name,
+              guarded([&]() -> Result<std::string_view> { return driver.name(); }));
+  return on_device(name, [&]() -> Result<keel::Device> {
     std::uint64_t limit = std::numeric_limits<std::uint64_t>::max();
     if (const std::string* memory = spec.option("memory")) {
       KEEL_ASSIGN(limit, detail::parse_byte_size(*memory));
     }
     DeviceSpec rest = spec;
     std::erase_if(rest.options, [](const auto& option) { return option.first == "memory"; });
-    KEEL_ASSIGN(std::unique_ptr<Device> device, driver.open(rest));
+    KEEL_ASSIGN(std::unique_ptr<Device> device, not_null(driver.open(rest)));
     return detail::Access::device(std::make_shared<detail::DeviceState>(std::move(device), limit));
   });
 }
@@ -38,6 +41,8 @@ Result<Device> backend::open(const Driver& driver, const DeviceSpec& spec) noexc
 const DeviceInfo& Device::info() const noexcept { return state_->info; }
 
 std::uint64_t Device::memory_free() const noexcept { return state_->budget.free(); }
+
+std::uint64_t Device::pool_free() const noexcept { return state_->budget.pool_free(); }
 
 std::uint64_t Device::memory_used() const noexcept { return state_->budget.used(); }
 
@@ -77,7 +82,7 @@ Result<Tensor> Device::allocate(const StorageRequest& request) const noexcept {
     }
     storage->charged = bytes;
     Result<std::unique_ptr<backend::Storage>> made =
-        guarded([&] { return state_->backend->allocate(request); });
+        guarded([&] { return not_null(state_->backend->allocate(request)); });
     if (!made.ok()) return failed(made.status());
     storage->backend = *std::move(made);
     return detail::Access::tensor(std::move(storage));

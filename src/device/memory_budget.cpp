@@ -6,9 +6,21 @@
 #include <mutex>
 
 #include "base/errors.h"
+#include "base/host.h"
 #include "base/strings.h"
 
 namespace keel::detail {
+namespace {
+
+/// Files, stacks and libraries take address space too, so it is read anew each time. Some is left for what
+/// comes with any storage: the rest of a slab, a queue's stack and its thread's heap.
+std::uint64_t address_space_for_storage() {
+  constexpr std::uint64_t kReserve = std::uint64_t{128} << 20;
+  const std::uint64_t left = address_space().available;
+  return left - std::min(left / 2, kReserve);
+}
+
+}  // namespace
 
 Result<std::uint64_t> parse_byte_size(std::string_view text) {
   const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
@@ -32,7 +44,8 @@ struct MemoryBudget::Pool {
   std::uint64_t used = 0;
 };
 
-MemoryBudget::MemoryBudget(const DeviceInfo& info, std::uint64_t limit) : limit_(limit) {
+MemoryBudget::MemoryBudget(const DeviceInfo& info, std::uint64_t limit)
+    : limit_(limit), on_host_(info.memory_pool == "host") {
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<Pool>> pools;
   const std::lock_guard pools_lock(mutex);
@@ -69,8 +82,15 @@ std::uint64_t MemoryBudget::used() const noexcept {
 }
 
 std::uint64_t MemoryBudget::free() const noexcept {
+  const std::uint64_t shared = pool_free();
   const std::lock_guard lock(pool_->mutex);
-  return free_locked();
+  return std::min(free_locked(), shared);
+}
+
+std::uint64_t MemoryBudget::pool_free() const noexcept {
+  const std::uint64_t mappable = on_host_ ? address_space_for_storage() : UINT64_MAX;
+  const std::lock_guard lock(pool_->mutex);
+  return std::min(pool_->capacity - pool_->used, mappable);
 }
 
 std::uint64_t MemoryBudget::free_locked() const noexcept {

@@ -24,6 +24,7 @@ class MemoryBudget {
   std::uint64_t capacity() const noexcept;
   std::uint64_t used() const noexcept;
   std::uint64_t free() const noexcept;
+  std::uint64_t pool_free() const noexcept;
 
  private:
   struct Pool;
@@ -31,6 +32,7 @@ class MemoryBudget {
 
   std::shared_ptr<Pool> pool_;
   std::uint64_t limit_;
+  bool on_host_;
   std::uint64_t used_ = 0;  ///< Guarded by the pool's mutex.
 };
 

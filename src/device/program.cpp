@@ -72,9 +72,7 @@ bool ProgramState::conflicts_with(const ByteRange& range) const {
   return false;
 }
 
-std::size_t Program::workspace_bytes() const noexcept {
-  return state_ ? state_->backend->workspace_bytes() : 0;
-}
+std::size_t Program::workspace_bytes() const noexcept { return state_ ? state_->workspace_bytes : 0; }
 
 Result<Program> Device::compile(const Graph& graph, std::span<const Tensor> parameters,
                                 std::span<const Tensor> outputs) const noexcept {
@@ -89,7 +87,9 @@ Result<Program> Device::compile(const Graph& graph, std::span<const Tensor> para
     KEEL_ASSIGN(const auto bound_outputs, bind_all(graph, graph.outputs(), outputs, "outputs", *state));
     std::sort(state->ranges.begin(), state->ranges.end(), [](auto& a, auto& b) { return a.precedes(b); });
     KEEL_TRY(check_no_conflicts(state->ranges));
-    KEEL_ASSIGN(state->backend, state_->backend->compile(graph, bound_parameters, bound_outputs));
+    KEEL_ASSIGN(state->backend,
+                detail::not_null(state_->backend->compile(graph, bound_parameters, bound_outputs)));
+    state->workspace_bytes = state->backend->workspace_bytes();
     Program program;
     Access::state(program) = std::move(state);
     return program;

@@ -40,7 +40,7 @@ Status check_live_sizes(const detail::ProgramState& program, std::span<const std
 }
 
 Result<ByteRange> workspace_range(const detail::ProgramState& program, const Tensor& workspace) {
-  const std::size_t needed = program.backend->workspace_bytes();
+  const std::size_t needed = program.workspace_bytes;
   if (needed == 0) return ByteRange{};
   if (workspace.bytes() < needed) {
     return error(kInvalid, "the workspace has {} bytes, but {} are needed", workspace.bytes(), needed);
@@ -54,19 +54,22 @@ Result<ByteRange> workspace_range(const detail::ProgramState& program, const Ten
   return range;
 }
 
+Status moved_from() { return {kInvalid, "this queue has been moved from"}; }
+
 /// Queues the command that `make` checks and returns, or its refusal.
 template <class Make>
-Event submit(detail::CommandStream& stream, std::string_view verb, std::span<const std::int64_t> live,
+Event submit(detail::CommandStream* stream, std::string_view verb, std::span<const std::int64_t> live,
              Queue::Events after, Make make) noexcept {
-  Result<Command> command = guarded([&]() -> Result<Command> { return make(stream.device()); });
-  return command.ok() ? stream.submit(*std::move(command), live, after)
-                      : stream.refuse(command.status().within(verb));
+  if (stream == nullptr) return detail::CommandStream::failed_event(moved_from());
+  Result<Command> command = guarded([&]() -> Result<Command> { return make(stream->device()); });
+  return command.ok() ? stream->submit(*std::move(command), live, after)
+                      : stream->refuse(command.status().within(verb));
 }
 
 }  // namespace
 
 Status Event::wait() const noexcept {
-  if (!epoch_) return {};
+  if (!epoch_) return refusal_;
   if (const auto stream = epoch_->stream.lock()) stream->wait_for(serial_);
   KEEL_TRY(epoch_->outcome(serial_));
   return refusal_;
@@ -78,7 +81,7 @@ bool Event::finished() const noexcept {
 }
 
 Queue& Queue::operator=(Queue&& other) noexcept {
-  const Queue replaced(std::exchange(stream_, std::move(other.stream_)));
+  const Queue replaced(std::exchange(stream_, std::exchange(other.stream_, nullptr)));
   return *this;
 }
 
@@ -87,7 +90,7 @@ Queue::~Queue() {
 }
 
 Event Queue::write(const Tensor& destination, std::size_t offset, HostBuffer source, Events after) noexcept {
-  return submit(*stream_, "cannot write", {}, after, [&](const DeviceState& device) -> Result<Command> {
+  return submit(stream_.get(), "cannot write", {}, after, [&](const DeviceState& device) -> Result<Command> {
     Command command{.kind = Command::Kind::kWrite, .destination = destination, .host = std::move(source)};
     KEEL_ASSIGN(command.destination_range, part_of(destination, offset, command.host.size(), true, device));
     return command;
@@ -95,7 +98,7 @@ Event Queue::write(const Tensor& destination, std::size_t offset, HostBuffer sou
 }
 
 Event Queue::read(const Tensor& source, std::size_t offset, HostBuffer destination, Events after) noexcept {
-  return submit(*stream_, "cannot read", {}, after, [&](const DeviceState& device) -> Result<Command> {
+  return submit(stream_.get(), "cannot read", {}, after, [&](const DeviceState& device) -> Result<Command> {
     if (destination.size() > 0 && !destination.writable())
       return error(kInvalid, "the host buffer is read-only");
     Command command{.kind = Command::Kind::kRead, .source = source, .host = std::move(destination)};
@@ -105,7 +108,7 @@ Event Queue::read(const Tensor& source, std::size_t offset, HostBuffer destinati
 }
 
 Event Queue::copy(const Tensor& source, const Tensor& destination, Events after) noexcept {
-  return submit(*stream_, "cannot copy", {}, after, [&](const DeviceState& device) -> Result<Command> {
+  return submit(stream_.get(), "cannot copy", {}, after, [&](const DeviceState& device) -> Result<Command> {
     Command command{.kind = Command::Kind::kCopy, .source = source, .destination = destination};
     KEEL_ASSIGN(command.source_range, part_of(source, 0, source.bytes(), false, device));
     KEEL_ASSIGN(command.destination_range, part_of(destination, 0, destination.bytes(), true, device));
@@ -121,7 +124,7 @@ Event Queue::copy(const Tensor& source, const Tensor& destination, Events after)
 
 Event Queue::run(const Program& program, const Tensor& workspace, std::span<const std::int64_t> live,
                  Events after) noexcept {
-  return submit(*stream_, "cannot run", live, after, [&](const DeviceState& device) -> Result<Command> {
+  return submit(stream_.get(), "cannot run", live, after, [&](const DeviceState& device) -> Result<Command> {
     const detail::ProgramState* state = Access::state(program);
     if (state == nullptr) return error(kInvalid, "the program is null");
     if (state->device.get() != &device) {
@@ -134,8 +137,8 @@ Event Queue::run(const Program& program, const Tensor& workspace, std::span<cons
   });
 }
 
-Status Queue::finish() noexcept { return stream_->finish(); }
+Status Queue::finish() noexcept { return stream_ ? stream_->finish() : moved_from(); }
 
-Status Queue::reset() noexcept { return stream_->reset(); }
+Status Queue::reset() noexcept { return stream_ ? stream_->reset() : moved_from(); }
 
 }  // namespace keel

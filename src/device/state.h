@@ -67,6 +67,7 @@ struct ProgramState {
   std::vector<ByteRange> ranges;  ///< Of the tensors, sorted by `precedes`.
   std::vector<std::int64_t> capacities;
   std::unique_ptr<backend::Program> backend;
+  std::size_t workspace_bytes = 0;
 
   bool conflicts_with(const ByteRange& range) const;
 };
@@ -100,6 +101,13 @@ auto on_device(std::string_view name, Function&& function) noexcept -> decltype(
   auto result = guarded(function);
   if (result.ok()) return result;
   return result.status().within(name);
+}
+
+/// Turns a null object from a backend into a failure.
+template <class T>
+Result<std::unique_ptr<T>> not_null(Result<std::unique_ptr<T>> made) {
+  if (!made.ok() || *made != nullptr) return made;
+  return Status(StatusCode::kInternal, "the backend returned a null object");
 }
 
 /// Fails if the tensor is null or lives on another device.

@@ -59,6 +59,21 @@ TEST(MappedFile, IsReadOnlyAndSurvivesEviction) {
   EXPECT_EQ(count_of(bytes, 'a'), 20000U);
 }
 
+TEST(HostBuffer, IsEmptyOnceMovedFrom) {
+  std::vector<HostBuffer> buffers = {must(HostBuffer::allocate(10))};
+  const HostBuffer taken = std::move(buffers[0]);
+  EXPECT_EQ(taken.size(), 10U);
+  EXPECT_EQ(buffers[0].size(), 0U);
+  EXPECT_EQ(buffers[0].data(), nullptr);
+}
+
+TEST(ListFolder, SortsTheNames) {
+  const test::TempDir folder;
+  for (const char* name : {"b", "c/d", ".a"}) folder.write(name, "");
+  EXPECT_EQ(must(list_folder(folder.path())), (std::vector<std::string>{".a", "b", "c"}));
+  EXPECT_TRUE(fails_with(list_folder(folder / "absent"), StatusCode::kNotFound, {"absent"}));
+}
+
 TEST(MappedFile, RefusesWhatIsNotAFile) {
   const test::TempDir folder;
   ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);

@@ -126,6 +126,24 @@ TEST_P(QueueTest, AnInvalidCommandCannotGoUnnoticed) {
   EXPECT_EQ(output_now(), 0);
 }
 
+TEST_P(QueueTest, ASecondRefusalReportsTheFirst) {
+  queue.write(output, 16, byte_of(1));
+  EXPECT_TRUE(fails_with(queue.write({}, 0, byte_of(1)).wait(), StatusCode::kOutOfRange, {"offset 16"}));
+}
+
+TEST_P(QueueTest, FailsOnceMovedFrom) {
+  Queue taken = std::move(queue);
+  const Event refused = queue.write(output, 0, byte_of(1));
+  EXPECT_TRUE(refused.finished());
+  for (const Status& status : {refused.wait(), run(queue).wait(), queue.finish(), queue.reset()}) {
+    EXPECT_TRUE(fails_with(status, kInvalid, {"moved from"}));
+  }
+  Queue& same = taken;
+  taken = std::move(same);
+  EXPECT_TRUE(is_ok(taken.write(output, 0, byte_of(7)).wait()));
+  EXPECT_EQ(output_now(), 7);
+}
+
 TEST_P(QueueTest, ChecksEveryArgument) {
   const auto refused = [&](const Event& event, std::string_view words) {
     const Status status = event.wait();
@@ -232,6 +250,44 @@ TEST(Tensor, ViewsStayInsideAlignedAndOnWholeRowsOfAWeight) {
   EXPECT_TRUE(is_ok(weight.view(kType, 32)));
   EXPECT_TRUE(fails_with(weight.view(kType, 4), kInvalid, {"whole rows"}));
   EXPECT_TRUE(fails_with(weight.view({DType::kI32, {4}}), kInvalid, {"whole rows"}));
+}
+
+/// Succeeds at everything, and gives nothing.
+class HollowDriver final : public backend::Driver {
+  struct Hollow final : backend::Device {
+    DeviceInfo info() const override { return {"hollow", "", "", 1024, 1024}; }
+    Result<Support> query(const Graph& graph) override {
+      return Support{std::vector<bool>(graph.nodes().size(), true)};
+    }
+    Result<std::unique_ptr<backend::Storage>> allocate(const StorageRequest& request) override {
+      return request.name == "null" ? nullptr : std::make_unique<backend::Storage>();
+    }
+    Result<std::unique_ptr<backend::Program>> compile(const Graph& /*graph*/,
+                                                      std::span<const backend::Region> /*parameters*/,
+                                                      std::span<const backend::Region> /*outputs*/) override {
+      return nullptr;
+    }
+    Result<std::unique_ptr<backend::Queue>> make_queue() override { return nullptr; }
+  };
+
+  std::string_view name() const override { return "hollow"; }
+  Result<std::vector<DeviceInfo>> list() const override { return std::vector{Hollow().info()}; }
+  Result<std::unique_ptr<backend::Device>> open(const DeviceSpec& spec) const override {
+    return spec.index == 0 ? std::make_unique<Hollow>() : nullptr;
+  }
+};
+
+TEST(Device, RefusesNullObjectsFromABackend) {
+  const Device device = must(backend::open(HollowDriver(), {"hollow"}));
+  const std::array input{must(device.allocate({.type = kType}))};
+  const std::array output{must(device.allocate({.type = kType}))};
+  for (const Status& status :
+       {backend::open(HollowDriver(), {"hollow", 1}).status(),
+        device.allocate({.type = kType, .name = "null"}).status(),
+        device.compile(unary(), input, output).status(), device.make_queue().status()}) {
+    EXPECT_TRUE(fails_with(status, StatusCode::kInternal, {"hollow", "null object"}));
+  }
+  EXPECT_EQ(device.memory_used(), 2 * kType.bytes());
 }
 
 TEST(DeviceSpec, ParsesOrExplains) {

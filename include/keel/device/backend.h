@@ -100,6 +100,9 @@ class Driver {
   virtual std::string_view name() const = 0;
   /// The devices in index order, or why there are none.
   virtual Result<std::vector<DeviceInfo>> list() const = 0;
+  /// Asked before `list` by every run that names no device. A driver that is slow to list says no when a
+  /// quick look shows that none of its devices would be `automatic`.
+  virtual bool may_have_automatic_devices() const { return true; }
   /// The spec has no `memory` option. Refuse unknown options with `check_options`.
   virtual Result<std::unique_ptr<Device>> open(const DeviceSpec& spec) const = 0;
 };

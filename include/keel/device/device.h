@@ -138,6 +138,8 @@ class Device {
   /// The most that can still be allocated: what is left of the `memory=` budget and of the pool, and for
   /// the host's pool of the process's limit on address space.
   std::uint64_t memory_free() const noexcept;
+  /// What is left of the pool alone, for all the devices that share it.
+  std::uint64_t pool_free() const noexcept;
   /// Held by this device's storages, including the mapped bytes that they keep.
   std::uint64_t memory_used() const noexcept;
 
