@@ -1,11 +1,10 @@
 #include "formats/json.h"
 
-#include <nlohmann/json.hpp>
-
 #include <cmath>
 
 #include "base/errors.h"
 #include "base/files.h"
+#include "formats/json_tree.h"
 #include "formats/wrong_file.h"
 
 namespace keel::formats {
@@ -50,13 +49,6 @@ Result<std::string> to_strict_json(std::string_view text, std::string_view name)
   return strict;
 }
 
-/// The library's message without its error number and its quotation of the input.
-std::string describe(const nlohmann::json::exception& failure) {
-  std::string_view message = failure.what();
-  message.remove_prefix(message.find(' ') + 1);
-  return printable(message.substr(0, std::min(message.find("; last read"), message.find("; expected"))));
-}
-
 }  // namespace
 
 Result<Json> Json::parse(std::string_view text, std::string_view name) {
@@ -69,14 +61,8 @@ Result<Json> Json::parse(std::string_view text, std::string_view name) {
     return error(StatusCode::kOutOfRange, "{} is larger than the limit of {}", name, format_bytes(kMaxBytes));
   }
   KEEL_ASSIGN(const std::string strict, to_strict_json(text, name));
-  try {
-    return Json(std::make_shared<const nlohmann::json>(nlohmann::json::parse(strict)));
-  } catch (const nlohmann::json::exception& failure) {
-    const auto* syntax = dynamic_cast<const nlohmann::json::parse_error*>(&failure);
-    const bool ended = syntax != nullptr && syntax->byte > strict.size();
-    return error(StatusCode::kBadData, "{} is {} ({}). Correct it, or download it again.", name,
-                 ended ? "truncated" : "not valid JSON", describe(failure));
-  }
+  KEEL_ASSIGN(JsonTree tree, JsonTree::parse(strict, name));
+  return Json(std::make_shared<const JsonTree>(std::move(tree)));
 }
 
 Result<Json> Json::read(const std::string& path) {
@@ -84,23 +70,25 @@ Result<Json> Json::read(const std::string& path) {
   return parse(text, path);
 }
 
-const nlohmann::json& Json::raw() const {
-  static const nlohmann::json kNull;
-  return value_ ? *value_ : kNull;
+template <class T>
+const T* Json::as() const {
+  return value_ ? std::get_if<T>(&value_->value) : nullptr;
 }
 
-bool Json::is_null() const { return raw().is_null(); }
-bool Json::is_object() const { return raw().is_object(); }
-bool Json::is_array() const { return raw().is_array(); }
+bool Json::is_null() const { return !value_ || as<std::monostate>() != nullptr; }
+bool Json::is_object() const { return as<JsonTree::Object>() != nullptr; }
+bool Json::is_array() const { return as<JsonTree::Array>() != nullptr; }
 
 Json Json::operator[](std::string_view key) const {
-  const auto found = raw().find(key);
-  return found == raw().end() ? Json() : part(*found);
+  const auto* object = as<JsonTree::Object>();
+  if (object == nullptr) return {};
+  const auto found = object->find(key);
+  return found == object->end() ? Json() : part(found->second);
 }
 
 std::vector<std::pair<std::string_view, Json>> Json::members() const {
   std::vector<std::pair<std::string_view, Json>> out;
-  if (const auto* object = raw().get_ptr<const nlohmann::json::object_t*>()) {
+  if (const auto* object = as<JsonTree::Object>()) {
     out.reserve(object->size());
     for (const auto& [key, value] : *object) out.emplace_back(key, part(value));
   }
@@ -109,37 +97,46 @@ std::vector<std::pair<std::string_view, Json>> Json::members() const {
 
 std::vector<Json> Json::elements() const {
   std::vector<Json> out;
-  if (const auto* array = raw().get_ptr<const nlohmann::json::array_t*>()) {
+  if (const auto* array = as<JsonTree::Array>()) {
     out.reserve(array->size());
-    for (const nlohmann::json& value : *array) out.push_back(part(value));
+    for (const JsonTree& value : *array) out.push_back(part(value));
   }
   return out;
 }
 
 std::optional<std::int64_t> Json::integer() const {
-  if (raw().is_number_unsigned() && !std::in_range<std::int64_t>(raw().get<std::uint64_t>()))
-    return std::nullopt;
-  if (raw().is_number_integer()) return raw().get<std::int64_t>();
-  const std::optional<double> number = real();
-  if (!number || std::abs(*number) > 0x1p53 || std::floor(*number) != *number) return std::nullopt;
+  if (const auto* number = as<std::int64_t>()) return *number;
+  if (const auto* number = as<std::uint64_t>()) {
+    if (!std::in_range<std::int64_t>(*number)) return std::nullopt;
+    return static_cast<std::int64_t>(*number);
+  }
+  const auto* number = as<double>();
+  if (number == nullptr || std::abs(*number) > 0x1p53 || std::floor(*number) != *number) return std::nullopt;
   return static_cast<std::int64_t>(*number);
 }
 
 std::optional<double> Json::real() const {
-  if (!raw().is_number()) return std::nullopt;
-  return raw().get<double>();
+  if (const auto* number = as<std::int64_t>()) return static_cast<double>(*number);
+  if (const auto* number = as<std::uint64_t>()) return static_cast<double>(*number);
+  if (const auto* number = as<double>()) return *number;
+  return std::nullopt;
 }
 
 std::optional<bool> Json::boolean() const {
-  if (!raw().is_boolean()) return std::nullopt;
-  return raw().get<bool>();
+  if (const auto* value = as<bool>()) return *value;
+  return std::nullopt;
 }
 
 std::optional<std::string_view> Json::string() const {
-  if (!raw().is_string()) return std::nullopt;
-  return raw().get_ref<const std::string&>();
+  if (const auto* text = as<std::string>()) return *text;
+  return std::nullopt;
 }
 
-std::string Json::excerpt() const { return printable(raw().dump()); }
+std::string Json::excerpt() const {
+  if (!value_) return "null";
+  std::string text;
+  value_->print(text);
+  return printable(text);
+}
 
 }  // namespace keel::formats

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -14,6 +12,8 @@
 #include "keel/base/status.h"
 
 namespace keel::formats {
+
+struct JsonTree;
 
 /// A shared, read-only handle to a value inside a parsed JSON document. No accessor throws for a
 /// value of the wrong kind.
@@ -48,14 +48,15 @@ class Json {
 
   /// The value as JSON, made fit for a message.
   std::string excerpt() const;
-  /// For code that includes the whole library.
-  const nlohmann::json& raw() const;
 
  private:
-  explicit Json(std::shared_ptr<const nlohmann::json> value) : value_(std::move(value)) {}
-  Json part(const nlohmann::json& value) const { return Json({value_, &value}); }
+  explicit Json(std::shared_ptr<const JsonTree> value) : value_(std::move(value)) {}
+  Json part(const JsonTree& value) const { return Json({value_, &value}); }
+  /// Null if the value is of another kind.
+  template <class T>
+  const T* as() const;
 
-  std::shared_ptr<const nlohmann::json> value_;
+  std::shared_ptr<const JsonTree> value_;
 };
 
 }  // namespace keel::formats

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/files.h"
 #include "formats/safetensors.h"
 #include "models/hf_config.h"
 #include "models/hf_tensors.h"
@@ -28,16 +29,6 @@ struct Folder {
     return found;
   }
 };
-
-Result<Folder> list_folder(const std::string& path) {
-  Folder folder{path};
-  std::error_code failure;
-  for (fs::directory_iterator entry(path, failure), end; !failure && entry != end; entry.increment(failure)) {
-    folder.names.insert(entry->path().filename().string());
-  }
-  if (failure) return system_failure(failure.value(), "cannot list " + path);
-  return folder;
-}
 
 /// Why a folder that lacks `missing` is no model, judged by what it holds.
 Status explain_folder(const Folder& folder, std::string_view missing) {
@@ -81,8 +72,7 @@ Result<std::string> find_weights(const Folder& folder) {
 
 /// The folder's name, or the model's if this is `models--OWNER--NAME/snapshots/COMMIT` in the hub's cache.
 std::string model_name(const std::string& folder) {
-  std::error_code ignored;
-  const fs::path path = fs::canonical(folder, ignored);
+  const fs::path path = real_path(folder);
   const std::string entry = path.parent_path().parent_path().filename().string();
   if (path.parent_path().filename() != "snapshots" || !entry.starts_with("models--"))
     return path.filename().string();
@@ -115,7 +105,8 @@ Status import_tokenizer(const Folder& folder, std::int64_t vocab_size, formats::
 }  // namespace
 
 Result<formats::ModelFile> open_hf_folder(const std::string& path) {
-  KEEL_ASSIGN(const Folder folder, list_folder(path));
+  KEEL_ASSIGN(const std::vector<std::string> names, list_folder(path));
+  const Folder folder{path, {names.begin(), names.end()}};
   if (!folder.names.contains("config.json")) return explain_folder(folder, "config.json");
   KEEL_ASSIGN(const std::string weights_path, find_weights(folder));
   KEEL_ASSIGN(const formats::Json json, formats::Json::read(folder / "config.json"));
