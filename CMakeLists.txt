@@ -13,6 +13,7 @@ include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)
 
 add_subdirectory(src)
+include(cmake/install.cmake)
 if(KEEL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

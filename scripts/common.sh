@@ -7,8 +7,9 @@ root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 # Debian packages by purpose.
 declare -A packages=(
   [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libcurl4-openssl-dev
-    libfmt-dev libpcre2-dev libssl-dev nlohmann-json3-dev"
-  [tests]="libcpp-httplib-dev libgtest-dev librapidcheck-dev libsimde-dev python3 qemu-user"
+    libfmt-dev libpcre2-dev libssl-dev nlohmann-json3-dev opencl-c-headers"
+  [tests]="libcpp-httplib-dev libgtest-dev libopenblas-dev librapidcheck-dev libsimde-dev python3 qemu-user
+    ocl-icd-libopencl1 oclgrind pocl-opencl-icd"
   [lint]="clang-format-14 clang-tidy-22 git python3-venv shellcheck"
   [python]="python3"
 )

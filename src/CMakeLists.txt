@@ -1,8 +1,8 @@
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 
-foreach(layer base tensor graph device plan exec kernels backends/reference backends/cpu backends conformance
-        formats formats/hub text models engine)
+foreach(layer base tensor graph device plan exec kernels kernels/gpu backends/opencl backends/reference backends/cpu
+        backends/hostile backends conformance formats formats/hub text models engine)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
     add_subdirectory(${layer})
   endif()
@@ -17,7 +17,8 @@ add_library(keel::keel ALIAS keel)
 foreach(layer ${layers})
   target_sources(keel PRIVATE $<TARGET_OBJECTS:${layer}>)
 endforeach()
-target_include_directories(keel PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(keel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(keel PUBLIC cxx_std_20)
 target_link_libraries(keel PRIVATE ${libraries})
 target_link_options(keel PRIVATE LINKER:-Bsymbolic-functions)
 set_target_properties(keel PROPERTIES

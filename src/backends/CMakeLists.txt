@@ -1,1 +1,1 @@
-keel_add_layer(backends USES cpu reference)
+keel_add_layer(backends USES opencl cpu reference hostile)

@@ -3,6 +3,9 @@
 #include <array>
 
 #include "backends/cpu/driver.h"
+#include "backends/hostile/driver.h"
+#include "backends/opencl/driver.h"
+#include "backends/plugins.h"
 #include "backends/reference/driver.h"
 #include "base/errors.h"
 #include "base/strings.h"
@@ -11,19 +14,40 @@ namespace keel {
 namespace {
 
 /// The most preferred first.
-auto built_in_drivers() { return std::array{&cpu::driver(), &reference::driver()}; }
+auto built_in_drivers() {
+  static const hostile::Driver hostile(cpu::driver());
+  return std::to_array<const backend::Driver*>(
+      {&opencl::driver(), &cpu::driver(), &reference::driver(), &hostile});
+}
+
+DriverReport report_on(std::string_view name, const backend::Driver& driver) {
+  Result<std::vector<DeviceInfo>> devices = guarded([&] { return driver.list(); });
+  if (!devices.ok()) return {std::string(name), {}, devices.status()};
+  if (devices->empty()) return {std::string(name), {}, {StatusCode::kNotFound, "the driver found no device"}};
+  return {std::string(name), *std::move(devices), {}};
+}
 
 }  // namespace
 
 Result<Device> open_device(const DeviceSpec& spec) noexcept {
   return guarded([&]() -> Result<Device> {
-    std::vector<std::string_view> names;
+    std::vector<std::string> names;
     for (const backend::Driver* driver : built_in_drivers()) {
       if (driver->name() == spec.driver) return backend::open(*driver, spec);
-      names.push_back(driver->name());
+      names.emplace_back(driver->name());
     }
-    return error(StatusCode::kInvalidArgument, "unknown device '{}'. This build has: {}.",
-                 printable(spec.driver), join(names, ", "));
+    std::string absences;
+    for (const Plugin& plugin : load_plugins(built_in_drivers())) {
+      if (plugin.driver == nullptr) {
+        absences.append("\nA plug-in is absent: ").append(plugin.absence.message());
+      } else if (plugin.name == spec.driver) {
+        return backend::open(*plugin.driver, spec);
+      } else {
+        names.push_back(plugin.name);
+      }
+    }
+    return error(StatusCode::kInvalidArgument, "unknown device '{}'. This build has: {}.{}",
+                 printable(spec.driver), join(names, ", "), absences);
   });
 }
 
@@ -32,14 +56,29 @@ Result<Device> open_device(std::string_view spec) noexcept {
   return open_device(parsed);
 }
 
+Result<std::vector<DeviceInfo>> list_automatic_devices() noexcept {
+  return guarded([]() -> Result<std::vector<DeviceInfo>> {
+    std::vector<DeviceInfo> found;
+    for (const backend::Driver* driver : built_in_drivers()) {
+      if (!driver->may_have_automatic_devices()) continue;
+      const DriverReport report = report_on(driver->name(), *driver);
+      if (report.absence.code() == StatusCode::kOutOfMemory) return report.absence;
+      for (const DeviceInfo& device : report.devices) {
+        if (device.automatic) found.push_back(device);
+      }
+    }
+    return found;
+  });
+}
+
 Result<std::vector<DriverReport>> list_devices() noexcept {
   return guarded([]() -> Result<std::vector<DriverReport>> {
     std::vector<DriverReport> reports;
-    for (const backend::Driver* driver : built_in_drivers()) {
-      Result<std::vector<DeviceInfo>> devices = guarded([&] { return driver->list(); });
-      DriverReport& report =
-          reports.emplace_back(DriverReport{std::string(driver->name()), {}, devices.status()});
-      if (devices.ok()) report.devices = *std::move(devices);
+    for (const backend::Driver* driver : built_in_drivers())
+      reports.push_back(report_on(driver->name(), *driver));
+    for (const Plugin& plugin : load_plugins(built_in_drivers())) {
+      reports.push_back(plugin.driver != nullptr ? report_on(plugin.name, *plugin.driver)
+                                                 : DriverReport{plugin.name, {}, plugin.absence});
     }
     return reports;
   });

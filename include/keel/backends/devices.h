@@ -20,5 +20,7 @@ Result<Device> open_device(std::string_view spec) noexcept;
 /// Every built-in driver, the most preferred first, and then the plug-ins. A plug-in that cannot be used
 /// is a driver without devices, named after its file.
 Result<std::vector<DriverReport>> list_devices() noexcept;
+/// Only the devices that Keel may choose by itself. Leaves other drivers asleep, and loads no plug-in.
+Result<std::vector<DeviceInfo>> list_automatic_devices() noexcept;
 
 }  // namespace keel
