@@ -29,8 +29,11 @@ typedef struct {
   /// [head][share][vector]. Each share of a chunk's slots has its own sums, so that all work-items have work.
   Floats mixes[kAttentionHeads][MIX_ROOM / VECTOR];
   Floats weights[kAttentionHeads][CHUNK_VECTORS];
-  Softmax part[kAttentionHeads];
+  // Of the part so far: the highest score, the share that earlier chunks keep, and the sum of the weights.
+  float tops[kAttentionHeads];
+  float fades[kAttentionHeads];
   Softmax whole[kAttentionHeads];
+  float masses[kAttentionHeads];
 } Shared;
 
 DEVICE IN_LOCAL float* weights_of(IN_LOCAL Shared* shared, U32 head) { return (IN_LOCAL float*)shared->weights[head]; }
@@ -52,36 +55,35 @@ DEVICE void score(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View keys, U
 DEVICE void weigh(IN_LOCAL Shared* shared, U32 count) {
   const U32 vectors = ceil_div(count, VECTOR);
   if (LOCAL_ID < kAttentionHeads) {
-    IN_LOCAL Softmax* part = &shared->part[LOCAL_ID];
-    Floats tops = FLOATS(part->top);
+    Floats tops = FLOATS(shared->tops[LOCAL_ID]);
     for (U32 i = 0; i < vectors; ++i) tops = fmax(tops, shared->weights[LOCAL_ID][i]);
     const float top = max_of_lanes(tops);
-    part->old_share = exp(part->top - top);
-    part->top = top;
+    shared->fades[LOCAL_ID] = exp(shared->tops[LOCAL_ID] - top);
+    shared->tops[LOCAL_ID] = top;
   }
   BARRIER();
   FOR_TASKS(task, vectors * kAttentionHeads) {
     IN_LOCAL Floats* weights = &shared->weights[task % kAttentionHeads][task / kAttentionHeads];
-    *weights = exp(*weights - shared->part[task % kAttentionHeads].top);
+    *weights = exp(*weights - shared->tops[task % kAttentionHeads]);
   }
 }
 
 DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View values, U32 start, U32 count, U32 shares) {
   const U32 vectors = ceil_div(values.shape[3], VECTOR);
-  FOR_TASKS(task, shares * vectors) {
+  // Spare tasks get no slots, rather than being left out: PoCL miscompiles that form of this loop.
+  FOR_TASKS(task, MIX_ROOM / VECTOR) {
     Floats sums[kAttentionHeads];
-    FOR_HEADS(h) sums[h] = shared->mixes[h][task] * shared->part[h].old_share;
-    for (U32 slot = task / vectors; slot < count; slot += shares) {
+    FOR_HEADS(h) sums[h] = shared->mixes[h][task] * shared->fades[h];
+    for (U32 slot = task < shares * vectors ? task / vectors : count; slot < count; slot += shares) {
       const Floats value = load_run(buffer, values, start + slot * values.strides[1], task % vectors * VECTOR);
       FOR_HEADS(h) sums[h] = MULTIPLY_ADD(value, FLOATS(weights_of(shared, h)[slot]), sums[h]);
     }
     FOR_HEADS(h) shared->mixes[h][task] = sums[h];
   }
   if (LOCAL_ID < kAttentionHeads) {
-    IN_LOCAL Softmax* part = &shared->part[LOCAL_ID];
     Floats masses = FLOATS(0);
     for (U32 i = 0; i < ceil_div(count, VECTOR); ++i) masses += shared->weights[LOCAL_ID][i];
-    part->mass = part->mass * part->old_share + sum_of_lanes(masses);
+    shared->masses[LOCAL_ID] = shared->masses[LOCAL_ID] * shared->fades[LOCAL_ID] + sum_of_lanes(masses);
   }
 }
 
@@ -113,8 +115,11 @@ KERNEL(attention) {
   if (LOCAL_ID < kAttentionHeads) shared.whole[LOCAL_ID] = empty_softmax();
 
   for (U32 part = first_part; part < last_part; ++part) {
-    FOR_TASKS(task, shares * vectors) FOR_HEADS(h) shared.mixes[h][task] = FLOATS(0);
-    if (LOCAL_ID < kAttentionHeads) shared.part[LOCAL_ID] = empty_softmax();
+    FOR_TASKS(task, MIX_ROOM / VECTOR) FOR_HEADS(h) shared.mixes[h][task] = FLOATS(0);
+    if (LOCAL_ID < kAttentionHeads) {
+      shared.tops[LOCAL_ID] = empty_softmax().top;
+      shared.masses[LOCAL_ID] = 0;
+    }
     BARRIER();
 
     const U32 begin = range.begin + part * range.part_size;
@@ -130,7 +135,7 @@ KERNEL(attention) {
     }
 
     if (LOCAL_ID < kAttentionHeads) {
-      shared.whole[LOCAL_ID] = with_part(shared.whole[LOCAL_ID], shared.part[LOCAL_ID].top, shared.part[LOCAL_ID].mass);
+      shared.whole[LOCAL_ID] = with_part(shared.whole[LOCAL_ID], shared.tops[LOCAL_ID], shared.masses[LOCAL_ID]);
     }
     BARRIER();
     FOR_TASKS(task, heads * size) {
@@ -143,8 +148,8 @@ KERNEL(attention) {
         GLOBAL float* out = floats_out(result, args.result) + (row * args.mode + part) * (size + 2);
         out[i] = value;
         if (i == 0) {
-          out[size] = shared.part[h].top;
-          out[size + 1] = shared.part[h].mass;
+          out[size] = shared.tops[h];
+          out[size + 1] = shared.masses[h];
         }
       } else {
         GLOBAL float* out = floats_out(result, args.result) + row * size + i;
