@@ -1,1 +1,1 @@
-keel_add_layer(conformance USES plan)
+keel_add_layer(conformance USES backends exec)

@@ -11,13 +11,6 @@ namespace {
 
 using Cases = std::vector<GraphCase>;
 
-/// What rounding x to the weight's precision may cost: about eight standard deviations.
-double rounding_tolerance(DType weights) {
-  if (is_quantized(weights)) return 0.05;
-  if (weights == DType::kF32) return kSumTolerance;
-  return weights == DType::kF16 ? 0.003 : 0.02;
-}
-
 struct Product {
   std::int64_t tokens;
   std::int64_t rows;

@@ -1,5 +1,10 @@
 #include "conformance/op_cases.h"
 
+#include <cmath>
+#include <numeric>
+
+#include "conformance/random_graph.h"
+
 namespace keel::conformance {
 
 std::vector<GraphCase> op_cases() {
@@ -9,6 +14,50 @@ std::vector<GraphCase> op_cases() {
   add_indexing_cases(cases);
   add_attention_cases(cases);
   return cases;
+}
+
+std::vector<GraphCase> graph_cases() {
+  std::vector<GraphCase> cases = op_cases();
+  add_view_cases(cases);
+  add_fusion_cases(cases);
+  for (std::uint64_t seed = 0; seed < 120; ++seed) cases.push_back(random_graph(seed));
+
+  // A prime, so that the choice does not fall in step with any loop over types or forms.
+  constexpr std::size_t kEvery = 11;
+  const std::size_t count = cases.size();
+  for (std::size_t i = 0; i + 1 < count; i += kEvery) {
+    cases.push_back({cases[i].name + "/replayed", cases[i].tolerance, cases[i].build, Staging::kReplayed});
+    const GraphCase next = cases[i + 1];
+    cases.push_back({next.name + "/in-arena", next.tolerance, next.build, Staging::kInArena});
+  }
+  return cases;
+}
+
+double rounding_tolerance(DType weights) {
+  if (is_quantized(weights)) return 0.05;
+  if (weights == DType::kF32) return kSumTolerance;
+  return weights == DType::kF16 ? 0.003 : 0.02;
+}
+
+Value random_matrix(ScenarioBuilder& b, DType dtype, std::int64_t rows, std::int64_t depth) {
+  const float magnitude = 1 / std::sqrt(static_cast<float>(depth));
+  return b.random_parameter(Op::kWeight, {dtype, {rows, depth}}, Form::kPlain, magnitude);
+}
+
+Value random_vector(ScenarioBuilder& b, std::int64_t size) {
+  return b.random_parameter(Op::kWeight, {DType::kF32, {size}});
+}
+
+Value counting(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens) {
+  std::vector<std::int32_t> values(static_cast<std::size_t>(tokens.capacity));
+  std::iota(values.begin(), values.end(), 0);
+  return b.integers(tokens, values);
+}
+
+Value causal_ranges(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens) {
+  std::vector<std::int32_t> ranges;
+  for (std::int32_t t = 0; t < tokens.capacity; ++t) ranges.insert(ranges.end(), {0, t + 1});
+  return b.integers(tokens, ranges, 2);
 }
 
 std::vector<DType> numeric_types() {

@@ -10,11 +10,17 @@ namespace keel::conformance {
 /// Every op, on every type that it takes, in awkward shapes. Names are "op/type/details".
 std::vector<GraphCase> op_cases();
 
-// Its parts, and what they share.
+/// The op cases; some of them replayed, and some in an arena; ops on views; groups of ops that a device
+/// may fuse; and random graphs.
+std::vector<GraphCase> graph_cases();
+
+// Their parts, and what they share.
 void add_rowwise_cases(std::vector<GraphCase>& cases);
 void add_matmul_cases(std::vector<GraphCase>& cases);
 void add_indexing_cases(std::vector<GraphCase>& cases);
 void add_attention_cases(std::vector<GraphCase>& cases);
+void add_view_cases(std::vector<GraphCase>& cases);
+void add_fusion_cases(std::vector<GraphCase>& cases);
 
 using Sizes = std::vector<std::int64_t>;
 
@@ -23,12 +29,22 @@ inline constexpr double kExact = 0;
 inline constexpr double kF32Tolerance = 1e-5;
 /// A sum of up to some thousands of F32 products, in any order.
 inline constexpr double kSumTolerance = 5e-5;
+/// What rounding a matmul's x to the weight's precision may cost: about eight standard deviations.
+double rounding_tolerance(DType weights);
 
 inline constexpr std::array kForms = {Form::kPlain, Form::kSliced, Form::kPermuted};
 inline constexpr std::array kFloatTypes = {DType::kF32, DType::kF16, DType::kBF16};
 
 /// Every type but I32.
 std::vector<DType> numeric_types();
+/// A weight [rows, depth] that keeps the magnitude of what it multiplies.
+Value random_matrix(ScenarioBuilder& b, DType dtype, std::int64_t rows, std::int64_t depth);
+/// An F32 weight [size].
+Value random_vector(ScenarioBuilder& b, std::int64_t size);
+/// One I32 for each token: 0, 1, 2 and so on.
+Value counting(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens);
+/// I32 [tokens, 2], where token t sees the slots up to t.
+Value causal_ranges(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens);
 std::string_view to_string(Form form);
 /// "3x5x7"
 std::string to_string(const Sizes& sizes);

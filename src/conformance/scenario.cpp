@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/checked.h"
 #include "base/errors.h"
 #include "keel/device/array.h"
 #include "plan/plan.h"
@@ -14,18 +15,9 @@ namespace {
 
 /// NaN in every float type and scale, and -1 as an index.
 constexpr std::byte kPoison{0xFF};
-/// A value that no op produces, so that a write to the padding of an output shows.
-constexpr std::byte kUntouched{0x7B};
 
-Result<Tensor> filled(const Device& device, const TensorType& type, std::byte fill) {
-  KEEL_ASSIGN(const Array array, Array::from_host(device, type, Bytes(type.bytes(), fill)));
-  return array.tensor();
-}
-
-std::vector<float> values_of(const Outcome& outcome) {
-  std::vector<float> values(static_cast<std::size_t>(outcome.type.shape.element_count()));
-  dequantize(outcome.type.dtype, outcome.bytes.data(), values);
-  return values;
+Status fill(const Device& device, const Tensor& tensor, std::byte value) {
+  return Array(device, tensor).copy_from(Bytes(tensor.bytes(), value));
 }
 
 bool is_close(double actual, double expected, double tolerance) {
@@ -95,39 +87,109 @@ Result<Scenario> ScenarioBuilder::finish(std::span<const Value> outputs) {
 Result<Scenario> GraphCase::scenario() const {
   ScenarioBuilder builder(name);
   const std::vector<Value> outputs = build(builder);
-  return builder.finish(outputs);
+  KEEL_ASSIGN(Scenario made, builder.finish(outputs));
+  made.staging = staging;
+  return made;
 }
 
-Result<std::vector<Outcome>> run_scenario(const Scenario& scenario, const Device& device) {
+/// Plain storage for an input or an output.
+Result<Tensor> LoadedScenario::place(const TensorType& type, Staging staging) {
+  if (staging != Staging::kInArena) return device_.allocate({.type = type});
+  const TensorType margin{DType::kF16, {info(type.dtype).block_bytes == 4 ? 6 : 3}};
+  const std::size_t end = margin.bytes() + round_up(type.bytes(), 2);
+  KEEL_ASSIGN(const Tensor arena, device_.allocate_workspace(end + margin.bytes()));
+  KEEL_TRY(fill(device_, arena, kPoison));
+  for (const std::size_t offset : {std::size_t{0}, end}) {
+    KEEL_ASSIGN(margins_.emplace_back(), arena.view(margin, offset));
+  }
+  return arena.view(type, margin.bytes());
+}
+
+Result<LoadedScenario> LoadedScenario::create(const Scenario& scenario, const Device& device,
+                                              std::span<const Tensor> given) {
   const Graph& graph = scenario.graph;
   KEEL_ASSIGN(const Support support, device.query(graph));
   KEEL_TRY(support.check_complete(graph));
 
-  std::vector<Tensor> parameters;
+  LoadedScenario loaded(device);
   std::vector<Tensor> outputs;
-  std::vector<std::pair<Value, Tensor>> results;
   for (const Value output : graph.outputs()) {
-    KEEL_ASSIGN(outputs.emplace_back(), filled(device, graph[output].type, kUntouched));
-    results.emplace_back(output, outputs.back());
+    KEEL_ASSIGN(outputs.emplace_back(), loaded.place(graph[output].type, scenario.staging));
+    loaded.results_.push_back({to_string(graph, output), outputs.back(), true});
   }
-  for (const Value parameter : graph.parameters()) {
+  std::vector<Tensor> parameters(given.begin(), given.end());
+  for (std::size_t i = 0; i < graph.parameters().size(); ++i) {
+    const Value parameter = graph.parameters()[i];
     StorageRequest request = plan::storage_request(graph, parameter);
-    KEEL_ASSIGN(request.contents, HostBuffer::copy_of(scenario.parameters[parameters.size()]));
-    KEEL_ASSIGN(parameters.emplace_back(), device.allocate(request));
-    if (request.role == Op::kState) results.emplace_back(parameter, parameters.back());
+    if (i >= given.size() && request.role == Op::kInput && scenario.staging == Staging::kInArena) {
+      KEEL_ASSIGN(parameters.emplace_back(), loaded.place(request.type, scenario.staging));
+      KEEL_TRY(Array(device, parameters[i]).copy_from(scenario.parameters[i]));
+    } else if (i >= given.size()) {
+      KEEL_ASSIGN(request.contents, HostBuffer::copy_of(scenario.parameters[i]));
+      KEEL_ASSIGN(parameters.emplace_back(), device.allocate(request));
+    }
+    if (request.role == Op::kState)
+      loaded.results_.push_back({to_string(graph, parameter), parameters[i], false});
   }
-  KEEL_ASSIGN(const Program program, device.compile(graph, parameters, outputs));
-  const auto words = static_cast<std::int64_t>(program.workspace_bytes() / 4 + 1);
-  KEEL_ASSIGN(const Tensor workspace, filled(device, {DType::kI32, {words}}, kPoison));
-  KEEL_ASSIGN(Queue queue, device.make_queue(QueueStart::kOnWait));
-  KEEL_TRY(queue.run(program, workspace, scenario.live).wait());
+  KEEL_ASSIGN(loaded.program_, device.compile(graph, parameters, outputs));
+  const std::size_t needed = loaded.program_.workspace_bytes();
+  if (given.empty() && needed > support.workspace_bytes) {
+    return error(StatusCode::kInternal, "the program needs {} bytes of workspace, but the query promised {}",
+                 needed, support.workspace_bytes);
+  }
+  KEEL_ASSIGN(loaded.workspace_, device.allocate_workspace(needed));
+  return loaded;
+}
 
+Result<std::vector<Outcome>> LoadedScenario::run(std::span<const std::int64_t> live) const {
+  for (const Watched& result : results_) {
+    if (result.is_output) KEEL_TRY(fill(device_, result.tensor, kUntouched));
+  }
+  KEEL_TRY(fill(device_, workspace_, kPoison));
+  KEEL_ASSIGN(Queue queue, device_.make_queue(QueueStart::kOnWait));
+  KEEL_TRY(start(queue, live).wait());
+
+  for (const Tensor& margin : margins_) {
+    KEEL_ASSIGN(const Bytes bytes, contents(device_, margin));
+    if (bytes != Bytes(bytes.size(), kPoison))
+      return error(StatusCode::kInternal, "the run changed bytes beside one of its tensors");
+  }
   std::vector<Outcome> outcomes;
-  for (const auto& [value, tensor] : results) {
-    outcomes.push_back({to_string(graph, value), tensor.type(), Bytes(tensor.bytes())});
-    KEEL_TRY(Array(device, tensor).to_host(outcomes.back().bytes));
+  for (const Watched& result : results_) {
+    KEEL_ASSIGN(Bytes bytes, contents(device_, result.tensor));
+    outcomes.push_back({result.name, result.tensor.type(), std::move(bytes)});
   }
   return outcomes;
+}
+
+Result<std::vector<Outcome>> run_scenario(const Scenario& scenario, const Device& device) {
+  KEEL_ASSIGN(const LoadedScenario loaded, LoadedScenario::create(scenario, device));
+  if (scenario.staging != Staging::kReplayed || scenario.live.empty()) return loaded.run(scenario.live);
+
+  std::vector<Outcome> outcomes;
+  std::vector<std::int64_t> live = scenario.live;
+  const std::int64_t most = live.back();
+  for (const std::int64_t size : {std::min<std::int64_t>(most, 1), most, most / 2}) {
+    live.back() = size;
+    KEEL_ASSIGN(std::vector<Outcome> replay, loaded.run(live));
+    for (Outcome& outcome : replay) {
+      outcome.name += fmt::format(" at live size {}", size);
+      outcomes.push_back(std::move(outcome));
+    }
+  }
+  return outcomes;
+}
+
+std::vector<float> values_of(const Outcome& outcome) {
+  std::vector<float> values(static_cast<std::size_t>(outcome.type.shape.element_count()));
+  dequantize(outcome.type.dtype, outcome.bytes.data(), values);
+  return values;
+}
+
+Result<Bytes> contents(const Device& device, const Tensor& tensor) {
+  Bytes bytes(tensor.bytes());
+  KEEL_TRY(Array(device, tensor).to_host(bytes));
+  return bytes;
 }
 
 Status compare(std::span<const Outcome> actual, std::span<const Outcome> expected, double tolerance) {

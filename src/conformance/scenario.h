@@ -12,11 +12,22 @@
 
 namespace keel::conformance {
 
-/// A graph with the data for one run.
+/// A value that no op produces, so that a write to the padding of an output shows.
+inline constexpr std::byte kUntouched{0x7B};
+
+/// How a scenario's program is bound and run.
+enum class Staging : std::uint8_t {
+  kOnce,
+  kReplayed,  ///< Also with smaller live sizes of the last extent, before and after.
+  kInArena,   ///< Inputs and outputs are views of larger storage, at offsets that are barely aligned.
+};
+
+/// A graph with the data for a run.
 struct Scenario {
   Graph graph;
   std::vector<Bytes> parameters;
   std::vector<std::int64_t> live;
+  Staging staging = Staging::kOnce;
 };
 
 /// How an operand lies in its parameter.
@@ -63,6 +74,7 @@ struct GraphCase {
   std::string name;
   double tolerance = 0;
   std::function<std::vector<Value>(ScenarioBuilder&)> build;
+  Staging staging = Staging::kOnce;
 
   Result<Scenario> scenario() const;
 };
@@ -76,8 +88,44 @@ struct Outcome {
   bool operator==(const Outcome&) const = default;
 };
 
-/// Runs once, on poisoned outputs and workspace. Fails with kUnsupported if the device declines an op.
+/// A scenario that is compiled on a device.
+class LoadedScenario {
+ public:
+  /// The `given` tensors stand in for the first parameters. Fails with kUnsupported if the device declines
+  /// an op.
+  static Result<LoadedScenario> create(const Scenario& scenario, const Device& device,
+                                       std::span<const Tensor> given = {});
+
+  Event start(Queue& queue, std::span<const std::int64_t> live) const {
+    return queue.run(program_, workspace_, live);
+  }
+  /// Runs on poisoned outputs and workspace.
+  Result<std::vector<Outcome>> run(std::span<const std::int64_t> live) const;
+
+ private:
+  struct Watched {
+    std::string name;
+    Tensor tensor;
+    bool is_output;
+  };
+  explicit LoadedScenario(Device device) : device_(std::move(device)) {}
+  Result<Tensor> place(const TensorType& type, Staging staging);
+
+  Device device_;
+  Program program_;
+  Tensor workspace_;
+  std::vector<Watched> results_;
+  std::vector<Tensor> margins_;
+};
+
+/// Loads and runs. The outcomes of replays follow one another.
 Result<std::vector<Outcome>> run_scenario(const Scenario& scenario, const Device& device);
+
+/// Of any type but I32.
+std::vector<float> values_of(const Outcome& outcome);
+
+/// The canonical bytes. Waits.
+Result<Bytes> contents(const Device& device, const Tensor& tensor);
 
 /// Fails, naming the first value that is too far off. NaN matches only NaN.
 Status compare(std::span<const Outcome> actual, std::span<const Outcome> expected, double tolerance);

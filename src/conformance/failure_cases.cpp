@@ -1,0 +1,96 @@
+#include <fmt/core.h>
+
+#include "conformance/echo.h"
+#include "conformance/op_cases.h"
+
+namespace keel::conformance {
+namespace {
+
+constexpr StatusCode kOutOfRange = StatusCode::kOutOfRange;
+
+/// `fail` queues a command that fails with kOutOfRange.
+Status failure_spreads(Rig& rig, const std::function<Event(Queue&, const Tensor&)>& fail) {
+  const Device& device = rig.device();
+  KEEL_ASSIGN(const Device twin, rig.peer(Rig::kTwin));
+  KEEL_ASSIGN(const HostBuffer bytes, Echo::pattern(1));
+  KEEL_ASSIGN(const Tensor tensor, device.allocate({Echo::kType}));
+  KEEL_ASSIGN(const Tensor spared, device.allocate({Echo::kType}));
+  KEEL_ASSIGN(const Tensor abroad, twin.allocate({Echo::kType}));
+  KEEL_ASSIGN(Queue queue, device.make_queue());
+  KEEL_ASSIGN(Queue other, device.make_queue());
+  KEEL_ASSIGN(Queue foreign, twin.make_queue());
+
+  const Event before = queue.write(tensor, 0, bytes);
+  const Event failed = fail(queue, tensor);
+  const Event behind = queue.write(tensor, 0, bytes);
+  const Event dependent = other.write(spared, 0, bytes, std::array{failed});
+  const Event remote = foreign.write(abroad, 0, bytes, std::array{dependent});
+  KEEL_TRY(expect_code(remote.wait(), kOutOfRange, "a dependent command on another device"));
+  KEEL_TRY(expect_code(dependent.wait(), kOutOfRange, "a dependent command on another queue"));
+  KEEL_TRY(expect_code(behind.wait(), kOutOfRange, "the next command on the queue"));
+  KEEL_TRY(expect(remote.wait().message() == failed.wait().message(), "the first cause was lost"));
+  KEEL_TRY(before.wait().within("a command before the failure"));
+  KEEL_TRY(
+      expect_contents(device, spared, Bytes(bytes.size()), "a command ran though its dependency failed"));
+
+  KEEL_TRY(queue.reset());
+  KEEL_TRY(queue.copy(tensor, spared).wait().within("after a reset"));
+  return expect_contents(device, spared, bytes.bytes(), "after a reset");
+}
+
+/// The first token's index, or range, is `bad`.
+Result<Scenario> bad_index(Op op, std::array<std::int32_t, 2> bad, std::int64_t live) {
+  ScenarioBuilder b("bad index");
+  const auto tokens = b.tokens(live);
+  const Value cache = b.random_parameter(Op::kState, {DType::kF16, {9, 1, 4}});
+  const Value x = b.activations(tokens, Sizes{1, 4});
+  const Value index =
+      b.integers(tokens, std::array{bad[0], bad[1], 0, 0, 0, 0, 0, 0}, op == Op::kAttention ? 2 : 0);
+  Value result = x;
+  if (op == Op::kAttention) {
+    result = b.attention(x, cache, cache, index, 1);
+  } else if (op == Op::kGatherRows) {
+    result = b.gather_rows(cache, index);
+  } else {
+    b.scatter_rows(cache, index, x);
+  }
+  return b.finish(std::array{result});
+}
+
+Status failed_run_spreads(Rig& rig) {
+  KEEL_ASSIGN(const Scenario scenario, bad_index(Op::kGatherRows, {9, 0}, 1));
+  KEEL_TRY(rig.require(scenario.graph));
+  KEEL_ASSIGN(const LoadedScenario loaded, LoadedScenario::create(scenario, rig.device()));
+  KEEL_TRY(
+      failure_spreads(rig, [&](Queue& queue, const Tensor&) { return loaded.start(queue, scenario.live); }));
+  return loaded.run(std::array<std::int64_t, 1>{0})
+      .status()
+      .within("a sound run of a program that had failed");
+}
+
+}  // namespace
+
+void add_failure_cases(Cases& cases) {
+  cases.push_back({"contract/errors/refused-command", [](Rig& rig) {
+                     KEEL_ASSIGN(const HostBuffer bytes, Echo::pattern(2));
+                     return failure_spreads(rig, [&](Queue& queue, const Tensor& tensor) {
+                       return queue.write(tensor, 1, bytes);
+                     });
+                   }});
+  cases.push_back({"contract/errors/failed-run", failed_run_spreads});
+  for (const Op op : {Op::kGatherRows, Op::kScatterRows, Op::kAttention}) {
+    for (const std::array<std::int32_t, 2> bad : {std::array{-1, 1}, {9, 10}, {INT32_MAX, INT32_MIN}}) {
+      for (const std::int64_t live : {1, 4}) {
+        cases.push_back(
+            {fmt::format("contract/errors/{}/index={}/{}", to_string(op), bad[0], live), [=](Rig& rig) {
+               KEEL_ASSIGN(const Scenario scenario, bad_index(op, bad, live));
+               KEEL_TRY(rig.require(scenario.graph));
+               return expect_code(run_scenario(scenario, rig.device()).status(), kOutOfRange,
+                                  "a run with an index outside its 9 rows");
+             }});
+      }
+    }
+  }
+}
+
+}  // namespace keel::conformance

@@ -1,0 +1,30 @@
+#include "conformance/product.h"
+
+#include "base/byte_order.h"
+#include "conformance/op_cases.h"
+
+namespace keel::conformance {
+
+Result<Tensor> load_mapped(const Device& device, const TensorType& type,
+                           const std::shared_ptr<MappedSource>& source) {
+  return device.allocate({type, Op::kWeight, kAsMatrix, HostBuffer::wrap(source->bytes, source)});
+}
+
+Result<Scenario> exact_product(const TensorType& weight, std::int64_t tokens) {
+  ScenarioBuilder b(to_string(weight));
+  const Value matrix = random_matrix(b, weight.dtype, weight.shape[0], weight.shape[1]);
+  const TensorType type{DType::kF32, {tokens, weight.shape[1]}};
+  Bytes x(type.bytes());
+  for (std::size_t i = 0; i < x.size(); i += sizeof(float))
+    store(&x[i], (b.random().between(0, 1) == 0 ? 127.0F : -127.0F) / 128);
+  return b.finish(std::array{b.matmul(b.parameter(Op::kInput, type, std::move(x)), matrix)});
+}
+
+Status expect_results(Rig& rig, const LoadedScenario& loaded, const Scenario& scenario,
+                      std::string_view what) {
+  KEEL_ASSIGN(const std::vector<Outcome> expected, rig.expected(scenario));
+  KEEL_ASSIGN(const std::vector<Outcome> actual, loaded.run(scenario.live));
+  return compare(actual, expected, kSumTolerance).within(what);
+}
+
+}  // namespace keel::conformance

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "keel/device/device.h"
+
+namespace keel::test {
+
+enum class Fault : std::uint8_t {
+  kNone,
+  kOnlyF32MatMul,  ///< No fault: it declines everything else.
+  // The faults that tensor runtimes keep shipping.
+  kCopyOvertakesRun,
+  kCopyDoesNotWait,
+  kViewLosesState,
+  kMappedSkipsTransform,
+  kTransformLeaks,
+  kAbortsWithoutMemory,
+  // Others.
+  kTransformsTwice,
+  kReadsPastSource,
+  kRefusesClaimedOp,
+  kHangs,
+  kWrongRope,
+  kWrongFusedGate,  ///< `gated` is right only in a program of its own.
+};
+
+/// A sound backend, but for one fault. It defers its work, and transforms weights by flipping their bits.
+Result<Device> open_broken(Fault fault);
+
+}  // namespace keel::test

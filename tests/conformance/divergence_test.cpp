@@ -1,0 +1,69 @@
+#include "conformance/divergence.h"
+
+#include "broken_device.h"
+#include "keel/backends/devices.h"
+#include "models/model.h"
+#include "models/open.h"
+#include "support/model_generator.h"
+#include "support/status_checks.h"
+#include "support/temp_dir.h"
+
+namespace keel::test {
+namespace {
+
+class Divergence : public testing::Test {
+ protected:
+  conformance::Comparison compare(const Device& device) const {
+    const std::map<std::string, std::vector<std::int32_t>> inputs = {{"tokens", {5, 9}},
+                                                                     {"positions", {0, 1}},
+                                                                     {"slots", {0, 1}},
+                                                                     {"ranges", {0, 1, 0, 2}},
+                                                                     {"output_rows", {1}}};
+    const exec::WeightSource source = [&](const Node& node) -> Result<HostBuffer> {
+      if (node.op == Op::kInput) return HostBuffer::copy_of(std::as_bytes(std::span(inputs.at(node.name))));
+      return node.op == Op::kWeight ? model.weight(node) : HostBuffer();
+    };
+    return must(conformance::find_divergence(graph, source, device));
+  }
+
+  const TempDir folder;
+  const models::Model model =
+      must(models::Model::create(must(models::open_model(write_model(folder / "m.gguf")))));
+  const Graph graph = must(model.graph({2, 1, 2}));
+};
+
+TEST_F(Divergence, NoneOnASoundDevice) {
+  const conformance::Comparison result = compare(must(open_broken(Fault::kNone)));
+  EXPECT_FALSE(result.divergence);
+  EXPECT_GT(result.agreed, 30U);
+  EXPECT_EQ(result.declined, 0U);
+  EXPECT_TRUE(result.fallbacks.empty());
+  EXPECT_EQ(result.states.size(), 4U);
+}
+
+TEST_F(Divergence, ListsWhatFallsBack) {
+  const conformance::Comparison result = compare(must(open_broken(Fault::kOnlyF32MatMul)));
+  EXPECT_FALSE(result.divergence);
+  EXPECT_EQ(result.agreed, 15U);  // Seven in each layer, and the logits.
+  EXPECT_EQ(result.fallbacks.size(), result.declined);
+  for (const Value value : result.fallbacks) EXPECT_NE(graph[value].op, Op::kMatMul);
+}
+
+TEST_F(Divergence, NamesTheFirstWrongOpWithItsTensors) {
+  const conformance::Comparison result = compare(must(open_broken(Fault::kWrongRope)));
+  ASSERT_TRUE(result.divergence);
+  EXPECT_EQ(graph[result.divergence->value].name, "blk.0.q_rope");
+  EXPECT_TRUE(result.divergence->alone);
+  EXPECT_EQ(result.divergence->operands.size(), 3U);
+  EXPECT_NEAR(values_of(result.divergence->actual)[1], values_of(result.divergence->expected)[1] + 1, 1e-4);
+}
+
+TEST_F(Divergence, NamesAnOpThatIsWrongOnlyAmongOthers) {
+  const conformance::Comparison result = compare(must(open_broken(Fault::kWrongFusedGate)));
+  ASSERT_TRUE(result.divergence);
+  EXPECT_EQ(graph[result.divergence->value].name, "blk.0.ffn_act");
+  EXPECT_FALSE(result.divergence->alone);
+}
+
+}  // namespace
+}  // namespace keel::test
