@@ -1,31 +1,33 @@
 #include "exec/tensor_store.h"
 
-#include "plan/plan.h"
-
 namespace keel::exec {
 namespace {
 
-Result<TensorStore> allocate_all(const Graph& graph, const Device& device, Op role,
-                                 const WeightSource& source) {
-  TensorStore store;
-  for (const Value parameter : graph.parameters()) {
-    const Node& node = graph[parameter];
-    if (node.op != role) continue;
-    StorageRequest request = plan::storage_request(graph, parameter);
-    KEEL_ASSIGN(request.contents, source(node));
-    KEEL_ASSIGN(store[node.name], device.allocate(request));
+Result<TensorStore> allocate_missing(const plan::Plan& plan, std::span<const Device> devices, Op role,
+                                     const WeightSource& source, TensorStore store) {
+  for (const plan::Resident& resident : plan.residents) {
+    if (resident.node.op != role) continue;
+    Tensor& tensor = store[{resident.device, resident.node.name}];
+    if (tensor) continue;
+    StorageRequest request = resident.request();
+    if (source) {
+      KEEL_ASSIGN(request.contents, source(resident.node));
+    }
+    KEEL_ASSIGN(tensor, devices[resident.device].allocate(request));
   }
   return store;
 }
 
 }  // namespace
 
-Result<TensorStore> load_weights(const Graph& graph, const Device& device, const WeightSource& source) {
-  return allocate_all(graph, device, Op::kWeight, source);
+Result<TensorStore> load_weights(const plan::Plan& plan, std::span<const Device> devices,
+                                 const WeightSource& source, TensorStore loaded) {
+  return allocate_missing(plan, devices, Op::kWeight, source, std::move(loaded));
 }
 
-Result<TensorStore> allocate_state(const Graph& graph, const Device& device) {
-  return allocate_all(graph, device, Op::kState, [](const Node& /*state*/) { return HostBuffer(); });
+Result<TensorStore> allocate_state(const plan::Plan& plan, std::span<const Device> devices,
+                                   const WeightSource& source) {
+  return allocate_missing(plan, devices, Op::kState, source, {});
 }
 
 }  // namespace keel::exec

@@ -1,25 +1,30 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
+#include <utility>
 
 #include "keel/device/device.h"
-#include "keel/graph/graph.h"
+#include "plan/plan.h"
 
 namespace keel::exec {
 
-/// Weights or state on one device, by parameter name. Copies share the tensors.
-using TensorStore = std::map<std::string, Tensor, std::less<>>;
+/// Weights or state, by the device's position and the parameter's name. Copies share the tensors.
+using TensorStore = std::map<std::pair<std::size_t, std::string>, Tensor>;
 
-/// Gives the canonical bytes of a weight. Called once per weight, in the graph's order, and the
-/// buffer is dropped before the next call unless the device keeps it.
-using WeightSource = std::function<Result<HostBuffer>(const Node& weight)>;
+/// Gives the canonical bytes of a parameter, or none for zeros. Called once for each device that holds
+/// it, in the graph's order, and the buffer is dropped before the next call unless the device keeps it.
+using WeightSource = std::function<Result<HostBuffer>(const Node& parameter)>;
 
-/// Allocates every weight of the graph, laid out for the graph's uses.
-Result<TensorStore> load_weights(const Graph& graph, const Device& device, const WeightSource& source);
+/// Returns `loaded` and every weight of the plan that it lacks, laid out for its uses.
+Result<TensorStore> load_weights(const plan::Plan& plan, std::span<const Device> devices,
+                                 const WeightSource& source, TensorStore loaded = {});
 
-/// Allocates every state of the graph, zeroed.
-Result<TensorStore> allocate_state(const Graph& graph, const Device& device);
+/// Allocates every state of the plan. Without a source they are zeroed.
+Result<TensorStore> allocate_state(const plan::Plan& plan, std::span<const Device> devices,
+                                   const WeightSource& source = {});
 
 }  // namespace keel::exec

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <limits>
-#include <unordered_set>
+#include <numeric>
 
 #include "base/checked.h"
-#include "base/errors.h"
-#include "plan/liveness.h"
 
 namespace keel::plan {
 
@@ -15,43 +13,28 @@ StorageRequest storage_request(const Graph& graph, Value parameter) {
   return {.type = node.type, .role = node.op, .uses = graph.uses(parameter), .name = node.name};
 }
 
-Result<ArenaLayout> lay_out_arena(const Graph& graph, const Device& device) {
-  KEEL_ASSIGN(const Support support, device.query(graph));
-  KEEL_TRY(support.check_complete(graph).within(device.info().name));
-
-  std::vector<Lifetime> buffers;  // All live at once.
-  for (const Value parameter : graph.parameters()) {
-    if (graph[parameter].op == Op::kInput) buffers.push_back({graph[parameter].type.bytes()});
-  }
-  const auto input_count = static_cast<std::ptrdiff_t>(buffers.size());
-  for (const Value output : graph.outputs()) buffers.push_back({graph[output].type.bytes()});
-  buffers.push_back({support.workspace_bytes});
-
-  KEEL_ASSIGN(const ScratchLayout shared, share_scratch(buffers));
-  const auto first_output = shared.offsets.begin() + input_count;
-  return ArenaLayout{.inputs = {shared.offsets.begin(), first_output},
-                     .outputs = {first_output, shared.offsets.end() - 1},
-                     .workspace = shared.offsets.back(),
-                     .bytes = shared.bytes};
+TensorType scratch_type(std::size_t bytes) {
+  return {DType::kI32, {static_cast<std::int64_t>(ceil_div(bytes, sizeof(std::int32_t)))}};
 }
 
-Result<Footprint> measure(std::span<const Graph> graphs, const Device& device) {
-  constexpr std::uint64_t kCeiling =
-      std::numeric_limits<std::uint64_t>::max() / 4;  // So `total` cannot wrap.
-  Footprint footprint;
-  std::unordered_set<std::string_view> counted;
-  for (const Graph& graph : graphs) {
-    KEEL_ASSIGN(const ArenaLayout arena, lay_out_arena(graph, device));
-    footprint.arena = std::max<std::uint64_t>(footprint.arena, arena.bytes);
-    for (const Value parameter : graph.parameters()) {
-      const Node& node = graph[parameter];
-      if (node.op == Op::kInput || !counted.insert(node.name).second) continue;
-      KEEL_ASSIGN(const std::size_t bytes, device.storage_bytes(storage_request(graph, parameter)));
-      std::uint64_t& sum = node.op == Op::kWeight ? footprint.weights : footprint.state;
-      sum = std::min(checked_add(sum, bytes).value_or(kCeiling), kCeiling);
-    }
-  }
-  return footprint;
+std::uint64_t add_bytes(std::uint64_t a, std::uint64_t b) {
+  constexpr std::uint64_t kCeiling = std::numeric_limits<std::uint64_t>::max() / 8;
+  return std::min(std::min(a, kCeiling) + std::min(b, kCeiling), kCeiling);
+}
+
+Footprint& Footprint::operator+=(const Footprint& other) {
+  weights = add_bytes(weights, other.weights);
+  state = add_bytes(state, other.state);
+  arena = add_bytes(arena, other.arena);
+  return *this;
+}
+
+std::uint64_t Plan::staging_bytes() const {
+  return std::accumulate(staging.begin(), staging.end(), std::uint64_t{0}, add_bytes);
+}
+
+StorageRequest Resident::request() const {
+  return {.type = node.type, .role = node.op, .uses = uses, .name = node.name};
 }
 
 }  // namespace keel::plan

@@ -1,0 +1,167 @@
+#include "plan/planner.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/errors.h"
+#include "base/strings.h"
+
+namespace keel::plan {
+namespace {
+
+/// Each run under way has its own host buffers, so the pipeline's depth is bounded.
+constexpr std::size_t kMaxDepth = 8;
+
+bool same_computation(const Node& a, const Node& b) {
+  if (a.op != b.op || a.inputs != b.inputs) return false;
+  return (a.op != Op::kWeight && a.op != Op::kState) || (a.name == b.name && a.type == b.type);
+}
+
+Status nobody_runs(const Graph& graph, std::span<const Value> group, std::span<const Device> devices) {
+  std::vector<std::string_view> names;
+  names.reserve(devices.size());
+  for (const Device& device : devices) names.push_back(device.info().name);
+  return error(StatusCode::kUnsupported, "{}: cannot run {}{}. Add a device that can, such as cpu.",
+               join(names, ", "), to_string(graph, group.front()),
+               group.size() > 1 ? " together with the other ops on its state" : "");
+}
+
+}  // namespace
+
+Status Planner::check(std::span<const Stage> stages) const {
+  if (graphs_.empty() || devices_.size() <= spare_) {
+    return error(StatusCode::kInvalidArgument, "a plan needs a graph and a device");
+  }
+  const std::span<const Node> nodes = graphs_.front().nodes();
+  for (const Graph& graph : graphs_) {
+    if (std::equal(nodes.begin(), nodes.end(), graph.nodes().begin(), graph.nodes().end(), same_computation))
+      continue;
+    return error(StatusCode::kInvalidArgument, "the graphs of one plan may differ only in their capacities");
+  }
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    if (stages[i].device < devices_.size() - spare_ &&
+        (i == 0 || stages[i - 1].first.id <= stages[i].first.id))
+      continue;
+    return error(StatusCode::kInvalidArgument, "stage {} is out of order, or its device is not listed", i);
+  }
+  return {};
+}
+
+Status Planner::ask(std::size_t device) {
+  if (!takes_[device].empty()) return {};
+  std::vector<bool> takes(graphs_.front().nodes().size(), true);
+  for (const Graph& graph : graphs_) {
+    KEEL_ASSIGN(const Support support, devices_[device].query(graph));
+    const std::vector<bool> usable = usable_nodes(graph, support);
+    for (std::size_t id = 0; id < takes.size(); ++id) takes[id] = takes[id] && usable[id];
+  }
+  takes_[device] = std::move(takes);
+  return {};
+}
+
+Result<std::vector<std::size_t>> Planner::assign(std::span<const Stage> stages, const Takes& refused) {
+  const Graph& graph = graphs_.back();
+  std::vector<std::size_t> assigned(graph.nodes().size());
+  for (const std::vector<Value>& group : inseparable_groups(graph)) {
+    bool placed = false;
+    const std::size_t preferred = preferred_device(stages, group.front());
+    for (const std::size_t device : fallback_order(preferred, devices_.size() - spare_, devices_.size())) {
+      KEEL_TRY(ask(device));
+      placed = std::all_of(group.begin(), group.end(), [&](Value value) {
+        return takes_[device][value.id] && !refused[device][value.id];
+      });
+      if (!placed) continue;
+      for (const Value value : group) assigned[value.id] = device;
+      break;
+    }
+    if (!placed) return nobody_runs(graph, group, devices_);
+  }
+  return assigned;
+}
+
+Result<bool> Planner::confirm(std::span<Segment> segments, Takes& refused) const {
+  bool confirmed = true;
+  for (auto& [device, subgraph, workspace_bytes] : segments) {
+    KEEL_ASSIGN(const Support support, devices_[device].query(subgraph.graph));
+    workspace_bytes = support.workspace_bytes;
+    const std::vector<bool> usable = usable_nodes(subgraph.graph, support);
+    for (Value value{0}; value.id < std::ssize(usable); ++value.id) {
+      if (usable[value.id] || !is_computation(subgraph.graph[value].op)) continue;
+      refused[device][subgraph.origin(value).id] = true;
+      confirmed = false;
+    }
+  }
+  return confirmed;
+}
+
+Status Planner::add_residents(std::span<const Segment> segments, Plan& plan) const {
+  std::map<std::pair<std::int32_t, std::size_t>, Resident> residents;  // By parameter, then by device.
+  for (const Segment& segment : segments) {
+    const Graph& part = segment.subgraph.graph;
+    for (const Value parameter : part.parameters()) {
+      if (part[parameter].op == Op::kInput) continue;
+      const Value origin = segment.subgraph.origin(parameter);
+      const auto place = residents.try_emplace({origin.id, segment.device},
+                                               Resident{segment.device, graphs_.back()[origin]});
+      std::vector<Use>& uses = place.first->second.uses;
+      for (const Use use : part.uses(parameter)) {
+        if (std::find(uses.begin(), uses.end(), use) == uses.end()) uses.push_back(use);
+      }
+    }
+  }
+  for (auto& [key, resident] : residents) {
+    KEEL_ASSIGN(resident.bytes, devices_[resident.device].storage_bytes(resident.request()));
+    plan.footprints[resident.device] += resident.node.op == Op::kWeight ? Footprint{.weights = resident.bytes}
+                                                                        : Footprint{.state = resident.bytes};
+    plan.residents.push_back(std::move(resident));
+  }
+  return {};
+}
+
+Status Planner::add_arenas(Plan& plan) const {
+  for (std::size_t device = 0; device < devices_.size(); ++device) {
+    std::vector<std::size_t> sizes = plan.arenas[device].buffers;
+    if (plan.arenas[device].workspace > 0) sizes.push_back(plan.arenas[device].workspace);
+    for (const std::size_t size : sizes) {
+      KEEL_ASSIGN(const std::size_t bytes, devices_[device].storage_bytes({.type = scratch_type(size)}));
+      plan.footprints[device] += {.arena = bytes};
+    }
+  }
+  return {};
+}
+
+Result<Plan> Planner::plan(std::span<const Stage> stages) {
+  KEEL_TRY(check(stages));
+  Takes refused(devices_.size(), std::vector<bool>(graphs_.front().nodes().size()));
+  std::vector<std::size_t> assigned;
+  std::vector<std::vector<Segment>> segments(graphs_.size());
+  for (bool confirmed = false; !confirmed;) {  // Each round but the last adds to `refused`.
+    KEEL_ASSIGN(assigned, assign(stages, refused));
+    confirmed = true;
+    for (std::size_t i = 0; confirmed && i < graphs_.size(); ++i) {
+      KEEL_ASSIGN(segments[i], cut_graph(graphs_[i], assigned));
+      KEEL_ASSIGN(confirmed, confirm(segments[i], refused));
+    }
+  }
+
+  Plan plan{.arenas = std::vector<Arena>(devices_.size()),
+            .footprints = std::vector<Footprint>(devices_.size())};
+  plan.schedules.resize(graphs_.size());
+  for (std::size_t i = graphs_.size(); i-- > 0;)
+    plan.schedules[i] = make_schedule(graphs_[i], segments[i], plan);
+  KEEL_TRY(add_residents(segments.back(), plan));
+  KEEL_TRY(add_arenas(plan));
+
+  std::set<std::size_t> busy;
+  for (Value value{0}; value.id < std::ssize(assigned); ++value.id) {
+    if (!is_computation(graphs_.back()[value].op)) continue;
+    busy.insert(assigned[value.id]);
+    const std::size_t preferred = preferred_device(stages, value);
+    if (assigned[value.id] != preferred) plan.fallbacks.push_back({value, preferred, assigned[value.id]});
+  }
+  plan.depth = std::clamp<std::size_t>(busy.size(), 1, kMaxDepth);
+  return plan;
+}
+
+}  // namespace keel::plan
