@@ -13,12 +13,12 @@ namespace keel {
 class Context::Decoder {
  public:
   Decoder(std::shared_ptr<const engine::ModelState> model, const ContextOptions& options,
-          exec::Executor executor, engine::Pass pass)
+          exec::Executor executor, std::vector<engine::Pass> passes)
       : model_(std::move(model)),
         options_(options),
         layout_(options.length, options.sequences),
         executor_(std::move(executor)),
-        pass_(std::move(pass)),
+        passes_(std::move(passes)),
         sizes_(options.sequences),
         ends_(options.sequences) {}
 
@@ -39,16 +39,9 @@ class Context::Decoder {
                 const ProgressCallback& progress) {
     KEEL_TRY(check_batch(batch));
     rewind_ends(batch);
-    for (std::size_t done = 0; done < batch.size();) {
-      if (done > 0 && progress && !progress({"decoding", done, batch.size()})) {
-        return {StatusCode::kCancelled, "decoding was cancelled"};
-      }
-      const std::size_t end = done + fill_pass(batch.subspan(done));
-      KEEL_TRY(run_pass());
-      for (std::size_t row = 0; done < end; ++done) {
-        if (batch[done].wants_logits && on_logits) KEEL_TRY(on_logits(done, pass_.logits(row++)));
-      }
-    }
+    const Status outcome = guarded([&] { return run_passes(batch, on_logits, progress); });
+    executor_.abandon();
+    KEEL_TRY(outcome);
     for (const BatchItem& item : batch) ++sizes_[item.sequence];
     return {};
   }
@@ -83,23 +76,45 @@ class Context::Decoder {
     return {};
   }
 
-  /// Returns how many of the items the pass holds.
-  std::size_t fill_pass(std::span<const BatchItem> items) {
-    pass_.clear();
-    std::size_t count = 0;
-    for (; count < items.size() && pass_.has_room_for(items[count]); ++count) {
-      const std::int32_t sequence = items[count].sequence;
-      pass_.add(items[count], static_cast<std::int32_t>(ends_[sequence]++), layout_.first_slot(sequence));
+  /// Keeps as many passes under way as the executor takes, so that each device has one to work on.
+  Status run_passes(std::span<const BatchItem> batch, const LogitsCallback& on_logits,
+                    const ProgressCallback& progress) {
+    std::size_t queued = 0;
+    for (std::size_t done = 0, turn = 0; done < batch.size(); ++turn) {
+      if (done > 0 && progress && !progress({"decoding", done, batch.size()})) {
+        return {StatusCode::kCancelled, "decoding was cancelled"};
+      }
+      while (queued < batch.size() && executor_.under_way() < passes_.size()) {
+        engine::Pass& next = passes_[(turn + executor_.under_way()) % passes_.size()];
+        fill(next, batch.subspan(queued));
+        queued += next.size();
+        if (next.size() < batch.size()) KEEL_TRY(executor_.start(next.request()));
+      }
+      engine::Pass& pass = passes_[turn % passes_.size()];
+      // A lone pass has nothing to overlap with.
+      KEEL_TRY(check_pass(
+          pass, pass.size() == batch.size() ? executor_.run(pass.request()) : executor_.finish_oldest()));
+      for (std::size_t row = 0, end = done + pass.size(); done < end; ++done) {
+        if (batch[done].wants_logits && on_logits) KEEL_TRY(on_logits(done, pass.logits(row++)));
+      }
     }
-    return count;
+    return {};
   }
 
-  Status run_pass() {
+  /// With as many of the items as it holds.
+  void fill(engine::Pass& pass, std::span<const BatchItem> items) {
+    pass.clear();
+    for (const BatchItem& item : items) {
+      if (!pass.has_room_for(item)) break;
+      pass.add(item, static_cast<std::int32_t>(ends_[item.sequence]++), layout_.first_slot(item.sequence));
+    }
+  }
+
+  Status check_pass(const engine::Pass& pass, const Status& outcome) const {
     const formats::ModelFile& file = model_->model.file();
-    const Status outcome = pass_.run(executor_);
     KEEL_TRY(file.verify());  // First, as a changed file would be the cause of any other failure.
     KEEL_TRY(outcome);
-    if (pass_.logits_are_finite()) return {};
+    if (pass.logits_are_finite()) return {};
     return error(StatusCode::kBadData,
                  "{}: the logits are NaN or infinite. The weights are damaged, or their values overflow. "
                  "Download or convert the model again.",
@@ -110,7 +125,7 @@ class Context::Decoder {
   ContextOptions options_;
   engine::CacheLayout layout_;
   exec::Executor executor_;
-  engine::Pass pass_;
+  std::vector<engine::Pass> passes_;  ///< One for each that can be under way, used in turn.
   /// A decode writes only slots beyond these sizes and advances them last, so a failure undoes nothing.
   std::vector<std::int32_t> sizes_;
   std::vector<std::int64_t> ends_;  ///< Where each sequence of the current batch has got to.
@@ -127,10 +142,14 @@ Result<Context> Context::create(const Model& model, const ContextOptions& option
     engine::ModelState& state = *model.state_;
     const std::lock_guard lock(state.placement_mutex);
     KEEL_ASSIGN(const engine::ContextPlan plan, engine::plan_context(state, options));
-    KEEL_ASSIGN(engine::Pass pass, engine::Pass::create(plan.options, state.info.vocab_size));
-    KEEL_ASSIGN(exec::Executor executor, state.placement.instantiate(state.model, plan.graphs, progress));
+    std::vector<engine::Pass> passes;
+    while (passes.size() < plan.proposal.plan.depth) {
+      KEEL_ASSIGN(engine::Pass pass, engine::Pass::create(plan.options, state.info.vocab_size));
+      passes.push_back(std::move(pass));
+    }
+    KEEL_ASSIGN(exec::Executor executor, state.placement.instantiate(state.model, plan.proposal, progress));
     return Context(
-        std::make_unique<Decoder>(model.state_, plan.options, std::move(executor), std::move(pass)));
+        std::make_unique<Decoder>(model.state_, plan.options, std::move(executor), std::move(passes)));
   });
 }
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "engine/cache_layout.h"
+#include "engine/pass.h"
 #include "keel/base/log.h"
 
 namespace keel::engine {
@@ -31,12 +33,7 @@ Status validate(const ContextOptions& options) {
   return {};
 }
 
-struct Candidate {
-  ContextPlan plan;
-  Budget budget;
-};
-
-Result<Candidate> try_length(const ModelState& model, ContextOptions options, std::int32_t length) {
+Result<ContextPlan> try_length(ModelState& model, ContextOptions options, std::int32_t length) {
   options.length = length;
   options.pass_tokens = static_cast<std::int32_t>(std::min(
       {std::int64_t{options.pass_tokens}, std::int64_t{length} * options.sequences, kMaxPassTokens}));
@@ -50,20 +47,9 @@ Result<Candidate> try_length(const ModelState& model, ContextOptions options, st
     KEEL_ASSIGN(Graph full, model.model.graph({options.pass_tokens, options.pass_logits, slots}));
     graphs.push_back(std::move(full));
   }
-  KEEL_ASSIGN(Budget budget, model.placement.budget(graphs));
-  return Candidate{{options, std::move(graphs)}, std::move(budget)};
-}
-
-/// The longest context below `too_long` that fits, or 0.
-Result<std::int32_t> longest_that_fits(const ModelState& model, const ContextOptions& options,
-                                       std::int32_t too_long) {
-  std::int32_t fitting = 0;
-  while (too_long - fitting > 1) {
-    const std::int32_t middle = fitting + (too_long - fitting) / 2;
-    KEEL_ASSIGN(const Candidate candidate, try_length(model, options, middle));
-    (candidate.budget.fits() ? fitting : too_long) = middle;
-  }
-  return fitting;
+  KEEL_ASSIGN(Proposal proposal,
+              model.placement.propose(graphs, Pass::host_bytes(options, model.info.vocab_size)));
+  return ContextPlan{options, std::move(graphs), std::move(proposal)};
 }
 
 /// A round length a little below the longest, since free memory changes from moment to moment.
@@ -72,19 +58,43 @@ std::int32_t with_margin(std::int32_t longest) {
   return length < 256 ? length : length / 256 * 256;
 }
 
-Status out_of_memory(const Candidate& candidate, std::int32_t longest) {
-  const auto& [device, needed, free] = candidate.budget;
-  const std::string remedy =
-      longest > 0 ? fmt::format("A context size of {} would fit (--ctx-size {}).", with_margin(longest),
-                                with_margin(longest))
-                  : "No context size would fit: use a smaller model or quantization, or free some memory.";
-  return error(
-      StatusCode::kOutOfMemory,
-      "{}: out of memory: a context of {} tokens needs {} (weights {}, KV cache {}, scratch {}), and "
-      "{} is free, so {} is missing. {}",
-      device, candidate.plan.options.length, format_bytes(needed.total()),
-      needed.weights > 0 ? format_bytes(needed.weights) : "already loaded", format_bytes(needed.state),
-      format_bytes(needed.arena), format_bytes(free), format_bytes(needed.total() - free), remedy);
+/// A length below `too_long` that has been seen to fit, and is nearly the longest that does; or 0.
+Result<std::int32_t> length_that_fits(ModelState& model, const ContextOptions& options,
+                                      std::int32_t too_long) {
+  std::int32_t fitting = 0;
+  for (std::int32_t next = 1; next < too_long && too_long - fitting > fitting / 128;) {
+    KEEL_ASSIGN(const ContextPlan candidate, try_length(model, options, next));
+    (candidate.proposal.fits() ? fitting : too_long) = next;
+    next = fitting + std::max((too_long - fitting) / 2, 1);
+  }
+  if (fitting == 0) return 0;
+  // Less may not fit: a device can decline a large cache, and take a smaller one.
+  KEEL_ASSIGN(const ContextPlan rounded, try_length(model, options, with_margin(fitting)));
+  return rounded.proposal.fits() ? with_margin(fitting) : fitting;
+}
+
+std::string name_devices(const DeviceList& list, const plan::Shortage& shortage) {
+  std::vector<std::string> labels;
+  labels.reserve(shortage.devices.size());
+  for (const std::size_t device : shortage.devices) labels.push_back(list.label(device));
+  return join(labels, " and ") + (labels.size() > 1 ? ", which share their memory" : "");
+}
+
+Status out_of_memory(const DeviceList& list, const ContextPlan& candidate, std::int32_t fitting) {
+  std::string message;
+  for (const plan::Shortage& shortage : candidate.proposal.shortages) {
+    const plan::Footprint& needed = shortage.needed;
+    message += fmt::format(
+        "{}: out of memory: a context of {} tokens needs {} (weights {}, KV cache {}, scratch {}), and "
+        "{} is free, so {} is missing. ",
+        name_devices(list, shortage), candidate.options.length, format_bytes(needed.total()),
+        needed.weights > 0 ? format_bytes(needed.weights) : "already loaded", format_bytes(needed.state),
+        format_bytes(needed.arena), format_bytes(shortage.free), format_bytes(shortage.missing()));
+  }
+  message += fitting > 0 ? fmt::format("A context size of {0} would fit (--ctx-size {0}).", fitting)
+                         : "No context size would fit: use a smaller model or quantization, give layers to "
+                           "another device, or free some memory.";
+  return {StatusCode::kOutOfMemory, message};
 }
 
 Status check_trained_length(const ModelState& model, std::int32_t length) {
@@ -104,25 +114,27 @@ Status check_trained_length(const ModelState& model, std::int32_t length) {
 
 }  // namespace
 
-Result<ContextPlan> plan_context(const ModelState& model, const ContextOptions& options) {
+Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options) {
   KEEL_TRY(validate(options));
   const auto own_length = static_cast<std::int32_t>(
       std::min<std::int64_t>(model.info.context_length, CacheLayout::max_length(options.sequences)));
   const std::int32_t wanted = options.length > 0 ? options.length : own_length;
   KEEL_TRY(check_trained_length(model, wanted));
 
-  KEEL_ASSIGN(Candidate whole, try_length(model, options, wanted));
-  if (whole.budget.fits()) return std::move(whole.plan);
-  KEEL_ASSIGN(const std::int32_t longest, longest_that_fits(model, options, wanted));
-  if (options.length > 0) return out_of_memory(whole, longest);
+  const DeviceList& list = model.placement.list();
+  KEEL_ASSIGN(ContextPlan whole, try_length(model, options, wanted));
+  if (whole.proposal.fits()) return whole;
+  KEEL_ASSIGN(const std::int32_t fitting, length_that_fits(model, options, wanted));
+  if (options.length > 0) return out_of_memory(list, whole, fitting);
 
-  const std::int32_t length = std::clamp(with_margin(longest), std::min(options.min_length, wanted), wanted);
-  KEEL_ASSIGN(Candidate shrunk, try_length(model, options, length));
-  if (!shrunk.budget.fits()) return out_of_memory(shrunk, longest);
+  const std::int32_t length = std::clamp(fitting, std::min(options.min_length, wanted), wanted);
+  KEEL_ASSIGN(ContextPlan shrunk, try_length(model, options, length));
+  if (!shrunk.proposal.fits()) return out_of_memory(list, shrunk, fitting);
+  const plan::Shortage& tightest = whole.proposal.shortages.front();
   log_message(LogLevel::kWarning,
               fmt::format("shrinking the context from the model's {} tokens to {}, to fit the {} free on {}",
-                          wanted, length, format_bytes(shrunk.budget.free), shrunk.budget.device));
-  return std::move(shrunk.plan);
+                          wanted, length, format_bytes(tightest.free), name_devices(list, tightest)));
+  return shrunk;
 }
 
 }  // namespace keel::engine

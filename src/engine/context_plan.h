@@ -8,15 +8,16 @@
 
 namespace keel::engine {
 
-/// A context that is known to fit.
+/// A context, and where it would go.
 struct ContextPlan {
   ContextOptions options;  ///< With the length settled, and no capacity larger than can be used.
   /// The first takes one token, and the last a full pass. Work follows the live sizes, so nothing is
   /// gained by capacities in between.
   std::vector<Graph> graphs;
+  Proposal proposal;
 };
 
-/// Checks the options against the model and the memory that is free. Moves no weights.
-Result<ContextPlan> plan_context(const ModelState& model, const ContextOptions& options);
+/// Checks the options against the model and the memory that is free. The result fits. Moves no weights.
+Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options);
 
 }  // namespace keel::engine

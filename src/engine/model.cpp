@@ -54,8 +54,10 @@ ModelInfo describe(const models::Model& model, const Result<text::Tokenizer>& to
                  .weight_bytes = model.weight_bytes(),
                  .vocab_size = clamp_to_int32(sizes.vocab_size),
                  .context_length = clamp_to_int32(sizes.context_length),
-                 .sampling = recommended_sampling(model.file()),
-                 .devices = placement.devices()};
+                 .sampling = recommended_sampling(model.file())};
+  const engine::DeviceList& list = placement.list();
+  for (const Device& device : std::span(list.devices).first(list.listed))
+    info.devices.push_back(device.info());
   if (!tokenizer.ok()) return info;
   if (tokenizer->adds_bos() && tokenizer->bos() != text::kNoToken) info.first_token = tokenizer->bos();
   for (const Token token : tokenizer->end_tokens()) {
@@ -77,19 +79,24 @@ engine::ModelState::ModelState(models::Model checked, Result<text::Tokenizer> lo
       info(describe(model, tokenizer, opened)),
       placement(std::move(opened)) {}
 
+Result<Model> engine::ModelState::open(const std::string& path, DeviceList devices,
+                                       const ModelOptions& options) {
+  KEEL_ASSIGN(Placement placement, Placement::create(std::move(devices), options));
+  KEEL_ASSIGN(formats::ModelFile file, models::open_model(path));
+  KEEL_ASSIGN(models::Model model, models::Model::create(std::move(file)));
+
+  Result<text::Tokenizer> tokenizer = models::load_tokenizer(model.file().metadata());
+  if (!tokenizer.ok()) {
+    tokenizer = tokenizer.status().within(path);
+    if (has_tokenizer(model.file().metadata())) return tokenizer.status();
+  }
+  return Model(std::make_shared<ModelState>(std::move(model), std::move(tokenizer), std::move(placement)));
+}
+
 Result<Model> Model::open(const std::string& path, const ModelOptions& options) noexcept {
   return guarded([&]() -> Result<Model> {
-    KEEL_ASSIGN(engine::Placement placement, engine::Placement::open(options));
-    KEEL_ASSIGN(formats::ModelFile file, models::open_model(path));
-    KEEL_ASSIGN(models::Model model, models::Model::create(std::move(file)));
-
-    Result<text::Tokenizer> tokenizer = models::load_tokenizer(model.file().metadata());
-    if (!tokenizer.ok()) {
-      tokenizer = tokenizer.status().within(path);
-      if (has_tokenizer(model.file().metadata())) return tokenizer.status();
-    }
-    return Model(
-        std::make_shared<engine::ModelState>(std::move(model), std::move(tokenizer), std::move(placement)));
+    KEEL_ASSIGN(engine::DeviceList devices, engine::DeviceList::open(options));
+    return engine::ModelState::open(path, std::move(devices), options);
   });
 }
 

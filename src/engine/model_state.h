@@ -11,6 +11,10 @@ namespace keel::engine {
 
 /// What a Model and its contexts share.
 struct ModelState {
+  /// As `Model::open`, on devices that are open already.
+  static Result<Model> open(const std::string& path, DeviceList devices, const ModelOptions& options);
+  static ModelState& of(const Model& model) { return *model.state_; }
+
   ModelState(models::Model checked, Result<text::Tokenizer> loaded, Placement opened);
 
   const models::Model model;

@@ -36,6 +36,11 @@ Result<Pass> Pass::create(const ContextOptions& options, std::int32_t vocab_size
   return pass;
 }
 
+std::uint64_t Pass::host_bytes(const ContextOptions& options, std::int32_t vocab_size) {
+  return sizeof(std::int32_t) * (kInputCount + 1) * options.pass_tokens +
+         sizeof(float) * vocab_size * options.pass_logits;
+}
+
 void Pass::add(const BatchItem& item, std::int32_t position, std::int32_t first_slot) {
   const std::int32_t slot = first_slot + position;
   input(kTokens)[tokens_] = item.token;
@@ -47,9 +52,9 @@ void Pass::add(const BatchItem& item, std::int32_t position, std::int32_t first_
   ++tokens_;
 }
 
-Status Pass::run(exec::Executor& executor) {
-  const std::array<std::int64_t, 2> live = {tokens_, outputs_};
-  return executor.run(tokens_ == 1 ? 0 : 1, live, inputs_, std::span(&logits_, 1));
+exec::Executor::Request Pass::request() {
+  live_ = {tokens_, outputs_};
+  return {tokens_ == 1 ? 0U : 1U, live_, inputs_, {&logits_, 1}};
 }
 
 std::span<const float> Pass::logits(std::size_t row) const {

@@ -14,7 +14,10 @@ namespace keel::engine {
 class Pass {
  public:
   static Result<Pass> create(const ContextOptions& options, std::int32_t vocab_size);
+  /// What `create` allocates.
+  static std::uint64_t host_bytes(const ContextOptions& options, std::int32_t vocab_size);
 
+  std::size_t size() const { return static_cast<std::size_t>(tokens_); }
   void clear() { tokens_ = outputs_ = 0; }
   bool has_room_for(const BatchItem& item) const {
     return tokens_ < max_tokens_ && (!item.wants_logits || outputs_ < max_outputs_);
@@ -22,8 +25,8 @@ class Pass {
   /// The token will see its sequence from `first_slot` up to itself.
   void add(const BatchItem& item, std::int32_t position, std::int32_t first_slot);
 
-  /// Runs the smallest of a ContextPlan's graphs that holds the tokens. Waits.
-  Status run(exec::Executor& executor);
+  /// For the smallest of a ContextPlan's graphs that holds the tokens. It points into this object.
+  exec::Executor::Request request();
 
   /// The rows are in the order in which their tokens were added.
   std::span<const float> logits(std::size_t row) const;
@@ -38,6 +41,7 @@ class Pass {
 
   std::array<HostBuffer, kInputCount> inputs_;
   HostBuffer logits_;
+  std::array<std::int64_t, 2> live_{};
   std::size_t vocab_size_ = 0;
   std::int32_t max_tokens_ = 0;
   std::int32_t max_outputs_ = 0;

@@ -20,11 +20,25 @@ struct ModelState;
 
 using Token = std::int32_t;
 
+/// Values are append-only.
+enum class SplitMode : std::uint8_t {
+  kNone = 0,   ///< The first device alone.
+  kLayer = 1,  ///< Each device takes a run of layers, with their KV cache. The output counts as a layer.
+};
+
 struct ModelOptions {
-  /// Where the model runs. At most one for now; none means `cpu`.
+  /// Where the model runs. None means the automatic devices, and then `cpu`. An op that a device declines
+  /// runs on the next one that takes it, and at last on a CPU, listed or not.
   std::vector<DeviceSpec> devices;
   /// For each `cpu` device whose spec has no `threads=`. 0 leaves the choice to the device.
   int threads = 0;
+  SplitMode split = SplitMode::kLayer;
+  /// Each device's share of the layers, in any unit. Without any above 0, the fastest is filled first.
+  std::vector<float> shares;
+  /// If set, only this many of the last layers go to devices other than `cpu`, and the rest to `cpu`.
+  std::optional<std::int32_t> accelerator_layers;
+  /// Refuses a device whose logits depend on the size of a pass.
+  bool deterministic = false;
 };
 
 struct ModelInfo {
@@ -51,7 +65,7 @@ class Model {
   /// Opens a GGUF file (any shard of a set) or a Hugging Face folder, and checks that Keel can run it.
   ///
   /// No weights move yet: the first Context loads them, once it is known that everything fits, and
-  /// they stay loaded until the model and all its contexts are gone.
+  /// they stay where it put them until the model and all its contexts are gone.
   static Result<Model> open(const std::string& path, const ModelOptions& options = {}) noexcept;
 
   const ModelInfo& info() const noexcept;
@@ -67,6 +81,7 @@ class Model {
 
  private:
   friend class Context;
+  friend struct engine::ModelState;
   explicit Model(std::shared_ptr<engine::ModelState> state) noexcept : state_(std::move(state)) {}
 
   std::shared_ptr<engine::ModelState> state_;
