@@ -20,15 +20,47 @@ struct DeviceChoice {
   std::vector<DeviceSpec> specs;
 };
 
+/// Appends each item of a list with commas.
+template <class Value, class Parse>
+Setter into_list(std::vector<Value>& values, Parse parse) {
+  return [&values, parse](std::string_view text) -> Status {
+    for (const std::string_view item : split(text, ',')) {
+      KEEL_ASSIGN(values.emplace_back(), parse(item));
+    }
+    return {};
+  };
+}
+
+Result<DeviceChoice> parse_device_choice(std::string_view text) {
+  KEEL_ASSIGN(std::vector<DeviceSpec> specs, parse_devices(text, '/'));
+  return DeviceChoice{std::string(text), std::move(specs)};
+}
+
+/// Replaces each of the options with one copy for every value. No values leave the default.
+template <class Values, class Field>
+void multiply(std::vector<ModelOptions>& all, const Values& values, Field ModelOptions::*field) {
+  if (values.empty()) return;
+  for (ModelOptions& options : std::exchange(all, {})) {
+    for (const auto& value : values) {
+      options.*field = value;
+      all.push_back(options);
+    }
+  }
+}
+
 struct BenchFlags {
   std::vector<ModelSource> models;
   std::vector<DeviceChoice> devices;
+  std::vector<SplitMode> split_modes;
+  std::vector<std::vector<float>> shares;
+  std::vector<std::optional<std::int32_t>> accelerator_layers;
   Sweep threads, batch_sizes, pass_sizes, depths, prompts, generations;
   std::vector<std::pair<std::int32_t, std::int32_t>> tests;  ///< Prompt and generated tokens.
   std::int32_t repetitions = 5;
   std::int32_t delay_seconds = 0;
   bool warm_up = true;
-  bool show_batch_sizes = false;
+  bool deterministic = false;
+  BenchColumns columns;
   std::string baseline_path;
   Format format = Format::kMarkdown;
 
@@ -52,8 +84,15 @@ struct BenchFlags {
                    into_sweep(batch_sizes, 1));
     line.add_value("-ub,--ubatch-size", "N,...", "Tokens per forward pass (default: 512)",
                    into_sweep(pass_sizes, 1));
-    line.add_value("-dev,--device", "DEVICE,...", "Such as cpu:isa=avx2,cpu (default: cpu)",
-                   [this](std::string_view text) { return add_devices(text); });
+    line.add_value("-dev,--device", "DEVICE,...", "'/' joins devices, as in cpu,cpu/opencl:0 (default: auto)",
+                   into_list(devices, parse_device_choice));
+    line.add_value("-sm,--split-mode", "MODE,...", "layer (default) or none",
+                   into_list(split_modes, parse_split_mode));
+    line.add_value("-ts,--tensor-split", "N/N,...", "Each device's share of the layers",
+                   into_list(shares, parse_shares));
+    line.add_value("-ngl,--gpu-layers,--n-gpu-layers", "N,...", "Only the last N layers go to accelerators",
+                   [this](std::string_view text) { return add_accelerator_layers(text); });
+    add_deterministic_option(line, deterministic);
     line.add_value("-r,--repetitions", "N", "Of each test (default: 5)",
                    into_integer(repetitions, 1, 1'000'000));
     line.add_value("--delay", "SECONDS", "A pause before each test", into_integer(delay_seconds, 0, 86'400));
@@ -74,12 +113,26 @@ struct BenchFlags {
     return {};
   }
 
-  Status add_devices(std::string_view text) {
-    for (const std::string_view choice : split(text, ',')) {
-      KEEL_ASSIGN(std::vector<DeviceSpec> specs, parse_devices(choice, '/'));
-      devices.push_back({std::string(choice), std::move(specs)});
+  Status add_accelerator_layers(std::string_view text) {
+    for (const std::string_view item : split(text, ',')) {
+      if (const auto single = parse_accelerator_layers(item); single.ok()) {
+        accelerator_layers.push_back(*single);
+        continue;
+      }
+      KEEL_ASSIGN(const Sweep counts, parse_sweep(item, 0, kMaxCount));
+      accelerator_layers.insert(accelerator_layers.end(), counts.begin(), counts.end());
     }
     return {};
+  }
+
+  /// Every way in which a model is to be opened on these devices.
+  std::vector<ModelOptions> model_options(const DeviceChoice& choice) const {
+    std::vector<ModelOptions> all = {{.devices = choice.specs, .deterministic = deterministic}};
+    multiply(all, accelerator_layers, &ModelOptions::accelerator_layers);
+    multiply(all, split_modes, &ModelOptions::split);
+    multiply(all, shares, &ModelOptions::shares);
+    multiply(all, threads, &ModelOptions::threads);
+    return all;
   }
 
   Status add_combined_test(std::string_view text) {
@@ -106,10 +159,10 @@ struct BenchFlags {
     if (models.empty())
       return {StatusCode::kInvalidArgument, "a model (-m PATH or -hf OWNER/NAME) is required"};
     KEEL_TRY(check_some_device());
-    if (devices.empty()) devices.push_back({"cpu", {}});
-    show_batch_sizes = !batch_sizes.empty() || !pass_sizes.empty();
-    for (const auto& [sweep, fallback] : {std::pair{&threads, 0},
-                                          {&batch_sizes, 2048},
+    if (devices.empty()) devices.emplace_back();
+    columns = {.batch_sizes = !batch_sizes.empty() || !pass_sizes.empty(),
+               .split = !accelerator_layers.empty() || !split_modes.empty() || !shares.empty()};
+    for (const auto& [sweep, fallback] : {std::pair{&batch_sizes, 2048},
                                           {&pass_sizes, 512},
                                           {&depths, 0},
                                           {&prompts, 512},
@@ -126,29 +179,51 @@ struct BenchFlags {
   }
 };
 
-/// What the device says that it uses, which its own `threads=` may have decided.
+/// What the first device with threads says that it uses, which its own `threads=` may have decided.
 std::int32_t threads_in_use(const ModelInfo& model) {
-  for (const auto& [key, value] : model.devices.front().properties) {
-    if (key == "threads") return parse_number<std::int32_t>(value).value_or(1);
+  for (const DeviceInfo& device : model.devices) {
+    for (const auto& [key, value] : device.properties) {
+      if (key == "threads") return parse_number<std::int32_t>(value).value_or(1);
+    }
   }
   return 1;
+}
+
+/// The fields of a row that say where the model runs. `devices` is what the user wrote, if anything.
+BenchCase describe_placement(std::string_view devices, const ModelOptions& options,
+                             const Result<Model>& model) {
+  BenchCase test{.devices = std::string(devices),
+                 .split_mode = std::string(to_string(options.split)),
+                 .accelerator_layers = options.accelerator_layers.value_or(-1),
+                 .threads = model.ok() ? threads_in_use(model->info()) : options.threads};
+  std::vector<std::string> pieces;
+  pieces.reserve(options.shares.size());
+  for (const float share : options.shares) pieces.push_back(fmt::format("{:.2f}", share));
+  test.shares = pieces.empty() ? "0.00" : join(pieces, "/");
+  if (!devices.empty()) return test;
+  pieces.clear();
+  if (model.ok()) {
+    for (const DeviceInfo& device : model->info().devices) pieces.push_back(device.name);
+  }
+  test.devices = pieces.empty() ? "auto" : join(pieces, "/");
+  return test;
 }
 
 class Benchmark {
  public:
   Benchmark(const BenchFlags& flags, std::optional<Baseline> baseline)
-      : flags_(flags), report_(flags.format, flags.show_batch_sizes, std::move(baseline)) {}
+      : flags_(flags), report_(flags.format, flags.columns, std::move(baseline)) {}
 
   Status run() {
     for (const ModelSource& source : flags_.models) {
       const Result<std::string> path = guarded([&] { return source.local_path(); });
       for (const DeviceChoice& devices : flags_.devices) {
-        for (const std::int32_t threads : flags_.threads) {
-          const Result<Model> model =
-              path.ok() ? Model::open(*path, {devices.specs, threads}) : path.status();
-          KEEL_TRY(run_model(model, {.model = path.ok() ? *path : source.name,
-                                     .devices = devices.text,
-                                     .threads = model.ok() ? threads_in_use(model->info()) : threads}));
+        for (const ModelOptions& options : flags_.model_options(devices)) {
+          const auto open = [&] { return path.ok() ? Model::open(*path, options) : path.status(); };
+          Subject subject{open, open()};
+          BenchCase test = describe_placement(devices.text, options, subject.model);
+          test.model = path.ok() ? *path : source.name;
+          KEEL_TRY(run_model(subject, test));
         }
       }
     }
@@ -158,7 +233,27 @@ class Benchmark {
   }
 
  private:
-  Status run_model(const Result<Model>& model, BenchCase test) {
+  /// A model that stays loaded from one test to the next.
+  struct Subject {
+    std::function<Result<Model>()> open;
+    Result<Model> model;
+    bool is_loaded = false;
+  };
+
+  /// Layers that were placed for a short context may leave no room for a long one, and are then placed anew.
+  Result<std::vector<std::int64_t>> measure(Subject& subject, const BenchCase& test) const {
+    for (;;) {
+      KEEL_TRY(subject.model.status());
+      auto times = time_case(*subject.model, test, flags_.repetitions, flags_.warm_up);
+      const bool may_help = subject.is_loaded && subject.model->info().devices.size() > 1;
+      subject.is_loaded = subject.is_loaded || times.ok();
+      if (!may_help || times.status().code() != StatusCode::kOutOfMemory) return times;
+      subject.model = subject.open();
+      subject.is_loaded = false;
+    }
+  }
+
+  Status run_model(Subject& subject, BenchCase test) {
     for (const std::int32_t batch_size : flags_.batch_sizes) {
       test.batch_size = batch_size;
       for (const std::int32_t pass_tokens : flags_.pass_sizes) {
@@ -167,7 +262,7 @@ class Benchmark {
           test.depth = depth;
           for (const auto& sizes : flags_.tests) {
             std::tie(test.prompt, test.generated) = sizes;
-            KEEL_TRY(run_case(model, test));
+            KEEL_TRY(run_case(subject, test));
           }
         }
       }
@@ -176,13 +271,12 @@ class Benchmark {
   }
 
   /// Fails only if the row cannot be printed.
-  Status run_case(const Result<Model>& model, const BenchCase& test) {
-    if (model.ok()) std::this_thread::sleep_for(std::chrono::seconds(flags_.delay_seconds));
-    const BenchResult result{test, model.ok() ? &model->info() : nullptr, std::chrono::system_clock::now(),
-                             guarded([&]() -> Result<std::vector<std::int64_t>> {
-                               KEEL_TRY(model.status());
-                               return time_case(*model, test, flags_.repetitions, flags_.warm_up);
-                             })};
+  Status run_case(Subject& subject, const BenchCase& test) {
+    if (subject.model.ok()) std::this_thread::sleep_for(std::chrono::seconds(flags_.delay_seconds));
+    const auto start = std::chrono::system_clock::now();
+    auto times = guarded([&] { return measure(subject, test); });
+    const BenchResult result{test, subject.model.ok() ? &subject.model->info() : nullptr, start,
+                             std::move(times)};
     ++rows_;
     if (const Status& failure = result.nanoseconds.status(); !failure.ok()) {
       ++failures_;

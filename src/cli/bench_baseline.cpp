@@ -58,6 +58,9 @@ Result<Baseline> Baseline::read(const std::string& path) {
     if (!row["model_filename"].string()) return wrong("model_filename");
     entry.test.model = *row["model_filename"].string();
     entry.test.devices = row["devices"].string().value_or("");
+    entry.test.split_mode = row["split_mode"].string().value_or("");
+    entry.test.shares = row["tensor_split"].string().value_or("");
+    entry.test.accelerator_layers = static_cast<std::int32_t>(row["n_gpu_layers"].integer().value_or(-1));
     for (const auto& [key, field] : {std::pair{"n_threads", &entry.test.threads},
                                      {"n_batch", &entry.test.batch_size},
                                      {"n_ubatch", &entry.test.pass_tokens},
@@ -76,7 +79,9 @@ Result<Baseline> Baseline::read(const std::string& path) {
 std::optional<double> Baseline::rate(const BenchCase& test) const {
   const auto likeness = [&](const BenchCase& old) {
     return std::tuple(old.threads == test.threads, old.model == test.model, old.devices == test.devices,
-                      old.pass_tokens == test.pass_tokens, old.batch_size == test.batch_size);
+                      old.shares == test.shares, old.accelerator_layers == test.accelerator_layers,
+                      old.split_mode == test.split_mode, old.pass_tokens == test.pass_tokens,
+                      old.batch_size == test.batch_size);
   };
   const Entry* best = nullptr;
   for (const Entry& entry : entries_) {

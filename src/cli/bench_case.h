@@ -12,6 +12,9 @@ namespace keel::cli {
 struct BenchCase {
   std::string model;
   std::string devices;
+  std::string split_mode;
+  std::string shares;  ///< As llama-bench prints them: "3.00/1.00".
+  std::int32_t accelerator_layers = -1;
   std::int32_t threads = 0;
   std::int32_t batch_size = 0;  ///< Tokens per call of decode.
   std::int32_t pass_tokens = 0;

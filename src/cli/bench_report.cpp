@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/host.h"
+#include "base/strings.h"
 #include "cli/console.h"
 #include "keel/base/version.h"
 
@@ -51,7 +52,7 @@ std::string iso_time(std::chrono::system_clock::time_point time) {
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", std::gmtime(&seconds))};
 }
 
-Row row_for_people(const BenchResult& result, bool show_batch_sizes) {
+Row row_for_people(const BenchResult& result, BenchColumns columns) {
   const auto& [test, model, start, times] = result;
   const Spread rate = spread_of(rates_of(result));
   Row row = {{"model", model != nullptr ? model_type(*model) : test.model, Align::kLeft, 16},
@@ -59,7 +60,12 @@ Row row_for_people(const BenchResult& result, bool show_batch_sizes) {
              {"params", model != nullptr ? short_count(model->parameter_count) : "", Align::kRight, 8},
              {"device", test.devices, Align::kLeft, 14},
              {"threads", test.threads > 0 ? Cell(test.threads) : Cell(), Align::kRight}};
-  if (show_batch_sizes) {
+  if (columns.split) {
+    row.push_back({"ngl", test.accelerator_layers, Align::kRight});
+    row.push_back({"sm", test.split_mode, Align::kLeft, 5});
+    row.push_back({"ts", test.shares, Align::kLeft, 9});
+  }
+  if (columns.batch_sizes) {
     row.push_back({"n_batch", test.batch_size, Align::kRight});
     row.push_back({"n_ubatch", test.pass_tokens, Align::kRight});
   }
@@ -74,11 +80,18 @@ Row row_for_programs(const BenchResult& result) {
   const std::vector<std::int64_t> samples = times.ok() ? *times : std::vector<std::int64_t>();
   const std::vector<double> rates = rates_of(result);
   const auto measured = [&](Cell value) { return rates.empty() ? Cell() : std::move(value); };
+  std::vector<std::string_view> backends;
+  std::vector<std::string_view> accelerators;
+  for (const DeviceInfo& device :
+       model != nullptr ? std::span(model->devices) : std::span<const DeviceInfo>()) {
+    backends.push_back(device.name);
+    if (device.name != "cpu") accelerators.push_back(device.description);
+  }
   return {{"build_commit", fmt::format("keel-{}", version())},
           {"build_number", 0},
           {"cpu_info", cpu_name()},
-          {"gpu_info", ""},
-          {"backends", model != nullptr ? model->devices.front().name : Cell()},
+          {"gpu_info", join(accelerators, ", ")},
+          {"backends", model != nullptr ? join(backends, ",") : Cell()},
           {"model_filename", test.model},
           {"model_type", model != nullptr ? model_type(*model) : Cell()},
           {"model_size", model != nullptr ? model->weight_bytes : Cell()},
@@ -88,9 +101,11 @@ Row row_for_programs(const BenchResult& result) {
           {"n_threads", test.threads},
           {"type_k", "f16"},
           {"type_v", "f16"},
-          {"n_gpu_layers", 0},
+          {"n_gpu_layers", test.accelerator_layers},
+          {"split_mode", test.split_mode},
           {"flash_attn", true},
           {"devices", test.devices},
+          {"tensor_split", test.shares},
           {"n_prompt", test.prompt},
           {"n_gen", test.generated},
           {"n_depth", test.depth},
@@ -108,7 +123,7 @@ Row row_for_programs(const BenchResult& result) {
 
 Status BenchReport::add(const BenchResult& result) {
   const bool for_people = format_ == Format::kMarkdown;
-  Row row = for_people ? row_for_people(result, show_batch_sizes_) : row_for_programs(result);
+  Row row = for_people ? row_for_people(result, columns_) : row_for_programs(result);
   if (baseline_) {
     Cell cell;
     if (const std::optional<double> old_rate = baseline_->rate(result.test); !old_rate) {

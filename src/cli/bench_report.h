@@ -18,21 +18,24 @@ struct BenchResult {
   Result<std::vector<std::int64_t>> nanoseconds;
 };
 
+/// The columns that people see only when their options were given.
+struct BenchColumns {
+  bool batch_sizes = false;
+  bool split = false;
+};
+
 /// Prints results as llama-bench does: all fields for programs, and a few for people.
 class BenchReport {
  public:
-  BenchReport(Format format, bool show_batch_sizes, std::optional<Baseline> baseline)
-      : format_(format),
-        show_batch_sizes_(show_batch_sizes),
-        baseline_(std::move(baseline)),
-        table_(format) {}
+  BenchReport(Format format, BenchColumns columns, std::optional<Baseline> baseline)
+      : format_(format), columns_(columns), baseline_(std::move(baseline)), table_(format) {}
 
   Status add(const BenchResult& result);
   Status finish() { return table_.finish(); }
 
  private:
   Format format_;
-  bool show_batch_sizes_;
+  BenchColumns columns_;
   std::optional<Baseline> baseline_;
   TablePrinter table_;
 };

@@ -18,6 +18,8 @@ extern const Command kPerplexity;
 extern const Command kInspect;
 extern const Command kConvert;
 extern const Command kDevices;
+extern const Command kCheck;
+extern const Command kPlan;
 
 Status print_devices(Format format);
 Status print_version();

@@ -27,7 +27,6 @@ struct FlagGroup {
   std::string_view flags;
 };
 
-constexpr std::string_view kOneDevice = "the model runs on one device, which --device chooses";
 constexpr std::string_view kFusedAttention = "attention is always fused";
 
 constexpr std::array kFlagGroups = std::to_array<FlagGroup>({
@@ -37,13 +36,14 @@ constexpr std::array kFlagGroups = std::to_array<FlagGroup>({
      "--no-log-timestamps --no-mmproj,--no-mmproj-auto --ids"},
     {kIgnore, "it has no effect on this command",
      "-t,--threads -c,--ctx-size -b,--batch-size -ub,--ubatch-size -dev,--device -n,--predict,--n-predict "
+     "-ngl,--gpu-layers,--n-gpu-layers -sm,--split-mode -ts,--tensor-split "
      "-s,--seed --temp,--temperature --top-k --top-p --min-p --repeat-last-n --repeat-penalty "
      "--presence-penalty --frequency-penalty --ignore-eos --no-display-prompt --no-perf,--no-show-timings"},
     {kIgnore, "the prompt is taken as it is, without a chat template",
      "--jinja -st,--single-turn --reasoning-format --reasoning-budget -rea,--reasoning"},
     {kIgnore, "weights are mapped, and copied only where that is faster",
      "--no-mmap -mmp,--mmap=1 --mlock -dio,--direct-io=0 -nr,--no-repack --no-host=0"},
-    {kIgnore, kOneDevice,
+    {kIgnore, "--device, -ts and -ngl decide where the model runs",
      "-mg,--main-gpu -nkvo,--no-kv-offload=0 -nopo,--no-op-offload=0 -ot,--override-tensor -cmoe,--cpu-moe "
      "-ncmoe,--n-cpu-moe=0 --rpc-timeout"},
     {kIgnore, "an unset context size always shrinks to fit",
@@ -144,16 +144,6 @@ Status parse_with_common_flags(CommandLine& line) {
   line.add_action("--list-devices", "", [] { return print_devices(Format::kMarkdown); });
   line.add_action("--version", "", print_version);
 
-  declare_checked(
-      line, "-ngl,--gpu-layers,--n-gpu-layers", Takes::kValue, kOneDevice, [](std::string_view item) {
-        return item == "auto" || item == "all" ? Status() : parse_sweep(item, -1, kMaxCount).status();
-      });
-  declare_checked(line, "-sm,--split-mode", Takes::kValue, kOneDevice, [](std::string_view item) {
-    return parse_choice(item, {"none", "layer", "row", "tensor"}).status();
-  });
-  declare_checked(line, "-ts,--tensor-split", Takes::kValue, kOneDevice, [](std::string_view item) {
-    return parse_real(item, 0, std::numeric_limits<float>::max()).status();
-  });
   declare_checked(
       line, "-fa,--flash-attn", Takes::kOptionalValue, kFusedAttention, [](std::string_view item) {
         return item.empty() ? Status()

@@ -14,8 +14,8 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
-constexpr std::array kCommands = {&kRun,        &kLogits,  &kTokenize, &kBench,
-                                  &kPerplexity, &kInspect, &kConvert,  &kDevices};
+constexpr std::array kCommands = {&kRun,     &kLogits,  &kTokenize, &kBench, &kPerplexity,
+                                  &kInspect, &kConvert, &kDevices,  &kPlan,  &kCheck};
 
 std::string overview() {
   std::string text = "Keel runs language models.\nUsage: keel COMMAND [OPTIONS]\n\nCommands:\n";

@@ -4,11 +4,9 @@
 
 #include "base/errors.h"
 #include "base/process.h"
-#include "base/strings.h"
 #include "cli/console.h"
 #include "cli/values.h"
 #include "formats/hub/names.h"
-#include "keel/backends/devices.h"
 #include "keel/engine/fetch.h"
 #include "models/open.h"
 
@@ -17,14 +15,6 @@ namespace {
 
 Status set_variable(const char* name, std::string_view value) {
   return set_environment(name, std::string(value)) ? Status() : Status(StatusCode::kOutOfMemory, {});
-}
-
-/// "CUDA0" becomes "CUDA:0".
-std::string with_separate_index(std::string_view name) {
-  const std::size_t digits = name.find_last_not_of("0123456789") + 1;
-  if (name.find(':') != std::string_view::npos || digits == 0 || digits == name.size())
-    return std::string(name);
-  return fmt::format("{}:{}", name.substr(0, digits), name.substr(digits));
 }
 
 }  // namespace
@@ -36,6 +26,11 @@ Result<ModelSource> ModelSource::parse(std::string_view name, bool on_hub) {
 }
 
 void ModelSource::declare(CommandLine& line) {
+  declare_optional(line);
+  require(line, name, "a model (-m PATH or -hf OWNER/NAME)");
+}
+
+void ModelSource::declare_optional(CommandLine& line) {
   const auto setter = [this](bool hub) {
     return [this, hub](std::string_view text) -> Status {
       if (!name.empty() && on_hub != hub) return {StatusCode::kInvalidArgument, "give -m or -hf, not both"};
@@ -47,7 +42,6 @@ void ModelSource::declare(CommandLine& line) {
   line.add_value("-hf,-hfr,--hf-repo", "NAME", "OWNER/NAME[:QUANT] on the hub; downloaded once",
                  setter(true));
   add_hub_options(line);
-  require(line, name, "a model (-m PATH or -hf OWNER/NAME)");
 }
 
 Result<std::string> ModelSource::local_path() const {
@@ -72,40 +66,13 @@ void add_hub_options(CommandLine& line) {
                  [](std::string_view token) { return set_variable("HF_TOKEN", token); });
 }
 
-Result<std::vector<DeviceSpec>> parse_devices(std::string_view text, char separator) {
-  std::vector<DeviceSpec> devices;
-  if (text == "none" || text == "auto" || text == "all") return devices;
-  for (const std::string_view name : split(text, separator)) {
-    KEEL_ASSIGN(DeviceSpec spec, DeviceSpec::parse(with_separate_index(trim(name))));
-    devices.push_back(std::move(spec));
-  }
-  return devices;
-}
-
-Status check_devices(std::span<const DeviceSpec> devices) {
-  for (const DeviceSpec& spec : devices) {
-    const Result<Device> device = open_device(spec);
-    if (device.status().code() == StatusCode::kInvalidArgument) return device.status();
-  }
-  return {};
-}
-
 void EngineFlags::declare(CommandLine& line, std::string length_help) {
   source_.declare(line);
-  line.add_value("-dev,--device", "DEVICE", "NAME[:INDEX][:key=value]..., such as cpu:memory=2G",
-                 [this](std::string_view text) -> Status {
-                   KEEL_ASSIGN(model_.devices, parse_devices(text, ','));
-                   return check_devices(model_.devices).within(printable(text));
-                 });
-  line.add_value("-t,--threads", "N", "CPU threads (default: one per core)", [this](std::string_view text) {
-    model_.threads = 0;
-    return text == "-1" ? Status() : into_integer(model_.threads, 1, kMaxThreads)(text);
-  });
+  add_device_options(line, model_);
   line.add_value("-c,--ctx-size", "N", std::move(length_help), into_integer(length_, 0));
   line.add_value("-ub,--ubatch-size", "N", "Tokens per forward pass (default: 512)",
                  into_integer(pass_tokens_, 1));
   line.add_value("-b,--batch-size", "N", "An upper limit on -ub", into_integer(batch_size_, 1));
-  line.add_flag("--deterministic", "The same logits for any -ub; always so on the CPU", [] {});
 }
 
 Status EngineFlags::check_prompt(const Model& model, std::size_t tokens) const {
@@ -118,9 +85,13 @@ Status EngineFlags::check_prompt(const Model& model, std::size_t tokens) const {
                tokens, length, length < model.info().context_length ? " or raise --ctx-size" : "");
 }
 
-Result<Context> EngineFlags::create_context(const Model& model, ContextOptions options) const {
+ContextOptions EngineFlags::with_pass_size(ContextOptions options) const {
   options.pass_tokens = std::min(pass_tokens_, batch_size_.value_or(pass_tokens_));
-  return Context::create(model, options, show_byte_progress);
+  return options;
+}
+
+Result<Context> EngineFlags::create_context(const Model& model, const ContextOptions& options) const {
+  return Context::create(model, with_pass_size(options), show_byte_progress);
 }
 
 std::vector<BatchItem> make_batch(std::span<const Token> tokens, std::size_t first_with_logits) {

@@ -9,13 +9,12 @@
 #include <vector>
 
 #include "cli/command_line.h"
+#include "cli/device_flags.h"
 #include "formats/model_file.h"
 #include "keel/engine/context.h"
 #include "keel/engine/model.h"
 
 namespace keel::cli {
-
-inline constexpr std::int32_t kMaxThreads = 1024;
 
 /// A model as -m or -hf names it.
 struct ModelSource {
@@ -26,6 +25,7 @@ struct ModelSource {
   static Result<ModelSource> parse(std::string_view name, bool on_hub);
   /// Declares -m and -hf, of which one must be given.
   void declare(CommandLine& line);
+  void declare_optional(CommandLine& line);
 
   /// Downloads what is missing.
   Result<std::string> local_path() const;
@@ -35,11 +35,6 @@ struct ModelSource {
 
 /// Declares --offline and --hf-token.
 void add_hub_options(CommandLine& line);
-
-/// Also takes llama.cpp's names: CUDA0 is cuda:0, and `none` or `auto` is no list at all.
-Result<std::vector<DeviceSpec>> parse_devices(std::string_view text, char separator);
-/// Fails if a driver or an option does not exist. A device that this machine lacks passes.
-Status check_devices(std::span<const DeviceSpec> devices);
 
 /// The options of a command that runs one model in one context.
 class EngineFlags {
@@ -54,8 +49,9 @@ class EngineFlags {
   Result<Model> open_model() const { return source_.open(model_); }
   /// Fails, with both sizes, if the tokens are more than -c or the model's own context holds.
   Status check_prompt(const Model& model, std::size_t tokens) const;
-  /// Adds -b and -ub to the options.
-  Result<Context> create_context(const Model& model, ContextOptions options) const;
+  /// The options with -b and -ub added.
+  ContextOptions with_pass_size(ContextOptions options) const;
+  Result<Context> create_context(const Model& model, const ContextOptions& options) const;
 
  private:
   ModelSource source_;

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "cli/command_line.h"
+#include "keel/engine/model.h"
+
+// The options that say where a model runs.
+
+namespace keel::cli {
+
+inline constexpr std::int32_t kMaxThreads = 1024;
+
+/// Also takes llama.cpp's names: CUDA0 is cuda:0, `none` is the CPU, and `auto` or `all` is no list.
+Result<std::vector<DeviceSpec>> parse_devices(std::string_view text, char separator);
+/// Fails if a driver or an option does not exist. A device that this machine lacks passes.
+Status check_devices(std::span<const DeviceSpec> devices);
+
+Result<SplitMode> parse_split_mode(std::string_view text);
+std::string_view to_string(SplitMode mode);
+/// "3,1" or "3/1".
+Result<std::vector<float>> parse_shares(std::string_view text);
+/// A count or `all`; nothing for `auto` and -1.
+Result<std::optional<std::int32_t>> parse_accelerator_layers(std::string_view text);
+
+/// Declares --device, -t, -sm, -ts, -ngl and --deterministic. `options` must outlive the parsing.
+void add_device_options(CommandLine& line, ModelOptions& options);
+void add_deterministic_option(CommandLine& line, bool& deterministic);
+
+}  // namespace keel::cli
