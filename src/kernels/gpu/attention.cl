@@ -19,7 +19,8 @@ DEVICE Floats load_run(GLOBAL const U8* buffer, View view, U32 row, U32 first) {
   }
   float lanes[VECTOR];
   for (U32 i = 0; i < VECTOR; ++i) {
-    lanes[i] = first + i < view.shape[3] ? load_element(buffer, view, row + (first + i) * view.strides[3]) : 0;
+    lanes[i] =
+        first + i < view.shape[3] ? load_element(buffer, view, row + (first + i) * view.strides[3]) : 0;
   }
   return LOAD_LANES(lanes);
 }
@@ -36,10 +37,13 @@ typedef struct {
   float masses[kAttentionHeads];
 } Shared;
 
-DEVICE IN_LOCAL float* weights_of(IN_LOCAL Shared* shared, U32 head) { return (IN_LOCAL float*)shared->weights[head]; }
+DEVICE IN_LOCAL float* weights_of(IN_LOCAL Shared* shared, U32 head) {
+  return (IN_LOCAL float*)shared->weights[head];
+}
 
 /// Fills whole vectors, with scores that weigh nothing after the first `count`.
-DEVICE void score(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View keys, U32 start, U32 count, float scale) {
+DEVICE void score(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View keys, U32 start, U32 count,
+                  float scale) {
   FOR_TASKS(slot, ceil_div(count, VECTOR) * VECTOR) {
     Floats sums[kAttentionHeads];
     FOR_HEADS(h) sums[h] = FLOATS(0);
@@ -68,14 +72,16 @@ DEVICE void weigh(IN_LOCAL Shared* shared, U32 count) {
   }
 }
 
-DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View values, U32 start, U32 count, U32 shares) {
+DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View values, U32 start, U32 count,
+                       U32 shares) {
   const U32 vectors = ceil_div(values.shape[3], VECTOR);
   // Spare tasks get no slots, rather than being left out: PoCL miscompiles that form of this loop.
   FOR_TASKS(task, MIX_ROOM / VECTOR) {
     Floats sums[kAttentionHeads];
     FOR_HEADS(h) sums[h] = shared->mixes[h][task] * shared->fades[h];
     for (U32 slot = task < shares * vectors ? task / vectors : count; slot < count; slot += shares) {
-      const Floats value = load_run(buffer, values, start + slot * values.strides[1], task % vectors * VECTOR);
+      const Floats value =
+          load_run(buffer, values, start + slot * values.strides[1], task % vectors * VECTOR);
       FOR_HEADS(h) sums[h] = MULTIPLY_ADD(value, FLOATS(weights_of(shared, h)[slot]), sums[h]);
     }
     FOR_HEADS(h) shared->mixes[h][task] = sums[h];
@@ -110,7 +116,8 @@ KERNEL(attention) {
   FOR_TASKS(task, ceil_div(args.a.shape[3], VECTOR) * kAttentionHeads) {
     const U32 h = task % kAttentionHeads;
     const U32 row = token * args.a.strides[1] + (first_head + h) * args.a.strides[2];
-    shared.queries[h][task / kAttentionHeads] = h < heads ? load_run(a, args.a, row, task / kAttentionHeads * VECTOR) : FLOATS(0);
+    shared.queries[h][task / kAttentionHeads] =
+        h < heads ? load_run(a, args.a, row, task / kAttentionHeads * VECTOR) : FLOATS(0);
   }
   if (LOCAL_ID < kAttentionHeads) shared.whole[LOCAL_ID] = empty_softmax();
 
@@ -135,7 +142,8 @@ KERNEL(attention) {
     }
 
     if (LOCAL_ID < kAttentionHeads) {
-      shared.whole[LOCAL_ID] = with_part(shared.whole[LOCAL_ID], shared.tops[LOCAL_ID], shared.masses[LOCAL_ID]);
+      shared.whole[LOCAL_ID] =
+          with_part(shared.whole[LOCAL_ID], shared.tops[LOCAL_ID], shared.masses[LOCAL_ID]);
     }
     BARRIER();
     FOR_TASKS(task, heads * size) {
@@ -143,7 +151,9 @@ KERNEL(attention) {
       const U32 i = task % size;
       const U32 row = token * all_heads + first_head + h;
       float value = 0;
-      for (U32 share = 0; share < shares; ++share) value += ((IN_LOCAL float*)shared.mixes[h])[share * vectors * VECTOR + i];
+      for (U32 share = 0; share < shares; ++share) {
+        value += ((IN_LOCAL float*)shared.mixes[h])[share * vectors * VECTOR + i];
+      }
       if (split) {
         GLOBAL float* out = floats_out(result, args.result) + (row * args.mode + part) * (size + 2);
         out[i] = value;

@@ -11,7 +11,8 @@ typedef struct {
 } Range;
 
 /// A range that is not one of the slots is reported, and taken as empty.
-DEVICE Range range_of(GLOBAL const U8* buffer, View ranges, U32 token, U32 slots, GLOBAL struct Fault* fault, U32 run) {
+DEVICE Range range_of(GLOBAL const U8* buffer, View ranges, U32 token, U32 slots, GLOBAL struct Fault* fault,
+                      U32 run) {
   I32 begin = load_integer(buffer, ranges, token * ranges.strides[2]);
   I32 end = load_integer(buffer, ranges, token * ranges.strides[2] + ranges.strides[3]);
   if (begin < 0 || begin > end || (U32)end > slots) {
@@ -19,7 +20,8 @@ DEVICE Range range_of(GLOBAL const U8* buffer, View ranges, U32 token, U32 slots
     begin = end = 0;
   }
   const U32 size = (U32)(end - begin);
-  const U32 part_size = larger(ceil_div(size, kMostContextParts * kAttentionChunk) * kAttentionChunk, kLeastContextPart);
+  const U32 part_size =
+      larger(ceil_div(size, kMostContextParts * kAttentionChunk) * kAttentionChunk, kLeastContextPart);
   const Range range = {(U32)begin, (U32)end, part_size, larger(ceil_div(size, part_size), 1)};
   return range;
 }

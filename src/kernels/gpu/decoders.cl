@@ -16,11 +16,14 @@ typedef struct {
 /// The block that holds value `column` of row `row` of a matrix in panels.
 DEVICE Block block_in_panels(GLOBAL const U8* buffer, View view, U32 row, U32 column) {
   const U32 number = row / kPanelRows * ceil_div(view.shape[3], BLOCK_VALUES) + column / BLOCK_VALUES;
-  const Block block = {buffer + view.offset + (U64)number * (BLOCK_BYTES * kPanelRows), kPanelRows, row % kPanelRows};
+  const Block block = {buffer + view.offset + (U64)number * (BLOCK_BYTES * kPanelRows), kPanelRows,
+                       row % kPanelRows};
   return block;
 }
 
-DEVICE GLOBAL const U8* piece(Block b, U32 offset, U32 width) { return b.start + offset * b.lanes + b.lane * width; }
+DEVICE GLOBAL const U8* piece(Block b, U32 offset, U32 width) {
+  return b.start + offset * b.lanes + b.lane * width;
+}
 
 #if VECTOR == 1
 // Canonical blocks may have any alignment.
@@ -86,7 +89,9 @@ DEVICE Quad decode(Block b, Scales unused, U32 i) {
 DEVICE Scales centred(Floats scale, float zero) { return scales(scale, scale * -zero); }
 DEVICE Floats odd_half(Block b) { return floats_of_halves(odd_piece(b)); }
 /// One of the two F16 numbers in a word.
-DEVICE Floats half_in(Block b, U32 offset, U32 which) { return floats_of_halves(word(b, offset) >> (16 * which)); }
+DEVICE Floats half_in(Block b, U32 offset, U32 which) {
+  return floats_of_halves(word(b, offset) >> (16 * which));
+}
 /// The `index`-th group of `width` bits in one byte of a block whose words start at 0.
 DEVICE Words bits(Block b, U32 offset, U32 width, U32 index) {
   return word(b, offset & ~3U) >> (8 * (offset & 3) + width * index) & ((1U << width) - 1);
@@ -150,7 +155,8 @@ DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 2, i); }
 #elif defined(TYPE_MXFP4)
 DEVICE Scales scales_of(Block b, U32 i) {
   const Words exponent = odd_piece(b);  // The scale is 2^(exponent - 128), which is subnormal below 2.
-  return scales(FLOATS_OF_BITS(WHERE(exponent < 2U, (exponent + 1U) << 21, (exponent - 1U) << 23)), FLOATS(0));
+  return scales(FLOATS_OF_BITS(WHERE(exponent < 2U, (exponent + 1U) << 21, (exponent - 1U) << 23)),
+                FLOATS(0));
 }
 DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 1, i); }
 

@@ -6,7 +6,8 @@
 
 DEVICE Block block_of(GLOBAL const U8* buffer, View view, U32 row, U32 column) {
   if (view.in_panels) return block_in_panels(buffer, view, view.first_row + row, column);
-  const Block block = {buffer + view.offset + (U64)((row_start(view, row) + column) / BLOCK_VALUES) * BLOCK_BYTES, 1, 0};
+  const Block block = {
+      buffer + view.offset + (U64)((row_start(view, row) + column) / BLOCK_VALUES) * BLOCK_BYTES, 1, 0};
   return block;
 }
 #endif
@@ -39,7 +40,8 @@ KERNEL(gather) {
   const U32 in = row_start(args.a, chunk.row);
   FOR_TASKS(task, chunk.size) {
     const U32 column = chunk.first + task;
-    store_element(result, args.result, out + column, load_element(a, args.a, in + column * args.a.strides[3]));
+    store_element(result, args.result, out + column,
+                  load_element(a, args.a, in + column * args.a.strides[3]));
   }
 #endif
 }

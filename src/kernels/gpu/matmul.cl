@@ -11,11 +11,13 @@
   UNROLL for (U32 own = 0; own < OWN_TASKS; ++own) \
   UNROLL for (U32 t = 0; t < OWN_TOKENS; ++t)
 
-DEVICE void load_weights(IN_LOCAL Floats* tile, GLOBAL const U8* buffer, View view, U32 tile_row, U32 column) {
+DEVICE void load_weights(IN_LOCAL Floats* tile, GLOBAL const U8* buffer, View view, U32 tile_row,
+                         U32 column) {
   FOR_TASKS(task, ACROSS * kSlice / 4) {
     const U32 row = tile_row + task % ACROSS * VECTOR;
     const U32 i = task / ACROSS * 4;
-    const Block block = block_in_panels(buffer, view, row < view.first_row + view.shape[2] ? row : tile_row, column);
+    const Block block =
+        block_in_panels(buffer, view, row < view.first_row + view.shape[2] ? row : tile_row, column);
     const U32 in_block = column % BLOCK_VALUES + i;
     const Quad quad = decode(block, scales_of(block, in_block), in_block);
     UNROLL for (U32 next = 0; next < 4; ++next) {

@@ -31,7 +31,8 @@ KERNEL(matvec) {
     Floats sum = FLOATS(0);
     U32 column = task / ACROSS * kSlice;
     for (; column + kSlice <= depth; column += kSumParts * kSlice) {
-      sum = add_slice(sum, block_in_panels(b, args.b, row, column), column % BLOCK_VALUES, x + column, kSlice);
+      sum =
+          add_slice(sum, block_in_panels(b, args.b, row, column), column % BLOCK_VALUES, x + column, kSlice);
     }
     if (!WHOLE_SLICES && column < depth) {
       sum = add_slice(sum, block_in_panels(b, args.b, row, column), 0, x + column, depth - column);
@@ -42,7 +43,9 @@ KERNEL(matvec) {
 
   FOR_TASKS(lane, kPanelRows) {
     float total = 0;
-    UNROLL for (U32 part = 0; part < kSumParts; ++part) total += ((IN_LOCAL float*)sums)[part * kPanelRows + lane];
+    UNROLL for (U32 part = 0; part < kSumParts; ++part) {
+      total += ((IN_LOCAL float*)sums)[part * kPanelRows + lane];
+    }
     const U32 row = panel_row + lane - args.b.first_row;  // Wraps around before the first row.
     if (row < args.b.shape[2]) floats_out(result, args.result)[token * args.b.shape[2] + row] = total;
   }

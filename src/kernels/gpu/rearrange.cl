@@ -5,7 +5,8 @@
 KERNEL(rearrange) {
   const struct Rearrangement bytes = args.bytes;
   const U32 blocks = (U32)((bytes.row_bytes + bytes.block_bytes - 1) / bytes.block_bytes);
-  const U32 first = (U32)(bytes.begin / bytes.row_bytes * blocks + bytes.begin % bytes.row_bytes / bytes.block_bytes);
+  const U32 first =
+      (U32)(bytes.begin / bytes.row_bytes * blocks + bytes.begin % bytes.row_bytes / bytes.block_bytes);
   const U32 words_end = bytes.head_bytes + (bytes.block_bytes & ~3U);
   const bool packing = args.result.in_panels;
 
@@ -17,7 +18,8 @@ KERNEL(rearrange) {
     if (start >= bytes.end) continue;
     // The block's bytes [low, high) are in the run.
     const U32 low = start < bytes.begin ? (U32)(bytes.begin - start) : 0;
-    const U64 left = bytes.end - start < bytes.row_bytes - in_row ? bytes.end - start : bytes.row_bytes - in_row;
+    const U64 left =
+        bytes.end - start < bytes.row_bytes - in_row ? bytes.end - start : bytes.row_bytes - in_row;
     const U32 high = left < bytes.block_bytes ? (U32)left : bytes.block_bytes;
     const U64 canonical = row * bytes.pitch + in_row - bytes.begin;
     const U64 panel = ((U64)(row / kPanelRows) * blocks * bytes.block_bytes + in_row) * kPanelRows;

@@ -22,7 +22,9 @@ DEVICE U32 row_start(View view, U32 row) {
 DEVICE GLOBAL const float* floats_in(GLOBAL const U8* buffer, View view) {
   return (GLOBAL const float*)(buffer + view.offset);
 }
-DEVICE GLOBAL float* floats_out(GLOBAL U8* buffer, View view) { return (GLOBAL float*)(buffer + view.offset); }
+DEVICE GLOBAL float* floats_out(GLOBAL U8* buffer, View view) {
+  return (GLOBAL float*)(buffer + view.offset);
+}
 DEVICE I32 load_integer(GLOBAL const U8* buffer, View view, U32 index) {
   return ((GLOBAL const I32*)(buffer + view.offset))[index];
 }
