@@ -48,13 +48,12 @@ Value activations(ScenarioBuilder& b, const Product& product,
                      {bytes.begin(), bytes.end()}, tokens.extent);
 }
 
-/// Multiples of 1/64 that reach 127/64 in every 32 values. No permitted rounding changes them, so a
+/// Multiples of 1/64 that reach 127/64 in every 16 values. No permitted rounding changes them, so a
 /// single wrong bit of a weight shows.
 Value exact_activations(ScenarioBuilder& b, const Product& product) {
   return activations(b, product, [&](std::int64_t token, std::int64_t k) {
-    return static_cast<float>(k % 32 == token % 32 % product.depth || k + 1 == product.depth
-                                  ? 127
-                                  : b.random().between(-127, 127)) /
+    return static_cast<float>(
+               k % 16 == token % 16 || k + 1 == product.depth ? 127 : b.random().between(-127, 127)) /
            64;
   });
 }

@@ -12,7 +12,6 @@
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/maddubs.h>
-#include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
 
 namespace emulated {
@@ -58,6 +57,5 @@ inline __m256i narrow_f16(__m512 x) {
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_maddubs_epi16 simde_mm512_maddubs_epi16
-#define _mm512_set1_epi16 simde_mm512_set1_epi16
 #define _mm512_shuffle_epi8 simde_mm512_shuffle_epi8
 // NOLINTEND

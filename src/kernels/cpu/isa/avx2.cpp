@@ -9,6 +9,7 @@ namespace {
 /// See portable.cpp for what each operation means.
 struct Avx2 : Vectors<8> {
   static constexpr bool kHasByteDot = false;
+  static constexpr int kIntegerStreams = 1;
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 4;
   static constexpr int kFloatTokens = 6;
@@ -36,13 +37,14 @@ struct Avx2 : Vectors<8> {
     store_vector(destination, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
   }
 
-  KEEL_INLINE static Shorts multiply_pairs(Words codes, Words x) {
+  KEEL_INLINE static Shorts multiply_bytes(Words codes, Words x) {
     return as<Shorts>(_mm256_maddubs_epi16(as<__m256i>(codes), as<__m256i>(x)));
   }
-  KEEL_INLINE static Ints add_pairs(Shorts pairs, short factor) {
-    return as<Ints>(_mm256_madd_epi16(as<__m256i>(pairs), _mm256_set1_epi16(factor)));
+  KEEL_INLINE static Ints multiply_shorts(Words a, Words b) {
+    return as<Ints>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
   }
-  KEEL_INLINE static Shorts pinned(Shorts value) {
+  template <class Vector>
+  KEEL_INLINE static Vector pinned(Vector value) {
     asm("" : "+x"(value));
     return value;
   }

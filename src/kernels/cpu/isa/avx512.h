@@ -9,6 +9,7 @@ namespace keel::kernels {
 /// What the AVX-512 variants share. See portable.cpp for what each operation means.
 struct Avx512Base : Vectors<16> {
   static constexpr bool kHasByteDot = false;
+  static constexpr int kIntegerStreams = 2;
   static constexpr int kIntegerPanels = 4;
   static constexpr int kIntegerTokens = 4;
   static constexpr int kFloatTokens = 8;
@@ -34,13 +35,14 @@ struct Avx512Base : Vectors<16> {
     store_vector(destination, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
   }
 
-  KEEL_INLINE static Shorts multiply_pairs(Words codes, Words x) {
+  KEEL_INLINE static Shorts multiply_bytes(Words codes, Words x) {
     return as<Shorts>(_mm512_maddubs_epi16(as<__m512i>(codes), as<__m512i>(x)));
   }
-  KEEL_INLINE static Ints add_pairs(Shorts pairs, short factor) {
-    return as<Ints>(_mm512_madd_epi16(as<__m512i>(pairs), _mm512_set1_epi16(factor)));
+  KEEL_INLINE static Ints multiply_shorts(Words a, Words b) {
+    return as<Ints>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
   }
-  KEEL_INLINE static Shorts pinned(Shorts value) {
+  template <class Vector>
+  KEEL_INLINE static Vector pinned(Vector value) {
 #ifdef __AVX512F__  // Not when the tests emulate the intrinsics.
     asm("" : "+v"(value));
 #endif

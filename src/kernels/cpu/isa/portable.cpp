@@ -9,6 +9,7 @@ namespace {
 /// also the definition of what a traits type provides.
 struct Portable : Vectors<4> {
   static constexpr bool kHasByteDot = false;
+  static constexpr int kIntegerStreams = 1;  ///< Panels that one token reads side by side.
   // The sizes of register tiles.
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 3;
@@ -55,18 +56,21 @@ struct Portable : Vectors<4> {
   }
 
   /// Unsigned bytes below 128 times signed bytes, with neighbouring products added.
-  KEEL_INLINE static Shorts multiply_pairs(Words codes, Words x) {
+  KEEL_INLINE static Shorts multiply_bytes(Words codes, Words x) {
     const auto low = as<Shorts>(as<SignedShorts>(as<Shorts>(x) << 8) >> 8);
     const auto high = as<Shorts>(as<SignedShorts>(x) >> 8);
     return (as<Shorts>(codes) & 0xFF) * low + (as<Shorts>(codes) >> 8) * high;
   }
-  /// The sum of each lane's two signed halves, times a factor.
-  KEEL_INLINE static Ints add_pairs(Shorts pairs, int factor) {
-    return ((as<Ints>(as<Words>(pairs) << 16) >> 16) + (as<Ints>(pairs) >> 16)) * factor;
+  /// Each lane's two signed halves times the other's, added.
+  KEEL_INLINE static Ints multiply_shorts(Words a, Words b) {
+    return (as<Ints>(a << 16) >> 16) * (as<Ints>(b << 16) >> 16) + (as<Ints>(a) >> 16) * (as<Ints>(b) >> 16);
   }
   /// The same value, computed by now. Keeps the compiler from regrouping a chain of additions, which
   /// would need more registers than there are.
-  KEEL_INLINE static Shorts pinned(Shorts value) { return value; }
+  template <class Vector>
+  KEEL_INLINE static Vector pinned(Vector value) {
+    return value;
+  }
 
   /// Replaces each byte, which is below 16, by its entry in the table.
   KEEL_INLINE static Words look_up(Bytes table, Words nibbles) {

@@ -2,71 +2,88 @@
 
 #include "kernels/cpu/simd/vectors.h"
 
-// Exact sums of products of unsigned weight codes and signed activation bytes, four of each per lane
-// and step. The three ways share one interface:
+// Exact sums of products of unsigned weight codes and rounded activations, four of each per lane and
+// step. The three ways share one interface:
 //
-//   Codes codes = Dot::split(bytes);    Sum sum = Dot::start(seed);
-//   sum = Dot::add(sum, codes, activations);  ...  Ints total = Dot::total(sum);
+//   Dot::store(words, rounded);       // Activations up to kLargest, in kWords words per step.
+//   Sum sum = Dot::start(seed);
+//   sum = Dot::add(sum, Dot::split(bytes), words);  ...  Ints total = Dot::total(sum);
 //
-// The seed takes a constant `offset` off every code. It is made from the activations alone, from the
-// sums of the first two and of the last two bytes of all their words.
+// The seed takes a constant `offset` off every code. It is made from the activations alone: from the
+// sums of the first two, and of the last two, in all their steps.
 
 namespace keel::kernels {
 
-/// With an instruction that multiplies four bytes and accumulates in 32 bits.
 template <class V>
-struct QuadDot {
+struct ByteActivations {
+  static constexpr float kLargest = 127;
+  static constexpr int kWords = 1;
   using Codes = Words<V>;
+
+  KEEL_INLINE static void store(std::uint32_t* words, Words<V> rounded) { V::store_bytes(words, rounded); }
+  KEEL_INLINE static Codes split(Words<V> bytes) { return bytes; }
+};
+
+template <class V>
+struct WideSum {
   using Sum = Ints<V>;
 
-  KEEL_INLINE static std::uint32_t seed(int offset, int first_pairs, int last_pairs) {
-    return static_cast<std::uint32_t>(-offset * (first_pairs + last_pairs));
+  KEEL_INLINE static std::uint32_t seed(std::uint32_t offset, std::uint32_t first_pairs,
+                                        std::uint32_t last_pairs) {
+    return -offset * (first_pairs + last_pairs);
   }
-  KEEL_INLINE static Codes split(Words<V> bytes) { return bytes; }
   KEEL_INLINE static Sum start(std::uint32_t seed) { return as<Sum>(splat<Words<V>>(seed)); }
-  KEEL_INLINE static Sum add(Sum sum, Codes codes, Words<V> x) { return V::dot_bytes(sum, codes, x); }
   KEEL_INLINE static Ints<V> total(Sum sum) { return sum; }
+};
+
+/// With an instruction that multiplies four bytes and accumulates in 32 bits.
+template <class V>
+struct QuadDot : ByteActivations<V>, WideSum<V> {
+  KEEL_INLINE static Ints<V> add(Ints<V> sum, Words<V> codes, const std::uint32_t* x) {
+    return V::dot_bytes(sum, codes, splat<Words<V>>(*x));
+  }
 };
 
 /// Accumulates pairs of products in 16 bits, and widens only once. The sums may wrap on the way: they
 /// are right in the end if steps * max |code - offset| <= 128, since 2 * 128 * 127 < 2^15.
 template <class V>
-struct PairDot {
-  using Codes = Words<V>;
+struct PairDot : ByteActivations<V> {
   using Sum = Shorts<V>;
 
-  KEEL_INLINE static std::uint32_t seed(int offset, int first_pairs, int last_pairs) {
-    return (static_cast<std::uint32_t>(-offset * first_pairs) & 0xFFFFU) |
-           static_cast<std::uint32_t>(-offset * last_pairs) << 16;
+  KEEL_INLINE static std::uint32_t seed(std::uint32_t offset, std::uint32_t first_pairs,
+                                        std::uint32_t last_pairs) {
+    return (-offset * first_pairs & 0xFFFFU) | -offset * last_pairs << 16;
   }
-  KEEL_INLINE static Codes split(Words<V> bytes) { return bytes; }
   KEEL_INLINE static Sum start(std::uint32_t seed) { return as<Sum>(splat<Words<V>>(seed)); }
-  KEEL_INLINE static Sum add(Sum sum, Codes codes, Words<V> x) {
-    return V::pinned(sum + V::multiply_pairs(codes, x));
+  KEEL_INLINE static Sum add(Sum sum, Words<V> codes, const std::uint32_t* x) {
+    return V::pinned(sum + V::multiply_bytes(codes, splat<Words<V>>(*x)));
   }
-  KEEL_INLINE static Ints<V> total(Sum sum) { return V::add_pairs(sum, 1); }
+  KEEL_INLINE static Ints<V> total(Sum sum) {
+    return V::multiply_shorts(as<Words<V>>(sum), splat<Words<V>>(0x10001U));
+  }
 };
 
-/// For codes of all 8 bits, whose pairs would saturate: a PairDot for each nibble.
+/// For codes of all 8 bits, whose pairs would saturate. They are multiplied in 16 bits, so the
+/// activations get 16 bits too, at no cost. A step's two words hold its values 0 and 2, and 1 and 3.
 template <class V>
-struct NibbleDot {
-  using Half = PairDot<V>;
+struct ShortDot : WideSum<V> {
+  static constexpr float kLargest = 127 * 256;
+  static constexpr int kWords = 2;
   struct Codes {
-    Words<V> low, high;
-  };
-  struct Sum {
-    Shorts<V> low, high;
+    Words<V> even, odd;
   };
 
-  KEEL_INLINE static std::uint32_t seed(int offset, int first_pairs, int last_pairs) {
-    return Half::seed(offset / 16, first_pairs, last_pairs);
+  KEEL_INLINE static void store(std::uint32_t* words, Words<V> rounded) {
+    const Words<V> joined = (rounded & 0xFFFF) | exchange_lanes<V, 2>(rounded) << 16;
+    KEEL_UNROLL for (int i = 0; i < V::kLanes / 2; ++i) words[i] = joined[i / 2 * 4 + i % 2];
   }
-  KEEL_INLINE static Codes split(Words<V> bytes) { return {bytes & 0x0F0F0F0F, bytes >> 4 & 0x0F0F0F0F}; }
-  KEEL_INLINE static Sum start(std::uint32_t seed) { return {Half::start(0), Half::start(seed)}; }
-  KEEL_INLINE static Sum add(Sum sum, Codes codes, Words<V> x) {
-    return {Half::add(sum.low, codes.low, x), Half::add(sum.high, codes.high, x)};
+  KEEL_INLINE static Codes split(Words<V> bytes) {
+    return {bytes & 0x00FF00FF, as<Words<V>>(as<Shorts<V>>(bytes) >> 8)};
   }
-  KEEL_INLINE static Ints<V> total(Sum sum) { return V::add_pairs(sum.low, 1) + V::add_pairs(sum.high, 16); }
+  KEEL_INLINE static Ints<V> add(Ints<V> sum, Codes codes, const std::uint32_t* x) {
+    sum = V::pinned(sum + V::multiply_shorts(codes.even, splat<Words<V>>(x[0])));
+    return V::pinned(sum + V::multiply_shorts(codes.odd, splat<Words<V>>(x[1])));
+  }
 };
 
 }  // namespace keel::kernels

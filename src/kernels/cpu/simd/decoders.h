@@ -111,8 +111,9 @@ struct Q5_1Decoder : CodedBlock<V, 32, 16, true, 32, 24> {
   }
 };
 
+/// With 8-bit activations their rounding would outweigh that of these weights, so each 16 get a scale.
 template <class V>
-struct Q8_0Decoder : CodedBlock<V, 32, 128, false, 32, 34> {
+struct Q8_0Decoder : CodedBlock<V, V::kHasByteDot ? 16 : 32, 128, false, 32, 34> {
   KEEL_INLINE auto codes(int step) const { return this->split(this->word(2 + 4 * step) ^ 0x80808080U); }
   KEEL_INLINE auto scale(int /*group*/) const { return this->half(0); }
 };

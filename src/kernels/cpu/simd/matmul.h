@@ -118,7 +118,7 @@ class MatMul {
   }
 
   static void stream(const MatMulWork& work) {
-    constexpr std::size_t kLookAhead = 1024;
+    constexpr std::size_t kLookAhead = 2048 / kStreams;
     const Panels panels(work);
     const auto* x = reinterpret_cast<const Activations*>(work.activations);
     for (std::int64_t row = 0; row < work.rows; row += kStreamRows) {
@@ -131,6 +131,9 @@ class MatMul {
           KEEL_UNROLL for (const Decoder& decoder : decoders)
               prefetch(decoder.block, kLookAhead + slice * kSliceBytes, kSliceBytes);
           Product::template accumulate<1, kStreams>(decoders, slice, x + first + slice, sums);
+          // Ends the slice here. The compiler would gather a block's prefetches into one burst.
+          KEEL_UNROLL for (F& sum : sums[0]) sum = V::pinned(sum);
+          asm volatile("");
         }
         KEEL_UNROLL for (Decoder& decoder : decoders) decoder.block += Decoder::kBytes;
       }

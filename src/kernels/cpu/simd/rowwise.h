@@ -69,8 +69,7 @@ class Rowwise {
     };
     if (pairing == RopePairing::kAdjacent) {
       const auto turn_neighbours = [=](F value, F cosine, F sine) {
-        return turn(value, exchange_lanes<1>(value, std::make_integer_sequence<int, V::kLanes>()), cosine,
-                    sine);
+        return turn(value, exchange_lanes<V, 1>(value), cosine, sine);
       };
       return map(out, size, turn_neighbours, x, cosines, sines);
     }

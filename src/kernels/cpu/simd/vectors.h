@@ -87,14 +87,19 @@ KEEL_INLINE Vector exchange_lanes(Vector vector, std::integer_sequence<int, Lane
   return __builtin_shufflevector(vector, vector, (Lane ^ Distance)...);
 }
 
+/// Lane i takes lane i ^ Distance.
+template <class V, int Distance, class Vector>
+KEEL_INLINE Vector exchange_lanes(Vector vector) {
+  return exchange_lanes<Distance>(vector, std::make_integer_sequence<int, V::kLanes>());
+}
+
 /// Combines all lanes whose numbers are equal modulo `Keep`, and leaves the result in each of them.
 template <class V, int Keep = 1, int Distance = V::kLanes / 2, class Vector, class Combine>
 KEEL_INLINE Vector fold_lanes(Vector vector, Combine combine) {
   if constexpr (Distance < Keep) {
     return vector;
   } else {
-    const Vector other = exchange_lanes<Distance>(vector, std::make_integer_sequence<int, V::kLanes>());
-    return fold_lanes<V, Keep, Distance / 2>(combine(vector, other), combine);
+    return fold_lanes<V, Keep, Distance / 2>(combine(vector, exchange_lanes<V, Distance>(vector)), combine);
   }
 }
 
