@@ -1,6 +1,6 @@
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
-  add_executable(keel_kernel_bench EXCLUDE_FROM_ALL kernel_bench.cpp)
+  add_executable(keel_kernel_bench kernel_bench.cpp)
   target_link_libraries(keel_kernel_bench PRIVATE keel_kernels keel_conformance benchmark::benchmark)
   set_target_properties(keel_kernel_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()

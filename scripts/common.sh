@@ -8,7 +8,8 @@ root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 declare -A packages=(
   [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libcurl4-openssl-dev
     libfmt-dev libpcre2-dev libssl-dev nlohmann-json3-dev"
-  [tests]="libcpp-httplib-dev libgtest-dev librapidcheck-dev libsimde-dev python3 qemu-user"
+  [tests]="libbenchmark-dev libcpp-httplib-dev libgtest-dev librapidcheck-dev
+    libsimde-dev python3 qemu-user"
   [lint]="clang-format-14 clang-tidy-22 git python3-venv shellcheck"
   [python]="python3"
 )

@@ -16,3 +16,12 @@ if(SIMDE_INCLUDE_DIR AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT K
   target_link_libraries(keel_backends_tests PRIVATE keel_emulated_avx512)
   target_compile_definitions(keel_backends_tests PRIVATE KEEL_HAS_EMULATED_AVX512)
 endif()
+
+# One binary must also start and compute on a processor with nothing beyond SSE3.
+find_program(KEEL_QEMU_X86 qemu-x86_64)
+if(KEEL_QEMU_X86 AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT KEEL_SANITIZE)
+  add_test(NAME backends_without_avx
+           COMMAND ${KEEL_QEMU_X86} -cpu qemu64 $<TARGET_FILE:keel_backends_tests>
+                   --gtest_filter=CpuStorage.*:Devices.*:*/rope:*/layer_norm)
+  set_tests_properties(backends_without_avx PROPERTIES LABELS backends)
+endif()

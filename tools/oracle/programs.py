@@ -54,10 +54,10 @@ class Keel:
         return float(json.loads(output)["perplexity"])
 
 
-def llama_perplexity(model: Path, text: Path, chunks: int, pass_tokens: int) -> float:
+def llama_perplexity(model: Path, text: Path, chunks: int) -> float:
     programs = Path(os.environ["KEEL_ORACLE_LLAMA_CPP"])
     flags = ("-m", model, "-f", text, "-c", CONTEXT, "-b", CONTEXT, "--chunks", chunks, "-ngl", 0)
-    result = run(programs / "llama-perplexity", *flags, "-ub", pass_tokens)
+    result = run(programs / "llama-perplexity", *flags)
     estimate = re.search(rb"Final estimate: PPL = ([0-9.]+)", result.stdout + result.stderr)
     if not estimate:
         raise ProgramError(f"llama-perplexity printed no estimate for {model}")

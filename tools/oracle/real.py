@@ -16,9 +16,6 @@ GREEDY_TOKENS = 32
 LOGIT_TOKENS = 256
 RECORDED_STRIDE = 1499  # Of the vocabulary's logits.
 MAX_PERPLEXITY_GAP = 0.005
-# From 32 tokens a pass, a llama.cpp built with BLAS dequantizes the weights and multiplies in float32.
-# Below that it uses its Q8_0 kernels, which round the activations to 8 bits as Keel's do.
-LLAMA_PASS_TOKENS = {"f16": 512, "q8_0": 16}
 AWKWARD_TEXT = (
     "  It's 12345.6½ o'CLOCK,\r\n\t\tnai\u0308ve café 中文 привет 🦙\u200d🔥\u00a0\u3000!\x04! "
     "<|endoftext|> <|im_end|>\n\n  "
@@ -94,10 +91,10 @@ def check_outputs(model: Published, text: Path, keel: Keel, scratch: Path, repor
 def check_perplexity(
     model: Published, text: Path, chunks: int, keel: Keel, scratch: Path, report: Report
 ) -> None:
-    for type_name, pass_tokens in LLAMA_PASS_TOKENS.items():
+    for type_name in ("f16", "q8_0"):
         converted = keel.convert(model.folder, type_name, scratch / "model.gguf")
         ours = keel.perplexity(converted, text, chunks)
-        theirs = llama_perplexity(converted, text, chunks, pass_tokens)
+        theirs = llama_perplexity(converted, text, chunks)
         gap = abs(ours / theirs - 1)
         detail = f"Keel {ours:.4f}, llama.cpp {theirs:.4f}, {gap:.2%} apart (limit {MAX_PERPLEXITY_GAP:.1%})"
         report.add(f"{model.label}, {type_name} perplexity", gap <= MAX_PERPLEXITY_GAP, detail)
