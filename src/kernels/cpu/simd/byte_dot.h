@@ -40,7 +40,8 @@ struct WideSum {
 template <class V>
 struct QuadDot : ByteActivations<V>, WideSum<V> {
   KEEL_INLINE static Ints<V> add(Ints<V> sum, Words<V> codes, const std::uint32_t* x) {
-    return V::dot_bytes(sum, codes, splat<Words<V>>(*x));
+    // Unless they are pinned, GCC loads the codes anew for each token.
+    return V::pinned(V::dot_bytes(sum, V::pinned(codes), splat<Words<V>>(*x)));
   }
 };
 
