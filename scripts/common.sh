@@ -8,8 +8,8 @@ root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 declare -A packages=(
   [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libcurl4-openssl-dev
     libfmt-dev libpcre2-dev libssl-dev nlohmann-json3-dev opencl-c-headers"
-  [tests]="libcpp-httplib-dev libgtest-dev libopenblas-dev librapidcheck-dev libsimde-dev python3 qemu-user
-    ocl-icd-libopencl1 oclgrind pocl-opencl-icd"
+  [tests]="libbenchmark-dev libcpp-httplib-dev libgtest-dev libopenblas-dev librapidcheck-dev libsimde-dev
+    ocl-icd-libopencl1 oclgrind pocl-opencl-icd python3 qemu-user"
   [lint]="clang-format-14 clang-tidy-22 git python3-venv shellcheck"
   [python]="python3"
 )

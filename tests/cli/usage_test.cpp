@@ -9,7 +9,8 @@ using UsageTest = CliTest;
 
 TEST_F(UsageTest, EveryCommandHasHelpWithAnExample) {
   const std::string overview = output_of({"--help"});
-  for (const std::string& command : words("run logits tokenize bench perplexity inspect convert devices")) {
+  for (const std::string& command :
+       words("run logits tokenize bench perplexity inspect convert devices plan")) {
     EXPECT_TRUE(contains(overview, "\n  " + command + " "));
     const std::string help = output_of({command, "--help"});
     EXPECT_TRUE(contains(help, "Example:\n  keel " + command)) << help;
@@ -84,7 +85,8 @@ class LlamaFlags : public CliTest {
 TEST_F(LlamaFlags, SomeAreHonoured) {
   ASSERT_FALSE(expected.empty());
   for (const std::string_view flags :
-       split("-dev cpu|-dev CPU|-dev none|--device=cpu:0|-t2|-t -1|--threads 2|-c 0|--ctx_size 64|-b 2|-ub 3|"
+       split("-dev all|-dev cpu,cpu|-dev cpu,cpu -ts 3,1|-sm layer|-sm none|-ngl 0|-ngl -1|-ngl auto|"
+             "-dev cpu|-dev CPU|-dev none|--device=cpu:0|-t2|-t -1|--threads 2|-c 0|--ctx_size 64|-b 2|-ub 3|"
              "--ubatch-size 3|-no-cnv|--no-conversation|--deterministic|--no-warmup|--no-display-prompt|"
              "--simple-io|-e|--no-escape|-s -1|--top_k 1|--n-predict 8|--offline|--log-disable|-ctk f16 -ctv "
              "F16|"
@@ -101,9 +103,9 @@ TEST_F(LlamaFlags, SomeAreHonoured) {
 
 TEST_F(LlamaFlags, SomeAreIgnoredWithANote) {
   for (const std::string_view flags :
-       split("-ngl 99|-ngl -1|--n-gpu-layers all|-fa|-fa on|-fa -t 1|--flash-attn "
+       split("-ngl 99|--n-gpu-layers all|-fa|-fa on|-fa -t 1|--flash-attn "
              "auto|--jinja|--no-mmap|--mlock|"
-             "-sm row|-sm layer|-sm none|-sm tensor|-ts 3,1|-mg 0|-nkvo|-cmoe|-ncmoe 4|-ot exps=CPU|-tb 4|"
+             "-ts 3,1|-mg 0|-nkvo|-cmoe|-ncmoe 4|-ot exps=CPU|-tb 4|"
              "--numa distribute|--prio -1|--poll 0|--color|-co on|--keep -1|--context-shift|-st|-fit off|"
              "--rpc-timeout 5|--prompt-cache x.bin|--check-tensors|--dry-base 2|-np 2",
              '|')) {
@@ -115,7 +117,8 @@ TEST_F(LlamaFlags, SomeAreIgnoredWithANote) {
 
 TEST_F(LlamaFlags, TheRestAreRefusedByName) {
   for (const std::string_view flags : split(
-           "-cnv|-i|-sys text|--chat-template chatml|-ctk q8_0|-ctv q4_0|--rpc host:50052|--lora a.gguf|"
+           "-sm row|-sm tensor|-cnv|-i|-sys text|--chat-template chatml|-ctk q8_0|-ctv q4_0|--rpc "
+           "host:50052|--lora a.gguf|"
            "--mmproj a.gguf|-md a.gguf|--grammar root|-j {}|--mirostat 2|--typical 0.9|--dry-multiplier 0.8|"
            "--xtc-probability 0.5|--samplers top_k|--rope-scaling yarn|--override-kv a=int:1|-hff a.gguf|-mu "
            "url",
@@ -124,7 +127,6 @@ TEST_F(LlamaFlags, TheRestAreRefusedByName) {
   }
   EXPECT_TRUE(exits_with(run_with("-dev CUDA0"), 2, {"CUDA0", "cpu"}));
   EXPECT_TRUE(exits_with(run_with("-dev RPC0"), 2, {"RPC0"}));
-  EXPECT_TRUE(exits_with(run_with("--device cpu,cpu"), 1, {"several devices"}));
 }
 
 TEST_F(LlamaFlags, OtherProgramsCommandsWorkToo) {

@@ -1,7 +1,5 @@
 // Whole models on the CPU, against the reference backend.
 
-#include <cmath>
-
 #include "helpers.h"
 
 namespace keel::test {
@@ -12,28 +10,6 @@ namespace {
 double tolerance(DType type) {
   if (type == DType::kF32 || type == DType::kF16) return 1e-7;
   return type == DType::kBF16 ? 2e-4 : 1e-3;
-}
-
-double normalized_error(std::span<const float> actual, std::span<const float> expected) {
-  double error = 0;
-  double power = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    error += std::pow(double{actual[i]} - expected[i], 2);
-    power += std::pow(expected[i], 2);
-  }
-  return error / power;
-}
-
-/// A prompt in uneven passes, then single tokens.
-std::vector<float> prompt_then_steps(const Model& model) {
-  const std::vector<BatchItem> batch = batch_of(some_tokens(23, model.info().vocab_size));
-  Context context = must(Context::create(model, {.length = 23, .pass_tokens = 17}));
-  std::vector<float> rows = logits_of(context, std::span(batch).first(20));
-  for (const BatchItem& item : std::span(batch).subspan(20)) {
-    const std::vector<float> row = logits_of(context, {&item, 1});
-    rows.insert(rows.end(), row.begin(), row.end());
-  }
-  return rows;
 }
 
 void expect_agreement(const ModelSpec& spec) {

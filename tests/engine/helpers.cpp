@@ -1,16 +1,26 @@
 #include "helpers.h"
 
 #include <bit>
+#include <cmath>
 #include <random>
 
 #include "base/strings.h"
+#include "engine/model_state.h"
 #include "keel/backends/devices.h"
 #include "keel/base/log.h"
 
 namespace keel::test {
 
-Model open_on(const std::string& path, std::string_view device) {
-  return must(Model::open(path, {.devices = {must(DeviceSpec::parse(device))}}));
+Model open_on(const std::string& path, std::string_view devices, ModelOptions options) {
+  for (const std::string_view device : split(devices, ','))
+    options.devices.push_back(must(DeviceSpec::parse(device)));
+  return must(Model::open(path, options));
+}
+
+Result<Model> open_on(const std::string& path, const std::vector<Device>& devices, ModelOptions options) {
+  for (const Device& device : devices) options.devices.push_back({.driver = device.info().name});
+  KEEL_ASSIGN(engine::DeviceList list, engine::DeviceList::adopt(devices, options));
+  return engine::ModelState::open(path, std::move(list), options);
 }
 
 std::vector<std::string> cpu_variants() {
@@ -53,6 +63,27 @@ std::vector<float> logits_of(const Model& model, std::span<const Token> tokens,
   return logits_of(context, batch_of(tokens));
 }
 
+double normalized_error(std::span<const float> actual, std::span<const float> expected) {
+  double error = 0;
+  double power = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(double{actual[i]} - expected[i], 2);
+    power += std::pow(expected[i], 2);
+  }
+  return error / power;
+}
+
+std::vector<float> prompt_then_steps(const Model& model, std::int32_t pass_tokens) {
+  const std::vector<BatchItem> batch = batch_of(some_tokens(23, model.info().vocab_size));
+  Context context = must(Context::create(model, {.length = 23, .pass_tokens = pass_tokens}));
+  std::vector<float> rows = logits_of(context, std::span(batch).first(20));
+  for (const BatchItem& item : std::span(batch).subspan(20)) {
+    const std::vector<float> row = logits_of(context, {&item, 1});
+    rows.insert(rows.end(), row.begin(), row.end());
+  }
+  return rows;
+}
+
 ::testing::AssertionResult same_bits(std::span<const float> actual, std::span<const float> expected) {
   if (actual.size() != expected.size() || actual.empty()) {
     return ::testing::AssertionFailure() << actual.size() << " values against " << expected.size();
@@ -66,7 +97,7 @@ std::vector<float> logits_of(const Model& model, std::span<const Token> tokens,
 
 CapturedLog::CapturedLog() {
   set_log_sink([this](LogLevel level, std::string_view message) {
-    if (level == LogLevel::kWarning) text_.append(message).append("\n");
+    if (level != LogLevel::kDebug) text_.append(message).append("\n");
   });
 }
 

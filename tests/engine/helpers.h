@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "keel/device/device.h"
 #include "keel/engine/context.h"
 #include "support/model_generator.h"
 #include "support/status_checks.h"
@@ -12,7 +13,9 @@
 
 namespace keel::test {
 
-Model open_on(const std::string& path, std::string_view device = "cpu:threads=2");
+/// `devices` is a list with commas.
+Model open_on(const std::string& path, std::string_view devices = "cpu:threads=2", ModelOptions options = {});
+Result<Model> open_on(const std::string& path, const std::vector<Device>& devices, ModelOptions options = {});
 
 /// "cpu:isa=..." for each instruction set that this machine has.
 std::vector<std::string> cpu_variants();
@@ -28,6 +31,11 @@ std::vector<float> logits_of(Context& context, std::span<const BatchItem> batch)
 std::vector<float> logits_of(const Model& model, std::span<const Token> tokens,
                              const ContextOptions& options = {});
 
+/// A prompt of 20 tokens in uneven passes, then 3 single tokens.
+std::vector<float> prompt_then_steps(const Model& model, std::int32_t pass_tokens = 17);
+
+/// The mean squared error over the mean square.
+double normalized_error(std::span<const float> actual, std::span<const float> expected);
 ::testing::AssertionResult same_bits(std::span<const float> actual, std::span<const float> expected);
 
 /// Collects the library's log while it lives.

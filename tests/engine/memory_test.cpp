@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "helpers.h"
+#include "support/spy_device.h"
 
 namespace {
 
@@ -67,6 +68,31 @@ TEST(Decoding, AllocatesNothingPerToken) {
   must(context.decode(prompt));
   must(context.truncate(0, 7));
   EXPECT_EQ(allocations - before, 0);
+}
+
+TEST(Decoding, OnSeveralDevicesAllocatesPlansAndCompilesNothingPerToken) {
+  const TempDir folder;
+  std::array<Spy, 3> spies;
+  spies[1].declines = all_but_matmul;
+  spies[2].declines = [](const Graph&, const Node& node) { return node.op == Op::kRmsNorm; };
+  const Model model =
+      must(open_on(write_model(folder / "model.gguf", {.layers = 5}),
+                   {spies[0].open(), spies[1].open(), spies[2].open()}, {.shares = {1, 1, 1}}));
+  Context context = must(Context::create(model, {.pass_tokens = 4}));
+  const std::vector<BatchItem> batch = batch_of(some_tokens(200));
+  must(context.decode(std::span(batch).first(30)));
+  must(context.decode(std::span(batch).first(1)));
+
+  for (Spy& spy : spies) spy.set_up_calls = spy.runs = 0;
+  const std::int64_t before = allocations;
+  for (const BatchItem& item : batch) must(context.decode({&item, 1}));
+  EXPECT_EQ(allocations - before, 0);
+  must(context.clear(0));
+  must(context.decode(batch));
+  for (const Spy& spy : spies) {
+    EXPECT_EQ(spy.set_up_calls, 0);
+    EXPECT_GE(spy.runs, 250);
+  }
 }
 
 class Budget : public ::testing::Test {

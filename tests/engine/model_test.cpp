@@ -42,11 +42,6 @@ TEST_F(ModelTest, ADevicesOwnThreadCountWins) {
   EXPECT_TRUE(fails_with(open({.threads = -1}), kInvalidArgument, {"thread"}));
 }
 
-TEST_F(ModelTest, RefusesSeveralDevicesByName) {
-  EXPECT_TRUE(fails_with(open({{{.driver = "cpu"}, {.driver = "reference"}}}), kUnsupported,
-                         {"several devices", "cpu, reference"}));
-}
-
 TEST_F(ModelTest, TokenizesBothWays) {
   draft.metadata.set("tokenizer.ggml.add_bos_token", true);
   const Model model = must(open());

@@ -1,1 +1,1 @@
-keel_add_tests(exec LIBRARIES keel_exec keel_backends)
+keel_add_tests(exec LIBRARIES keel_exec keel_backends keel_conformance LABELS concurrent)

@@ -1,1 +1,1 @@
-keel_add_tests(plan LIBRARIES keel_plan rapidcheck)
+keel_add_tests(plan LIBRARIES keel_plan keel_backends rapidcheck)
