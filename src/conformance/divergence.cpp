@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "conformance/mixed_run.h"
 #include "conformance/op_cases.h"
+#include "conformance/product.h"
 #include "graph/subgraph.h"
 #include "keel/backends/devices.h"
 #include "plan/planner.h"
@@ -13,17 +15,22 @@
 namespace keel::conformance {
 namespace {
 
+/// For F32 arithmetic on real data.
+constexpr double kOpTolerance = 1e-4;
 /// How much the errors of all ops together may exceed the tolerance of the coarsest.
 constexpr double kAccumulation = 4;
 
 double tolerance_of(const Graph& graph, const Node& node) {
-  if (node.op == Op::kMatMul) return std::max(rounding_tolerance(graph[node.inputs[1]].type.dtype), 1e-4);
+  if (node.op == Op::kMatMul)
+    return std::max(rounding_tolerance(graph[node.inputs[1]].type.dtype), kOpTolerance);
   if (node.type.dtype == DType::kBF16) return 0x1p-7;
   // The scores of a real model reach hundreds, and exp turns their rounding into a relative error.
-  return node.op == Op::kAttention || node.type.dtype == DType::kF16 ? 1e-3 : 1e-4;
+  return node.op == Op::kAttention || node.type.dtype == DType::kF16 ? 1e-3 : kOpTolerance;
 }
 
-double error_of(const Outcome& actual, const Outcome& expected) {
+/// Each row's differences count against its largest magnitude, or against its entry of `floors` if that is
+/// more.
+double error_of(const Outcome& actual, const Outcome& expected, std::span<const double> floors = {}) {
   constexpr double kInfinite = std::numeric_limits<double>::infinity();
   if (actual.bytes == expected.bytes) return 0;
   if (expected.type.dtype == DType::kI32) return kInfinite;
@@ -33,6 +40,7 @@ double error_of(const Outcome& actual, const Outcome& expected) {
   double worst = 0;
   for (std::size_t row = 0; row < wanted.size(); row += row_size) {
     double peak = std::numeric_limits<float>::min();
+    if (!floors.empty()) peak = std::max(peak, floors[row / row_size]);
     double difference = 0;
     for (std::size_t i = row; i < row + row_size; ++i) {
       if (std::isfinite(wanted[i])) peak = std::max<double>(peak, std::abs(wanted[i]));
@@ -43,6 +51,23 @@ double error_of(const Outcome& actual, const Outcome& expected) {
     worst = std::max(worst, difference / peak);
   }
   return worst;
+}
+
+/// For each row of a product, the size that the error of rounding x follows: x's largest value, which sets
+/// the step, times half the typical length of a row of the weight. One outlier in x can make this far more
+/// than the result. `probe` is the weight's product with values of about +1 and -1.
+std::vector<double> rounding_floors(const Outcome& x, const Outcome& probe) {
+  const std::vector<float> lengths = values_of(probe);
+  const double squares = std::inner_product(lengths.begin(), lengths.end(), lengths.begin(), 0.0);
+  const double length = std::sqrt(squares / static_cast<double>(lengths.size()));
+  const std::vector<float> values = values_of(x);
+  std::vector<double> floors(static_cast<std::size_t>(probe.type.shape.row_count()));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    double& floor = floors[i * floors.size() / values.size()];
+    const double size = std::abs(values[i]) * length / 2;
+    if (std::isfinite(size)) floor = std::max(floor, size);
+  }
+  return floors;
 }
 
 class Tracer {
@@ -91,27 +116,50 @@ class Tracer {
     return scenario;
   }
 
-  Status report(Divergence divergence) {
-    KEEL_ASSIGN(Scenario scenario, isolate(divergence.value));
+  void report(Divergence divergence, Scenario scenario) {
     for (std::size_t i = 0; i < scenario.parameters.size(); ++i) {
       const Node& node = scenario.graph[scenario.graph.parameters()[i]];
       divergence.operands.push_back({node.name, node.type, std::move(scenario.parameters[i])});
     }
     result_.divergence = std::move(divergence);
-    return {};
+  }
+
+  /// Returns whether the device's result is right, and reports it if not.
+  Result<bool> agrees(Value value, const Scenario& scenario, const Outcome& expected, double tolerance,
+                      std::span<const double> floors = {}) {
+    KEEL_ASSIGN(const std::vector<Outcome> actual, run_scenario(scenario, mix_.devices[0]));
+    const double error = error_of(actual[0], expected, floors);
+    if (error > tolerance) report({value, true, error, tolerance, {}, expected, actual[0]}, scenario);
+    return error <= tolerance;
+  }
+
+  /// A device may round x, which hides small faults. So the weight first multiplies an x that no rounding
+  /// changes.
+  Result<bool> product_agrees(Value value, Scenario& scenario, const Outcome& expected, double tolerance) {
+    const Graph& graph = scenario.graph;
+    const Value root = graph[graph[graph.outputs()[0]].inputs[0]].layout.root;
+    const auto position = std::find(graph.parameters().begin(), graph.parameters().end(), root);
+    Bytes& bytes = scenario.parameters[static_cast<std::size_t>(position - graph.parameters().begin())];
+    Random random(0);
+    Outcome x{"x", graph[root].type, std::exchange(bytes, unroundable_values(graph[root].type, random))};
+    KEEL_ASSIGN(const std::vector<Outcome> probe, run_scenario(scenario, reference_));
+    KEEL_ASSIGN(const bool exact, agrees(value, scenario, probe[0], kOpTolerance));
+    if (!exact) return false;
+    bytes = x.bytes;
+    return agrees(value, scenario, expected, tolerance, rounding_floors(x, probe[0]));
   }
 
   Status compare_alone(Value value) {
-    KEEL_ASSIGN(const Scenario scenario, isolate(value));
+    KEEL_ASSIGN(Scenario scenario, isolate(value));
     KEEL_ASSIGN(std::vector<Outcome> expected, run_scenario(scenario, reference_));
     KEEL_ASSIGN(const Support support, mix_.devices[0].query(scenario.graph));
     const double tolerance = tolerance_of(graph_, graph_[value]);
     coarsest_ = std::max(coarsest_, tolerance);
     if (support.check_complete(scenario.graph).ok()) {
-      KEEL_ASSIGN(const std::vector<Outcome> actual, run_scenario(scenario, mix_.devices[0]));
-      const double error = error_of(actual[0], expected[0]);
-      if (error > tolerance) return report({value, true, error, tolerance, {}, expected[0], actual[0]});
-      ++result_.agreed;
+      KEEL_ASSIGN(const bool right, graph_[value].op == Op::kMatMul
+                                        ? product_agrees(value, scenario, expected[0], tolerance)
+                                        : agrees(value, scenario, expected[0], tolerance));
+      result_.agreed += right ? 1 : 0;
     } else {
       ++result_.declined;
     }
@@ -152,7 +200,9 @@ class Tracer {
       suspects = is_off ? suspects.first(middle) : suspects.subspan(middle + 1);
       if (is_off) wrong = std::move(tried);
     }
-    return report(std::move(wrong));
+    KEEL_ASSIGN(Scenario scenario, isolate(wrong.value));
+    report(std::move(wrong), std::move(scenario));
+    return {};
   }
 
   const Graph& graph_;

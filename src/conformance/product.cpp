@@ -10,14 +10,19 @@ Result<Tensor> load_mapped(const Device& device, const TensorType& type,
   return device.allocate({type, Op::kWeight, kAsMatrix, HostBuffer::wrap(source->bytes, source)});
 }
 
+Bytes unroundable_values(const TensorType& type, Random& random) {
+  Bytes bytes(type.bytes());
+  for (std::size_t i = 0; i < bytes.size(); i += sizeof(float))
+    store(&bytes[i], (random.between(0, 1) == 0 ? 127.0F : -127.0F) / 128);
+  return bytes;
+}
+
 Result<Scenario> exact_product(const TensorType& weight, std::int64_t tokens) {
   ScenarioBuilder b(to_string(weight));
   const Value matrix = random_matrix(b, weight.dtype, weight.shape[0], weight.shape[1]);
   const TensorType type{DType::kF32, {tokens, weight.shape[1]}};
-  Bytes x(type.bytes());
-  for (std::size_t i = 0; i < x.size(); i += sizeof(float))
-    store(&x[i], (b.random().between(0, 1) == 0 ? 127.0F : -127.0F) / 128);
-  return b.finish(std::array{b.matmul(b.parameter(Op::kInput, type, std::move(x)), matrix)});
+  const Value x = b.parameter(Op::kInput, type, unroundable_values(type, b.random()));
+  return b.finish(std::array{b.matmul(x, matrix)});
 }
 
 Status expect_results(Rig& rig, const LoadedScenario& loaded, const Scenario& scenario,

@@ -23,8 +23,10 @@ struct MappedSource final : HostBuffer::Owner {
 Result<Tensor> load_mapped(const Device& device, const TensorType& type,
                            const std::shared_ptr<MappedSource>& source);
 
-/// A matmul whose first parameter is a random weight of this type. No permitted rounding changes its x, so
-/// results must be within kSumTolerance.
+/// F32 values near +1 and -1 that no rounding of a matmul's x changes.
+Bytes unroundable_values(const TensorType& type, Random& random);
+
+/// A matmul of such values, whose first parameter is a random weight of this type.
 Result<Scenario> exact_product(const TensorType& weight, std::int64_t tokens = 3);
 
 /// Runs, and fails unless the results are those of `scenario` on `reference`.
