@@ -17,7 +17,7 @@ KERNEL(rearrange) {
     const U64 start = row * bytes.row_bytes + in_row;
     if (start >= bytes.end) continue;
     // The block's bytes [low, high) are in the run.
-    const U32 low = start < bytes.begin ? (U32)(bytes.begin - start) : 0;
+    const U32 low = number == first ? (U32)(bytes.begin - start) : 0;
     const U64 left =
         bytes.end - start < bytes.row_bytes - in_row ? bytes.end - start : bytes.row_bytes - in_row;
     const U32 high = left < bytes.block_bytes ? (U32)left : bytes.block_bytes;
@@ -32,7 +32,9 @@ KERNEL(rearrange) {
       if (width == 4 && at >= low && at + 4 <= high) {
         UNROLL for (U32 i = 0; i < 4; ++i) result[to + i] = a[from + i];
       } else {
-        for (U32 i = larger(at, low) - at; i < width && at + i < high; ++i) result[to + i] = a[from + i];
+        for (U32 i = 0; i < width; ++i) {
+          if (at + i >= low && at + i < high) result[to + i] = a[from + i];
+        }
       }
     }
   }
