@@ -1,7 +1,6 @@
 #include "formats/safetensors.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "base/byte_order.h"
@@ -118,7 +117,7 @@ Result<Safetensors> open_safetensors(const std::string& path, const TensorFilter
   }
   KEEL_ASSIGN(const std::set<std::string> names, read_index(path));
   for (const std::string& name : names) {
-    const std::string shard = std::filesystem::path(path).replace_filename(name).string();
+    const std::string shard = path.substr(0, path.rfind('/') + 1) + name;
     const Status appended = append_file(shard, skip, out);
     if (appended.code() == StatusCode::kNotFound) {
       return error(StatusCode::kNotFound, "the shard {} is missing. Download all {} files that {} lists.",

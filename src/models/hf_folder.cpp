@@ -1,12 +1,12 @@
 #include "models/hf_folder.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <iterator>
 #include <set>
 
 #include "base/errors.h"
 #include "base/files.h"
+#include "base/strings.h"
 #include "formats/safetensors.h"
 #include "models/hf_config.h"
 #include "models/hf_tensors.h"
@@ -15,13 +15,13 @@
 namespace keel::models {
 namespace {
 
-namespace fs = std::filesystem;
-
 struct Folder {
   std::string path;
   std::set<std::string> names;
 
-  std::string operator/(std::string_view name) const { return (fs::path(path) / name).string(); }
+  std::string operator/(std::string_view name) const {
+    return fmt::format("{}{}{}", path, path.ends_with('/') ? "" : "/", name);
+  }
   std::vector<std::string> ending_with(std::string_view ending) const {
     std::vector<std::string> found;
     std::copy_if(names.begin(), names.end(), std::back_inserter(found),
@@ -72,11 +72,12 @@ Result<std::string> find_weights(const Folder& folder) {
 
 /// The folder's name, or the model's if this is `models--OWNER--NAME/snapshots/COMMIT` in the hub's cache.
 std::string model_name(const std::string& folder) {
-  const fs::path path = real_path(folder);
-  const std::string entry = path.parent_path().parent_path().filename().string();
-  if (path.parent_path().filename() != "snapshots" || !entry.starts_with("models--"))
-    return path.filename().string();
-  return entry.substr(entry.rfind("--") + 2);
+  const std::string path = real_path(folder);
+  const std::vector<std::string_view> parts = split(path, '/');
+  const std::size_t count = parts.size();
+  if (count < 3 || parts[count - 2] != "snapshots" || !parts[count - 3].starts_with("models--"))
+    return std::string(parts.back());
+  return std::string(parts[count - 3].substr(parts[count - 3].rfind("--") + 2));
 }
 
 /// The embedding must bear out `vocab_size` before a token list is padded to that length.

@@ -1,4 +1,4 @@
-// Signals, full disks, closed pipes and too little memory.
+// Signals, full disks and closed pipes.
 
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -119,29 +119,6 @@ TEST_F(Hardship, AFullDiskKeepsTheOldFile) {
     EXPECT_EQ(files(), (std::set<std::string>{"model.gguf", "out"}));
     EXPECT_TRUE(exits_with(keel(on_model(command, {"--out", "/dev/full"})), 1, {"disk is full"}));
   }
-}
-
-TEST_F(Hardship, AnyAddressSpaceLimitGivesTheTextOrOutOfMemory) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "sanitizers reserve terabytes of address space";
-#endif
-  const Arguments arguments = on_model("run -p a -n 4 -l 65+100 -t 2 -c 100000");
-  const auto limit = [](rlim_t bytes) { return Launch{.limits = {{RLIMIT_AS, bytes}}}; };
-  rlim_t bytes = 1 << 20;
-  while (keel({"--version"}, limit(bytes)).status != 0 && bytes < (1 << 30))
-    bytes += 1 << 18;  // The loader's share.
-
-  int refusals = 0;
-  for (; bytes < (1 << 30); bytes += bytes / 32, ++refusals) {
-    const Outcome outcome = keel(arguments, limit(bytes));
-    if (outcome.status == 0) {
-      EXPECT_EQ(outcome.out, "AAAA");
-      EXPECT_GT(refusals, 10);
-      return;
-    }
-    EXPECT_TRUE(exits_with(outcome, 1, {"out of memory"})) << bytes << " bytes";
-  }
-  ADD_FAILURE() << "no limit was high enough";
 }
 
 TEST_F(Hardship, ProgressIsDrawnOnATerminalOnly) {

@@ -4,8 +4,8 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
-#include <filesystem>
 #include <mutex>
+#include <new>
 
 #include "base/errors.h"
 #include "base/files.h"
@@ -153,18 +153,19 @@ Result<std::vector<Hardware>> find_hardware() {
 }
 
 bool may_have_accelerators() {
-  namespace fs = std::filesystem;
   if (std::getenv("OCL_ICD_FILENAMES") != nullptr || std::getenv("OPENCL_VENDOR_PATH") != nullptr)
     return true;
   const char* chosen = std::getenv("OCL_ICD_VENDORS");
-  std::error_code failure;
-  fs::directory_iterator entry(chosen != nullptr ? chosen : "/etc/OpenCL/vendors", failure);
-  for (; !failure && entry != fs::directory_iterator(); entry.increment(failure)) {
-    if (entry->path().extension() != ".icd") continue;
-    const Result<std::string> library = read_file(entry->path(), 4096);
+  const std::string folder = chosen != nullptr ? chosen : "/etc/OpenCL/vendors";
+  const Result<std::vector<std::string>> names = list_folder(folder);
+  if (names.status().code() == StatusCode::kOutOfMemory) throw std::bad_alloc();
+  if (!names.ok()) return true;  // The loader may look elsewhere.
+  for (const std::string& name : *names) {
+    if (!name.ends_with(".icd")) continue;
+    const Result<std::string> library = read_file(folder + "/" + name, 4096);
     if (!library.ok() || library->find("libpocl") == std::string::npos) return true;
   }
-  return failure.value() != 0;  // The loader may look elsewhere.
+  return false;
 }
 
 Status apply_options(const DeviceSpec& spec, Hardware& hardware) {

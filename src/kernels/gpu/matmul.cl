@@ -79,10 +79,11 @@ KERNEL(matmul) {
     UNROLL for (U32 own = 0; own < OWN_TASKS; ++own) {
       const U32 task = own * GROUP + LOCAL_ID;
       const U32 token = task / ACROSS * OWN_TOKENS;
-      for (U32 i = 0; token < tokens && i < kSlice; ++i) {
-        const Floats weight = weights[i * ACROSS + task % ACROSS];
+      IN_LOCAL const Floats* weight = weights + task % ACROSS;
+      IN_LOCAL const float* x = xs + token * X_PITCH;
+      for (U32 i = 0; token < tokens && i < kSlice; ++i, weight += ACROSS, ++x) {
         UNROLL for (U32 t = 0; t < OWN_TOKENS; ++t) {
-          sums[own][t] = MULTIPLY_ADD(weight, FLOATS(xs[(token + t) * X_PITCH + i]), sums[own][t]);
+          sums[own][t] = MULTIPLY_ADD(*weight, FLOATS(x[t * X_PITCH]), sums[own][t]);
         }
       }
     }
