@@ -7,6 +7,7 @@ project(keel VERSION ${version} DESCRIPTION "A tensor runtime for language model
 
 option(KEEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_WERROR "Treat compiler warnings as errors" OFF)
+option(KEEL_UNITY_BUILD "Compile the files of a folder in batches" ON)
 set(KEEL_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 include(cmake/toolchain.cmake)

@@ -15,6 +15,10 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_FLAGS_SANITIZE "-O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS")
 
+# Most of a file's compile time goes on the standard library, which a batch of files pays for once. So
+# the names that are local to a file must be unique in its folder. Lint compiles each file alone.
+set(CMAKE_UNITY_BUILD ${KEEL_UNITY_BUILD})
+
 find_program(KEEL_CCACHE ccache)
 if(KEEL_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Relative paths let two clones of the project share cached objects.
@@ -28,6 +32,9 @@ add_compile_options(
   -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict) # GCC bug 105329: fires inside std::string.
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND KEEL_UNITY_BUILD)
+  add_compile_options(-Wno-subobject-linkage) # Takes each file of a batch for a header.
 endif()
 if(KEEL_WERROR)
   add_compile_options(-Werror)

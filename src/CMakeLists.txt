@@ -3,9 +3,7 @@ find_package(fmt 9 REQUIRED)
 
 foreach(layer base tensor graph device plan exec kernels kernels/gpu backends/opencl backends/reference backends/cpu
         backends/hostile backends conformance formats formats/hub text models engine)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
-    add_subdirectory(${layer})
-  endif()
+  add_subdirectory(${layer})
 endforeach()
 
 get_property(layers GLOBAL PROPERTY KEEL_LAYERS)
@@ -25,6 +23,4 @@ set_target_properties(keel PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
-  add_subdirectory(cli)
-endif()
+add_subdirectory(cli)

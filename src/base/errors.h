@@ -10,6 +10,8 @@
 
 namespace keel {
 
+inline constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
+
 Status make_error(StatusCode code, fmt::string_view format, fmt::format_args args) noexcept;
 
 /// A failure with a formatted message. Say what failed, with the numbers, and what to do.

@@ -100,7 +100,6 @@ Status check(CommandLine& line) {
   add_format_option(line, format);
   require(line, name, "--device DEVICE");
   line.add_check([&]() -> Status {
-    constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
     if (model.given() && (bench || !options.filter.empty()))
       return {kInvalid, "--bench and --filter do not go with a model"};
     KEEL_ASSIGN(devices, parse_devices(name, ','));

@@ -73,30 +73,30 @@ Values attention_layer(const Block& in) {
   return {all, queries, rotated, b.attention(queries, keys, values, causal_ranges(b, in.tokens), 0.2F)};
 }
 
-struct Pattern {
+struct Chain {
   std::string_view name;
   Values (*build)(const Block&);
 };
 
-constexpr std::array<Pattern, 5> kPatterns = {{{"norm-products", norm_and_products},
-                                               {"product-bias-activation", product_bias_activation},
-                                               {"gated-products", gated_products},
-                                               {"residual-norm", residual_and_norm},
-                                               {"attention-layer", attention_layer}}};
+constexpr std::array<Chain, 5> kChains = {{{"norm-products", norm_and_products},
+                                           {"product-bias-activation", product_bias_activation},
+                                           {"gated-products", gated_products},
+                                           {"residual-norm", residual_and_norm},
+                                           {"attention-layer", attention_layer}}};
 
 }  // namespace
 
 void add_fusion_cases(std::vector<GraphCase>& cases) {
-  for (const Pattern& pattern : kPatterns) {
+  for (const Chain& chain : kChains) {
     for (const DType dtype : numeric_types()) {
       for (const std::int64_t live : {1, 9}) {
         for (const bool all_wanted : {false, true}) {
           // A norm before a product gives its x higher peaks, and later ops add to its error.
-          cases.push_back({fmt::format("fusion/{}/{}/{}/{}", pattern.name, info(dtype).name, live,
+          cases.push_back({fmt::format("fusion/{}/{}/{}/{}", chain.name, info(dtype).name, live,
                                        all_wanted ? "all-wanted" : "last-wanted"),
                            2 * rounding_tolerance(dtype), [=](ScenarioBuilder& b) {
                              const std::int64_t width = round_up<std::int64_t>(75, info(dtype).block_size);
-                             const Values values = pattern.build({b, b.tokens(live), dtype, width});
+                             const Values values = chain.build({b, b.tokens(live), dtype, width});
                              return all_wanted ? values : Values{values.back()};
                            }});
         }

@@ -6,8 +6,6 @@
 namespace keel::conformance {
 namespace {
 
-using Cases = std::vector<GraphCase>;
-
 /// With the last and the first row, and with repeats if there are enough.
 Value indices(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens, std::int64_t rows) {
   std::vector<std::int32_t> values = {static_cast<std::int32_t>(rows - 1), 0};
@@ -16,7 +14,7 @@ Value indices(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens, std::int64_t r
   return b.integers(tokens, values);
 }
 
-void add_gathers(Cases& cases, DType dtype) {
+void add_gathers(GraphCases& cases, DType dtype) {
   const double tolerance = is_quantized(dtype) ? kF32Tolerance : kExact;
   const auto add = [&](std::string_view variant, double within, decltype(GraphCase::build) build) {
     cases.push_back({fmt::format("gather_rows/{}/{}", info(dtype).name, variant), within, std::move(build)});
@@ -41,7 +39,7 @@ void add_gathers(Cases& cases, DType dtype) {
   });
 }
 
-void add_scatters(Cases& cases, DType dtype) {
+void add_scatters(GraphCases& cases, DType dtype) {
   // The live count, then the state's shape.
   for (const Sizes& sizes : std::vector<Sizes>{
            {0, 3, 5}, {1, 1, 1}, {1, 19, 33}, {7, 5, 3, 17}, {9, 4, 2, 3, 5}, {150, 131, 2, 130}}) {
@@ -62,7 +60,7 @@ void add_scatters(Cases& cases, DType dtype) {
 
 }  // namespace
 
-void add_indexing_cases(Cases& cases) {
+void add_indexing_cases(GraphCases& cases) {
   for (const DType dtype : numeric_types()) add_gathers(cases, dtype);
   for (const DType dtype : kFloatTypes) add_scatters(cases, dtype);
   cases.push_back({"gather_rows/F32/live-table", kExact, [](ScenarioBuilder& b) {

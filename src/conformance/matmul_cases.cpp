@@ -9,8 +9,6 @@
 namespace keel::conformance {
 namespace {
 
-using Cases = std::vector<GraphCase>;
-
 struct Product {
   std::int64_t tokens;
   std::int64_t rows;
@@ -51,7 +49,7 @@ Value exact_activations(ScenarioBuilder& b, const Product& product) {
   });
 }
 
-void add_shapes(Cases& cases, DType dtype) {
+void add_shapes(GraphCases& cases, DType dtype) {
   const std::vector<Product> products = {
       {0, 5, 32},   {1, 1, 1},      {1, 7, 31},   {1, 16, 64},  {1, 33, 97},  {1, 131, 1100}, {2, 1, 33},
       {2, 17, 257}, {3, 64, 129},   {4, 3, 2053}, {5, 47, 512}, {6, 9, 7},    {7, 65, 321},   {8, 32, 256},
@@ -87,7 +85,7 @@ Value extremes(ScenarioBuilder& b, DType dtype, const Product& product) {
   return b.matmul(x, b.parameter(Op::kWeight, type, std::move(bytes)));
 }
 
-void add_operands(Cases& cases, DType dtype, std::int64_t tokens) {
+void add_operands(GraphCases& cases, DType dtype, std::int64_t tokens) {
   const Product product = fit({tokens, 21, 75}, dtype);
   const auto add = [&](std::string_view variant, double tolerance, decltype(GraphCase::build) build) {
     cases.push_back({fmt::format("matmul/{}/{}/{}", info(dtype).name, product.name(), variant), tolerance,
@@ -128,7 +126,7 @@ void add_operands(Cases& cases, DType dtype, std::int64_t tokens) {
 
 }  // namespace
 
-void add_matmul_cases(Cases& cases) {
+void add_matmul_cases(GraphCases& cases) {
   for (const DType dtype : numeric_types()) {
     add_shapes(cases, dtype);
     add_operands(cases, dtype, 1);

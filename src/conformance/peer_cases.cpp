@@ -59,7 +59,6 @@ Status events_cross(Rig& rig, const Device& peer) {
 }
 
 Status foreign_storage_is_refused(Rig& rig, const Device& peer) {
-  constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
   KEEL_ASSIGN(const HostBuffer bytes, Echo::pattern(1));
   KEEL_ASSIGN(const Tensor foreign, peer.allocate({Echo::kType}));
   KEEL_ASSIGN(const Tensor own, rig.device().allocate({Echo::kType}));

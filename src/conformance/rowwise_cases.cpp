@@ -7,8 +7,6 @@
 namespace keel::conformance {
 namespace {
 
-using Cases = std::vector<GraphCase>;
-
 /// The first size is the live one.
 std::vector<Sizes> awkward_shapes() {
   return {{1},      {7},       {1, 1},     {0, 5},    {1, 64},     {3, 17},
@@ -31,7 +29,7 @@ struct Operands {
   Value row() const { return fixed({sizes.back()}); }
 };
 
-void add_for_shapes(Cases& cases, std::string_view name, double tolerance, std::size_t least_rank,
+void add_for_shapes(GraphCases& cases, std::string_view name, double tolerance, std::size_t least_rank,
                     const std::function<Value(const Operands&)>& make) {
   for (const Sizes& sizes : awkward_shapes()) {
     for (const Form form : kForms) {
@@ -46,7 +44,7 @@ void add_for_shapes(Cases& cases, std::string_view name, double tolerance, std::
   }
 }
 
-void add_binary(Cases& cases, Op op) {
+void add_binary(GraphCases& cases, Op op) {
   const auto add = [&](std::string_view variant, std::size_t least_rank, Value (*second)(const Operands&)) {
     add_for_shapes(cases, fmt::format("{}/F32/{}", to_string(op), variant), kExact, least_rank,
                    [=](const Operands& in) {
@@ -63,7 +61,7 @@ void add_binary(Cases& cases, Op op) {
       [](const Operands& in) { return in.b.activations(in.tokens, Sizes(in.sizes.size() - 1, 1)); });
 }
 
-void add_activations(Cases& cases, Activation activation, std::string_view name) {
+void add_activations(GraphCases& cases, Activation activation, std::string_view name) {
   // The large magnitude reaches both ends of exp's range.
   for (const float magnitude : {2.0F, 100.0F}) {
     add_for_shapes(cases, fmt::format("activate/F32/{}-{}", name, magnitude), kF32Tolerance, 1,
@@ -75,7 +73,7 @@ void add_activations(Cases& cases, Activation activation, std::string_view name)
   });
 }
 
-void add_norms(Cases& cases) {
+void add_norms(GraphCases& cases) {
   // At the small magnitude, epsilon dominates.
   for (const float magnitude : {1e-3F, 30.0F}) {
     add_for_shapes(cases, fmt::format("rms_norm/F32/{}", magnitude), kF32Tolerance, 2,
@@ -92,7 +90,7 @@ void add_norms(Cases& cases) {
   }
 }
 
-void add_casts(Cases& cases) {
+void add_casts(GraphCases& cases) {
   for (const DTypeInfo& from : all_dtypes()) {
     for (const DType to : from.dtype == DType::kI32 ? std::vector{DType::kI32}
                                                     : std::vector(kFloatTypes.begin(), kFloatTypes.end())) {
@@ -128,7 +126,7 @@ Value rope(ScenarioBuilder& b, const Sizes& sizes, RopePairing pairing, Form for
                 pairing, 1.25F);
 }
 
-void add_ropes(Cases& cases) {
+void add_ropes(GraphCases& cases) {
   // Tokens, heads, head size, and how many of its values rotate.
   const std::vector<Sizes> shapes = {{1, 1, 2, 2},   {0, 2, 8, 8}, {3, 5, 64, 64},
                                      {2, 3, 80, 20}, {5, 2, 7, 6}, {70, 4, 128, 128}};
@@ -152,7 +150,7 @@ void add_ropes(Cases& cases) {
 
 }  // namespace
 
-void add_rowwise_cases(Cases& cases) {
+void add_rowwise_cases(GraphCases& cases) {
   add_casts(cases);
   add_binary(cases, Op::kAdd);
   add_binary(cases, Op::kMul);

@@ -10,8 +10,6 @@ using detail::Access;
 using detail::ByteRange;
 using detail::ProgramState;
 
-constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
-
 bool is_written(const Graph& graph, Value value) {
   const std::span<const Use> uses = graph.uses(value);
   return !is_parameter(graph[value].op) ||

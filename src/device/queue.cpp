@@ -10,7 +10,6 @@ using detail::ByteRange;
 using detail::Command;
 using detail::DeviceState;
 
-constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
 constexpr std::size_t kWorkspaceAlignment = 64;
 
 Result<ByteRange> part_of(const Tensor& tensor, std::size_t offset, std::size_t size, bool written,

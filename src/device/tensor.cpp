@@ -5,8 +5,6 @@
 namespace keel {
 namespace {
 
-constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
-
 /// The size of an element, or of the widest field that is aligned in every block.
 std::size_t alignment(DType dtype) {
   const std::size_t bytes = info(dtype).block_bytes;

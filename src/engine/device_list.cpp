@@ -10,7 +10,6 @@
 namespace keel::engine {
 namespace {
 
-constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
 constexpr std::size_t kMaxDevices = 256;
 
 Status validate(const ModelOptions& options) {

@@ -10,7 +10,6 @@ namespace keel {
 namespace {
 
 constexpr std::size_t kMaxNodes = std::size_t{1} << 20;
-constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
 
 std::size_t index(Value value) { return static_cast<std::size_t>(value.id); }
 

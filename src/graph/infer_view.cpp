@@ -6,8 +6,6 @@
 namespace keel {
 namespace {
 
-constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
-
 /// Strides that visit x's values in order under a new shape, from axis `first` on. Each new axis must
 /// fall inside a run of old axes that is evenly spaced in memory.
 std::optional<Strides> restride(const Node& x, const Shape& shape, int first) {

@@ -1,5 +1,6 @@
 keel_add_layer(kernels USES graph)
 target_sources(keel_kernels PRIVATE cpu/isa.cpp cpu/panel_layout.cpp cpu/isa/portable.cpp)
+set_target_properties(keel_kernels PROPERTIES UNITY_BUILD OFF)
 # In every build type: unoptimised kernels are uselessly slow, and would leave inline functions behind
 # that were compiled for one instruction set and could be linked into another.
 target_compile_options(keel_kernels PRIVATE -O3)

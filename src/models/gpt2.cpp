@@ -4,9 +4,9 @@
 namespace keel::models {
 namespace {
 
-constexpr std::string_view kModelTypes[] = {"gpt2"};
+constexpr std::string_view kGpt2ModelTypes[] = {"gpt2"};
 
-constexpr HfModule kModules[] = {
+constexpr HfModule kGpt2Modules[] = {
     {"wte", "token_embd"},
     {"wpe", "position_embd"},
     {"ln_f", "output_norm"},
@@ -18,14 +18,14 @@ constexpr HfModule kModules[] = {
     {"mlp.c_fc", "ffn_up", HfModule::Change::kTranspose},
     {"mlp.c_proj", "ffn_down", HfModule::Change::kTranspose},
 };
-constexpr HfLayout kLayout = {"transformer.", "h.", kModules};
+constexpr HfLayout kGpt2Layout = {"transformer.", "h.", kGpt2Modules};
 
-void configure(Settings& keys, Hyperparameters& model) {
+void configure_gpt2(Settings& keys, Hyperparameters& model) {
   model.norm_epsilon = keys.positive("attention.layer_norm_epsilon");
   model.context_is_hard_limit = true;
 }
 
-Value forward(Transformer& net) {
+Value gpt2_forward(Transformer& net) {
   net.require_biases();
   Value x = net.add_learned_positions(net.embed_tokens());
   while (net.next_layer()) {
@@ -35,7 +35,7 @@ Value forward(Transformer& net) {
   return net.logits(net.layer_norm(x, "output_norm"));
 }
 
-void import_config(Settings& config, ImportedConfig& out) {
+void import_gpt2_config(Settings& config, ImportedConfig& out) {
   const std::int64_t width = config.count("n_embd");
   out.set_count("block_count", config.count("n_layer"));
   out.set_count("context_length", config.count("n_positions", 1024));
@@ -56,6 +56,7 @@ void import_config(Settings& config, ImportedConfig& out) {
 
 }  // namespace
 
-const Architecture kGpt2 = {"gpt2", configure, forward, kModelTypes, &kLayout, import_config};
+const Architecture kGpt2 = {"gpt2",          configure_gpt2, gpt2_forward,
+                            kGpt2ModelTypes, &kGpt2Layout,   import_gpt2_config};
 
 }  // namespace keel::models

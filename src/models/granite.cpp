@@ -5,9 +5,9 @@
 namespace keel::models {
 namespace {
 
-constexpr std::string_view kModelTypes[] = {"granite"};
+constexpr std::string_view kGraniteModelTypes[] = {"granite"};
 
-void configure(Settings& keys, Hyperparameters& model) {
+void configure_granite(Settings& keys, Hyperparameters& model) {
   configure_llama(keys, model);
   model.embedding_scale = keys.nonzero("embedding_scale", 1);
   model.residual_scale = keys.nonzero("residual_scale", 1);
@@ -16,7 +16,7 @@ void configure(Settings& keys, Hyperparameters& model) {
   if (!keys.flag("rope.scaling.finetuned", true)) model.rope = {};
 }
 
-void import_config(Settings& config, ImportedConfig& out) {
+void import_granite_config(Settings& config, ImportedConfig& out) {
   import_llama_config(config, out);
   out.set("embedding_scale", config.positive("embedding_multiplier", 1));
   out.set("residual_scale", config.positive("residual_multiplier", 1));
@@ -26,7 +26,7 @@ void import_config(Settings& config, ImportedConfig& out) {
 
 }  // namespace
 
-const Architecture kGranite = {"granite",   configure,     llama_forward,
-                               kModelTypes, &kLlamaLayout, import_config};
+const Architecture kGranite = {"granite",          configure_granite, llama_forward,
+                               kGraniteModelTypes, &kLlamaLayout,     import_granite_config};
 
 }  // namespace keel::models

@@ -24,15 +24,15 @@ using formats::Json;
 using formats::Metadata;
 
 /// The files beside tokenizer.json. An absent one is null.
-struct Settings {
+struct TokenizerConfig {
   Json tokenizer;
   Json special_tokens;
   Json generation;
   Json model;
 };
 
-Result<Settings> read_settings(const std::string& folder) {
-  Settings settings;
+Result<TokenizerConfig> read_settings(const std::string& folder) {
+  TokenizerConfig settings;
   for (const auto& [file, name] : {std::pair(&settings.tokenizer, "/tokenizer_config.json"),
                                    std::pair(&settings.special_tokens, "/special_tokens_map.json"),
                                    std::pair(&settings.generation, "/generation_config.json"),
@@ -48,7 +48,7 @@ Result<Settings> read_settings(const std::string& folder) {
 }
 
 /// The tokens that the settings give a role ("bos", "eos", "unk", "pad"), the most trusted first.
-std::vector<std::uint32_t> tokens_in_role(std::string_view role, const Settings& settings,
+std::vector<std::uint32_t> tokens_in_role(std::string_view role, const TokenizerConfig& settings,
                                           std::span<const std::string> spellings) {
   std::vector<std::uint32_t> ids;
   for (const Json& file : {settings.tokenizer, settings.special_tokens}) {
@@ -86,7 +86,7 @@ void set_further_end_tokens(std::vector<std::uint32_t> ids, std::span<const std:
   }
 }
 
-Status set_special_tokens(const HfPipeline& pipeline, const Settings& settings,
+Status set_special_tokens(const HfPipeline& pipeline, const TokenizerConfig& settings,
                           std::span<const std::string> spellings, Metadata& metadata) {
   struct Role {
     std::string_view name;
@@ -145,7 +145,7 @@ Status set_chat_templates(const std::string& folder, const Json& configured, Met
   return {};
 }
 
-Status set_vocabulary(const Json& tokenizer, const Settings& settings, std::size_t vocab_size,
+Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, std::size_t vocab_size,
                       Metadata& metadata) {
   KEEL_ASSIGN(const HfPipeline pipeline, read_hf_pipeline(tokenizer));
   KEEL_ASSIGN(HfTokens tokens,
@@ -177,7 +177,7 @@ Status import_hf_tokenizer(const std::string& folder, std::size_t vocab_size, Me
                  path);
   }
   KEEL_TRY(tokenizer.status());
-  KEEL_ASSIGN(const Settings settings, read_settings(folder));
+  KEEL_ASSIGN(const TokenizerConfig settings, read_settings(folder));
   KEEL_TRY(set_vocabulary(*tokenizer, settings, vocab_size, metadata).within(path));
   return set_chat_templates(folder, settings.tokenizer["chat_template"], metadata);
 }

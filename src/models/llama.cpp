@@ -6,9 +6,9 @@
 namespace keel::models {
 namespace {
 
-constexpr std::string_view kModelTypes[] = {"llama", "mistral"};
+constexpr std::string_view kLlamaModelTypes[] = {"llama", "mistral"};
 
-constexpr HfModule kModules[] = {
+constexpr HfModule kLlamaModules[] = {
     {"embed_tokens", "token_embd"},
     {"norm", "output_norm"},
     {"lm_head", "output"},
@@ -65,8 +65,8 @@ void import_llama_config(Settings& config, ImportedConfig& out) {
   if (windowed) out.set_count("attention.sliding_window", config.count("sliding_window", 4096));
 }
 
-const HfLayout kLlamaLayout = {"model.", "layers.", kModules};
-const Architecture kLlama = {"llama",     configure_llama, llama_forward,
-                             kModelTypes, &kLlamaLayout,   import_llama_config};
+const HfLayout kLlamaLayout = {"model.", "layers.", kLlamaModules};
+const Architecture kLlama = {"llama",          configure_llama, llama_forward,
+                             kLlamaModelTypes, &kLlamaLayout,   import_llama_config};
 
 }  // namespace keel::models

@@ -12,7 +12,7 @@ if(SIMDE_INCLUDE_DIR AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT K
     avx512_kernels=emulated_avx512_kernels
     avx512_vnni_kernels=emulated_avx512_vnni_kernels
     avx512_bf16_kernels=emulated_avx512_bf16_kernels)
-  set_target_properties(keel_emulated_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  set_target_properties(keel_emulated_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)
   target_link_libraries(keel_backends_tests PRIVATE keel_emulated_avx512)
   target_compile_definitions(keel_backends_tests PRIVATE KEEL_HAS_EMULATED_AVX512)
 endif()

@@ -120,9 +120,9 @@ class Queue final : public backend::Queue {
   std::deque<Job> jobs_;
 };
 
-class Device final : public backend::Device {
+class BrokenDevice final : public backend::Device {
  public:
-  Device(Fault fault, std::unique_ptr<backend::Device> cpu) : shared_{fault, std::move(cpu)} {}
+  BrokenDevice(Fault fault, std::unique_ptr<backend::Device> cpu) : shared_{fault, std::move(cpu)} {}
 
   DeviceInfo info() const override { return backend::HostDevice::describe("broken", ""); }
 
@@ -194,7 +194,7 @@ class Driver final : public backend::Driver {
   Result<std::vector<DeviceInfo>> list() const override { return std::vector<DeviceInfo>(); }
   Result<std::unique_ptr<backend::Device>> open(const DeviceSpec& /*spec*/) const override {
     KEEL_ASSIGN(auto inner, cpu::driver().open({"cpu", 0, {{"threads", "1"}}}));
-    return std::make_unique<Device>(fault_, std::move(inner));
+    return std::make_unique<BrokenDevice>(fault_, std::move(inner));
   }
 
  private:

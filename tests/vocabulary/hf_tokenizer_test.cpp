@@ -29,7 +29,7 @@ const Parts byte_level = {
     {"model.merges", R"(["a b", "Ġ ab"])"},
 };
 
-const Parts sentencepiece = {
+const Parts sentencepiece_parts = {
     {"normalizer", R"({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"},
                        {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]})"},
     {"added_tokens",
@@ -144,20 +144,20 @@ TEST(HfTokenizer, KeepsChatTemplates) {
 }
 
 TEST(HfTokenizer, SentencePieceScoresFollowTheMergesNotTheIds) {
-  const Metadata metadata = must(imported(sentencepiece));
+  const Metadata metadata = must(imported(sentencepiece_parts));
   EXPECT_EQ(must(metadata.integers(keys::kTypes)), (std::vector{2, 3, 6, 1, 1, 1, 1, 1, 5, 5}));
   EXPECT_EQ(encode(metadata, "ab a\n"), (std::vector{3, 7, 6, 2}));
 }
 
 TEST(HfTokenizer, FollowsEachWayOfPrependingASpace) {
   const auto metaspace = [](const std::string& scheme) {
-    return imported(sentencepiece,
+    return imported(sentencepiece_parts,
                     {{"normalizer", "null"},
                      {"pre_tokenizer",
                       R"({"type": "Metaspace", "replacement": "▁", "split": false, "prepend_scheme": ")" +
                           scheme + "\"}"}});
   };
-  EXPECT_EQ(encode(imported(sentencepiece), "a<s>a<s> a"), (std::vector{6, 1, 6, 1, 3, 6}));
+  EXPECT_EQ(encode(imported(sentencepiece_parts), "a<s>a<s> a"), (std::vector{6, 1, 6, 1, 3, 6}));
   EXPECT_EQ(encode(metaspace("always"), "a<s>a<s> a"), (std::vector{6, 1, 6, 1, 6}));
   EXPECT_EQ(encode(metaspace("first"), "a<s>a<s> a"), (std::vector{6, 1, 4, 1, 6}));
   EXPECT_EQ(encode(metaspace("never"), "a<s>a<s> a"), (std::vector{4, 1, 4, 1, 6}));
@@ -181,14 +181,14 @@ TEST(HfTokenizer, RefusesByNameWhatWouldChangeTheIds) {
   EXPECT_TRUE(refused(byte_level, "post_processor", template_adding("5, 6"), "template"));
   EXPECT_TRUE(
       refused(byte_level, "added_tokens", R"([{"id": 5, "content": "<m>", "lstrip": true}])", "lstrip"));
-  EXPECT_TRUE(refused(sentencepiece, "normalizer", R"({"type": "Lowercase"})", "Lowercase"));
-  EXPECT_TRUE(refused(sentencepiece, "pre_tokenizer", R"({"type": "Whitespace"})", "Whitespace"));
-  EXPECT_TRUE(refused(sentencepiece, "model.byte_fallback", "false", "byte_fallback"));
+  EXPECT_TRUE(refused(sentencepiece_parts, "normalizer", R"({"type": "Lowercase"})", "Lowercase"));
+  EXPECT_TRUE(refused(sentencepiece_parts, "pre_tokenizer", R"({"type": "Whitespace"})", "Whitespace"));
+  EXPECT_TRUE(refused(sentencepiece_parts, "model.byte_fallback", "false", "byte_fallback"));
 }
 
 TEST(HfTokenizer, NamesTheDamage) {
   const auto damaged = [](const std::string& key, const std::string& value, std::string_view phrase) {
-    return fails_with(imported(sentencepiece, {{key, value}}), StatusCode::kBadData, {phrase});
+    return fails_with(imported(sentencepiece_parts, {{key, value}}), StatusCode::kBadData, {phrase});
   };
   EXPECT_TRUE(fails_with(imported(byte_level, {}, 4), StatusCode::kBadData, {"id 4", "4 tokens"}));
   EXPECT_TRUE(damaged("model.vocab", R"({"a": -1})", "id -1"));

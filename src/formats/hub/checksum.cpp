@@ -20,7 +20,7 @@ struct CryptoApi {
   decltype(&EVP_DigestFinal_ex) finish;
 };
 
-Result<CryptoApi> load() {
+Result<CryptoApi> load_crypto() {
   const Result<SharedLibrary> library =
       SharedLibrary::open({"libcrypto.so.3", "libcrypto.so.1.1", "libcrypto.so"});
   if (!library.ok()) {
@@ -40,7 +40,7 @@ Result<CryptoApi> load() {
 }
 
 const Result<CryptoApi>& crypto() {
-  static const Result<CryptoApi> api = load();
+  static const Result<CryptoApi> api = load_crypto();
   return api;
 }
 

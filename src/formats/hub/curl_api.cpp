@@ -6,7 +6,7 @@
 namespace keel::hub {
 namespace {
 
-Result<CurlApi> load() {
+Result<CurlApi> load_curl() {
   const Result<SharedLibrary> library = SharedLibrary::open({"libcurl.so.4", "libcurl-gnutls.so.4"});
   if (!library.ok()) {
     return error(StatusCode::kUnsupported, "downloading needs libcurl ({}). Install it (Debian: libcurl4).",
@@ -38,7 +38,7 @@ Result<CurlApi> load() {
 }  // namespace
 
 const Result<CurlApi>& curl_api() {
-  static const Result<CurlApi> api = load();
+  static const Result<CurlApi> api = load_curl();
   return api;
 }
 
