@@ -7,20 +7,22 @@
 
 namespace keel::conformance {
 
+using GraphCases = std::vector<GraphCase>;
+
 /// Every op, on every type that it takes, in awkward shapes. Names are "op/type/details".
-std::vector<GraphCase> op_cases();
+GraphCases op_cases();
 
 /// The op cases; some of them replayed, and some in an arena; ops on views; groups of ops that a device
 /// may fuse; and random graphs.
-std::vector<GraphCase> graph_cases();
+GraphCases graph_cases();
 
 // Their parts, and what they share.
-void add_rowwise_cases(std::vector<GraphCase>& cases);
-void add_matmul_cases(std::vector<GraphCase>& cases);
-void add_indexing_cases(std::vector<GraphCase>& cases);
-void add_attention_cases(std::vector<GraphCase>& cases);
-void add_view_cases(std::vector<GraphCase>& cases);
-void add_fusion_cases(std::vector<GraphCase>& cases);
+void add_rowwise_cases(GraphCases& cases);
+void add_matmul_cases(GraphCases& cases);
+void add_indexing_cases(GraphCases& cases);
+void add_attention_cases(GraphCases& cases);
+void add_view_cases(GraphCases& cases);
+void add_fusion_cases(GraphCases& cases);
 
 using Sizes = std::vector<std::int64_t>;
 
