@@ -4,14 +4,17 @@
 
 root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/keel
+
 # Debian packages by purpose.
 declare -A packages=(
   [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libcurl4-openssl-dev
     libfmt-dev libpcre2-dev libssl-dev nlohmann-json3-dev opencl-c-headers"
   [tests]="libbenchmark-dev libcpp-httplib-dev libgtest-dev libopenblas-dev librapidcheck-dev libsimde-dev
     ocl-icd-libopencl1 oclgrind pocl-opencl-icd python3 qemu-user"
+  [cross]="g++-aarch64-linux-gnu"
   [lint]="clang-format-14 clang-tidy-22 git python3-venv shellcheck"
-  [python]="python3"
+  [python]="python3 python3-venv"
 )
 
 say() { printf '%s\n' "$*" >&2; }
@@ -56,6 +59,22 @@ explain_failure() {
     say "  ${unmet[*]}"
   fi
   exit 1
+}
+
+# python_tools NAME
+# Prints the folder of a virtual environment with tools/NAME/requirements.txt, and first makes it if need be.
+python_tools() {
+  local requirements=$root/tools/$1/requirements.txt venv
+  venv=$cache/$1-tools-$(sha256sum <"$requirements" | cut -c 1-12)
+  mkdir -p "$cache"
+  (
+    flock 9
+    [[ -f $venv/complete ]] && "$venv/bin/python" -c '' && exit
+    say "Installing Python packages in $venv"
+    python3 -m venv --clear "$venv" || explain_failure
+    "$venv/bin/pip" install --quiet --requirement "$requirements" && touch "$venv/complete"
+  ) 9>"$venv.lock" >&2 || return
+  printf '%s\n' "$venv"
 }
 
 # configure PRESET FOLDER [CMAKE_ARGUMENT...]

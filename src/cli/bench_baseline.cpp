@@ -61,13 +61,16 @@ Result<Baseline> Baseline::read(const std::string& path) {
     entry.test.split_mode = row["split_mode"].string().value_or("");
     entry.test.shares = row["tensor_split"].string().value_or("");
     entry.test.accelerator_layers = static_cast<std::int32_t>(row["n_gpu_layers"].integer().value_or(-1));
+    entry.test.key_type = row["type_k"].string() == "q8_0" ? DType::kQ8_0 : DType::kF16;
+    entry.test.value_type = row["type_v"].string() == "q8_0" ? DType::kQ8_0 : DType::kF16;
     for (const auto& [key, field] : {std::pair{"n_threads", &entry.test.threads},
                                      {"n_batch", &entry.test.batch_size},
                                      {"n_ubatch", &entry.test.pass_tokens},
+                                     {"n_parallel", &entry.test.sequences},
                                      {"n_depth", &entry.test.depth},
                                      {"n_prompt", &entry.test.prompt},
                                      {"n_gen", &entry.test.generated}}) {
-      const std::int64_t value = row[key].is_null() ? 0 : row[key].integer().value_or(-1);
+      const std::int64_t value = row[key].is_null() ? *field : row[key].integer().value_or(-1);
       *field = static_cast<std::int32_t>(value);
       if (value < 0 || *field != value) return wrong(key);
     }
@@ -81,13 +84,13 @@ std::optional<double> Baseline::rate(const BenchCase& test) const {
     return std::tuple(old.threads == test.threads, old.model == test.model, old.devices == test.devices,
                       old.shares == test.shares, old.accelerator_layers == test.accelerator_layers,
                       old.split_mode == test.split_mode, old.pass_tokens == test.pass_tokens,
-                      old.batch_size == test.batch_size);
+                      old.batch_size == test.batch_size, old.key_type == test.key_type,
+                      old.value_type == test.value_type);
   };
   const Entry* best = nullptr;
   for (const Entry& entry : entries_) {
     const BenchCase& old = entry.test;
-    if (old.prompt != test.prompt || old.generated != test.generated || old.depth != test.depth) continue;
-    if (file_name(old.model) != file_name(test.model)) continue;
+    if (old.test_name() != test.test_name() || file_name(old.model) != file_name(test.model)) continue;
     if (best == nullptr || likeness(old) >= likeness(best->test)) best = &entry;
   }
   return best != nullptr ? std::optional(best->rate) : std::nullopt;

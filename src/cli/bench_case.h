@@ -5,8 +5,12 @@
 #include <vector>
 
 #include "keel/engine/model.h"
+#include "keel/tensor/dtype.h"
 
 namespace keel::cli {
+
+/// As llama-bench spells it.
+std::string cache_type_name(DType dtype);
 
 /// One row of a benchmark.
 struct BenchCase {
@@ -18,11 +22,14 @@ struct BenchCase {
   std::int32_t threads = 0;
   std::int32_t batch_size = 0;  ///< Tokens per call of decode.
   std::int32_t pass_tokens = 0;
-  std::int32_t depth = 0;  ///< Tokens that are in the cache before the clock starts.
+  DType key_type = DType::kF16;
+  DType value_type = DType::kF16;
+  std::int32_t sequences = 1;  ///< Each has the tokens below.
+  std::int32_t depth = 0;      ///< Tokens that are in the cache before the clock starts.
   std::int32_t prompt = 0;
   std::int32_t generated = 0;
 
-  /// "pp512", "tg128 @ d64", "pp16+tg4".
+  /// "pp512", "tg128 @ d64", "pp16+tg4", "tg128 x8".
   std::string test_name() const;
 };
 

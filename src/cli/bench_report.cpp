@@ -33,7 +33,8 @@ Spread spread_of(const std::vector<T>& samples) {
 std::vector<double> rates_of(const BenchResult& result) {
   std::vector<double> rates;
   if (!result.nanoseconds.ok()) return rates;
-  const double tokens = static_cast<double>(result.test.prompt) + result.test.generated;
+  const double tokens =
+      (static_cast<double>(result.test.prompt) + result.test.generated) * result.test.sequences;
   for (const std::int64_t time : *result.nanoseconds)
     rates.push_back(tokens * 1e9 / static_cast<double>(time));
   return rates;
@@ -69,6 +70,10 @@ Row row_for_people(const BenchResult& result, BenchColumns columns) {
     row.push_back({"n_batch", test.batch_size, Align::kRight});
     row.push_back({"n_ubatch", test.pass_tokens, Align::kRight});
   }
+  if (columns.cache_types) {
+    row.push_back({"type_k", cache_type_name(test.key_type), Align::kRight});
+    row.push_back({"type_v", cache_type_name(test.value_type), Align::kRight});
+  }
   row.push_back({"test", test.test_name(), Align::kRight, 14});
   row.push_back({"t/s", times.ok() ? fmt::format("{:.2f} ± {:.2f}", rate.mean, rate.deviation) : "error",
                  Align::kRight, 17});
@@ -99,8 +104,8 @@ Row row_for_programs(const BenchResult& result) {
           {"n_batch", test.batch_size},
           {"n_ubatch", test.pass_tokens},
           {"n_threads", test.threads},
-          {"type_k", "f16"},
-          {"type_v", "f16"},
+          {"type_k", cache_type_name(test.key_type)},
+          {"type_v", cache_type_name(test.value_type)},
           {"n_gpu_layers", test.accelerator_layers},
           {"split_mode", test.split_mode},
           {"flash_attn", true},
@@ -109,6 +114,7 @@ Row row_for_programs(const BenchResult& result) {
           {"n_prompt", test.prompt},
           {"n_gen", test.generated},
           {"n_depth", test.depth},
+          {"n_parallel", test.sequences},
           {"test_time", iso_time(start)},
           {"avg_ns", measured(std::llround(spread_of(samples).mean))},
           {"stddev_ns", measured(std::llround(spread_of(samples).deviation))},

@@ -22,6 +22,7 @@ struct BenchResult {
 struct BenchColumns {
   bool batch_sizes = false;
   bool split = false;
+  bool cache_types = false;
 };
 
 /// Prints results as llama-bench does: all fields for programs, and a few for people.

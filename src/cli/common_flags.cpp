@@ -72,7 +72,7 @@ constexpr std::array kFlagGroups = std::to_array<FlagGroup>({
      "-cnv,--conversation -i,--interactive -if,--interactive-first -mli,--multiline-input "
      "-sys,--system-prompt -sysf,--system-prompt-file --chat-template --chat-template-file "
      "--chat-template-kwargs --in-prefix --in-prefix-bos --in-suffix"},
-    {kRefuse, "the KV cache is always f16", "-ctk,--cache-type-k=f16 -ctv,--cache-type-v=f16"},
+    {kRefuse, "this command has no choice of KV cache", "-ctk,--cache-type-k=f16 -ctv,--cache-type-v=f16"},
     {kRefuse, "the model's file decides that",
      "--rope-scaling --rope-scale=1 --rope-freq-base=0 --rope-freq-scale=1 --yarn-orig-ctx=0 "
      "--yarn-ext-factor=-1 --yarn-attn-factor=-1 --yarn-beta-slow=-1 --yarn-beta-fast=-1 -gan,--grp-attn-n=1 "

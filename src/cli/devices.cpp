@@ -37,9 +37,15 @@ Status list(CommandLine& line) {
 Status print_devices(Format format) {
   KEEL_ASSIGN(const std::vector<DriverReport> drivers, list_devices());
   std::vector<Row> rows;
-  for (const DriverReport& driver : drivers) {
-    for (const DeviceInfo& device : driver.devices) rows.push_back(device_row(format, device, {}));
-    if (!driver.absence.ok()) rows.push_back(device_row(format, {.name = driver.name}, driver.absence));
+  // First the devices that a run would choose by itself, in its order.
+  for (const bool automatic : {true, false}) {
+    for (const DriverReport& driver : drivers) {
+      for (const DeviceInfo& device : driver.devices) {
+        if (device.automatic == automatic) rows.push_back(device_row(format, device, {}));
+      }
+      if (!automatic && !driver.absence.ok())
+        rows.push_back(device_row(format, {.name = driver.name}, driver.absence));
+    }
   }
   return print_table(format, std::move(rows));
 }

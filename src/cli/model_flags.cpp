@@ -66,6 +66,13 @@ void add_hub_options(CommandLine& line) {
                  [](std::string_view token) { return set_variable("HF_TOKEN", token); });
 }
 
+Result<DType> parse_cache_type(std::string_view text) {
+  const Result<std::size_t> choice = parse_choice(text, {"f16", "q8_0"});
+  if (choice.ok()) return *choice == 0 ? DType::kF16 : DType::kQ8_0;
+  return error(StatusCode::kInvalidArgument, "'{}' is not supported: the KV cache is f16 or q8_0.",
+               printable(text));
+}
+
 void EngineFlags::declare(CommandLine& line, std::string length_help) {
   source_.declare(line);
   add_device_options(line, model_);
@@ -73,6 +80,15 @@ void EngineFlags::declare(CommandLine& line, std::string length_help) {
   line.add_value("-ub,--ubatch-size", "N", "Tokens per forward pass (default: 512)",
                  into_integer(pass_tokens_, 1));
   line.add_value("-b,--batch-size", "N", "An upper limit on -ub", into_integer(batch_size_, 1));
+  const auto into_type = [](DType& target) {
+    return [&target](std::string_view text) -> Status {
+      KEEL_ASSIGN(target, parse_cache_type(text));
+      return {};
+    };
+  };
+  line.add_value("-ctk,--cache-type-k", "TYPE", "Cached keys: f16 (default) or q8_0", into_type(key_type_));
+  line.add_value("-ctv,--cache-type-v", "TYPE", "Cached values: f16 (default) or q8_0",
+                 into_type(value_type_));
 }
 
 Status EngineFlags::check_prompt(const Model& model, std::size_t tokens) const {
@@ -85,13 +101,15 @@ Status EngineFlags::check_prompt(const Model& model, std::size_t tokens) const {
                tokens, length, length < model.info().context_length ? " or raise --ctx-size" : "");
 }
 
-ContextOptions EngineFlags::with_pass_size(ContextOptions options) const {
+ContextOptions EngineFlags::completed(ContextOptions options) const {
   options.pass_tokens = std::min(pass_tokens_, batch_size_.value_or(pass_tokens_));
+  options.key_type = key_type_;
+  options.value_type = value_type_;
   return options;
 }
 
 Result<Context> EngineFlags::create_context(const Model& model, const ContextOptions& options) const {
-  return Context::create(model, with_pass_size(options), show_byte_progress);
+  return Context::create(model, completed(options), show_byte_progress);
 }
 
 std::vector<BatchItem> make_batch(std::span<const Token> tokens, std::size_t first_with_logits) {

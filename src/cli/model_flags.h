@@ -36,6 +36,9 @@ struct ModelSource {
 /// Declares --offline and --hf-token.
 void add_hub_options(CommandLine& line);
 
+/// The value of -ctk or -ctv.
+Result<DType> parse_cache_type(std::string_view text);
+
 /// The options of a command that runs one model in one context.
 class EngineFlags {
  public:
@@ -49,8 +52,8 @@ class EngineFlags {
   Result<Model> open_model() const { return source_.open(model_); }
   /// Fails, with both sizes, if the tokens are more than -c or the model's own context holds.
   Status check_prompt(const Model& model, std::size_t tokens) const;
-  /// The options with -b and -ub added.
-  ContextOptions with_pass_size(ContextOptions options) const;
+  /// The options with -b, -ub, -ctk and -ctv added.
+  ContextOptions completed(ContextOptions options) const;
   Result<Context> create_context(const Model& model, const ContextOptions& options) const;
 
  private:
@@ -59,6 +62,8 @@ class EngineFlags {
   std::optional<std::int32_t> length_;
   std::optional<std::int32_t> batch_size_;
   std::int32_t pass_tokens_ = ContextOptions().pass_tokens;
+  DType key_type_ = ContextOptions().key_type;
+  DType value_type_ = ContextOptions().value_type;
 };
 
 /// The tokens as sequence 0, with logits wanted from number `first_with_logits` on.

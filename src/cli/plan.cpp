@@ -87,9 +87,9 @@ Status print_plan(CommandLine& line) {
   KEEL_TRY(parse_with_common_flags(line));
 
   KEEL_ASSIGN(const Model model, flags.open_model());
-  KEEL_ASSIGN(const PlanReport report,
-              engine::report_plan(
-                  model, flags.with_pass_size({.length = flags.length().value_or(0), .pass_logits = 1})));
+  KEEL_ASSIGN(
+      const PlanReport report,
+      engine::report_plan(model, flags.completed({.length = flags.length().value_or(0), .pass_logits = 1})));
   const std::vector<Section> sections = sections_of(report, format);
   return format == Format::kMarkdown ? print_for_people(sections) : print_for_programs(sections, format);
 }

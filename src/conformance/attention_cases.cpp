@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/checked.h"
 #include "conformance/op_cases.h"
 
 namespace keel::conformance {
@@ -50,21 +51,39 @@ Value poisoned_cache(ScenarioBuilder& b, const TensorType& type, std::span<const
   return b.parameter(Op::kState, type, std::move(bytes));
 }
 
+/// Keys or values to store. Those for Q8_0 lie on its grid, so that every device rounds them alike.
+Value new_rows(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens, const TensorType& cache) {
+  if (!is_quantized(cache.dtype)) return b.activations(tokens, Sizes{cache.shape[1], cache.shape[2]});
+  const TensorType type{DType::kF32, {tokens.capacity, cache.shape[1], cache.shape[2]}};
+  std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const std::int64_t code = i % 31 == 0 ? -127 : b.random().between(-127, 127);
+    values[i] = std::ldexp(static_cast<float>(code), -7 - static_cast<int>(i / 32 % 3));
+  }
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
+  return b.gather_rows(b.parameter(Op::kWeight, type, {bytes.begin(), bytes.end()}), counting(b, tokens));
+}
+
+struct CacheTypes {
+  DType keys;
+  DType values;
+};
+
 /// With plain operands the tokens first store their own keys and values, as in a model.
-Value attend(ScenarioBuilder& b, const Geometry& geometry, DType dtype, Pattern pattern, Form form) {
+Value attend(ScenarioBuilder& b, const Geometry& geometry, CacheTypes types, Pattern pattern, Form form) {
   const auto tokens = b.tokens(geometry.tokens);
   const std::vector<std::int32_t> ranges = make_ranges(geometry, pattern, b.random());
-  const auto cache = [&](std::int64_t size) {
+  const auto cache = [&](DType dtype, std::int64_t size) {
     const TensorType type{dtype, {geometry.slots, geometry.groups, size}};
     if (form != Form::kPlain) return b.random_parameter(Op::kInput, type, form);
     std::vector<std::int32_t> slots;
     for (std::size_t i = 1; i < ranges.size(); i += 2) slots.push_back(std::max(ranges[i] - 1, 0));
     const Value state = poisoned_cache(b, type, ranges);
     const Value where = b.integers(tokens, slots);
-    return b.scatter_rows(state, where, b.activations(tokens, Sizes{geometry.groups, size}));
+    return b.scatter_rows(state, where, new_rows(b, tokens, type));
   };
-  const Value keys = cache(geometry.key_size);
-  const Value values = cache(geometry.value_size);
+  const Value keys = cache(types.keys, geometry.key_size);
+  const Value values = cache(types.values, geometry.value_size);
   const Value queries = b.activations(tokens, Sizes{geometry.heads, geometry.key_size}, form);
   // Sharp enough that a few slots dominate, and results stay near 1.
   const float scale = 3 / std::sqrt(static_cast<float>(geometry.key_size));
@@ -75,36 +94,46 @@ Value attend(ScenarioBuilder& b, const Geometry& geometry, DType dtype, Pattern 
 Value neighbour_of_nan(ScenarioBuilder& b, DType dtype) {
   const auto tokens = b.tokens(3);
   const std::array<std::int32_t, 6> ranges = {0, 5, 0, 6, 0, 5};
-  const TensorType type{dtype, {8, 1, 16}};
+  const TensorType type{dtype, {8, 1, 32}};
   const Value keys = b.random_parameter(Op::kState, type);
   const Value values = poisoned_cache(b, type, std::span(ranges).first(2));
-  const Value queries = b.activations(tokens, Sizes{2, 16});
+  const Value queries = b.activations(tokens, Sizes{2, 32});
   return b.attention(queries, keys, values, b.integers(tokens, ranges, 2), 0.25F);
+}
+
+void add_geometry(GraphCases& cases, Geometry g, CacheTypes types) {
+  g.key_size = round_up(g.key_size, info(types.keys).block_size);
+  g.value_size = round_up(g.value_size, info(types.values).block_size);
+  std::string type_names(info(types.keys).name);
+  if (types.values != types.keys) type_names += fmt::format("+{}", info(types.values).name);
+  for (const Pattern pattern : {Pattern::kCausal, Pattern::kWindow, Pattern::kScattered}) {
+    for (const Form form : kForms) {
+      if (form != Form::kPlain && pattern != Pattern::kCausal) continue;
+      cases.push_back(
+          {fmt::format("attention/{}/{}/{}/{}", type_names,
+                       to_string(Sizes{g.tokens, g.heads, g.groups, g.key_size, g.value_size, g.slots}),
+                       kPatternNames.at(static_cast<std::size_t>(pattern)), to_string(form)),
+           kSumTolerance,
+           [=](ScenarioBuilder& b) { return std::vector{attend(b, g, types, pattern, form)}; }});
+    }
+  }
 }
 
 }  // namespace
 
-void add_attention_cases(std::vector<GraphCase>& cases) {
+void add_attention_cases(GraphCases& cases) {
   const std::vector<Geometry> geometries = {
       {0, 2, 1, 8, 8, 5},     {1, 1, 1, 1, 1, 1},      {1, 9, 3, 64, 64, 37}, {1, 4, 1, 32, 32, 777},
       {2, 7, 1, 20, 12, 300}, {2, 2, 2, 128, 80, 257}, {3, 10, 2, 7, 33, 64}, {5, 3, 3, 256, 256, 31},
       {17, 4, 2, 64, 64, 17}, {43, 6, 2, 16, 24, 541}, {4, 101, 1, 8, 8, 11}};
-  for (const DType dtype : kFloatTypes) {
-    for (const Geometry& g : geometries) {
-      for (const Pattern pattern : {Pattern::kCausal, Pattern::kWindow, Pattern::kScattered}) {
-        for (const Form form : kForms) {
-          if (form != Form::kPlain && pattern != Pattern::kCausal) continue;
-          cases.push_back(
-              {fmt::format("attention/{}/{}/{}/{}", info(dtype).name,
-                           to_string(Sizes{g.tokens, g.heads, g.groups, g.key_size, g.value_size, g.slots}),
-                           kPatternNames.at(static_cast<std::size_t>(pattern)), to_string(form)),
-               kSumTolerance,
-               [=](ScenarioBuilder& b) { return std::vector{attend(b, g, dtype, pattern, form)}; }});
-        }
-      }
-    }
+  for (const DType dtype : kCacheTypes) {
+    for (const Geometry& geometry : geometries) add_geometry(cases, geometry, {dtype, dtype});
     cases.push_back({fmt::format("attention/{}/neighbour-of-nan", info(dtype).name), kSumTolerance,
                      [=](ScenarioBuilder& b) { return std::vector{neighbour_of_nan(b, dtype)}; }});
+  }
+  for (const CacheTypes types :
+       {CacheTypes{DType::kQ8_0, DType::kF16}, {DType::kF16, DType::kQ8_0}, {DType::kF32, DType::kF16}}) {
+    add_geometry(cases, {3, 6, 2, 40, 72, 300}, types);
   }
 }
 

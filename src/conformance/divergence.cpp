@@ -23,6 +23,7 @@ constexpr double kAccumulation = 4;
 double tolerance_of(const Graph& graph, const Node& node) {
   if (node.op == Op::kMatMul)
     return std::max(rounding_tolerance(graph[node.inputs[1]].type.dtype), kOpTolerance);
+  if (node.type.dtype == DType::kQ8_0) return kCodeTolerance;
   if (node.type.dtype == DType::kBF16) return 0x1p-7;
   // The scores of a real model reach hundreds, and exp turns their rounding into a relative error.
   return node.op == Op::kAttention || node.type.dtype == DType::kF16 ? 1e-3 : kOpTolerance;

@@ -41,12 +41,13 @@ void add_gathers(GraphCases& cases, DType dtype) {
 
 void add_scatters(GraphCases& cases, DType dtype) {
   // The live count, then the state's shape.
-  for (const Sizes& sizes : std::vector<Sizes>{
+  for (Sizes sizes : std::vector<Sizes>{
            {0, 3, 5}, {1, 1, 1}, {1, 19, 33}, {7, 5, 3, 17}, {9, 4, 2, 3, 5}, {150, 131, 2, 130}}) {
+    sizes.back() = round_up(sizes.back(), info(dtype).block_size);
     for (const Form form : kForms) {
       cases.push_back(
-          {fmt::format("scatter_rows/{}/{}/{}", info(dtype).name, to_string(sizes), to_string(form)), kExact,
-           [=](ScenarioBuilder& b) {
+          {fmt::format("scatter_rows/{}/{}/{}", info(dtype).name, to_string(sizes), to_string(form)),
+           is_quantized(dtype) ? kCodeTolerance : kExact, [=](ScenarioBuilder& b) {
              Value state = b.random_parameter(Op::kState, {dtype, Shape(std::span(sizes).subspan(1))});
              const auto tokens = b.tokens(sizes[0]);
              const Value before = b.cast(state, DType::kF32);
@@ -62,7 +63,7 @@ void add_scatters(GraphCases& cases, DType dtype) {
 
 void add_indexing_cases(GraphCases& cases) {
   for (const DType dtype : numeric_types()) add_gathers(cases, dtype);
-  for (const DType dtype : kFloatTypes) add_scatters(cases, dtype);
+  for (const DType dtype : kCacheTypes) add_scatters(cases, dtype);
   cases.push_back({"gather_rows/F32/live-table", kExact, [](ScenarioBuilder& b) {
                      const Value table = b.activations(b.tokens(6), Sizes{2, 9});
                      return std::vector{b.gather_rows(table, indices(b, b.tokens(3), 6))};

@@ -31,11 +31,14 @@ inline constexpr double kExact = 0;
 inline constexpr double kF32Tolerance = 1e-5;
 /// A sum of up to some thousands of F32 products, in any order.
 inline constexpr double kSumTolerance = 5e-5;
+/// Rounding to Q8_0 may go either way near a tie, where division is approximate: a little over one code.
+inline constexpr double kCodeTolerance = 1.0 / 120;
 /// What rounding a matmul's x to the weight's precision may cost: about eight standard deviations.
 double rounding_tolerance(DType weights);
 
 inline constexpr std::array kForms = {Form::kPlain, Form::kSliced, Form::kPermuted};
 inline constexpr std::array kFloatTypes = {DType::kF32, DType::kF16, DType::kBF16};
+inline constexpr std::array kCacheTypes = {DType::kF32, DType::kF16, DType::kBF16, DType::kQ8_0};
 
 /// Every type but I32.
 std::vector<DType> numeric_types();

@@ -33,6 +33,17 @@ Status validate(const ContextOptions& options) {
   return {};
 }
 
+Status check_cache_type(const ModelState& model, DType dtype) {
+  if (dtype != DType::kF16 && dtype != DType::kQ8_0)
+    return {StatusCode::kInvalidArgument, "key_type and value_type must be F16 or Q8_0"};
+  const std::int64_t head_size = model.model.hyperparameters().head_size;
+  if (head_size % info(dtype).block_size == 0) return {};
+  return error(
+      StatusCode::kUnsupported,
+      "a {} KV cache needs a head size that is a multiple of {}, and this model's is {}. Use an F16 cache.",
+      info(dtype).name, info(dtype).block_size, head_size);
+}
+
 Result<ContextPlan> try_length(ModelState& model, ContextOptions options, std::int32_t length) {
   options.length = length;
   options.pass_tokens = static_cast<std::int32_t>(std::min(
@@ -41,10 +52,11 @@ Result<ContextPlan> try_length(ModelState& model, ContextOptions options, std::i
   const std::int64_t slots = CacheLayout(length, options.sequences).slots();
 
   std::vector<Graph> graphs;
-  KEEL_ASSIGN(Graph single, model.model.graph({1, 1, slots}));
+  KEEL_ASSIGN(Graph single, model.model.graph({1, 1, slots, options.key_type, options.value_type}));
   graphs.push_back(std::move(single));
   if (options.pass_tokens > 1) {
-    KEEL_ASSIGN(Graph full, model.model.graph({options.pass_tokens, options.pass_logits, slots}));
+    KEEL_ASSIGN(Graph full, model.model.graph({options.pass_tokens, options.pass_logits, slots,
+                                               options.key_type, options.value_type}));
     graphs.push_back(std::move(full));
   }
   KEEL_ASSIGN(Proposal proposal,
@@ -116,6 +128,8 @@ Status check_trained_length(const ModelState& model, std::int32_t length) {
 
 Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options) {
   KEEL_TRY(validate(options));
+  KEEL_TRY(check_cache_type(model, options.key_type));
+  KEEL_TRY(check_cache_type(model, options.value_type));
   const auto own_length = static_cast<std::int32_t>(
       std::min<std::int64_t>(model.info.context_length, CacheLayout::max_length(options.sequences)));
   const std::int32_t wanted = options.length > 0 ? options.length : own_length;

@@ -73,13 +73,15 @@ Status gather_rows(const Node& table, const Node& indices, Node& node) {
                  "the indices must be an I32 vector");
 }
 
+bool is_cache_type(const Node& node) { return is_float(node.type.dtype) || node.type.dtype == DType::kQ8_0; }
+
 Status scatter_rows(const Node& state, const Node& indices, const Node& rows, Node& node) {
   node.type = state.type;
   node.layout = state.layout;
   KEEL_TRY(
       require(state.op == Op::kState || state.op == Op::kScatterRows, "only a whole state can be updated"));
-  KEEL_TRY(require(is_float(state.type.dtype) && rank(state) >= 2,
-                   "the state must be F32, F16 or BF16, with 2 or more axes"));
+  KEEL_TRY(require(is_cache_type(state) && rank(state) >= 2,
+                   "the state must be F32, F16, BF16 or Q8_0, with 2 or more axes"));
   KEEL_TRY(require(rows.layout.root != state.layout.root, "the rows must not be a view of the state"));
   Shape shape = state.type.shape;
   shape[0] = rows.type.shape[0];
@@ -100,8 +102,8 @@ Status rope(const Node& x, const Node& positions, const Node& frequencies) {
 Status attention(const Inputs& in, Node& node) {
   KEEL_TRY(require(is_f32(*in[0]) && rank(*in[0]) == 3, "q must be F32 [tokens, heads, size]"));
   for (const Node* cache : {in[1], in[2]}) {
-    KEEL_TRY(require(is_float(cache->type.dtype) && rank(*cache) == 3 && !cache->extent,
-                     "k and v must be fixed F32, F16 or BF16 [slots, groups, size]"));
+    KEEL_TRY(require(is_cache_type(*cache) && rank(*cache) == 3 && !cache->extent,
+                     "k and v must be fixed F32, F16, BF16 or Q8_0 [slots, groups, size]"));
   }
   const Shape& q = in[0]->type.shape;
   const Shape& k = in[1]->type.shape;

@@ -1,5 +1,5 @@
 keel_add_layer(kernels USES graph)
-target_sources(keel_kernels PRIVATE cpu/isa.cpp cpu/panel_layout.cpp cpu/isa/portable.cpp)
+target_sources(keel_kernels PRIVATE cpu/isa.cpp cpu/panel_layout.cpp cpu/segment_layout.cpp cpu/isa/portable.cpp)
 set_target_properties(keel_kernels PROPERTIES UNITY_BUILD OFF)
 # In every build type: unoptimised kernels are uselessly slow, and would leave inline functions behind
 # that were compiled for one instruction set and could be linked into another.
@@ -20,6 +20,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   keel_add_isa(avx512 ${avx512})
   keel_add_isa(avx512_vnni ${avx512} -mavx512vnni)
   keel_add_isa(avx512_bf16 ${avx512} -mavx512bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  keel_add_isa(neon -march=armv8.2-a+dotprod)
 endif()
 
 if(KEEL_SANITIZE)

@@ -37,11 +37,13 @@ struct Hyperparameters {
   Rope rope;
 };
 
-/// The sizes that a graph is built for.
+/// The sizes and cache types that a graph is built for.
 struct Capacity {
   std::int64_t tokens = 1;       ///< In one forward pass.
   std::int64_t outputs = 1;      ///< Rows of logits in one forward pass.
   std::int64_t cache_slots = 1;  ///< Tokens in the KV cache.
+  DType key_type = DType::kF16;
+  DType value_type = DType::kF16;
 };
 
 }  // namespace keel::models

@@ -80,9 +80,4 @@ std::uint64_t Model::parameter_count() const {
   return total;
 }
 
-std::uint64_t Model::cache_bytes_per_slot() const {
-  const Hyperparameters& model = hyperparameters_;
-  return bytes_of(DType::kF16, 2 * model.layers * model.kv_heads * model.head_size);
-}
-
 }  // namespace keel::models

@@ -24,14 +24,14 @@ class Model {
   const Hyperparameters& hyperparameters() const { return hyperparameters_; }
 
   /// The forward pass. Graphs of all capacities have the same weights, and the same state for the same
-  /// `cache_slots`.
+  /// cache.
   ///
   /// Extent 0 is the tokens T, and extent 1 the outputs O. The inputs are I32, in this order:
   /// - `tokens` [T] and `positions` [T];
   /// - `slots` [T]: where each token's key and value go in the cache;
   /// - `ranges` [T, 2]: the slots [begin, end) that each token sees;
   /// - `output_rows` [O]: the tokens whose logits are wanted.
-  /// The state is `blk.N.k_cache` and `blk.N.v_cache`, F16 [cache_slots, kv_heads, head_size]. The
+  /// The state is `blk.N.k_cache` and `blk.N.v_cache`, each [cache_slots, kv_heads, head_size]. The
   /// one output is the logits, F32 [O, vocab_size].
   Result<Graph> graph(const Capacity& capacity) const;
 
@@ -41,8 +41,6 @@ class Model {
   /// Over the file's tensors, as llama-bench counts them.
   std::uint64_t weight_bytes() const;
   std::uint64_t parameter_count() const;
-  /// What one slot of the KV cache takes, over all layers.
-  std::uint64_t cache_bytes_per_slot() const;
 
  private:
   Model(formats::ModelFile file, const Architecture& architecture, Hyperparameters hyperparameters)

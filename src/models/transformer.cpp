@@ -137,15 +137,15 @@ Transformer::Qkv Transformer::rotate(const Qkv& heads) {
   return {turn(heads.q, "q_rope"), turn(heads.k, "k_rope"), heads.v};
 }
 
-Value Transformer::store_in_cache(Value rows, std::string_view name) {
-  const TensorType type{DType::kF16, {capacity_.cache_slots, model_.kv_heads, model_.head_size}};
+Value Transformer::store_in_cache(Value rows, DType dtype, std::string_view name) {
+  const TensorType type{dtype, {capacity_.cache_slots, model_.kv_heads, model_.head_size}};
   const Value cache = graph_.state(full(name) + "_cache", type);
   return graph_.name(graph_.scatter_rows(cache, slots_, rows), full(name) + "_store");
 }
 
 Value Transformer::add_attention(Value x, const Qkv& heads) {
-  const Value keys = store_in_cache(heads.k, "k");
-  const Value values = store_in_cache(heads.v, "v");
+  const Value keys = store_in_cache(heads.k, capacity_.key_type, "k");
+  const Value values = store_in_cache(heads.v, capacity_.value_type, "v");
   Value mixed = named(graph_.attention(heads.q, keys, values, ranges_, model_.attention_scale), "attn");
   mixed = graph_.reshape(mixed, {capacity_.tokens, model_.heads * model_.head_size});
   if (layer_ + 1 == model_.layers) {

@@ -74,7 +74,7 @@ class Transformer {
   Value project(Value x, const std::string& name, std::int64_t width);
   Value scaled(Value x, float factor);
   Value add_branch(Value x, Value branch, std::string_view name);
-  Value store_in_cache(Value rows, std::string_view name);
+  Value store_in_cache(Value rows, DType dtype, std::string_view name);
 
   const formats::ModelFile& file_;
   const Hyperparameters& model_;

@@ -23,5 +23,5 @@ if(KEEL_QEMU_X86 AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT KEEL_
   add_test(NAME backends_without_avx
            COMMAND ${KEEL_QEMU_X86} -cpu qemu64 $<TARGET_FILE:keel_backends_tests>
                    --gtest_filter=CpuStorage.*:Devices.*:*/rope:*/layer_norm)
-  set_tests_properties(backends_without_avx PROPERTIES LABELS backends)
+  set_tests_properties(backends_without_avx PROPERTIES LABELS backends ENVIRONMENT KEEL_EXPECTED_ISA=portable)
 endif()

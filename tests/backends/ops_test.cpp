@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <cstring>
 #include <map>
 
@@ -74,6 +75,14 @@ std::vector<std::string> computations() {
 
 INSTANTIATE_TEST_SUITE_P(All, CpuOp, testing::ValuesIn(computations()),
                          [](const auto& op) { return op.param; });
+
+/// The emulated processors each name what they must get, so that no kernel goes untested unnoticed.
+TEST(Devices, TheBestInstructionSetIsTheDefault) {
+  std::string_view best;
+  for (const kernels::Isa& isa : kernels::instruction_sets()) best = isa.available ? isa.name : best;
+  const char* expected = std::getenv("KEEL_EXPECTED_ISA");
+  EXPECT_EQ(must(cpu::driver().list()).at(0).properties.at(1).second, expected != nullptr ? expected : best);
+}
 
 TEST(Compare, RefusesWhatIsOutsideTheTolerance) {
   const auto outcome = [](float value) {

@@ -47,6 +47,22 @@ TEST_F(BenchTest, ListsAndRangesSweep) {
     EXPECT_TRUE(contains(table, part)) << table;
 }
 
+TEST_F(BenchTest, CountsTheTokensOfAllSequences) {
+  const Json row = json_of(on_model("bench -r 1 -o json -p 0 -n 2 -d 3 -npl 5")).elements().at(0);
+  EXPECT_EQ(row["n_parallel"].integer(), 5);
+  EXPECT_DOUBLE_EQ(row["avg_ts"].real().value(), 10e9 / row["samples_ns"].elements().at(0).real().value());
+  EXPECT_TRUE(contains(output_of(on_model("bench -r 1 -p 3 -n 0 -npl 2")), " pp3 x2 |"));
+}
+
+TEST_F(BenchTest, SweepsCacheTypes) {
+  const std::string wide = write_model(folder / "wide.gguf", {.head_size = 32});
+  const std::vector<Json> rows =
+      json_of(words("bench -r 1 -o json -p 0 -n 2 -ctk f16,q8_0 -ctv q8_0", {"-m", wide})).elements();
+  EXPECT_EQ(column(rows, "type_k"), R"("f16" "q8_0")");
+  EXPECT_EQ(column(rows, "type_v"), R"("q8_0" "q8_0")");
+  EXPECT_TRUE(exits_with(keel(on_model("run -p a -n 1 -ctv q8_0")), 1, {"multiple of 32", "F16"}));
+}
+
 TEST_F(BenchTest, EveryRowThatCanRunDoes) {
   const Outcome outcome = keel(words("bench -r 1 -n 0 -p 100000,4 -o json --device warp,cpu:memory=4M",
                                      {"-m", folder.write("empty.gguf", "") + "," + model}));

@@ -53,7 +53,7 @@ TEST_F(CheckTest, RunsAModelBesideTheReferenceAndListsFallbacks) {
   const std::string mixed = output_of(on_model("check --device hostile:decline=50 -p Hi"));
   EXPECT_TRUE(contains(mixed, "These ops fall back to the CPU:\n- ")) << mixed;
   EXPECT_TRUE(
-      exits_with(keel(on_model("check --device cpu -p", {std::string(300, '!')})), 1, {"at most 64"}));
+      exits_with(keel(on_model("check --device cpu", {"-p", std::string(300, '!')})), 1, {"at most 64"}));
 }
 
 // The squares in the first norm overflow F32, but not the reference's doubles.

@@ -48,7 +48,6 @@ TEST_F(ModelTest, EveryArchitectureHasTheSameInterface) {
               "blk.0.k_cache F16[20, 4, 16]; blk.0.v_cache F16[20, 4, 16]; blk.1.k_cache F16[20, 4, 16]; "
               "blk.1.v_cache F16[20, 4, 16]; ");
     EXPECT_EQ(to_string(graph[graph.outputs()[0]].type), "F32[3, 300]");
-    EXPECT_EQ(model.cache_bytes_per_slot(), 4U * 4 * 16 * 2);
     EXPECT_EQ(model.weight_bytes(), 4 * model.parameter_count());
     EXPECT_EQ(model.hyperparameters().context_is_hard_limit, model.hyperparameters().architecture == "gpt2");
   }

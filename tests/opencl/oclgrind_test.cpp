@@ -49,7 +49,8 @@ TEST(Simulated, DISABLED_EveryKernel) {
        "gather_rows/MXFP4/1x19x64/sliced", "gather_rows/BF16/tied", "cast/F16/to-BF16/permuted",
        "scatter_rows/F16/7x5x3x17/*", "add/F32/column/2x3x5x7/*", "gated/F32/gelu/3x17/*",
        "rms_norm/F32/30/2x257/*", "layer_norm/F32/30/2x257/*", "rope/F32/*/5x2x7x6/sliced/to-63",
-       "attention/F16/2x7x1x20x12x300/causal/plain", "attention/BF16/3x10x2x7x33x64/scattered/plain"});
+       "attention/F16/2x7x1x20x12x300/causal/plain", "attention/BF16/3x10x2x7x33x64/scattered/plain",
+       "scatter_rows/Q8_0/7x5x3x32/permuted", "attention/Q8_0/3x10x2x32x64x64/scattered/plain"});
 }
 
 /// Goes round the front end, which would refuse an output that is too small.

@@ -9,6 +9,7 @@
 #include "keel/base/progress.h"
 #include "keel/base/status.h"
 #include "keel/engine/model.h"
+#include "keel/tensor/dtype.h"
 
 namespace keel {
 
@@ -22,6 +23,9 @@ struct ContextOptions {
   std::int32_t pass_tokens = 512;
   /// The most rows of logits in one forward pass. Each takes 8 bytes per token of the vocabulary.
   std::int32_t pass_logits = 64;
+  /// Of the KV cache: F16, or Q8_0, which takes 53% of that and needs a head size that 32 divides.
+  DType key_type = DType::kF16;
+  DType value_type = DType::kF16;
 };
 
 /// A token to append to a sequence.

@@ -71,8 +71,9 @@ class GraphBuilder {
   /// indices. The table may have an extent of its own.
   Value gather_rows(Value table, Value indices) noexcept;
   /// Sets state[indices[i]] to rows[i]; where an index repeats, the last wins. The state is a whole
-  /// F32, F16 or BF16 [R, ...] of rank 2 or more, the indices I32 [n], and the rows [n, ...] with the
-  /// indices' extent. Returns the state's new version; older ones, and their views, can no longer be used.
+  /// F32, F16, BF16 or Q8_0 [R, ...] of rank 2 or more, the indices I32 [n], and the rows [n, ...] with
+  /// the indices' extent. Returns the state's new version; older ones, and their views, can no longer be
+  /// used. A Q8_0 block's scale is its largest magnitude over 127, and each code is the nearest.
   Value scatter_rows(Value state, Value indices, Value rows) noexcept;
 
   /// Rotates pair n of each head of x [T, H, D] by the angle positions[t] * frequencies[n] and
@@ -82,8 +83,8 @@ class GraphBuilder {
 
   /// softmax(scale * q.k) v, where query t sees rows [ranges[t][0], ranges[t][1]) of k and v, and no
   /// other row affects it. q [T, H, D], k [S, G, D], v [S, G, E] and ranges I32 [T, 2], matching q,
-  /// give [T, H, E]. Head h uses group h / (H / G). k and v are F32, F16 or BF16. An empty range gives
-  /// zeros.
+  /// give [T, H, E]. Head h uses group h / (H / G). k and v are each F32, F16, BF16 or Q8_0. An empty
+  /// range gives zeros.
   Value attention(Value q, Value k, Value v, Value ranges, float scale) noexcept;
 
   /// Names a computation for printing and for error messages. Returns it.

@@ -43,7 +43,6 @@ struct Attention {
   const kernels::KernelTable* table;
   Cache keys;
   Cache values;
-  DType element;
   Operand queries;
   Operand ranges;
   std::int64_t slots;
@@ -157,14 +156,12 @@ class Block {
         ++count;
       }
     }
-    const auto start = [&](const Cache& cache) {
-      return run_.address(*cache.buffer) +
-             bytes_of(attention_.element, cache.layout.segment_start(segment, group_));
+    const auto of = [&](const Cache& cache, std::int64_t head_size) {
+      return kernels::CacheSegment{run_.address(*cache.buffer) + cache.layout.segment_start(segment, group_),
+                                   cache.layout.segment().dtype(), head_size};
     };
-    const auto kernel =
-        attention_.element == DType::kF16 ? attention_.table->attend_f16 : attention_.table->attend_f32;
-    kernel({start(attention_.keys), start(attention_.values), size, attention_.value_size, rows_, count,
-            kernel_scratch_});
+    attention_.table->attend({of(attention_.keys, size), of(attention_.values, attention_.value_size), rows_,
+                              count, kernel_scratch_});
     for (const AttentionRow& row : std::span(rows_, static_cast<std::size_t>(count)))
       take((row.query - queries_) / size, row);
   }
@@ -299,20 +296,21 @@ class FinishStep final : public Step {
 /// For keys or values that are not stored in segments: lays them out anew, as F32, in each run.
 const Buffer& add_packing(Compiler& compiler, Value value, const CacheLayout& layout) {
   const Operand source = compiler.operand(value);
-  const Buffer* packed = &compiler.temporary(bytes_of(DType::kF32, layout.element_count()));
+  const Buffer* packed = &compiler.temporary(layout.bytes());
   const std::int64_t slots = source.shape()[0];
   const std::int64_t groups = source.shape()[1];
   add_loop(
-      compiler, layout.segment().element_count(), source.row_size(),
+      compiler, kSegmentSlots * source.row_size(), source.row_size(),
       [=](const Run& /*run*/) { return ceil_div(slots, kSegmentSlots) * groups; },
       [=](const Run& run, std::int64_t item, float* scratch) {
         const std::int64_t segment = item / groups;
         const std::int64_t group = item % groups;
-        auto* cache = run.address<float>(*packed);
-        std::fill_n(cache + layout.segment_start(segment, group), layout.segment().element_count(), 0.0F);
+        std::byte* cache = run.address(*packed);
+        std::fill_n(cache + layout.segment_start(segment, group), layout.segment().bytes(), std::byte{0});
         for (std::int64_t slot = segment * kSegmentSlots;
              slot < std::min((segment + 1) * kSegmentSlots, slots); ++slot) {
-          layout.store_head(cache, slot, group, source.floats(run, slot * groups + group, scratch));
+          const float* head = source.floats(run, slot * groups + group, scratch);
+          layout.store_head(cache, slot, group, reinterpret_cast<const std::byte*>(head));
         }
       });
   return *packed;
@@ -324,15 +322,14 @@ void lower_attention(Compiler& compiler, Value value) {
   const Node& node = compiler.graph()[value];
   const kernels::KernelTable& table = compiler.machine().kernels;
   const Shape& value_shape = compiler.graph()[node.inputs[2]].type.shape;
-  const auto stored_keys = compiler.arranged(node.inputs[1], Arrangement::kKeys);
-  const auto stored_values = compiler.arranged(node.inputs[2], Arrangement::kValues);
-  const bool stored = stored_keys && stored_values;
-  const auto cache = [&](Value input, Arrangement kind, const std::optional<Arranged>& found) {
-    const CacheLayout layout(kind, compiler.graph()[input].type.shape, table.lanes);
-    return Cache{stored ? found->storage : &add_packing(compiler, input, layout), layout};
+  const auto cache = [&](Value input, Arrangement kind) {
+    const TensorType& type = compiler.graph()[input].type;
+    const std::optional<Arranged> stored = compiler.arranged(input, kind);
+    const CacheLayout layout(kind, {stored ? type.dtype : DType::kF32, type.shape}, table.lanes);
+    return Cache{stored ? stored->storage : &add_packing(compiler, input, layout), layout};
   };
-  const Cache keys = cache(node.inputs[1], Arrangement::kKeys, stored_keys);
-  const Cache values = cache(node.inputs[2], Arrangement::kValues, stored_values);
+  const Cache keys = cache(node.inputs[1], Arrangement::kKeys);
+  const Cache values = cache(node.inputs[2], Arrangement::kValues);
 
   // Each of the two steps declares the buffers that it uses.
   const auto describe = [&] {
@@ -341,7 +338,6 @@ void lower_attention(Compiler& compiler, Value value) {
     return Attention{&table,
                      keys,
                      values,
-                     stored ? DType::kF16 : DType::kF32,
                      compiler.operand(node.inputs[0]),
                      compiler.operand(node.inputs[3]),
                      value_shape[0],

@@ -86,14 +86,14 @@ void lower_scatter(Compiler& compiler, Value value) {
   for (const Arrangement kind : {Arrangement::kKeys, Arrangement::kValues}) {
     const std::optional<Arranged> cache = compiler.arranged(value, kind);
     if (!cache) continue;
-    const CacheLayout layout(kind, node.type.shape, table->lanes);
+    const CacheLayout layout(kind, node.type, table->lanes);
     return add_scatter(
         compiler, node,
-        [=, storage = cache->storage, size = node.type.shape[2]](
+        [=, storage = cache->storage, size = static_cast<std::size_t>(node.type.shape[2])](
             const Run& run, std::int64_t slot, std::int64_t group, const float* head, float* scratch) {
-          auto* halves = reinterpret_cast<std::uint16_t*>(scratch);
-          table->to_f16(head, halves, size);
-          layout.store_head(run.address<std::uint16_t>(*storage), slot, group, halves);
+          auto* rounded = reinterpret_cast<std::byte*>(scratch);
+          round_row(layout.segment().dtype(), {head, size}, rounded, *table);
+          layout.store_head(run.address(*storage), slot, group, rounded);
         });
   }
   const Operand state = compiler.result(value);

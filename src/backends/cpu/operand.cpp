@@ -57,10 +57,15 @@ void Operand::copy_row(const Run& run, std::int64_t index, std::byte* out) const
   }
 }
 
+void round_row(DType dtype, std::span<const float> values, std::byte* out,
+               const kernels::KernelTable& table) {
+  if (dtype != DType::kF16) return quantize(dtype, values, out);
+  table.to_f16(values.data(), reinterpret_cast<std::uint16_t*>(out), std::ssize(values));
+}
+
 void Operand::set_row(const Run& run, std::int64_t index, const float* values,
                       const kernels::KernelTable& table) const {
-  if (dtype_ == DType::kF16) return table.to_f16(values, row<std::uint16_t>(run, index), row_size());
-  quantize(dtype_, {values, static_cast<std::size_t>(row_size())}, row(run, index));
+  round_row(dtype_, {values, static_cast<std::size_t>(row_size())}, row(run, index), table);
 }
 
 }  // namespace keel::cpu

@@ -7,6 +7,9 @@
 
 namespace keel::cpu {
 
+/// Floats to canonical F32, F16, BF16 or Q8_0.
+void round_row(DType dtype, std::span<const float> values, std::byte* out, const kernels::KernelTable& table);
+
 /// A value in canonical bytes, seen as rows that are numbered over all axes but the last.
 class Operand {
  public:
@@ -37,7 +40,7 @@ class Operand {
   const float* floats(const Run& run, std::int64_t index, float* scratch) const;
   /// Copies a row's canonical bytes.
   void copy_row(const Run& run, std::int64_t index, std::byte* out) const;
-  /// Rounds floats into a row of a contiguous F32, F16 or BF16 value.
+  /// Rounds floats into a row of a contiguous value.
   void set_row(const Run& run, std::int64_t index, const float* values,
                const kernels::KernelTable& table) const;
 

@@ -35,26 +35,21 @@ class PanelStorage final : public ArrangedStorage {
   PanelLayout layout_;
 };
 
-/// A tile is one head of one slot. The caller's bytes may have any alignment.
+/// A tile is one head of one slot.
 class CacheStorage final : public ArrangedStorage {
  public:
   CacheStorage(HostBuffer buffer, Arrangement kind, const TensorType& type, int lanes)
-      : ArrangedStorage(std::move(buffer), kind, type, type.row_bytes()), layout_(kind, type.shape, lanes) {}
+      : ArrangedStorage(std::move(buffer), kind, type, type.row_bytes()), layout_(kind, type, lanes) {}
 
  private:
-  struct Half {
-    std::byte bytes[2];
-  };
   std::int64_t slot(std::size_t tile) const { return static_cast<std::int64_t>(tile) / type().shape[1]; }
   std::int64_t group(std::size_t tile) const { return static_cast<std::int64_t>(tile) % type().shape[1]; }
 
   void pack(std::size_t tile, std::span<const std::byte> canonical) override {
-    layout_.store_head(reinterpret_cast<Half*>(data()), slot(tile), group(tile),
-                       reinterpret_cast<const Half*>(canonical.data()));
+    layout_.store_head(data(), slot(tile), group(tile), canonical.data());
   }
   void unpack(std::size_t tile, std::span<std::byte> canonical) const override {
-    layout_.load_head(reinterpret_cast<const Half*>(data()), slot(tile), group(tile),
-                      reinterpret_cast<Half*>(canonical.data()));
+    layout_.load_head(data(), slot(tile), group(tile), canonical.data());
   }
 
   CacheLayout layout_;
@@ -84,18 +79,18 @@ void fill(ArrangedStorage& storage, const HostBuffer& contents, ThreadPool& pool
 
 }  // namespace
 
-CacheLayout::CacheLayout(Arrangement arrangement, const Shape& shape, int lanes)
+CacheLayout::CacheLayout(Arrangement arrangement, const TensorType& type, int lanes)
     : segment_(arrangement == Arrangement::kKeys ? SegmentLayout::Kind::kKeys : SegmentLayout::Kind::kValues,
-               shape[2], lanes),
-      segments_(ceil_div(shape[0], kernels::kSegmentSlots)),
-      groups_(shape[1]) {}
+               type.dtype, type.shape[2], lanes),
+      segments_(ceil_div(type.shape[0], kernels::kSegmentSlots)),
+      groups_(type.shape[1]) {}
 
 Arrangement choose_arrangement(const StorageRequest& request) {
   const TensorType& type = request.type;
   if (request.role == Op::kInput || type.dtype == DType::kI32) return Arrangement::kCanonical;
   if (type.shape.rank() == 2 && used_for(request, {Op::kMatMul, 1}, {Op::kGatherRows, 0}))
     return Arrangement::kPanels;
-  if (type.shape.rank() == 3 && type.dtype == DType::kF16) {
+  if (type.shape.rank() == 3 && (type.dtype == DType::kF16 || type.dtype == DType::kQ8_0)) {
     if (used_for(request, {Op::kAttention, 1}, {Op::kScatterRows, 0})) return Arrangement::kKeys;
     if (used_for(request, {Op::kAttention, 2}, {Op::kScatterRows, 0})) return Arrangement::kValues;
   }
@@ -104,9 +99,7 @@ Arrangement choose_arrangement(const StorageRequest& request) {
 
 std::size_t arranged_bytes(Arrangement arrangement, const TensorType& type, int lanes) {
   if (arrangement == Arrangement::kCanonical) return type.bytes();
-  if (arrangement != Arrangement::kPanels) {
-    return bytes_of(type.dtype, CacheLayout(arrangement, type.shape, lanes).element_count());
-  }
+  if (arrangement != Arrangement::kPanels) return CacheLayout(arrangement, type, lanes).bytes();
   const auto panels = static_cast<std::size_t>(ceil_div(type.shape[0], lanes));
   return panels * PanelLayout(type.dtype, type.shape.row_size(), lanes).panel_bytes();
 }

@@ -13,7 +13,7 @@ namespace keel::cpu {
 enum class Arrangement : std::uint8_t {
   kCanonical,
   kPanels,  ///< A matmul's weight: kernels::PanelLayout.
-  kKeys,    ///< Attention's F16 keys and values: [segment][group] of kernels::SegmentLayout.
+  kKeys,    ///< Attention's F16 or Q8_0 keys and values: [segment][group] of kernels::SegmentLayout.
   kValues,
 };
 
@@ -24,26 +24,22 @@ std::size_t arranged_bytes(Arrangement arrangement, const TensorType& type, int 
 /// Finds one head of one slot among the segments of keys or values [slots, groups, size].
 class CacheLayout {
  public:
-  CacheLayout(Arrangement arrangement, const Shape& shape, int lanes);
+  CacheLayout(Arrangement arrangement, const TensorType& type, int lanes);
 
   const kernels::SegmentLayout& segment() const { return segment_; }
-  std::int64_t element_count() const { return segment_start(segments_, 0); }
-  std::int64_t segment_start(std::int64_t segment, std::int64_t group) const {
-    return (segment * groups_ + group) * segment_.element_count();
+  std::size_t bytes() const { return segment_start(segments_, 0); }
+  std::size_t segment_start(std::int64_t segment, std::int64_t group) const {
+    return static_cast<std::size_t>(segment * groups_ + group) * segment_.bytes();
   }
 
-  template <class Element>
-  void store_head(Element* cache, std::int64_t slot, std::int64_t group,
-                  const Element* __restrict head) const {
-    Element* start = cache + segment_start(slot / kernels::kSegmentSlots, group);
-    segment_.for_slot(slot % kernels::kSegmentSlots,
-                      [&](auto position, auto index) { start[index] = head[position]; });
+  /// `head` is canonical.
+  void store_head(std::byte* cache, std::int64_t slot, std::int64_t group, const std::byte* head) const {
+    segment_.pack(head, slot % kernels::kSegmentSlots,
+                  cache + segment_start(slot / kernels::kSegmentSlots, group));
   }
-  template <class Element>
-  void load_head(const Element* cache, std::int64_t slot, std::int64_t group, Element* head) const {
-    const Element* start = cache + segment_start(slot / kernels::kSegmentSlots, group);
-    segment_.for_slot(slot % kernels::kSegmentSlots,
-                      [&](auto position, auto index) { head[position] = start[index]; });
+  void load_head(const std::byte* cache, std::int64_t slot, std::int64_t group, std::byte* head) const {
+    segment_.unpack(cache + segment_start(slot / kernels::kSegmentSlots, group),
+                    slot % kernels::kSegmentSlots, head);
   }
 
  private:

@@ -19,7 +19,7 @@ struct View {
   Layout layout;
 
   Row row(std::int64_t index) const;
-  /// Rounds to the view's type, which is not a block type.
+  /// Rounds to the view's type, which `quantize` writes or is I32.
   void set_row(std::int64_t index, const Row& values) const;
   /// The same values, repeated to fill a shape as in NumPy.
   View broadcast_to(const Shape& target) const;

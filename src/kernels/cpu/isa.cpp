@@ -1,5 +1,9 @@
 #include "kernels/cpu/isa.h"
 
+#ifdef __AARCH64EL__
+#include <sys/auxv.h>
+#endif
+
 #include <array>
 
 namespace keel::kernels {
@@ -18,6 +22,8 @@ std::span<const Isa> instruction_sets() {
     return std::array{portable, Isa{"avx2", avx2, avx2_kernels}, Isa{"avx512", avx512, avx512_kernels},
                       Isa{"avx512-vnni", vnni, avx512_vnni_kernels},
                       Isa{"avx512-bf16", bf16, avx512_bf16_kernels}};
+#elif defined(__AARCH64EL__)
+    return std::array{portable, Isa{"neon", (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, neon_kernels}};
 #else
     return std::array{portable};
 #endif

@@ -50,11 +50,15 @@ struct AttentionRow {
   float* mix;
 };
 
+struct CacheSegment {
+  const std::byte* data;  ///< See SegmentLayout.
+  DType dtype;
+  std::int64_t head_size;
+};
+
 struct AttentionWork {
-  const std::byte* keys;  ///< See SegmentLayout.
-  const std::byte* values;
-  std::int64_t key_size;
-  std::int64_t value_size;
+  CacheSegment keys;
+  CacheSegment values;
   AttentionRow* rows;
   std::int64_t row_count;
   std::byte* scratch;
@@ -66,8 +70,7 @@ struct KernelTable {
   /// For any type but I32.
   const MatMulKernels& (*matmul)(DType weights);
 
-  void (*attend_f16)(const AttentionWork& work);
-  void (*attend_f32)(const AttentionWork& work);
+  void (*attend)(const AttentionWork& work);
 
   // On `size` consecutive floats. `out` may be the first operand.
   void (*add)(const float* a, const float* b, float* out, std::int64_t size);

@@ -31,7 +31,7 @@ enum {
   kLeastContextPart = 256,
 };
 
-enum { kElementF32, kElementF16, kElementBF16 };
+enum { kElementF32, kElementF16, kElementBF16, kElementQ8_0 };
 enum { kModeAdd, kModeMul, kModeScale, kModeSilu, kModeGelu };
 enum { kFaultGather, kFaultScatter, kFaultRange };
 

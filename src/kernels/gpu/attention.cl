@@ -12,6 +12,11 @@
 
 /// Values from `first` on of the row that starts at `row`, and zeros beyond its end.
 DEVICE Floats load_run(GLOBAL const U8* buffer, View view, U32 row, U32 first) {
+  if (view.element == kElementQ8_0) {
+    GLOBAL const U8* block = buffer + coded_block(view, row + first);
+    const Words codes = WIDEN(LOAD_LANES(block + 2 + first % CODED_VALUES));
+    return FLOATS_OF_INTEGERS((codes ^ 128U) - 128U) * LOAD_HALF(block);
+  }
   if (view.strides[3] == 1 && first + VECTOR <= view.shape[3]) {
     if (view.element == kElementF32) return LOAD_LANES(floats_in(buffer, view) + row + first);
     GLOBAL const U16* at = (GLOBAL const U16*)(buffer + view.offset) + row + first;
@@ -75,16 +80,18 @@ DEVICE void weigh(IN_LOCAL Shared* shared, U32 count) {
 DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View values, U32 start, U32 count,
                        U32 shares) {
   const U32 vectors = ceil_div(values.shape[3], VECTOR);
-  // Spare tasks get no slots, rather than being left out: PoCL miscompiles that form of this loop.
-  FOR_TASKS(task, MIX_ROOM / VECTOR) {
+  // Every work-item makes the same rounds, and spare ones get no slots: PoCL miscompiles an inner loop
+  // that only some of them reach.
+  FOR_TASKS(task, ceil_div(MIX_ROOM / VECTOR, GROUP) * GROUP) {
+    const bool has_room = task < MIX_ROOM / VECTOR;
     Floats sums[kAttentionHeads];
-    FOR_HEADS(h) sums[h] = shared->mixes[h][task] * shared->fades[h];
+    FOR_HEADS(h) sums[h] = has_room ? shared->mixes[h][task] * shared->fades[h] : FLOATS(0);
     for (U32 slot = task < shares * vectors ? task / vectors : count; slot < count; slot += shares) {
       const Floats value =
           load_run(buffer, values, start + slot * values.strides[1], task % vectors * VECTOR);
       FOR_HEADS(h) sums[h] = MULTIPLY_ADD(value, FLOATS(weights_of(shared, h)[slot]), sums[h]);
     }
-    FOR_HEADS(h) shared->mixes[h][task] = sums[h];
+    if (has_room) FOR_HEADS(h) shared->mixes[h][task] = sums[h];
   }
   if (LOCAL_ID < kAttentionHeads) {
     Floats masses = FLOATS(0);

@@ -15,6 +15,7 @@ std::size_t index(Value value) { return static_cast<std::size_t>(value.id); }
 /// I32 is moved as if it were F32.
 U32 element_of(DType dtype) {
   if (dtype == DType::kF16) return kElementF16;
+  if (dtype == DType::kQ8_0) return kElementQ8_0;
   return dtype == DType::kBF16 ? kElementBF16 : kElementF32;
 }
 

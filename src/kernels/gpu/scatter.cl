@@ -2,6 +2,18 @@
 // them in order, so that the last of a repeated index wins.
 #include "kernels/gpu/views.cl"
 
+/// Value `index` of Q8_0, from the floats of its block, which lie `stride` apart.
+DEVICE void store_coded(GLOBAL U8* buffer, View view, U32 index, GLOBAL const float* floats, U32 stride) {
+  U32 top = 0;  // Compared as integers, NaN is the largest magnitude, and so reaches the scale.
+  for (U32 i = 0; i < CODED_VALUES; ++i) top = larger(top, BITS_OF_FLOAT(floats[i * stride]) & 0x7FFFFFFFU);
+  const float scale = FLOAT_OF_BITS(top) / 127;
+  const U32 place = index % CODED_VALUES;
+  const float code = round(floats[place * stride] * (scale != 0 ? 1 / scale : 0));
+  GLOBAL U8* block = buffer + coded_block(view, index);
+  block[2 + place] = (U8)(I32)fmin(fmax(code, -127.0F), 127.0F);
+  if (place == 0) STORE_HALF(scale, block);
+}
+
 KERNEL(scatter) {
   const U32 count = args.b.shape[3];
   const U32 shares = smaller(count, kScatterShares);
@@ -17,7 +29,12 @@ KERNEL(scatter) {
       } else if ((U32)index % shares == GROUP_ID % shares) {
         const U32 in = row_start(args.a, i * entry_rows + chunk.row) + column * args.a.strides[3];
         const U32 out = ((U32)index * entry_rows + chunk.row) * args.a.shape[3] + column;
-        store_element(result, args.result, out, floats_in(a, args.a)[in]);
+        if (args.result.element == kElementQ8_0) {
+          const U32 block = in - column % CODED_VALUES * args.a.strides[3];
+          store_coded(result, args.result, out, floats_in(a, args.a) + block, args.a.strides[3]);
+        } else {
+          store_element(result, args.result, out, floats_in(a, args.a)[in]);
+        }
       }
     }
   }

@@ -35,6 +35,12 @@ DEVICE float load_element(GLOBAL const U8* buffer, View view, U32 index) {
   return view.element == kElementF16 ? LOAD_HALF(at) : FLOAT_OF_BITS((U32)*at << 16);
 }
 
+/// Q8_0 as a cache holds it: each block is an F16 scale and then its codes.
+#define CODED_VALUES 32
+DEVICE U64 coded_block(View view, U32 index) {
+  return view.offset + (U64)(index / CODED_VALUES) * (2 + CODED_VALUES);
+}
+
 /// Rounds to nearest, ties to even. NaN stays NaN.
 DEVICE U16 bf16_of(float x) {
   const U32 bits = BITS_OF_FLOAT(x);

@@ -30,7 +30,9 @@ inline __m512i widen_u16(__m256i x) {
   return join<__m512i>(_mm256_cvtepu16_epi32(_mm256_castsi256_si128(x)),
                        _mm256_cvtepu16_epi32(_mm256_extracti128_si256(x, 1)));
 }
-inline __m512i widen_u8(__m128i x) { return widen_u16(_mm256_cvtepu8_epi16(x)); }
+inline __m512i widen_i8(__m128i x) {
+  return join<__m512i>(_mm256_cvtepi8_epi32(x), _mm256_cvtepi8_epi32(_mm_unpackhi_epi64(x, x)));
+}
 inline __m512 widen_f16(__m256i x) {
   return join<__m512>(_mm256_cvtph_ps(_mm256_castsi256_si128(x)),
                       _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1)));
@@ -46,7 +48,7 @@ inline __m256i narrow_f16(__m512 x) {
 // NOLINTBEGIN: these are the intrinsics' own names.
 #undef _mm512_cvtps_ph
 #define _mm512_cvtepu16_epi32 emulated::widen_u16
-#define _mm512_cvtepu8_epi32 emulated::widen_u8
+#define _mm512_cvtepi8_epi32 emulated::widen_i8
 #define _mm512_cvtph_ps emulated::widen_f16
 #define _mm512_cvtps_ph(x, rounding) emulated::narrow_f16<rounding>(x)
 #define _mm512_broadcast_i32x4 simde_mm512_broadcast_i32x4

@@ -8,7 +8,7 @@ namespace {
 
 /// See portable.cpp for what each operation means.
 struct Avx2 : Vectors<8> {
-  static constexpr bool kHasByteDot = false;
+  static constexpr ByteDot kByteDot = ByteDot::kNone;
   static constexpr int kIntegerStreams = 1;
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 4;
@@ -21,8 +21,8 @@ struct Avx2 : Vectors<8> {
   KEEL_INLINE static Words load_u16(const void* source) {
     return as<Words>(_mm256_cvtepu16_epi32(load_vector<__m128i>(source)));
   }
-  KEEL_INLINE static Words load_u8(const void* source) {
-    return as<Words>(_mm256_cvtepu8_epi32(_mm_loadu_si64(source)));
+  KEEL_INLINE static Ints load_i8(const void* source) {
+    return as<Ints>(_mm256_cvtepi8_epi32(_mm_loadu_si64(source)));
   }
   KEEL_INLINE static void store_bytes(std::uint32_t* destination, Words values) {
     const auto all = as<__m256i>(values);

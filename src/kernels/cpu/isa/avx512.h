@@ -8,7 +8,7 @@ namespace keel::kernels {
 
 /// What the AVX-512 variants share. See portable.cpp for what each operation means.
 struct Avx512Base : Vectors<16> {
-  static constexpr bool kHasByteDot = false;
+  static constexpr ByteDot kByteDot = ByteDot::kNone;
   static constexpr int kIntegerStreams = 2;
   static constexpr int kIntegerPanels = 4;
   static constexpr int kIntegerTokens = 4;
@@ -21,8 +21,8 @@ struct Avx512Base : Vectors<16> {
   KEEL_INLINE static Words load_u16(const void* source) {
     return as<Words>(_mm512_cvtepu16_epi32(load_vector<__m256i>(source)));
   }
-  KEEL_INLINE static Words load_u8(const void* source) {
-    return as<Words>(_mm512_cvtepu8_epi32(load_vector<__m128i>(source)));
+  KEEL_INLINE static Ints load_i8(const void* source) {
+    return as<Ints>(_mm512_cvtepi8_epi32(load_vector<__m128i>(source)));
   }
   KEEL_INLINE static void store_bytes(std::uint32_t* destination, Words values) {
     store_vector(destination, _mm512_cvtsepi32_epi8(as<__m512i>(values)));

@@ -6,7 +6,7 @@ namespace keel::kernels {
 namespace {
 
 struct Avx512Vnni : Avx512Base {
-  static constexpr bool kHasByteDot = true;
+  static constexpr ByteDot kByteDot = ByteDot::kUnsigned;
 
   /// Adds four products of an unsigned and a signed byte to each lane.
   KEEL_INLINE static Ints dot_bytes(Ints sum, Words codes, Words x) {

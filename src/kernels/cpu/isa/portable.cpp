@@ -8,7 +8,7 @@ namespace {
 /// Any processor, in either byte order: the compiler maps these vectors to whatever it has. This is
 /// also the definition of what a traits type provides.
 struct Portable : Vectors<4> {
-  static constexpr bool kHasByteDot = false;
+  static constexpr ByteDot kByteDot = ByteDot::kNone;
   static constexpr int kIntegerStreams = 1;  ///< Panels that one token reads side by side.
   // The sizes of register tiles.
   static constexpr int kIntegerPanels = 2;
@@ -33,9 +33,9 @@ struct Portable : Vectors<4> {
     using Narrow = std::uint16_t __attribute__((vector_size(8)));
     return __builtin_convertvector(load_vector<Narrow>(source), Words);
   }
-  KEEL_INLINE static Words load_u8(const void* source) {
-    using Narrow = std::uint8_t __attribute__((vector_size(4)));
-    return __builtin_convertvector(load_vector<Narrow>(source), Words);
+  KEEL_INLINE static Ints load_i8(const void* source) {
+    using Narrow = std::int8_t __attribute__((vector_size(4)));
+    return __builtin_convertvector(load_vector<Narrow>(source), Ints);
   }
   /// Packs lanes from -127 to 127 into words, as `load_words` would read them.
   KEEL_INLINE static void store_bytes(std::uint32_t* destination, Words values) {

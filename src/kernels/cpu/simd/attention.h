@@ -1,14 +1,13 @@
 #pragma once
 
 #include "kernels/cpu/kernel_table.h"
-#include "kernels/cpu/segment_layout.h"
-#include "kernels/cpu/simd/vectors.h"
+#include "kernels/cpu/simd/strips.h"
 
 namespace keel::kernels {
 
-/// Attention over one segment of F16 (std::uint16_t) or float keys and values. A tile of query rows,
-/// such as the heads of one group, shares each load of the cache.
-template <class V, class Element>
+/// Attention over one segment. A tile of query rows, such as the heads of one group, shares each load
+/// of the cache.
+template <class V>
 class Attention {
   using F = Floats<V>;
   static constexpr int kTileRows = V::kAttentionRows;
@@ -28,35 +27,24 @@ class Attention {
   }
 
  private:
-  KEEL_INLINE static F load(const Element* source) {
-    if constexpr (sizeof(Element) == 2) {
-      return V::load_f16(source);
-    } else {
-      return load_vector<F>(source);
-    }
-  }
-
-  /// out[row][0, kStrip) (+)= the sum over i in [begin, end), in order, of left[row][i] * strip[i].
-  template <int Rows, bool Accumulate>
-  KEEL_INLINE static void multiply(const float* const* left, const Element* strip, std::int64_t begin,
+  /// out[row][column, column + kStrip) (+)= the sum over i in [begin, end), in order, of
+  /// left[row][i] * strip[i].
+  template <int Rows, bool Accumulate, class Strip>
+  KEEL_INLINE static void multiply(const float* const* left, const Strip& strip, std::int64_t begin,
                                    std::int64_t end, float* const* out, std::int64_t column) {
     F sums[Rows][2];
     KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
       sums[r][0] = Accumulate ? load_vector<F>(out[r] + column) : F{};
       sums[r][1] = Accumulate ? load_vector<F>(out[r] + column + V::kLanes) : F{};
     }
-#pragma GCC unroll 2
-    for (std::int64_t i = begin; i < end; ++i) {
-      const Element* right = strip + i * kStrip;
-      prefetch(reinterpret_cast<const std::byte*>(right), 2048, 1);
-      const F low = load(right);
-      const F high = load(right + V::kLanes);
-      KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
-        const F factor = splat<F>(left[r][i]);
-        sums[r][0] = V::fma(factor, low, sums[r][0]);
-        sums[r][1] = V::fma(factor, high, sums[r][1]);
-      }
-    }
+    strip.for_each(
+        begin, end, [&](std::int64_t i, F low, F high) __attribute__((always_inline)) {
+          KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
+            const F factor = splat<F>(left[r][i]);
+            sums[r][0] = V::fma(factor, low, sums[r][0]);
+            sums[r][1] = V::fma(factor, high, sums[r][1]);
+          }
+        });
     KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
       store_vector(out[r] + column, sums[r][0]);
       store_vector(out[r] + column + V::kLanes, sums[r][1]);
@@ -83,12 +71,26 @@ class Attention {
   }
 
   template <int Rows>
+  static void score(const AttentionWork& work, const float* const* queries, int begin, int end,
+                    float* const* scores) {
+    const CacheSegment keys = work.keys;
+    with_strip<V, SegmentLayout::Kind::kKeys>(keys.dtype, [&]<class Strip>(std::type_identity<Strip>) {
+      for (std::int64_t slot = begin - begin % kStrip; slot < end; slot += kStrip)
+        multiply<Rows, false>(queries, Strip(keys.data, keys.head_size, slot), 0, keys.head_size, scores,
+                              slot);
+    });
+  }
+
+  template <int Rows>
   [[gnu::noinline]] static void mix_values(const AttentionWork& work, const float* const* weights, int begin,
                                            int end, float* const* mixes) {
-    const auto* values = reinterpret_cast<const Element*>(work.values);
-    for (std::int64_t column = 0; begin < end && column < work.value_size; column += kStrip) {
-      multiply<Rows, true>(weights, values + column * kSegmentSlots, begin, end, mixes, column);
-    }
+    if (begin >= end) return;
+    const CacheSegment values = work.values;
+    with_strip<V, SegmentLayout::Kind::kValues>(values.dtype, [&]<class Strip>(std::type_identity<Strip>) {
+      for (std::int64_t column = 0; column < values.head_size; column += kStrip)
+        multiply<Rows, true>(weights, Strip(values.data, values.head_size, column), begin, end, mixes,
+                             column);
+    });
   }
 
   template <int Rows>
@@ -111,14 +113,12 @@ class Attention {
     }
     all_end = larger(all_begin, all_end);
 
-    const auto* keys = reinterpret_cast<const Element*>(work.keys);
-    for (std::int64_t slot = any_begin - any_begin % kStrip; slot < any_end; slot += kStrip) {
-      multiply<Rows, false>(queries, keys + slot * work.key_size, 0, work.key_size, scores, slot);
-    }
+    score<Rows>(work, queries, any_begin, any_end, scores);
 
     // A slot that a row does not see may hold NaN, so even a zero weight must not touch it. The tile
     // takes the slots that all its rows see, and each row takes its others alone, still in order.
-    const auto mix_bytes = static_cast<std::size_t>((work.value_size + kStrip - 1) / kStrip) * 2 * sizeof(F);
+    const auto mix_bytes =
+        static_cast<std::size_t>((work.values.head_size + kStrip - 1) / kStrip) * 2 * sizeof(F);
     for (int r = 0; r < Rows; ++r) {
       soften(rows[r], scores[r]);
       std::memset(mixes[r], 0, mix_bytes);

@@ -3,7 +3,7 @@
 #include "kernels/cpu/simd/vectors.h"
 
 // Exact sums of products of unsigned weight codes and rounded activations, four of each per lane and
-// step. The three ways share one interface:
+// step. All ways share one interface:
 //
 //   Dot::store(words, rounded);       // Activations up to kLargest, in kWords words per step.
 //   Sum sum = Dot::start(seed);
@@ -43,6 +43,12 @@ struct QuadDot : ByteActivations<V>, WideSum<V> {
     // Unless they are pinned, GCC loads the codes anew for each token.
     return V::pinned(V::dot_bytes(sum, V::pinned(codes), splat<Words<V>>(*x)));
   }
+};
+
+/// For codes of all 8 bits, where that instruction is signed. Flipping their top bit takes off the offset.
+template <class V>
+struct SignedQuadDot : QuadDot<V> {
+  KEEL_INLINE static Words<V> split(Words<V> bytes) { return bytes ^ 0x80808080U; }
 };
 
 /// Accumulates pairs of products in 16 bits, and widens only once. The sums may wrap on the way: they

@@ -113,7 +113,7 @@ struct Q5_1Decoder : CodedBlock<V, 32, 16, true, 32, 24> {
 
 /// With 8-bit activations their rounding would outweigh that of these weights, so each 16 get a scale.
 template <class V>
-struct Q8_0Decoder : CodedBlock<V, V::kHasByteDot ? 16 : 32, 128, false, 32, 34> {
+struct Q8_0Decoder : CodedBlock<V, V::kByteDot == ByteDot::kNone ? 32 : 16, 128, false, 32, 34> {
   KEEL_INLINE auto codes(int step) const { return this->split(this->word(2 + 4 * step) ^ 0x80808080U); }
   KEEL_INLINE auto scale(int /*group*/) const { return this->half(0); }
 };
@@ -131,7 +131,7 @@ struct MXFP4Decoder : CodedBlock<V, 32, 16, false, 32, 17> {
   KEEL_INLINE auto codes(int step) const { return look_up<kMxfp4Values, 16, V>(this->nibbles(1, step)); }
   /// 2^(e - 128), which is subnormal for e below 2.
   KEEL_INLINE auto scale(int /*group*/) const {
-    const auto e = as<Ints<V>>(V::load_u8(this->at(0)));
+    const auto e = V::load_i8(this->at(0)) & 0xFF;
     return as<Floats<V>>(larger((e - 1) * (1 << 23), (e + 1) * (1 << 21)));
   }
 };

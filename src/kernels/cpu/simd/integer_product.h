@@ -18,10 +18,13 @@ class IntegerProduct {
   static constexpr int kGroups = kSlice / Group;
   static constexpr int kSteps = Group / 4;
   static constexpr bool kFitsPairs = Offset * kSteps <= 128;
+  static constexpr bool kCodesAreSigned = V::kByteDot == ByteDot::kSigned && Offset == 128;
+  static constexpr int kSeededOffset = kCodesAreSigned ? 0 : Offset;
 
  public:
-  using Dot =
-      std::conditional_t<V::kHasByteDot, QuadDot<V>, std::conditional_t<kFitsPairs, PairDot<V>, ShortDot<V>>>;
+  using Dot = std::conditional_t<V::kByteDot == ByteDot::kNone,
+                                 std::conditional_t<kFitsPairs, PairDot<V>, ShortDot<V>>,
+                                 std::conditional_t<kCodesAreSigned, SignedQuadDot<V>, QuadDot<V>>>;
 
   static constexpr int kBlockSlices = 8;  ///< Of the largest block.
   static constexpr int kStreamPanels = V::kIntegerStreams;
@@ -74,7 +77,7 @@ class IntegerProduct {
         sums += rounded;
       }
       sums = sum_lanes<V, 4>(sums);
-      out.seeds[group] = Dot::seed(Offset, sums[0] + sums[1], sums[2] + sums[3]);
+      out.seeds[group] = Dot::seed(kSeededOffset, sums[0] + sums[1], sums[2] + sums[3]);
       out.sums[group] =
           out.scales[group] * static_cast<float>(static_cast<int>(sums[0] + sums[1] + sums[2] + sums[3]));
     }
@@ -88,7 +91,7 @@ class IntegerProduct {
       typename Dot::Sum dots[Tokens][Panels];
       KEEL_UNROLL for (int t = 0; t < Tokens; ++t) {
         KEEL_UNROLL for (int p = 0; p < Panels; ++p) dots[t][p] =
-            Dot::start(Offset != 0 ? x[t].seeds[group] : 0);
+            Dot::start(kSeededOffset != 0 ? x[t].seeds[group] : 0);
       }
       KEEL_UNROLL for (int step = group * kSteps; step < (group + 1) * kSteps; ++step) {
         typename Dot::Codes codes[Panels];

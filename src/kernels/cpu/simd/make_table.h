@@ -41,8 +41,7 @@ template <class V>
 inline constexpr KernelTable kTable = {
     .lanes = V::kLanes,
     .matmul = any_matmul<V>,
-    .attend_f16 = Attention<V, std::uint16_t>::attend,
-    .attend_f32 = Attention<V, float>::attend,
+    .attend = Attention<V>::attend,
     .add = Rowwise<V>::add,
     .mul = Rowwise<V>::mul,
     .scale = Rowwise<V>::scale,

@@ -18,6 +18,10 @@
 
 namespace keel::kernels {
 
+/// Whether an instruction set multiplies four bytes and accumulates in 32 bits, and as what it takes
+/// the weights' bytes.
+enum class ByteDot : std::uint8_t { kNone, kUnsigned, kSigned };
+
 template <int Lanes>
 struct Vectors {
   static constexpr int kLanes = Lanes;
