@@ -35,7 +35,8 @@ Result<const Kernel*> KernelLibrary::get(const gpu::Variant& variant) {
   if (const auto found = kernels_.find(name); found != kernels_.end()) return &found->second;
 
   // A kernel may need so many registers that it allows smaller groups than its device does.
-  for (std::size_t group = std::bit_floor(std::min(gpu::widest_group(hardware_.vector), hardware_.max_group));
+  for (std::size_t group =
+           std::bit_floor(std::min(variant.most_lanes / hardware_.vector, hardware_.max_group));
        group >= kLeastGroup; group /= 2) {
     Result<Kernel> kernel = build(variant, group);
     if (!kernel.ok()) return kernel.status().within("the kernel " + name);

@@ -56,7 +56,9 @@ class Queue final : public backend::Queue {
   std::size_t staging_bytes_ = 0;
   gpu::U32 runs_ = 0;
   std::list<Command> in_flight_;
-  std::list<Command> spare_;  ///< Recycled, so that a warm queue allocates nothing.
+  /// Recycled, so that decoding allocates nothing. How many are in flight at once depends on timing, so
+  /// there are enough for a pass from the start.
+  std::list<Command> spare_ = std::list<Command>(32);
 };
 
 }  // namespace keel::opencl

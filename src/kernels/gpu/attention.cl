@@ -5,6 +5,7 @@
 // result is [token, head, part, (values, top, mass)], for merge_parts.cl.
 //
 // KEY_ROOM and MIX_ROOM are at least the size of a key and of a value, and multiples of VECTOR.
+// MIX_ROOM is whole rounds of the group, since PoCL miscompiles add_values if some work-items skip it.
 #include "kernels/gpu/context_parts.cl"
 
 #define FOR_HEADS(h) UNROLL for (U32 h = 0; h < kAttentionHeads; ++h)
@@ -80,18 +81,16 @@ DEVICE void weigh(IN_LOCAL Shared* shared, U32 count) {
 DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View values, U32 start, U32 count,
                        U32 shares) {
   const U32 vectors = ceil_div(values.shape[3], VECTOR);
-  // Every work-item makes the same rounds, and spare ones get no slots: PoCL miscompiles an inner loop
-  // that only some of them reach.
-  FOR_TASKS(task, ceil_div(MIX_ROOM / VECTOR, GROUP) * GROUP) {
-    const bool has_room = task < MIX_ROOM / VECTOR;
+  // Spare tasks get no slots, rather than being left out: PoCL miscompiles that form of this loop.
+  FOR_TASKS(task, MIX_ROOM / VECTOR) {
     Floats sums[kAttentionHeads];
-    FOR_HEADS(h) sums[h] = has_room ? shared->mixes[h][task] * shared->fades[h] : FLOATS(0);
+    FOR_HEADS(h) sums[h] = shared->mixes[h][task] * shared->fades[h];
     for (U32 slot = task < shares * vectors ? task / vectors : count; slot < count; slot += shares) {
       const Floats value =
           load_run(buffer, values, start + slot * values.strides[1], task % vectors * VECTOR);
       FOR_HEADS(h) sums[h] = MULTIPLY_ADD(value, FLOATS(weights_of(shared, h)[slot]), sums[h]);
     }
-    if (has_room) FOR_HEADS(h) shared->mixes[h][task] = sums[h];
+    FOR_HEADS(h) shared->mixes[h][task] = sums[h];
   }
   if (LOCAL_ID < kAttentionHeads) {
     Floats masses = FLOATS(0);

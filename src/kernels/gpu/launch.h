@@ -19,9 +19,10 @@ constexpr std::size_t widest_group(std::size_t vector) {
 
 /// One build of one kernel.
 struct Variant {
-  std::string_view kernel;  ///< Its file is KERNEL.cl, and its function keel_KERNEL.
-  std::string macros;       ///< Such as " -DCENTRED=1".
-  bool scalar = false;      ///< Whether VECTOR must be 1.
+  std::string_view kernel;                   ///< Its file is KERNEL.cl, and its function keel_KERNEL.
+  std::string macros;                        ///< Such as " -DCENTRED=1".
+  bool scalar = false;                       ///< Whether VECTOR must be 1.
+  std::size_t most_lanes = widest_group(1);  ///< In the vectors of a whole group.
 };
 
 /// A view, and the buffer that it is in.

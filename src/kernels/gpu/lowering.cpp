@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "base/checked.h"
@@ -167,12 +168,17 @@ std::size_t attention_jobs(const Arguments& with) {
 std::optional<Variant> attention_kernel(std::size_t key_size, std::size_t value_size,
                                         std::size_t local_bytes) {
   constexpr std::size_t kSoftmaxFloats = 8;
-  for (const std::size_t step : {256, 8}) {
-    const std::size_t key_room = round_up(key_size, step);
-    const std::size_t mix_room = round_up(value_size, 2 * step);
+  constexpr std::size_t kLeastLanes = 64;
+  const std::size_t fewest_lanes = std::clamp(std::bit_ceil(value_size), kLeastLanes, widest_group(1));
+  for (const auto& [key_step, lanes] :
+       {std::pair<std::size_t, std::size_t>{256, widest_group(1)}, {8, fewest_lanes}}) {
+    const std::size_t key_room = round_up(key_size, key_step);
+    const std::size_t mix_room = round_up(value_size, lanes);
     if (sizeof(float) * kAttentionHeads * (key_room + mix_room + kAttentionChunk + kSoftmaxFloats) <=
         local_bytes) {
-      return Variant{"attention", fmt::format(" -DKEY_ROOM={} -DMIX_ROOM={}", key_room, mix_room)};
+      return Variant{.kernel = "attention",
+                     .macros = fmt::format(" -DKEY_ROOM={} -DMIX_ROOM={}", key_room, mix_room),
+                     .most_lanes = lanes};
     }
   }
   return std::nullopt;
