@@ -1,6 +1,12 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_library(keel_ceiling_probes STATIC ceilings.cpp)
+target_link_libraries(keel_ceiling_probes PUBLIC keel_kernels)
+add_executable(keel_ceilings print_ceilings.cpp)
+target_link_libraries(keel_ceilings PRIVATE keel_ceiling_probes)
+
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
   add_executable(keel_kernel_bench kernel_bench.cpp)
-  target_link_libraries(keel_kernel_bench PRIVATE keel_kernels keel_conformance benchmark::benchmark)
-  set_target_properties(keel_kernel_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  target_link_libraries(keel_kernel_bench PRIVATE keel_ceiling_probes keel_conformance benchmark::benchmark)
 endif()

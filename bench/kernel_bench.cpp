@@ -1,14 +1,19 @@
-// Times each matmul kernel on one thread, as `ISA/TYPE/TOKENS`. The weights are far larger than the
-// caches, as in a model.
+// Times the kernels on one thread, as `ISA/TYPE/TOKENS` for matmul and `ISA/attention/TYPE/ROWS`. Their
+// operands are far larger than the caches, as in a model. `ceiling` is the share that a case reaches of read
+// bandwidth or of peak arithmetic, whichever limits it.
 
 #include <benchmark/benchmark.h>
+#include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <string>
 
+#include "ceilings.h"
 #include "conformance/op_cases.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/panel_layout.h"
+#include "kernels/cpu/segment_layout.h"
 
 namespace keel::kernels {
 namespace {
@@ -17,7 +22,22 @@ constexpr std::int64_t kDepth = 2048;
 constexpr std::int64_t kRows = 1024;
 constexpr std::size_t kWeightBytes = std::size_t{256} << 20;
 
-void time_matmul(benchmark::State& state, const KernelTable& table, DType dtype, std::int64_t tokens) {
+/// Of one iteration.
+void count_work(benchmark::State& state, const Isa& isa, bool on_bytes, double operations, double bytes) {
+  static const double bandwidth = bench::read_bandwidth(1);
+  static std::map<std::pair<std::string_view, bool>, double> peaks;
+  const auto [peak, is_new] = peaks.try_emplace({isa.name, on_bytes});
+  if (is_new) peak->second = (on_bytes ? bench::byte_peak : bench::float_peak)(isa.name, 1);
+
+  constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
+  state.counters["ops"] = {operations, kRate};
+  state.counters["bytes"] = {bytes, kRate};
+  if (bandwidth > 0 && peak->second > 0)
+    state.counters["ceiling"] = {std::max(operations / peak->second, bytes / bandwidth), kRate};
+}
+
+void time_matmul(benchmark::State& state, const Isa& isa, DType dtype, std::int64_t tokens) {
+  const KernelTable& table = isa.kernels();
   const MatMulKernels& matmul = table.matmul(dtype);
   const PanelLayout layout(dtype, kDepth, table.lanes);
   const std::size_t matrix_bytes = layout.panel_bytes() * static_cast<std::size_t>(kRows / table.lanes);
@@ -46,20 +66,51 @@ void time_matmul(benchmark::State& state, const KernelTable& table, DType dtype,
     matmul.multiply({panels + next * matrix_bytes, kRows, kDepth, prepared->data(), tokens,
                      reinterpret_cast<float*>(out->mutable_data()), kRows, scratch->mutable_data()});
   }
-  constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
-  state.counters["ops"] = {static_cast<double>(2 * tokens * kRows * kDepth), kRate};
-  state.counters["bytes"] = {static_cast<double>(matrix_bytes), kRate};
+  count_work(state, isa, is_quantized(dtype), static_cast<double>(2 * tokens * kRows * kDepth),
+             static_cast<double>(matrix_bytes));
+}
+
+/// Query rows that see all of a segment.
+void time_attention(benchmark::State& state, const Isa& isa, DType dtype, std::int64_t row_count) {
+  constexpr std::int64_t kHead = 64;
+  const KernelTable& table = isa.kernels();
+  const std::size_t bytes = SegmentLayout(SegmentLayout::Kind::kKeys, dtype, kHead, table.lanes).bytes();
+  const auto cache = HostBuffer::allocate(kWeightBytes);
+  const auto mixes = HostBuffer::allocate(bytes_of(DType::kF32, row_count * kHead));
+  const auto scratch = HostBuffer::allocate(kKernelScratchBytes);
+  if (!cache.ok() || !mixes.ok() || !scratch.ok()) return state.SkipWithError("out of memory");
+  std::fill_n(cache->mutable_data(), cache->size(), std::byte{0x21});  // Ordinary numbers in every type.
+
+  const std::vector<float> query(kHead, 0.5F);
+  std::vector<AttentionRow> rows;
+  for (auto* mix = reinterpret_cast<float*>(mixes->mutable_data()); std::ssize(rows) < row_count;
+       mix += kHead)
+    rows.push_back({query.data(), 0, kSegmentSlots, 0, 0, mix});
+  for (std::size_t next = 0; state.KeepRunning(); next = (next + 1) % (kWeightBytes / 2 / bytes)) {
+    const std::byte* keys = cache->data() + next * bytes;
+    table.attend({{keys, dtype, kHead},
+                  {keys + kWeightBytes / 2, dtype, kHead},
+                  rows.data(),
+                  row_count,
+                  scratch->mutable_data()});
+  }
+  count_work(state, isa, false, static_cast<double>(4 * row_count * kSegmentSlots * kHead),
+             static_cast<double>(2 * bytes));
 }
 
 void register_cases() {
   for (const Isa& isa : instruction_sets()) {
-    for (const DType dtype : isa.available ? conformance::numeric_types() : std::vector<DType>()) {
-      for (const std::int64_t tokens : {1, 8, 512}) {
-        const std::string name =
-            std::string(isa.name) + "/" + std::string(info(dtype).name) + "/" + std::to_string(tokens);
-        // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library's registry owns it.
-        benchmark::RegisterBenchmark(name.c_str(), time_matmul, isa.kernels(), dtype, tokens);
-      }
+    if (!isa.available) continue;
+    const auto add = [&](std::string_view prefix, auto* time, DType dtype, std::int64_t count) {
+      const std::string name = fmt::format("{}/{}{}/{}", isa.name, prefix, info(dtype).name, count);
+      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library's registry owns it.
+      benchmark::RegisterBenchmark(name.c_str(), time, isa, dtype, count);
+    };
+    for (const DType dtype : conformance::numeric_types()) {
+      for (const std::int64_t tokens : {1, 8, 512}) add("", time_matmul, dtype, tokens);
+    }
+    for (const DType dtype : {DType::kF16, DType::kQ8_0}) {
+      for (const std::int64_t rows : {1, 4, 96}) add("attention/", time_attention, dtype, rows);
     }
   }
 }

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,9 +15,15 @@ if line.startswith("inspect"):
             "m.attention.head_count": 4, "m.attention.head_count_kv": 2}
     rows = [{"kind": "metadata", "name": name, "value": value} for name, value in keys.items()]
     print(json.dumps([*rows, {"kind": "tensor", "name": "w", "bytes": 1000}]))
+elif line.startswith("devices"):
+    print('[{"abilities": "threads=2 isa=fake"}]')
 else:
     ballast = b"x" * BALLAST
-    print(json.dumps([{"avg_ts": next(RATES[flags] for flags in RATES if flags in line), "n_threads": 2}]))
+    rate = next(RATES[flags] for flags in RATES if flags in line)
+    if "-o json" in line:
+        print(json.dumps([{"avg_ts": rate, "n_threads": 2}] * (2 - line.count(" -p 0") - line.count(" -n 0"))))
+    else:
+        print(f"| N_KV | S_PP t/s | S_TG t/s |\\n|---|---|---|\\n| 0 | 9 | 9 |\\n| 64 | {4 * rate} | {rate} |")
 """
 
 
@@ -38,13 +45,11 @@ class Compare(unittest.TestCase):
     def test_the_best_setting_of_the_fastest_peer_counts(self) -> None:
         result = self.compare(
             self.engine("keel", {"": 100}),
-            self.engine("llama-cpp", {"-fa 1": 20, "-fa 0": 40}),
+            self.engine("llama-cpp", {"-fa 1": 40}),
             self.engine("ik-llama-cpp", {"-rtr 1": 80, "-rtr 0": 50}),
         )
         self.assertEqual(result.returncode, 0, result.stderr)
-        self.assertIn(
-            "| m | pp512 | 100.00 | 40.00 (`-fa 0`) | 80.00 (`-fa 1 -rtr 1`) | 1.25 |", result.stdout
-        )
+        self.assertIn("| m | 100.0 | 40.0 | 80.0* | 1.25 |", result.stdout)
 
     def test_being_behind_fails(self) -> None:
         result = self.compare(self.engine("keel", {"": 99}), self.engine("llama-cpp", {"": 100}))
@@ -55,18 +60,28 @@ class Compare(unittest.TestCase):
         keel = self.engine("keel", {"": 2}, ballast=120_000_000)
         result = self.compare(keel, self.engine("llama-cpp", {"": 1}), "-d488", "-ojson")
         self.assertEqual(result.returncode, 1)
-        (cell,) = json.loads(result.stdout)["results"]
+        (cell,) = json.loads(result.stdout)["cells"]
         # 1,000 tokens of 3 layers, keys and values, 2 heads of 16 values of 2 bytes.
         self.assertEqual(cell["bound_bytes"], 100_000_000 + 11 * (1000 + 1000 * 3 * 2 * 2 * 16 * 2) // 10)
-        self.assertIn("too high", cell["failures"][0])
+        self.assertIn("too high", result.stderr)
 
     def test_a_failed_run_fails_and_the_others_go_on(self) -> None:
-        result = self.compare(self.engine("keel", {"": 2}), self.engine("llama-cpp", {"-fa 0": 1}))
+        result = self.compare(self.engine("keel", {"": 2}), self.engine("ik-llama-cpp", {"-rtr 0": 1}))
         self.assertEqual(result.returncode, 1)
         self.assertIn("ended with status 1", result.stderr)
-        self.assertIn("| 2.00 | 1.00 (`-fa 0`) | 2.00 |", result.stdout)
+        self.assertIn("| 2.0 | 1.0 | 2.00 |", result.stdout)
 
-    def test_a_peer_without_a_depth_flag_runs_only_generation_at_depth(self) -> None:
-        peer = self.engine("ik-llama-cpp", {"-p 0 -n 0 -gp 64,8": 1})
-        result = self.compare(self.engine("keel", {"-d 64": 2}), peer, "-n8", "-d64", "-ojson")
-        self.assertEqual([cell["ratio"] for cell in json.loads(result.stdout)["results"]], [None, 2])
+    def test_only_contenders_run_again(self) -> None:
+        peer = self.engine("ik-llama-cpp", {"-rtr 0": 50, "-rtr 1": 80})
+        result = self.compare(self.engine("keel", {"": 90}), peer, "--rounds=3", "-ojson")
+        (cell,) = json.loads(result.stdout)["cells"]
+        self.assertEqual([each["rates"] for each in cell["series"]], [[90] * 3, [50], [80] * 3])
+
+    def test_depth_and_sequences_use_the_peers_other_programs(self) -> None:
+        self.engine("llama-sweep-bench", {"-c 96 -ub 32 -n 8 --sweep-stride 2": 1})
+        self.engine("llama-batched-bench", {"-npp 128 -ntg 8 -npl 3": 5})
+        keel = self.engine("keel", {"-npl 3": 15, "-d 64": 8})
+        result = self.compare(keel, self.engine("ik-llama-cpp", {}), "-p32", "-n8", "-d64", "--sequences=3")
+        self.assertEqual(result.returncode, 0, result.stderr)
+        for test, row in (("pp32 @ d64", "8.0 | 4.0"), ("tg8 @ d64", "8.0 | 1.0"), ("tg8 x3 @ d128", "15.0 | 5.0")):
+            self.assertRegex(result.stdout, rf"### {test}, .*\n\n.*\n.*\n" + re.escape(f"| m | {row}"))

@@ -1,6 +1,7 @@
 """Compares Keel's speed with llama.cpp's and ik_llama.cpp's, and checks its resident memory.
 
-Give peers that were compiled for this machine. The exit status is 1 if Keel is behind the fastest
+Give peers that were compiled for this machine, each with its llama-batched-bench beside it for
+--sequences, and ik_llama.cpp with its llama-sweep-bench for -d. The exit status is 1 if Keel is behind the fastest
 peer in any test, if it breaks the memory bound, or if any run fails.
 """
 
@@ -9,11 +10,15 @@ import shutil
 import sys
 from pathlib import Path
 
-from tools.bench import engines, report
-from tools.bench.engines import KEEL, BenchError, Setting, Test
-from tools.bench.results import Cell
+from tools.bench import engines, machine, report, results
+from tools.bench.engines import FIRST_TOKEN, KEEL, Measurement, Setting, Trial
+from tools.bench.footprint import read_footprint
+from tools.bench.programs import BenchError
+from tools.bench.results import Cell, Conditions
 
 DEFAULT_KEEL = Path(__file__).resolve().parents[2] / "build/release/bin/keel"
+CONTENDER = 0.85  # A peer's setting that is slower than this share of the fastest runs only once.
+BATCH_DEPTH = 128
 
 
 def count(text: str) -> int:
@@ -32,58 +37,86 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def program(text: str) -> str:
-    if not shutil.which(text):
+def program(text: str) -> Path:
+    if not (found := shutil.which(text)):
         raise argparse.ArgumentTypeError(f"{text} is not a program that can be run; build it first")
-    return text
+    return Path(found).absolute()
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
     add = parser.add_argument
     add("models", nargs="+", type=Path, metavar="MODEL", help="GGUF files")
-    add("--llama-cpp", type=program, metavar="PATH", help="its llama-bench; run with -fa 1 and -fa 0")
+    add("--llama-cpp", type=program, metavar="PATH", help="its llama-bench")
     add("--ik-llama-cpp", type=program, metavar="PATH", help="its llama-bench; run with -rtr 0 and -rtr 1")
     add("--keel", type=program, default=str(DEFAULT_KEEL), metavar="PATH", help="default: the release build")
     add("--keel-flags", default="", metavar="TEXT", help="such as --keel-flags='--device cpu:isa=avx2'")
     add("-t", "--threads", type=positive, default=2, metavar="N", help="default: 2")
-    add("-p", "--prompt", type=counts, default="512", metavar="N,...", help="0 for none; default: 512")
-    add("-n", "--generate", type=counts, default="128", metavar="N,...", help="0 for none; default: 128")
+    add("-p", "--prompt", type=count, default=512, metavar="N", help="0 for none; default: 512")
+    add("-n", "--generate", type=count, default=128, metavar="N", help="0 for none; default: 128")
     add("-d", "--depth", type=counts, default="0", metavar="N,...", help="tokens already cached; default: 0")
+    add("--sequences", type=positive, default=1, metavar="N", help="also generate in N sequences together")
+    add("--first-token", action="store_true", help="also time a process from its start to one token")
     add("-r", "--repetitions", type=positive, default=2, metavar="N", help="in each run; default: 2")
     add("--rounds", type=positive, default=3, metavar="N", help="runs of each setting; default: 3")
     add("-o", "--output", choices=("md", "json"), default="md", help="default: md")
-    add("--json", type=argparse.FileType("w"), metavar="FILE", help="also write the results here as JSON")
+    add("--publish", type=Path, metavar="PAGE", help="update this page's tables and chart")
     arguments = parser.parse_args()
     if not arguments.llama_cpp and not arguments.ik_llama_cpp:
         parser.error("give a peer with --llama-cpp or --ik-llama-cpp")
-    if not any(arguments.prompt + arguments.generate):
+    if not (arguments.prompt or arguments.generate or arguments.first_token):
         parser.error("-p 0 -n 0 leaves nothing to measure")
     return arguments
 
 
-def run_cell(cell: Cell, settings: list[Setting], keel: str, conditions: report.Conditions) -> None:
+def list_trials(arguments: argparse.Namespace) -> list[Trial]:
+    trials = [Trial()] if arguments.first_token else []
+    if arguments.prompt or arguments.generate:
+        trials += [Trial(arguments.prompt, arguments.generate, depth) for depth in arguments.depth]
+    if arguments.sequences > 1 and arguments.generate:
+        trials.append(Trial(0, arguments.generate, BATCH_DEPTH, arguments.sequences))
+    return trials
+
+
+def contends(setting: Setting, cells: list[Cell]) -> bool:
+    return setting.engine == KEEL or any(
+        (each.engine, each.flags) == (setting.engine, " ".join(setting.flags)) and each.rate >= CONTENDER * cell.peer_rate()
+        for cell in cells
+        for each in cell.series
+    )
+
+
+def run_trial(model: Path, trial: Trial, settings: list[Setting], arguments: argparse.Namespace) -> list[Cell]:
     """Every other round runs backwards, so that a drift in the machine's speed favours nobody."""
-    for number in range(conditions.rounds):
-        for setting in reversed(settings) if number % 2 else settings:
-            if setting in cell.errors:
-                continue
+    cells = [Cell(model.name.removesuffix(".gguf"), test, arguments.repetitions) for test in trial.tests()]
+    try:
+        footprint = read_footprint(arguments.keel, model)
+        for cell in cells:
+            cell.bound_bytes = footprint.bound(trial.cached_tokens)
+            if cell.test == FIRST_TOKEN:
+                cell.copy_seconds = round(machine.copy_seconds(model), 3)
+        if trial.generated and not trial.depth:
+            bandwidth = machine.read_bandwidth(arguments.keel, arguments.threads)
+            cells[-1].bandwidth_rate = round(bandwidth / footprint.streamed_bytes, 3)
+    except (BenchError, OSError) as failure:
+        cells[0].errors.append(str(failure))
+        return cells
+
+    for _ in range(arguments.rounds):
+        for setting in settings:
+            flags = " ".join(setting.flags)
             try:
-                if setting.engine == KEEL and cell.bound_bytes is None:
-                    cell.bound_bytes = engines.read_footprint(keel, cell.model).bound(cell.test.context)
-                sample = engines.measure(
-                    setting, cell.model, cell.test, conditions.threads, conditions.repetitions
-                )
+                sample = Measurement(setting, model, arguments.threads, arguments.repetitions).take(trial)
             except BenchError as failure:
-                cell.errors[setting] = str(failure)
+                cells[0].errors.append(str(failure))
                 continue
-            if sample is None:
-                continue
-            cell.rates.setdefault(setting, []).append(sample.rate)
-            if setting.engine == KEEL:
-                cell.peak_bytes = max(cell.peak_bytes or 0, sample.peak_bytes)
-            name = " ".join([setting.engine, *setting.flags])
-            print(f"{cell.model.name}, {cell.test}, {name}: {sample.rate:.2f}", file=sys.stderr)
+            for cell in cells:
+                cell.add(setting.engine, flags, round(sample.rates[cell.test], 4))
+                if setting.engine == KEEL:
+                    cell.peak_bytes = max(cell.peak_bytes, sample.peak_bytes)
+                print(f"{cell.model}, {cell.test}, {setting.engine} {flags}: {sample.rates[cell.test]:.2f}", file=sys.stderr)
+        settings = [setting for setting in reversed(settings) if contends(setting, cells)]
+    return cells
 
 
 def main() -> int:
@@ -93,28 +126,21 @@ def main() -> int:
         settings += engines.llama_cpp_settings(arguments.llama_cpp)
     if arguments.ik_llama_cpp:
         settings += engines.ik_llama_cpp_settings(arguments.ik_llama_cpp)
-    sizes = [(size, 0) for size in arguments.prompt if size] + [
-        (0, size) for size in arguments.generate if size
-    ]
-    cells = [
-        Cell(model, Test(prompt, generated, depth))
-        for model in arguments.models
-        for depth in arguments.depth
-        for prompt, generated in sizes
-    ]
-    conditions = report.Conditions(
-        report.describe_hardware(), arguments.threads, arguments.rounds, arguments.repetitions
-    )
-    for cell in cells:
-        run_cell(cell, settings, arguments.keel, conditions)
+    if arguments.publish:
+        from tools.bench import publish  # It loads Matplotlib, which nothing else needs.
 
-    names = list(dict.fromkeys(setting.engine for setting in settings))
-    as_json = report.as_json(cells, conditions)
-    print(as_json if arguments.output == "json" else report.as_markdown(cells, names, conditions), end="")
-    if arguments.json:
-        with arguments.json as file:
-            file.write(as_json)
-    failures = [failure for cell in cells for failure in cell.failures()]
+        publish.split_page(arguments.publish)
+    conditions = Conditions(machine.describe(arguments.keel), arguments.threads)
+
+    cells: list[Cell] = []
+    for model in arguments.models:
+        for trial in list_trials(arguments):
+            cells += run_trial(model.absolute(), trial, settings, arguments)
+            if arguments.publish:
+                publish.update(arguments.publish, [cell for cell in cells if cell.ratio()], conditions)
+
+    print((results.to_json if arguments.output == "json" else report.as_markdown)(cells, conditions), end="")
+    failures = [failure for cell in cells for failure in dict.fromkeys(cell.failures())]
     for failure in failures:
         print(failure, file=sys.stderr)
     return 1 if failures else 0
@@ -123,5 +149,7 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
+    except BenchError as error:
+        sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,37 +1,42 @@
-"""How each engine's benchmark program is called, and what it answers."""
+"""How each engine's benchmark programs are called."""
 
-import json
-import os
 import shlex
-import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from tools.bench.programs import BenchError, Output, run
 
 KEEL = "Keel"
-Row = dict[str, Any]
-
-
-class BenchError(Exception):
-    """A program failed, or its answer makes no sense."""
+LLAMA_CPP = "llama.cpp"
+IK_LLAMA_CPP = "ik_llama.cpp"
+FIRST_TOKEN = "first token"
 
 
 @dataclass(frozen=True)
-class Test:
-    """One of llama-bench's tests: a prompt or a generation, after `depth` tokens."""
+class Trial:
+    """What one process measures: a prompt and a generation, each after `depth` tokens.
+
+    With several sequences, only the generation. With neither, the time from start to first token.
+    """
 
     prompt: int = 0
     generated: int = 0
     depth: int = 0
+    sequences: int = 1
 
     @property
-    def context(self) -> int:
-        return self.depth + self.prompt + self.generated
+    def cached_tokens(self) -> int:
+        return (self.depth + max(self.prompt, self.generated, 1)) * self.sequences
 
-    def __str__(self) -> str:
-        name = f"pp{self.prompt}" if self.prompt else f"tg{self.generated}"
-        return f"{name} @ d{self.depth}" if self.depth else name
+    def name(self, kind: str) -> str:
+        """The name of its test "pp" or "tg"."""
+        sequences = f" x{self.sequences}" if self.sequences > 1 else ""
+        depth = f" @ d{self.depth}" if self.depth else ""
+        return f"{kind}{self.prompt if kind == 'pp' else self.generated}{sequences}{depth}"
+
+    def tests(self) -> list[str]:
+        sizes = {"pp": self.prompt, "tg": self.generated}
+        return [self.name(kind) for kind, size in sizes.items() if size] or [FIRST_TOKEN]
 
 
 @dataclass(frozen=True)
@@ -39,102 +44,85 @@ class Setting:
     """An engine with one choice of flags."""
 
     engine: str
-    program: tuple[str, ...]
+    program: Path
     flags: tuple[str, ...] = ()
-    has_depth_flag: bool = True
-
-    def test_flags(self, test: Test) -> list[str] | None:
-        """None if this engine cannot run the test."""
-        sizes = ["-p", str(test.prompt), "-n", str(test.generated)]
-        if not test.depth:
-            return sizes
-        if self.has_depth_flag:
-            return [*sizes, "-d", str(test.depth)]
-        # ik_llama.cpp's -gp times a generation after an untimed prompt, and has no twin for prompts.
-        return None if test.prompt else ["-p", "0", "-n", "0", "-gp", f"{test.depth},{test.generated}"]
 
 
-def keel_setting(program: str, flags: str) -> Setting:
-    return Setting(KEEL, (program, "bench"), tuple(shlex.split(flags)))
+def keel_setting(program: Path, flags: str) -> Setting:
+    return Setting(KEEL, program, tuple(shlex.split(flags)))
 
 
-def llama_cpp_settings(program: str) -> list[Setting]:
-    return [Setting("llama.cpp", (program, "-ngl", "0"), ("-fa", value)) for value in "10"]
+def llama_cpp_settings(program: Path) -> list[Setting]:
+    return [Setting(LLAMA_CPP, program, ("-fa", "1"))]
 
 
-def ik_llama_cpp_settings(program: str) -> list[Setting]:
-    return [
-        Setting("ik_llama.cpp", (program, "-ngl", "0"), ("-fa", "1", "-rtr", value), has_depth_flag=False)
-        for value in "01"
-    ]
-
-
-def run_json(command: list[str]) -> tuple[list[Row], int]:
-    """The rows that a command prints with `-o json`, and its peak resident memory in bytes."""
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        try:
-            process = subprocess.Popen(
-                [*command, "-o", "json"], stdin=subprocess.DEVNULL, stdout=output, stderr=errors
-            )
-        except OSError as failure:
-            raise BenchError(f"cannot run {command[0]}: {failure.strerror}") from failure
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        text = output.read().decode(errors="replace")
-        last_words = " ".join(errors.read().decode(errors="replace").strip().splitlines()[-3:])
-    if process.returncode != 0:
-        raise BenchError(f"{shlex.join(command)} ended with status {process.returncode}: {last_words}")
-    try:
-        rows: list[Row] = json.loads(text)
-    except ValueError as failure:
-        raise BenchError(f"{shlex.join(command)} printed no JSON: {text[:80]!r}") from failure
-    return rows, usage.ru_maxrss * 1024
+def ik_llama_cpp_settings(program: Path) -> list[Setting]:
+    return [Setting(IK_LLAMA_CPP, program, ("-fa", "1", "-rtr", value)) for value in "01"]
 
 
 @dataclass(frozen=True)
 class Sample:
-    rate: float  # Tokens per second.
+    rates: dict[str, float]  # By test, in tokens per second.
     peak_bytes: int
 
 
-def measure(setting: Setting, model: Path, test: Test, threads: int, repetitions: int) -> Sample | None:
-    """Runs one test in a process of its own; None if the engine has no such test."""
-    test_flags = setting.test_flags(test)
-    if test_flags is None:
-        return None
-    common = ["-m", str(model), "-t", str(threads), "-r", str(repetitions)]
-    command = [*setting.program, *setting.flags, *common, *test_flags]
-    rows, peak_bytes = run_json(command)
-    match rows:
-        case [{"avg_ts": float(rate) | int(rate), "n_threads": used}] if rate > 0 and used == threads:
-            return Sample(rate, peak_bytes)
-    raise BenchError(f"{shlex.join(command)} did not report one test with {threads} threads")
-
-
 @dataclass(frozen=True)
-class Footprint:
-    """What a model needs in memory by right."""
+class Measurement:
+    setting: Setting
+    model: Path
+    threads: int
+    repetitions: int
 
-    weight_bytes: int
-    cache_bytes_per_token: int
+    def take(self, trial: Trial) -> Sample:
+        engine = self.setting.engine
+        if trial.tests() == [FIRST_TOKEN]:
+            cold = ("-w", 0) if engine == IK_LLAMA_CPP else ("--no-warmup",)
+            output = self.bench("-p", 1, "-n", 0, "-r", 1, *cold)
+            return Sample({FIRST_TOKEN: 1 / output.seconds}, output.peak_bytes)
+        if engine != KEEL and trial.sequences > 1:
+            return self.batched(trial)
+        if engine == IK_LLAMA_CPP and trial.depth:
+            return self.sweep(trial)
+        return self.plain(trial)
 
-    def bound(self, context: int) -> int:
-        return round(1.1 * (self.weight_bytes + self.cache_bytes_per_token * context) + 100e6)
+    def bench(self, *flags: object) -> Output:
+        start = ("bench",) if self.setting.engine == KEEL else ("-ngl", 0)
+        common = ("-m", self.model, "-t", self.threads, "-o", "json")
+        return run(self.setting.program, *start, *self.setting.flags, *common, *flags)
 
+    def plain(self, trial: Trial) -> Sample:
+        depth = ("-d", trial.depth) if trial.depth else ()
+        sequences = ("-npl", trial.sequences) if trial.sequences > 1 else ()
+        output = self.bench("-r", self.repetitions, "-p", trial.prompt, "-n", trial.generated, *depth, *sequences)
+        rates = [row.get("avg_ts") for row in output.json_rows() if row.get("n_threads") == self.threads]
+        return self.sample(trial, rates, output)
 
-def read_footprint(keel: str, model: Path) -> Footprint:
-    """From the file's own sizes, with an F16 cache, and not from what Keel says that it allocated."""
-    rows, _ = run_json([keel, "inspect", "-m", str(model)])
-    metadata = {row["name"]: row["value"] for row in rows if row["kind"] == "metadata"}
-    prefix = f"{metadata.get('general.architecture')}."
-    keys = {name.removeprefix(prefix): value for name, value in metadata.items()}
-    try:
-        heads = keys["attention.head_count"]
-        head_size = keys["embedding_length"] // heads
-        per_head = keys.get("attention.key_length", head_size) + keys.get("attention.value_length", head_size)
-        values = keys["block_count"] * keys.get("attention.head_count_kv", heads) * per_head
-    except KeyError as failure:
-        raise BenchError(f"{model} has no {prefix}{failure.args[0]}") from failure
-    return Footprint(sum(row["bytes"] for row in rows if row["kind"] == "tensor"), 2 * values)
+    def sibling(self, name: str, *flags: object) -> Output:
+        """One of the peer's other programs, which spell the same flags differently."""
+        repack = ("-rtr",) if self.setting.flags[-2:] == ("-rtr", "1") else ()
+        common = ("-m", self.model, "-t", self.threads, "-tb", self.threads, "-ngl", 0, "-fa", "on", *repack)
+        return run(self.setting.program.with_name(name), *common, *flags)
+
+    def batched(self, trial: Trial) -> Sample:
+        context = (trial.depth + trial.generated + 255) // 256 * 256 * trial.sequences
+        sizes = ("-npp", trial.depth, "-ntg", trial.generated, "-npl", trial.sequences)
+        output = self.sibling("llama-batched-bench", "-c", context, *sizes)
+        return self.sample(trial, [output.last_table_row().get("S_TG t/s")], output)
+
+    def sweep(self, trial: Trial) -> Sample:
+        """ik_llama.cpp's llama-bench has no depth. This program goes there in steps of one prompt."""
+        step = trial.prompt or min(trial.depth, 512)
+        if trial.depth % step or trial.generated > step:
+            raise BenchError(f"{IK_LLAMA_CPP} needs a depth that {step} divides, and at most as many new tokens")
+        sizes = ("-c", trial.depth + step, "-ub", step, "-n", trial.generated or 1)
+        output = self.sibling("llama-sweep-bench", *sizes, "--sweep-stride", trial.depth // step)
+        row = output.last_table_row()
+        columns = {"S_PP t/s": trial.prompt, "S_TG t/s": trial.generated}
+        rates = [row.get(column) for column, size in columns.items() if size and row.get("N_KV") == trial.depth]
+        return self.sample(trial, rates, output)
+
+    def sample(self, trial: Trial, rates: list[float | None], output: Output) -> Sample:
+        valid = [rate for rate in rates if isinstance(rate, int | float) and rate > 0]
+        if len(valid) != len(trial.tests()):
+            raise BenchError(f"{output.command} did not report each test once, with {self.threads} threads")
+        return Sample(dict(zip(trial.tests(), valid, strict=True)), output.peak_bytes)

@@ -1,81 +1,56 @@
-"""Results as Markdown and as JSON."""
+"""Results as Markdown tables."""
 
-import json
-import os
-import platform
-import re
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Callable
 
-from tools.bench.results import Cell, Score
+from tools.bench.engines import FIRST_TOKEN, IK_LLAMA_CPP, KEEL, LLAMA_CPP
+from tools.bench.results import Cell, Conditions
+
+Column = tuple[str, Callable[[Cell], str]]
 
 
-@dataclass(frozen=True)
-class Conditions:
-    hardware: str
-    threads: int
-    rounds: int
-    repetitions: int
+def engine_column(engine: str) -> Column:
+    def text(cell: Cell) -> str:
+        if not (best := cell.best().get(engine)):
+            return ""
+        mark = "*" if best.flags.endswith("-rtr 1") else ""
+        return (f"{1 / best.rate:.2f}" if cell.test == FIRST_TOKEN else f"{best.rate:.1f}") + mark
+
+    return engine, text
 
 
-def describe_hardware() -> str:
-    name = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    processors = len(os.sched_getaffinity(0))
-    return f"{name[1] if name else platform.machine()}, {processors} logical CPUs, {memory / 2**30:.0f} GiB"
+def ratio_text(cell: Cell) -> str:
+    return "" if (ratio := cell.ratio()) is None else f"{ratio:.2f}"
 
 
-def score_text(score: Score | None) -> str:
-    if score is None:
-        return "-"
-    return f"{score.rate:.2f} (`{score.flags}`)" if score.flags else f"{score.rate:.2f}"
+def bandwidth_text(cell: Cell) -> str:
+    keel = cell.best().get(KEEL)
+    return f"{keel.rate / cell.bandwidth_rate:.0%}" if keel and cell.bandwidth_rate else ""
 
 
-def megabytes(count: int | None) -> str:
-    return "-" if count is None else f"{count / 1e6:.0f}"
+COLUMNS: list[Column] = [
+    ("Model", lambda cell: cell.model.replace("|", r"\|")),
+    *(engine_column(engine) for engine in (KEEL, LLAMA_CPP, IK_LLAMA_CPP)),
+    ("Ratio", ratio_text),
+    ("Of bandwidth", bandwidth_text),
+    ("One copy", lambda cell: f"{cell.copy_seconds:.2f}" if cell.copy_seconds else ""),
+    ("Peak / bound, MB", lambda cell: f"{cell.peak_bytes / 1e6:.0f} / {cell.bound_bytes / 1e6:.0f}"),
+]
 
 
-def as_markdown(cells: list[Cell], engines: list[str], conditions: Conditions) -> str:
+def table(cells: list[Cell]) -> str:
+    """Leaves out the columns that would be empty."""
+    columns = [(name, text) for name, text in COLUMNS if any(map(text, cells))]
     rows = [
-        ["Model", "Test", *engines, "Ratio", "Keel's peak, MB", "Bound, MB"],
-        ["---", "---", *["---:"] * (len(engines) + 3)],
+        [name for name, _ in columns],
+        ["---", *["---:"] * (len(columns) - 1)],
+        *([text(cell) for _, text in columns] for cell in cells),
     ]
-    for cell in cells:
-        scores, ratio = cell.scores(), cell.ratio()
-        rows.append(
-            [
-                cell.model.name.removesuffix(".gguf").replace("|", r"\|"),
-                str(cell.test),
-                *(score_text(scores.get(engine)) for engine in engines),
-                "-" if ratio is None else f"{ratio:.2f}",
-                megabytes(cell.peak_bytes),
-                megabytes(cell.bound_bytes),
-            ]
-        )
-    caption = (
-        f"Tokens per second on {conditions.hardware}; threads: {conditions.threads}.\n"
-        f"Each figure is the median over alternating rounds ({conditions.rounds}) of the mean over "
-        f"repetitions ({conditions.repetitions}), at the engine's best setting.\n"
-        "The ratio is to the fastest peer. The bound is 1.1 x (weights + KV cache) + 100 MB.\n"
-    )
-    return "\n".join([caption, *(f"| {' | '.join(row)} |" for row in rows)]) + "\n"
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def as_json(cells: list[Cell], conditions: Conditions) -> str:
-    results = [
-        {
-            "model": str(cell.model),
-            "test": str(cell.test),
-            "best": {engine: asdict(score) for engine, score in cell.scores().items()},
-            "ratio": cell.ratio(),
-            "peak_bytes": cell.peak_bytes,
-            "bound_bytes": cell.bound_bytes,
-            "runs": [
-                {"engine": setting.engine, "flags": " ".join(setting.flags), "rates": rates}
-                for setting, rates in cell.rates.items()
-            ],
-            "failures": cell.failures(),
-        }
-        for cell in cells
-    ]
-    return json.dumps({**asdict(conditions), "results": results}, indent=2) + "\n"
+def as_markdown(cells: list[Cell], conditions: Conditions) -> str:
+    parts = [f"{conditions.hardware}; {conditions.threads} threads. A * marks `-rtr 1`.\n"]
+    for test in dict.fromkeys(cell.test for cell in cells):
+        unit = "seconds" if test == FIRST_TOKEN else "tokens per second"
+        parts += [f"### {test}, {unit}\n", table([cell for cell in cells if cell.test == test])]
+    return "\n".join(parts)

@@ -1,47 +1,78 @@
 """Measurements, and the verdict on them."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+import json
+from dataclasses import asdict, dataclass, field
 from statistics import median
 
-from tools.bench.engines import KEEL, Setting, Test
+from tools.bench.engines import FIRST_TOKEN, KEEL
 
 
 @dataclass(frozen=True)
-class Score:
-    rate: float
+class Conditions:
+    hardware: str
+    threads: int
+
+
+@dataclass
+class Series:
+    engine: str
     flags: str
+    rates: list[float] = field(default_factory=list)  # One for each round.
+
+    @property
+    def rate(self) -> float:
+        return median(self.rates)
 
 
 @dataclass
 class Cell:
-    """One test of one model, on every engine."""
+    """One test of one model, on every engine, in one run."""
 
-    model: Path
-    test: Test
-    rates: dict[Setting, list[float]] = field(default_factory=dict)  # One for each round.
-    errors: dict[Setting, str] = field(default_factory=dict)
-    peak_bytes: int | None = None  # Keel's.
-    bound_bytes: int | None = None
+    model: str
+    test: str
+    repetitions: int
+    series: list[Series] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    peak_bytes: int = 0  # Keel's.
+    bound_bytes: int = 0
+    bandwidth_rate: float = 0  # The tokens per second that read bandwidth allows, if that is the limit.
+    copy_seconds: float = 0  # For the first token: one copy of the weights, which Keel may be behind.
 
-    def scores(self) -> dict[str, Score]:
-        """For each engine, the median over the rounds of its best setting."""
-        ascending = sorted(self.rates.items(), key=lambda item: median(item[1]))
-        return {setting.engine: Score(median(rates), " ".join(setting.flags)) for setting, rates in ascending}
+    def add(self, engine: str, flags: str, rate: float) -> None:
+        if not any((each.engine, each.flags) == (engine, flags) for each in self.series):
+            self.series.append(Series(engine, flags))
+        next(each for each in self.series if (each.engine, each.flags) == (engine, flags)).rates.append(rate)
+
+    def best(self) -> dict[str, Series]:
+        """Each engine's fastest setting."""
+        return {each.engine: each for each in sorted(self.series, key=lambda each: each.rate)}
+
+    def peer_rate(self) -> float:
+        return max((each.rate for each in self.series if each.engine != KEEL), default=0)
 
     def ratio(self) -> float | None:
         """Keel's speed over the fastest peer's."""
-        scores = self.scores()
-        keel = scores.pop(KEEL, None)
-        return keel.rate / max(score.rate for score in scores.values()) if keel and scores else None
+        keel = self.best().get(KEEL)
+        return keel.rate / self.peer_rate() if keel and self.peer_rate() else None
 
     def failures(self) -> list[str]:
         """A run that failed counts too, for it might have been the fastest."""
-        failures = list(self.errors.values())
-        if (ratio := self.ratio()) is not None and ratio < 1:
+        failures = list(self.errors)
+        allowance = 1 + self.copy_seconds * self.peer_rate() if self.test == FIRST_TOKEN else 1
+        if (ratio := self.ratio()) is not None and ratio * allowance < 1:
             failures.append(f"Keel runs at {ratio:.3f} times the speed of the fastest peer")
-        if self.peak_bytes and self.bound_bytes and self.peak_bytes > self.bound_bytes:
-            failures.append(
-                f"Keel's peak memory is {(self.peak_bytes - self.bound_bytes) / 1e6:.1f} MB too high"
-            )
-        return [f"{self.model.name}, {self.test}: {failure}" for failure in failures]
+        if self.peak_bytes > self.bound_bytes:
+            failures.append(f"Keel's peak memory is {(self.peak_bytes - self.bound_bytes) / 1e6:.1f} MB too high")
+        return [f"{self.model}, {self.test}: {failure}" for failure in failures]
+
+
+def to_json(cells: list[Cell], conditions: Conditions) -> str:
+    """One cell a line."""
+    lines = ",\n".join(json.dumps(asdict(cell)) for cell in cells)
+    return f'{{"conditions": {json.dumps(asdict(conditions))}, "cells": [\n{lines}\n]}}\n'
+
+
+def from_json(text: str) -> tuple[list[Cell], Conditions]:
+    whole = json.loads(text)
+    cells = [Cell(**{**cell, "series": [Series(**each) for each in cell["series"]]}) for cell in whole["cells"]]
+    return cells, Conditions(**whole["conditions"])

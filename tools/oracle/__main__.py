@@ -10,7 +10,7 @@ from tools.oracle.programs import Keel, ProgramError
 from tools.oracle.report import Report
 
 ROOT = Path(__file__).resolve().parents[2]
-CHECKS = ("tiny", "real", "perplexity")
+CHECKS = ("tiny", "real", "perplexity", "divergence")
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 
 
@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
         default=Path("/usr/share/common-licenses/GPL-3"),
         help="for perplexity and tokenizing (default: %(default)s)",
     )
-    parser.add_argument("--chunks", type=int, default=4, help="of 512 tokens, for perplexity (default: 4)")
+    parser.add_argument("--chunks", type=int, default=4, help="of 512 tokens, to score (default: 4)")
     parser.add_argument("--record", action="store_true", help="rewrite the values in tests/recorded")
     arguments = parser.parse_args()
     if not shutil.which(arguments.keel):
@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     # These load PyTorch, which --help does not need.
-    from tools.oracle import real, tiny
+    from tools.oracle import divergence, real, tiny
 
     checks = arguments.only or CHECKS
     keel = Keel(arguments.keel, arguments.device)
@@ -69,6 +69,8 @@ def main() -> int:
                     real.check_outputs(model, arguments.text, keel, scratch, report)
                 if "perplexity" in checks:
                     real.check_perplexity(model, arguments.text, arguments.chunks, keel, scratch, report)
+                if "divergence" in checks:
+                    divergence.check(model, arguments.text, arguments.chunks, keel, scratch, report)
     return report.finish()
 
 

@@ -54,11 +54,19 @@ class Keel:
         return float(json.loads(output)["perplexity"])
 
 
-def llama_perplexity(model: Path, text: Path, chunks: int) -> float:
-    programs = Path(os.environ["KEEL_ORACLE_LLAMA_CPP"])
-    flags = ("-m", model, "-f", text, "-c", CONTEXT, "-b", CONTEXT, "--chunks", chunks, "-ngl", 0)
-    result = run(programs / "llama-perplexity", *flags)
-    estimate = re.search(rb"Final estimate: PPL = ([0-9.]+)", result.stdout + result.stderr)
-    if not estimate:
-        raise ProgramError(f"llama-perplexity printed no estimate for {model}")
-    return float(estimate[1])
+def llama_program(name: str, *arguments: object) -> bytes:
+    """Returns both its streams."""
+    result = run(Path(os.environ["KEEL_ORACLE_LLAMA_CPP"]) / name, *arguments)
+    return result.stdout + result.stderr
+
+
+def llama_measure(pattern: bytes, model: Path, text: Path, chunks: int, *flags: object) -> float:
+    common = ("-m", model, "-f", text, "-c", CONTEXT, "-b", CONTEXT, "--chunks", chunks, "-ngl", 0)
+    figure = re.search(pattern + rb" +([0-9.]+)", llama_program("llama-perplexity", *common, *flags))
+    if not figure:
+        raise ProgramError(f"llama-perplexity printed no result for {model}")
+    return float(figure[1])
+
+
+def llama_perplexity(model: Path, text: Path, chunks: int, *flags: object) -> float:
+    return llama_measure(rb"Final estimate: PPL =", model, text, chunks, *flags)

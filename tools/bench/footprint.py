@@ -1,0 +1,34 @@
+"""What a model needs of memory by right: from the file's own sizes, and not from what Keel says."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.bench.programs import BenchError, run
+
+
+@dataclass(frozen=True)
+class Footprint:
+    weight_bytes: int
+    streamed_bytes: int  # The weights that each token reads: all but an embedding that is not tied.
+    cache_bytes_per_token: int  # In F16.
+
+    def bound(self, cached_tokens: int) -> int:
+        return round(1.1 * (self.weight_bytes + self.cache_bytes_per_token * cached_tokens) + 100e6)
+
+
+def read_footprint(keel: Path, model: Path) -> Footprint:
+    rows = run(keel, "inspect", "-m", model, "-o", "json").json_rows()
+    metadata = {row["name"]: row["value"] for row in rows if row["kind"] == "metadata"}
+    tensors = {row["name"]: row["bytes"] for row in rows if row["kind"] == "tensor"}
+    prefix = f"{metadata.get('general.architecture')}."
+    keys = {name.removeprefix(prefix): value for name, value in metadata.items()}
+    try:
+        heads = keys["attention.head_count"]
+        head_size = keys["embedding_length"] // heads
+        per_head = keys.get("attention.key_length", head_size) + keys.get("attention.value_length", head_size)
+        values = keys["block_count"] * keys.get("attention.head_count_kv", heads) * per_head
+    except KeyError as failure:
+        raise BenchError(f"{model} has no {prefix}{failure.args[0]}") from failure
+    total = sum(tensors.values())
+    gathered = tensors.get("token_embd.weight", 0) if "output.weight" in tensors else 0
+    return Footprint(total, total - gathered, 2 * values)

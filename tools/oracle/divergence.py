@@ -1,0 +1,44 @@
+"""What quantized files lose against F32, in Keel and in llama.cpp: the KL divergence of the next token."""
+
+# mypy: disable-error-code="import-not-found"
+from pathlib import Path
+
+import numpy as np
+
+from tools.oracle.programs import CONTEXT, Keel, llama_measure, llama_perplexity, llama_program
+from tools.oracle.real import Published
+from tools.oracle.report import Report
+
+TYPES = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
+MAX_RATIO = 1.1
+SCORED = slice(CONTEXT // 2, CONTEXT - 1)  # The rows that llama-perplexity scores.
+# In larger passes llama.cpp hands its products to BLAS where it has that, and its own kernels go unused.
+OWN_KERNELS = ("-ub", 16)
+
+
+def log_probabilities(logits: np.ndarray) -> np.ndarray:
+    shifted = (logits - logits.max(axis=1, keepdims=True))[SCORED].astype(np.float64)
+    result: np.ndarray = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    return result
+
+
+def check(model: Published, text: Path, chunks: int, keel: Keel, scratch: Path, report: Report) -> None:
+    """Each engine is measured against its own result for the F32 file, on the same tokens."""
+    full = keel.convert(model.folder, "f32", scratch / "f32.gguf")
+    tokens = keel.tokenize(full, text)
+    pieces = [tokens[number * CONTEXT : (number + 1) * CONTEXT] for number in range(chunks)]
+
+    def predictions(path: Path, piece: list[int]) -> np.ndarray:
+        return log_probabilities(np.load(keel.write_logits(path, piece, scratch / "logits.npy")))
+
+    expected = [predictions(full, piece) for piece in pieces]
+    base = ("--kl-divergence-base", scratch / "base.kld")
+    llama_perplexity(full, text, chunks, *base)
+    for type_name in TYPES:
+        quantized = scratch / "model.gguf"
+        llama_program("llama-quantize", full, quantized, type_name)
+        rows = [(np.exp(p) * (p - predictions(quantized, piece))).sum(axis=1) for p, piece in zip(expected, pieces, strict=True)]
+        ours = float(np.mean(rows))
+        theirs = llama_measure(rb"Mean +KLD:", quantized, text, chunks, *base, "--kl-divergence", *OWN_KERNELS)
+        detail = f"Keel {ours:.5f}, llama.cpp {theirs:.5f}, ratio {ours / theirs:.2f} (limit {MAX_RATIO})"
+        report.add(f"{model.label}, {type_name} KL divergence", ours <= MAX_RATIO * theirs, detail)
