@@ -98,12 +98,12 @@ void time_attention(benchmark::State& state, const Isa& isa, DType dtype, std::i
              static_cast<double>(2 * bytes));
 }
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the library's registry owns the cases.
 void register_cases() {
   for (const Isa& isa : instruction_sets()) {
     if (!isa.available) continue;
     const auto add = [&](std::string_view prefix, auto* time, DType dtype, std::int64_t count) {
       const std::string name = fmt::format("{}/{}{}/{}", isa.name, prefix, info(dtype).name, count);
-      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library's registry owns it.
       benchmark::RegisterBenchmark(name.c_str(), time, isa, dtype, count);
     };
     for (const DType dtype : conformance::numeric_types()) {
@@ -123,3 +123,4 @@ int main(int argc, char** argv) {
   keel::kernels::register_cases();
   return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 1;
 }
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)

@@ -85,9 +85,8 @@ class Program final : public keel::backend::Program {
 
   Status run(Region workspace, std::span<const std::int64_t> live) const {
     for (const Value output : graph_.outputs()) KEEL_TRY(host_storage(bound_[output.id]).make_writable());
-    std::byte* scratch = workspace.storage != nullptr ? start_of(workspace) : nullptr;
     for (const Node& node : graph_.nodes()) {
-      if (node.op == keel::Op::kMatMul) multiply(node, scratch, live);
+      if (node.op == keel::Op::kMatMul) multiply(node, workspace, live);
     }
     return {};
   }
@@ -96,14 +95,15 @@ class Program final : public keel::backend::Program {
   static std::byte* start_of(Region region) { return host_storage(region).data() + region.offset; }
 
   /// Where a value begins: its root owns the memory, and a view adds an offset.
-  std::byte* address(const Node& node, std::byte* scratch) const {
+  std::byte* address(const Node& node, Region workspace) const {
     const Value root = node.layout.root;
     const Region region = bound_[root.id];
-    std::byte* start = region.storage != nullptr ? start_of(region) : scratch + workspace_.offsets[root.id];
+    std::byte* start =
+        region.storage != nullptr ? start_of(region) : start_of(workspace) + workspace_.offsets[root.id];
     return start + keel::bytes_of(node.type.dtype, node.layout.offset);
   }
 
-  void multiply(const Node& product, std::byte* scratch, std::span<const std::int64_t> live) const {
+  void multiply(const Node& product, Region workspace, std::span<const std::int64_t> live) const {
     const Node& x = graph_[product.inputs[0]];
     const Node& weight = graph_[product.inputs[1]];
     keel::Shape shape = x.type.shape;
@@ -113,18 +113,18 @@ class Program final : public keel::backend::Program {
     const auto k = static_cast<blasint>(shape.row_size());
     if (m == 0) return;
 
-    const auto* in = reinterpret_cast<const float*>(address(x, scratch));
-    auto* out = reinterpret_cast<float*>(address(product, scratch));
+    const auto* in = reinterpret_cast<const float*>(address(x, workspace));
+    auto* out = reinterpret_cast<float*>(address(product, workspace));
     const auto fill_columns = [&](std::int64_t first, std::int64_t count, const float* rows, blasint stride) {
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, static_cast<blasint>(count), k, 1, in,
                   *row_stride(x), rows, stride, 0, out + first, n);
     };
 
     const keel::DType dtype = weight.type.dtype;
-    const std::byte* rows = address(weight, scratch);
+    const std::byte* rows = address(weight, workspace);
     const blasint stride = *row_stride(weight);
     if (dtype == keel::DType::kF32) return fill_columns(0, n, reinterpret_cast<const float*>(rows), stride);
-    auto* panel = reinterpret_cast<float*>(scratch);
+    auto* panel = reinterpret_cast<float*>(start_of(workspace));
     for (std::int64_t first = 0; first < n; first += kPanelRows) {
       const std::int64_t count = std::min(kPanelRows, n - first);
       for (std::int64_t row = 0; row < count; ++row) {

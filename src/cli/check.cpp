@@ -70,6 +70,7 @@ Status run_bench(const Device& device, std::string_view filter, Format format) {
                                  bench.arithmetic.per_second * 1e-9, bench.arithmetic.source));
   }
   std::vector<Row> rows;
+  rows.reserve(bench.timings.size());
   for (const conformance::OpTiming& op : bench.timings) rows.push_back(timing_row(bench, op));
   return print_table(format, std::move(rows));
 }

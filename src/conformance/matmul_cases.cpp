@@ -32,6 +32,7 @@ Value activations(ScenarioBuilder& b, const Product& product,
                   const std::function<float(std::int64_t, std::int64_t)>& value) {
   const auto tokens = b.tokens(product.tokens);
   std::vector<float> values;
+  values.reserve(product.tokens * product.depth);
   for (std::int64_t i = 0; i < product.tokens * product.depth; ++i)
     values.push_back(value(i / product.depth, i % product.depth));
   const std::span<const std::byte> bytes = std::as_bytes(std::span(values));

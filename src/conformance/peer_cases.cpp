@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.h"
 #include "conformance/echo.h"
 #include "keel/device/array.h"
 

@@ -15,7 +15,7 @@ Result<Rig> Rig::create(const DeviceOpener& open) {
 Result<Device> Rig::peer(std::string_view name) {
   if (name == kItself) return device_;
   if (const auto found = peers_.find(name); found != peers_.end()) return found->second;
-  KEEL_ASSIGN(const Device opened, name == kTwin ? open_() : open_device(name));
+  KEEL_ASSIGN(Device opened, name == kTwin ? open_() : open_device(name));
   peers_.emplace(name, opened);
   return opened;
 }

@@ -113,12 +113,12 @@ Value rope(ScenarioBuilder& b, const Sizes& sizes, RopePairing pairing, Form for
            std::int32_t last_position) {
   const auto tokens = b.tokens(sizes[0]);
   const std::int64_t pairs = sizes[3] / 2;
-  std::vector<std::int32_t> positions;
-  for (std::int64_t t = 0; t < sizes[0]; ++t)
-    positions.push_back(static_cast<std::int32_t>(b.random().between(0, last_position)));
-  std::vector<float> frequencies;
+  std::vector<std::int32_t> positions(sizes[0]);
+  for (std::int32_t& position : positions)
+    position = static_cast<std::int32_t>(b.random().between(0, last_position));
+  std::vector<float> frequencies(pairs);
   for (std::int64_t n = 0; n < pairs; ++n)
-    frequencies.push_back(std::pow(1e4F, -static_cast<float>(n) / static_cast<float>(pairs)));
+    frequencies[n] = std::pow(1e4F, -static_cast<float>(n) / static_cast<float>(pairs));
   const std::span<const std::byte> bytes = std::as_bytes(std::span(frequencies));
   const Value x = b.activations(tokens, std::span(sizes).subspan(1, 2), form);
   const Value where = b.integers(tokens, positions);

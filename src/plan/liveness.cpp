@@ -65,8 +65,8 @@ class Gaps {
 Result<ScratchLayout> share_scratch(std::span<const Lifetime> buffers) {
   std::vector<std::size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](auto a, auto b) { return buffers[a].first < buffers[b].first; });
+  std::sort(order.begin(), order.end(),
+            [&](auto a, auto b) { return std::pair(buffers[a].first, a) < std::pair(buffers[b].first, b); });
   const auto padded = [&](std::size_t i) {
     return round_up(std::clamp<std::size_t>(buffers[i].bytes, 1, kLargestTotal), kScratchAlignment);
   };

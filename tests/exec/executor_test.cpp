@@ -38,7 +38,7 @@ std::vector<Device> open_devices(std::string_view names) {
 
 std::vector<float> floats_in(const HostBuffer& buffer) {
   const auto* first = reinterpret_cast<const float*>(buffer.data());
-  return {first, first + buffer.size() / sizeof(float)};
+  return {first, reinterpret_cast<const float*>(buffer.data() + buffer.size())};
 }
 
 /// The state is on the first device, and the table and the sum are on the last.

@@ -9,8 +9,8 @@ constexpr std::int32_t kLength = 16;
 
 template <class T, class Place>
 Status keep(Result<T> result, Place& place) {
-  if (result.ok()) place = *std::move(result);
-  return result.status();
+  KEEL_ASSIGN(place, std::move(result));
+  return {};
 }
 
 }  // namespace

@@ -27,10 +27,9 @@ struct Excuse {
   std::string_view function;
   std::string_view reason;
 };
-constexpr std::array<Excuse, 7> kExcuses = {{
+constexpr std::array<Excuse, 6> kExcuses = {{
     {"pcre2_jit_compile", "PCRE2 interprets the pattern instead"},
     {"keel14allocate_pages", "a buffer gets a mapping of its own instead of a shared slab"},
-    {"nothrow_t", "std::stable_sort works in place instead"},
     {"keel14system_failure", "the status for an optional file that is absent, such as a cgroup's limit"},
     {"keel12file_failure", "the same, where the compiler has inlined that function"},
     {"keel6StatusC", "the message of a status that is never reported"},

@@ -21,9 +21,11 @@ else:
     ballast = b"x" * BALLAST
     rate = next(RATES[flags] for flags in RATES if flags in line)
     if "-o json" in line:
-        print(json.dumps([{"avg_ts": rate, "n_threads": 2}] * (2 - line.count(" -p 0") - line.count(" -n 0"))))
+        tests = 2 - line.count(" -p 0") - line.count(" -n 0")
+        print(json.dumps([{"avg_ts": rate, "n_threads": 2}] * tests))
     else:
-        print(f"| N_KV | S_PP t/s | S_TG t/s |\\n|---|---|---|\\n| 0 | 9 | 9 |\\n| 64 | {4 * rate} | {rate} |")
+        print("| N_KV | S_PP t/s | S_TG t/s |", "|---|---|---|", "| 0 | 9 | 9 |", sep="\\n")
+        print(f"| 64 | {4 * rate} | {rate} |")
 """
 
 
@@ -83,5 +85,9 @@ class Compare(unittest.TestCase):
         keel = self.engine("keel", {"-npl 3": 15, "-d 64": 8})
         result = self.compare(keel, self.engine("ik-llama-cpp", {}), "-p32", "-n8", "-d64", "--sequences=3")
         self.assertEqual(result.returncode, 0, result.stderr)
-        for test, row in (("pp32 @ d64", "8.0 | 4.0"), ("tg8 @ d64", "8.0 | 1.0"), ("tg8 x3 @ d128", "15.0 | 5.0")):
+        for test, row in (
+            ("pp32 @ d64", "8.0 | 4.0"),
+            ("tg8 @ d64", "8.0 | 1.0"),
+            ("tg8 x3 @ d128", "15.0 | 5.0"),
+        ):
             self.assertRegex(result.stdout, rf"### {test}, .*\n\n.*\n.*\n" + re.escape(f"| m | {row}"))

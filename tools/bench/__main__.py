@@ -1,8 +1,8 @@
 """Compares Keel's speed with llama.cpp's and ik_llama.cpp's, and checks its resident memory.
 
 Give peers that were compiled for this machine, each with its llama-batched-bench beside it for
---sequences, and ik_llama.cpp with its llama-sweep-bench for -d. The exit status is 1 if Keel is behind the fastest
-peer in any test, if it breaks the memory bound, or if any run fails.
+--sequences, and ik_llama.cpp with its llama-sweep-bench for -d. The exit status is 1 if Keel is
+behind the fastest peer in any test, if it breaks the memory bound, or if a run fails.
 """
 
 import argparse
@@ -80,13 +80,16 @@ def list_trials(arguments: argparse.Namespace) -> list[Trial]:
 
 def contends(setting: Setting, cells: list[Cell]) -> bool:
     return setting.engine == KEEL or any(
-        (each.engine, each.flags) == (setting.engine, " ".join(setting.flags)) and each.rate >= CONTENDER * cell.peer_rate()
+        (each.engine, each.flags) == (setting.engine, " ".join(setting.flags))
+        and each.rate >= CONTENDER * cell.peer_rate()
         for cell in cells
         for each in cell.series
     )
 
 
-def run_trial(model: Path, trial: Trial, settings: list[Setting], arguments: argparse.Namespace) -> list[Cell]:
+def run_trial(
+    model: Path, trial: Trial, settings: list[Setting], arguments: argparse.Namespace
+) -> list[Cell]:
     """Every other round runs backwards, so that a drift in the machine's speed favours nobody."""
     cells = [Cell(model.name.removesuffix(".gguf"), test, arguments.repetitions) for test in trial.tests()]
     try:
@@ -114,7 +117,7 @@ def run_trial(model: Path, trial: Trial, settings: list[Setting], arguments: arg
                 cell.add(setting.engine, flags, round(sample.rates[cell.test], 4))
                 if setting.engine == KEEL:
                     cell.peak_bytes = max(cell.peak_bytes, sample.peak_bytes)
-                print(f"{cell.model}, {cell.test}, {setting.engine} {flags}: {sample.rates[cell.test]:.2f}", file=sys.stderr)
+            print(f"{model.name}, {setting.engine} {flags}: {sample.rates}", file=sys.stderr)
         settings = [setting for setting in reversed(settings) if contends(setting, cells)]
     return cells
 

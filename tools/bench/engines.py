@@ -93,7 +93,9 @@ class Measurement:
     def plain(self, trial: Trial) -> Sample:
         depth = ("-d", trial.depth) if trial.depth else ()
         sequences = ("-npl", trial.sequences) if trial.sequences > 1 else ()
-        output = self.bench("-r", self.repetitions, "-p", trial.prompt, "-n", trial.generated, *depth, *sequences)
+        output = self.bench(
+            "-r", self.repetitions, "-p", trial.prompt, "-n", trial.generated, *depth, *sequences
+        )
         rates = [row.get("avg_ts") for row in output.json_rows() if row.get("n_threads") == self.threads]
         return self.sample(trial, rates, output)
 
@@ -113,12 +115,14 @@ class Measurement:
         """ik_llama.cpp's llama-bench has no depth. This program goes there in steps of one prompt."""
         step = trial.prompt or min(trial.depth, 512)
         if trial.depth % step or trial.generated > step:
-            raise BenchError(f"{IK_LLAMA_CPP} needs a depth that {step} divides, and at most as many new tokens")
+            raise BenchError(f"{IK_LLAMA_CPP} needs -d in steps of {step}, and -n within one")
         sizes = ("-c", trial.depth + step, "-ub", step, "-n", trial.generated or 1)
         output = self.sibling("llama-sweep-bench", *sizes, "--sweep-stride", trial.depth // step)
         row = output.last_table_row()
         columns = {"S_PP t/s": trial.prompt, "S_TG t/s": trial.generated}
-        rates = [row.get(column) for column, size in columns.items() if size and row.get("N_KV") == trial.depth]
+        rates = [
+            row.get(column) for column, size in columns.items() if size and row.get("N_KV") == trial.depth
+        ]
         return self.sample(trial, rates, output)
 
     def sample(self, trial: Trial, rates: list[float | None], output: Output) -> Sample:

@@ -15,12 +15,16 @@ CHARTED = {"pp512": "#1f6fb4", "tg128": "#e08214"}
 
 
 def draw(cells: list[Cell], conditions: Conditions, path: Path) -> None:
-    ratios = {(cell.model, cell.test): ratio for cell in cells if cell.test in CHARTED and (ratio := cell.ratio())}
+    ratios = {
+        (cell.model, cell.test): ratio for cell in cells if cell.test in CHARTED and (ratio := cell.ratio())
+    }
     models = list(dict.fromkeys(model for model, _ in ratios))
     chart = figure.Figure(figsize=(8, 1.2 + 0.32 * len(models)), layout="constrained")
     axes = chart.subplots()
     for offset, (test, colour) in zip((-0.2, 0.2), CHARTED.items(), strict=True):
-        bars = {row + offset: ratios[model, test] for row, model in enumerate(models) if (model, test) in ratios}
+        bars = {
+            row + offset: ratios[model, test] for row, model in enumerate(models) if (model, test) in ratios
+        }
         drawn = axes.barh(list(bars), list(bars.values()), height=0.38, color=colour, label=test)
         axes.bar_label(drawn, fmt="%.2f", padding=2, fontsize=7)
     axes.axvline(1, color="black", linewidth=0.8)
@@ -53,5 +57,5 @@ def update(page: Path, cells: list[Cell], conditions: Conditions) -> None:
     record.write_text(results.to_json(cells, conditions), encoding="utf-8")
     chart = page.with_suffix(".svg")
     draw(cells, conditions, chart)
-    tables = f"![Keel's speed over the faster peer's]({chart.name})\n\n{report.as_markdown(cells, conditions)}"
+    tables = f"![Keel against the faster peer]({chart.name})\n\n{report.as_markdown(cells, conditions)}"
     page.write_text(f"{before}{BEGIN}\n{tables}\n{END}{after}", encoding="utf-8")

@@ -62,7 +62,9 @@ class Cell:
         if (ratio := self.ratio()) is not None and ratio * allowance < 1:
             failures.append(f"Keel runs at {ratio:.3f} times the speed of the fastest peer")
         if self.peak_bytes > self.bound_bytes:
-            failures.append(f"Keel's peak memory is {(self.peak_bytes - self.bound_bytes) / 1e6:.1f} MB too high")
+            failures.append(
+                f"Keel's peak memory is {(self.peak_bytes - self.bound_bytes) / 1e6:.1f} MB too high"
+            )
         return [f"{self.model}, {self.test}: {failure}" for failure in failures]
 
 
@@ -74,5 +76,7 @@ def to_json(cells: list[Cell], conditions: Conditions) -> str:
 
 def from_json(text: str) -> tuple[list[Cell], Conditions]:
     whole = json.loads(text)
-    cells = [Cell(**{**cell, "series": [Series(**each) for each in cell["series"]]}) for cell in whole["cells"]]
+    cells = [
+        Cell(**{**cell, "series": [Series(**each) for each in cell["series"]]}) for cell in whole["cells"]
+    ]
     return cells, Conditions(**whole["conditions"])

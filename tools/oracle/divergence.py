@@ -37,8 +37,13 @@ def check(model: Published, text: Path, chunks: int, keel: Keel, scratch: Path, 
     for type_name in TYPES:
         quantized = scratch / "model.gguf"
         llama_program("llama-quantize", full, quantized, type_name)
-        rows = [(np.exp(p) * (p - predictions(quantized, piece))).sum(axis=1) for p, piece in zip(expected, pieces, strict=True)]
+        rows = [
+            (np.exp(p) * (p - predictions(quantized, piece))).sum(axis=1)
+            for p, piece in zip(expected, pieces, strict=True)
+        ]
         ours = float(np.mean(rows))
-        theirs = llama_measure(rb"Mean +KLD:", quantized, text, chunks, *base, "--kl-divergence", *OWN_KERNELS)
+        theirs = llama_measure(
+            rb"Mean +KLD:", quantized, text, chunks, *base, "--kl-divergence", *OWN_KERNELS
+        )
         detail = f"Keel {ours:.5f}, llama.cpp {theirs:.5f}, ratio {ours / theirs:.2f} (limit {MAX_RATIO})"
         report.add(f"{model.label}, {type_name} KL divergence", ours <= MAX_RATIO * theirs, detail)

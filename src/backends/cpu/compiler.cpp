@@ -74,10 +74,7 @@ const Buffer& Compiler::allocate(std::size_t bytes) {
 
 const Buffer& Compiler::temporary(std::size_t bytes) { return use(allocate(bytes)); }
 
-const Buffer& Compiler::use(const Buffer& buffer) {
-  used_by_next_.push_back(&buffer);
-  return buffer;
-}
+const Buffer& Compiler::use(const Buffer& buffer) { return *used_by_next_.emplace_back(&buffer); }
 
 void Compiler::touch(const Buffer& buffer) {
   const auto found = lifetime_index_.find(&buffer);

@@ -25,6 +25,7 @@
 
 namespace keel::opencl {
 
+// NOLINTBEGIN(readability-identifier-naming): the members keep their functions' names.
 /// The functions of the ICD loader.
 struct Api {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
@@ -32,6 +33,7 @@ struct Api {
   KEEL_OPENCL_FUNCTIONS(KEEL_DECLARE)
 #undef KEEL_DECLARE
 };
+// NOLINTEND(readability-identifier-naming)
 
 /// Loads the ICD loader, unless it is loaded.
 Status load_api();

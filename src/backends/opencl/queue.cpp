@@ -67,7 +67,7 @@ Status Queue::submit(std::span<Storage* const> storages, Storage* another, Enque
   Command& command = spare_.front();
   command = {};
   const std::lock_guard lock(context_.submission);
-  const Status started = guarded([&] {
+  Status started = guarded([&] {
     for (const Storage* storage : storages) KEEL_TRY(wait_for_other_queues(storage));
     KEEL_TRY(wait_for_other_queues(another));
     KEEL_TRY(enqueue(command));

@@ -51,6 +51,7 @@ class Program final : public backend::Program {
         KEEL_TRY(host_storage(target).make_writable());
       }
       std::vector<View> inputs;
+      inputs.reserve(node.inputs.size());
       for (const Value input : node.inputs) inputs.push_back(view(graph_[input]));
       KEEL_TRY(evaluate(node, inputs, view(node)));
     }

@@ -20,7 +20,7 @@ void throw_if_asked(const char* place) {
 struct Driver final : keel::backend::Driver {
   Driver() {
     throw_if_asked("constructor");
-    std::ofstream(setting("SAMPLE_TRACE", "/dev/null").data()) << "loaded";
+    std::ofstream(std::string(setting("SAMPLE_TRACE", "/dev/null"))) << "loaded";
   }
   std::string_view name() const override {
     throw_if_asked("name");
