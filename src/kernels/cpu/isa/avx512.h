@@ -9,7 +9,7 @@ namespace keel::kernels {
 /// What the AVX-512 variants share. See portable.cpp for what each operation means.
 struct Avx512Base : Vectors<16> {
   static constexpr ByteDot kByteDot = ByteDot::kNone;
-  static constexpr int kIntegerStreams = 2;
+  static constexpr int kIntegerStreams = 1;
   static constexpr int kIntegerPanels = 4;
   static constexpr int kIntegerTokens = 4;
   static constexpr int kFloatTokens = 8;

@@ -44,7 +44,7 @@ class FloatProduct {
 
  public:
   static constexpr int kBlockSlices = 1;
-  static constexpr int kStreamPanels = 4;  // Each is one chain of dependent additions.
+  static constexpr int kStreamPanels = V::kLanes < 16 ? 4 : 2;  // Each is one chain of dependent additions.
   static constexpr int kTilePanels = 2;
   static constexpr int kTileTokens = V::kFloatTokens;
 

@@ -117,19 +117,26 @@ class MatMul {
     std::memcpy(out, copy, static_cast<std::size_t>(work.rows - row) * sizeof(float));
   }
 
+  /// Deals a block's cache lines out among its slices.
+  KEEL_INLINE static std::size_t line_of(std::size_t slice) {
+    return (slice * Decoder::kBytes / Decoder::kSlices + kCacheLine - 1) / kCacheLine * kCacheLine;
+  }
+
+  /// Each stream has a share of the panels to itself, so that it reads one long run of memory.
   static void stream(const MatMulWork& work) {
-    constexpr std::size_t kLookAhead = 2048 / kStreams;
+    // A block is not read in order, so the distance counts from its end.
+    constexpr std::size_t kLookAhead = Decoder::kBytes + 4096 / kStreams;
     const Panels panels(work);
     const auto* x = reinterpret_cast<const Activations*>(work.activations);
-    for (std::int64_t row = 0; row < work.rows; row += kStreamRows) {
+    const std::int64_t share = (work.rows + kStreamRows - 1) / kStreamRows * V::kLanes;
+    for (std::int64_t row = 0; row < share; row += V::kLanes) {
       Decoder decoders[kStreams];
-      KEEL_UNROLL for (int p = 0; p < kStreams; ++p) decoders[p].block = panels.at(row + p * V::kLanes, 0);
+      KEEL_UNROLL for (int p = 0; p < kStreams; ++p) decoders[p].block = panels.at(row + p * share, 0);
       F sums[1][kStreams] = {};
       for (std::int64_t first = 0; first < panels.slices(); first += Decoder::kSlices) {
         KEEL_UNROLL for (int slice = 0; slice < Decoder::kSlices; ++slice) {
-          constexpr std::size_t kSliceBytes = Decoder::kBytes / Decoder::kSlices;
           KEEL_UNROLL for (const Decoder& decoder : decoders)
-              prefetch(decoder.block, kLookAhead + slice * kSliceBytes, kSliceBytes);
+              prefetch(decoder.block, kLookAhead + line_of(slice), line_of(slice + 1) - line_of(slice));
           Product::template accumulate<1, kStreams>(decoders, slice, x + first + slice, sums);
           // Ends the slice here. The compiler would gather a block's prefetches into one burst.
           KEEL_UNROLL for (F& sum : sums[0]) sum = V::pinned(sum);
@@ -137,7 +144,10 @@ class MatMul {
         }
         KEEL_UNROLL for (Decoder& decoder : decoders) decoder.block += Decoder::kBytes;
       }
-      store_sums(sums[0], work, 0, row);
+      KEEL_UNROLL for (int p = 0; p < kStreams; ++p) {
+        const F one[] = {sums[0][p]};
+        if (row + p * share < work.rows) store_sums(one, work, 0, row + p * share);
+      }
     }
   }
 
