@@ -43,8 +43,7 @@ void time_matmul(benchmark::State& state, const Isa& isa, DType dtype, std::int6
   const std::size_t matrix_bytes = layout.panel_bytes() * static_cast<std::size_t>(kRows / table.lanes);
   const std::size_t matrices = kWeightBytes / matrix_bytes;
   const auto weights = HostBuffer::allocate(kWeightBytes);
-  const auto prepared =
-      HostBuffer::allocate(matmul.prepared_slice_bytes * static_cast<std::size_t>(tokens * kDepth / kSlice));
+  const auto prepared = HostBuffer::allocate(matmul.prepared_bytes(kDepth, tokens));
   const auto out = HostBuffer::allocate(bytes_of(DType::kF32, tokens * kRows));
   const auto scratch = HostBuffer::allocate(kKernelScratchBytes);
   if (!weights.ok() || !prepared.ok() || !out.ok() || !scratch.ok())

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "conformance/op_cases.h"
+#include "tensor/codecs.h"
 
 namespace keel::conformance {
 namespace {
@@ -70,12 +71,25 @@ void add_shapes(GraphCases& cases, DType dtype) {
   }
 }
 
-/// Codes and activations at their limits, where a narrow integer sum would overflow.
+/// Rows of the largest mantissa with either sign, of zeros, and of F16's subnormals.
+Bytes extreme_floats(const TensorType& type) {
+  const float largest = (type.dtype == DType::kBF16 ? 255.0F / 128 : 2047.0F / 1024) / 8;
+  const std::array<float, 4> values = {largest, -largest, 0, 0x1.8p-16F};
+  Bytes bytes(type.bytes());
+  for (std::size_t row = 0; row * type.row_bytes() < bytes.size(); ++row) {
+    quantize(type.dtype, std::vector<float>(type.shape.row_size(), values[row % values.size()]),
+             &bytes[row * type.row_bytes()]);
+  }
+  return bytes;
+}
+
+/// Weights and activations at their limits, where a narrow integer sum would overflow.
 Value extremes(ScenarioBuilder& b, DType dtype, const Product& product) {
   const Value x = activations(b, product, [](std::int64_t token, std::int64_t /*k*/) {
     return (token % 2 == 0 ? 127.0F : -127.0F) / 4096;
   });
   const TensorType type{dtype, {product.rows, product.depth}};
+  if (is_float(dtype)) return b.matmul(x, b.parameter(Op::kWeight, type, extreme_floats(type)));
   Bytes bytes = random_tensor(type, 1 / std::sqrt(static_cast<float>(product.depth)), b.random());
   constexpr std::array<std::uint8_t, 4> kPatterns = {0x00, 0xFF, 0x80, 0x7F};
   const std::size_t block_bytes = info(dtype).block_bytes;
@@ -120,9 +134,8 @@ void add_operands(GraphCases& cases, DType dtype, std::int64_t tokens) {
     });
     return std::vector{b.matmul(x, weights(b, dtype, product))};
   });
-  if (is_quantized(dtype))
-    add("extremes", kSumTolerance,
-        [=](ScenarioBuilder& b) { return std::vector{extremes(b, dtype, product)}; });
+  add("extremes", kSumTolerance,
+      [=](ScenarioBuilder& b) { return std::vector{extremes(b, dtype, product)}; });
 }
 
 }  // namespace

@@ -31,11 +31,17 @@ struct MatMulKernels {
   /// Weight types that have the same function can share the result.
   void (*prepare)(const float* row, std::int64_t depth, std::int64_t token, std::int64_t tokens,
                   std::byte* activations);
-  std::size_t prepared_slice_bytes;  ///< For each kSlice values of a token.
+  int block_values;
+  std::size_t prepared_block_bytes;  ///< For each block of a token, whole or not.
   void (*multiply)(const MatMulWork& work);
   /// Calls are fastest on multiples of this many rows, for one token and for several.
   int rows_per_stream;
   int rows_per_tile;
+
+  [[gnu::always_inline]] std::size_t prepared_bytes(std::int64_t depth, std::int64_t tokens) const {
+    return static_cast<std::size_t>((depth + block_values - 1) / block_values * tokens) *
+           prepared_block_bytes;
+  }
 };
 
 /// One query head against one segment of the cache.

@@ -7,7 +7,7 @@
 
 namespace keel::kernels {
 
-/// Matmul works on slices of this many values of a row.
+/// The values in a block of a float type.
 inline constexpr int kSlice = 32;
 
 /// The layout of matmul weights. A panel is `lanes` rows, interleaved so that one vector load gives

@@ -5,6 +5,7 @@
 // from their 256-bit forms.
 
 #include_next <immintrin.h>
+#include <simde/x86/avx512/add.h>
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/cvts.h>
 #include <simde/x86/avx512/dpbf16.h>
@@ -56,6 +57,7 @@ inline __m256i narrow_f16(__m512 x) {
 #define _mm512_dpbf16_ps(sum, a, b) \
   simde_mm512_dpbf16_ps(sum, __builtin_bit_cast(simde__m512bh, a), __builtin_bit_cast(simde__m512bh, b))
 #define _mm512_dpbusd_epi32 simde_mm512_dpbusd_epi32
+#define _mm512_dpwssd_epi32(sum, a, b) simde_mm512_add_epi32(sum, simde_mm512_madd_epi16(a, b))
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_maddubs_epi16 simde_mm512_maddubs_epi16

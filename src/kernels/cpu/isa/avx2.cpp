@@ -9,6 +9,7 @@ namespace {
 /// See portable.cpp for what each operation means.
 struct Avx2 : Vectors<8> {
   static constexpr ByteDot kByteDot = ByteDot::kNone;
+  static constexpr bool kShortsBeatFloats = true;
   static constexpr int kIntegerStreams = 1;
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 4;
@@ -42,6 +43,9 @@ struct Avx2 : Vectors<8> {
   }
   KEEL_INLINE static Ints multiply_shorts(Words a, Words b) {
     return as<Ints>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
+  }
+  KEEL_INLINE static Words join_shorts(Words low, Words high) {
+    return as<Words>(_mm256_blend_epi16(as<__m256i>(low), as<__m256i>(high << 16), 0xAA));
   }
   template <class Vector>
   KEEL_INLINE static Vector pinned(Vector value) {

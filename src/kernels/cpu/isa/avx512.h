@@ -9,6 +9,7 @@ namespace keel::kernels {
 /// What the AVX-512 variants share. See portable.cpp for what each operation means.
 struct Avx512Base : Vectors<16> {
   static constexpr ByteDot kByteDot = ByteDot::kNone;
+  static constexpr bool kShortsBeatFloats = false;
   static constexpr int kIntegerStreams = 1;
   static constexpr int kIntegerPanels = 4;
   static constexpr int kIntegerTokens = 4;
@@ -41,6 +42,7 @@ struct Avx512Base : Vectors<16> {
   KEEL_INLINE static Ints multiply_shorts(Words a, Words b) {
     return as<Ints>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
   }
+  KEEL_INLINE static Words join_shorts(Words low, Words high) { return (low & 0xFFFF) | high << 16; }
   template <class Vector>
   KEEL_INLINE static Vector pinned(Vector value) {
 #ifdef __AVX512F__  // Not when the tests emulate the intrinsics.

@@ -9,6 +9,7 @@ namespace {
 /// Little-endian AArch64 with the dot-product extension. See portable.cpp for what each operation means.
 struct Neon : Vectors<4> {
   static constexpr ByteDot kByteDot = ByteDot::kSigned;
+  static constexpr bool kShortsBeatFloats = false;
   static constexpr int kIntegerStreams = 4;
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 6;

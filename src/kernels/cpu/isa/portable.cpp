@@ -9,7 +9,8 @@ namespace {
 /// also the definition of what a traits type provides.
 struct Portable : Vectors<4> {
   static constexpr ByteDot kByteDot = ByteDot::kNone;
-  static constexpr int kIntegerStreams = 1;  ///< Panels that one token reads side by side.
+  static constexpr bool kShortsBeatFloats = false;  ///< Whether 16-bit integers multiply faster.
+  static constexpr int kIntegerStreams = 1;         ///< Panels that one token reads side by side.
   // The sizes of register tiles.
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 3;
@@ -65,6 +66,8 @@ struct Portable : Vectors<4> {
   KEEL_INLINE static Ints multiply_shorts(Words a, Words b) {
     return (as<Ints>(a << 16) >> 16) * (as<Ints>(b << 16) >> 16) + (as<Ints>(a) >> 16) * (as<Ints>(b) >> 16);
   }
+  /// The low halves of both, side by side.
+  KEEL_INLINE static Words join_shorts(Words low, Words high) { return (low & 0xFFFF) | high << 16; }
   /// The same value, computed by now. Keeps the compiler from regrouping a chain of additions, which
   /// would need more registers than there are.
   template <class Vector>

@@ -37,14 +37,13 @@ class Attention {
       sums[r][0] = Accumulate ? load_vector<F>(out[r] + column) : F{};
       sums[r][1] = Accumulate ? load_vector<F>(out[r] + column + V::kLanes) : F{};
     }
-    strip.for_each(
-        begin, end, [&](std::int64_t i, F low, F high) __attribute__((always_inline)) {
-          KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
-            const F factor = splat<F>(left[r][i]);
-            sums[r][0] = V::fma(factor, low, sums[r][0]);
-            sums[r][1] = V::fma(factor, high, sums[r][1]);
-          }
-        });
+    strip.for_each(begin, end, [&](std::int64_t i, F low, F high) KEEL_LAMBDA {
+      KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
+        const F factor = splat<F>(left[r][i]);
+        sums[r][0] = V::fma(factor, low, sums[r][0]);
+        sums[r][1] = V::fma(factor, high, sums[r][1]);
+      }
+    });
     KEEL_UNROLL for (int r = 0; r < Rows; ++r) {
       store_vector(out[r] + column, sums[r][0]);
       store_vector(out[r] + column + V::kLanes, sums[r][1]);

@@ -8,6 +8,7 @@
 //   Dot::store(words, rounded);       // Activations up to kLargest, in kWords words per step.
 //   Sum sum = Dot::start(seed);
 //   sum = Dot::add(sum, Dot::split(bytes), words);  ...  Ints total = Dot::total(sum);
+//   multiplied = Dot::add_multiple(multiplied, sum, Dot::multiple(signed_bytes));
 //
 // The seed takes a constant `offset` off every code. It is made from the activations alone: from the
 // sums of the first two, and of the last two, in all their steps.
@@ -34,6 +35,13 @@ struct WideSum {
   }
   KEEL_INLINE static Sum start(std::uint32_t seed) { return as<Sum>(splat<Words<V>>(seed)); }
   KEEL_INLINE static Ints<V> total(Sum sum) { return sum; }
+
+  using Multiple = Floats<V>;
+  using Multiplied = Floats<V>;
+  KEEL_INLINE static Multiple multiple(Words<V> integers) { return to_floats<V>(integers); }
+  KEEL_INLINE static Multiplied add_multiple(Multiplied others, Sum sum, Multiple multiple) {
+    return V::pinned(V::fma(to_floats<V>(sum), multiple, others));
+  }
 };
 
 /// With an instruction that multiplies four bytes and accumulates in 32 bits.
@@ -68,6 +76,13 @@ struct PairDot : ByteActivations<V> {
   KEEL_INLINE static Ints<V> total(Sum sum) {
     return V::multiply_shorts(as<Words<V>>(sum), splat<Words<V>>(0x10001U));
   }
+
+  using Multiple = Words<V>;
+  using Multiplied = Ints<V>;
+  KEEL_INLINE static Multiple multiple(Words<V> integers) { return V::join_shorts(integers, integers); }
+  KEEL_INLINE static Multiplied add_multiple(Multiplied others, Sum sum, Multiple multiple) {
+    return V::pinned(others + V::multiply_shorts(as<Words<V>>(sum), multiple));
+  }
 };
 
 /// For codes of all 8 bits, whose pairs would saturate. They are multiplied in 16 bits, so the
@@ -81,16 +96,29 @@ struct ShortDot : WideSum<V> {
   };
 
   KEEL_INLINE static void store(std::uint32_t* words, Words<V> rounded) {
-    const Words<V> joined = (rounded & 0xFFFF) | exchange_lanes<V, 2>(rounded) << 16;
+    const Words<V> joined = V::join_shorts(rounded, exchange_lanes<V, 2>(rounded));
     KEEL_UNROLL for (int i = 0; i < V::kLanes / 2; ++i) words[i] = joined[i / 2 * 4 + i % 2];
   }
   KEEL_INLINE static Codes split(Words<V> bytes) {
     return {bytes & 0x00FF00FF, as<Words<V>>(as<Shorts<V>>(bytes) >> 8)};
   }
   KEEL_INLINE static Ints<V> add(Ints<V> sum, Codes codes, const std::uint32_t* x) {
-    sum = V::pinned(sum + V::multiply_shorts(codes.even, splat<Words<V>>(x[0])));
-    return V::pinned(sum + V::multiply_shorts(codes.odd, splat<Words<V>>(x[1])));
+    return add_pairs(add_pairs(sum, codes.even, x[0]), codes.odd, x[1]);
+  }
+
+ private:
+  KEEL_INLINE static Ints<V> add_pairs(Ints<V> sum, Words<V> codes, std::uint32_t x) {
+    if constexpr (V::kByteDot == ByteDot::kUnsigned) {
+      return V::pinned(V::dot_shorts(sum, V::pinned(codes), splat<Words<V>>(x)));
+    } else {
+      return V::pinned(sum + V::multiply_shorts(codes, splat<Words<V>>(x)));
+    }
   }
 };
+
+/// For signed codes of at most 2^15 - 16. Sums fit 32 bits if the magnitudes of the activations add up to
+/// less than 2^16 before rounding.
+template <class V>
+struct FixedPointDot : ShortDot<V> {};
 
 }  // namespace keel::kernels

@@ -34,8 +34,7 @@ struct Bf16PairStep {
   }
 };
 
-/// The arithmetic of the float types, with the interface of IntegerProduct. A source of weights gives
-/// `values(step)` for a whole panel.
+/// The arithmetic of floats. A source of weights gives `values(step)` for a whole panel.
 template <class V, class Step>
 class FloatProduct {
   using F = Floats<V>;
@@ -43,7 +42,8 @@ class FloatProduct {
   static constexpr int kSteps = kSlice / Step::kValues;
 
  public:
-  static constexpr int kBlockSlices = 1;
+  static constexpr int kValues = kSlice;
+  static constexpr int kParts = 1;
   static constexpr int kStreamPanels = V::kLanes < 16 ? 4 : 2;  // Each is one chain of dependent additions.
   static constexpr int kTilePanels = 2;
   static constexpr int kTileTokens = V::kFloatTokens;
@@ -58,7 +58,7 @@ class FloatProduct {
     KEEL_INLINE Vector values(int step) const { return step_values[step]; }
 
     template <class Source>
-    KEEL_INLINE void fill(const Source& source, int /*slice*/) {
+    KEEL_INLINE void fill(const Source& source) {
       KEEL_UNROLL for (int step = 0; step < kSteps; ++step) step_values[step] = source.values(step);
     }
   };
@@ -67,9 +67,10 @@ class FloatProduct {
     for (int step = 0; step < kSteps; ++step, x += Step::kValues) out.values[step] = Step::prepare(x);
   }
 
-  template <int Tokens, int Panels, class Source>
-  KEEL_INLINE static void accumulate(const Source* weights, int /*slice*/, const Activations* x,
-                                     F (*sums)[Panels]) {
+  template <int Tokens, int Panels, class Source, class Pause>
+  KEEL_INLINE static void accumulate(const Source* weights, const Activations* x, F (*sums)[Panels],
+                                     Pause pause) {
+    pause(0);
 #pragma GCC unroll 8
     for (int step = 0; step < kSteps; ++step) {
       Vector values[Panels];

@@ -2,15 +2,21 @@
 
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/simd/attention.h"
-#include "kernels/cpu/simd/decoders.h"
+#include "kernels/cpu/simd/block_decoders.h"
+#include "kernels/cpu/simd/float_decoders.h"
 #include "kernels/cpu/simd/matmul.h"
 #include "kernels/cpu/simd/rowwise.h"
 
 namespace keel::kernels {
 
+/// For any type but F32.
 template <class V>
-const MatMulKernels& block_matmul(DType weights) {
+const MatMulKernels& narrow_matmul(DType weights) {
+  using F16 = std::conditional_t<V::kShortsBeatFloats, FixedPointDecoder<V, F16Decoder<V>>, F16Decoder<V>>;
+  using BF16 = std::conditional_t<V::kShortsBeatFloats, FixedPointDecoder<V, BF16Decoder<V>>, BF16Decoder<V>>;
   switch (weights) {
+    case DType::kF16: return MatMul<V, F16>::kKernels;
+    case DType::kBF16: return MatMul<V, BF16>::kKernels;
     case DType::kQ4_0: return MatMul<V, Q4_0Decoder<V>>::kKernels;
     case DType::kQ4_1: return MatMul<V, Q4_1Decoder<V>>::kKernels;
     case DType::kQ5_0: return MatMul<V, Q5_0Decoder<V>>::kKernels;
@@ -29,12 +35,7 @@ const MatMulKernels& block_matmul(DType weights) {
 
 template <class V>
 const MatMulKernels& any_matmul(DType weights) {
-  switch (weights) {
-    case DType::kF32: return MatMul<V, F32Decoder<V>>::kKernels;
-    case DType::kF16: return MatMul<V, F16Decoder<V>>::kKernels;
-    case DType::kBF16: return MatMul<V, BF16Decoder<V>>::kKernels;
-    default: return block_matmul<V>(weights);
-  }
+  return weights == DType::kF32 ? MatMul<V, F32Decoder<V>>::kKernels : narrow_matmul<V>(weights);
 }
 
 template <class V>

@@ -1,71 +1,13 @@
 #pragma once
 
 #include "kernels/cpu/kernel_table.h"
-#include "kernels/cpu/panel_layout.h"
-#include "kernels/cpu/simd/vectors.h"
-
-// Matmul for any decoder. One token streams the weights through the decoder. Several tokens unpack
-// a chunk of a few panels into L1 and pass every tile of tokens over it. Both go through the same
-// `accumulate`, slice by slice in order, so they give the same bits.
+#include "kernels/cpu/simd/tiles.h"
 
 namespace keel::kernels {
 
-/// What depends only on the arithmetic, and is shared by the types that have the same.
-template <class V, class Product>
-struct Tiles {
-  using F = Floats<V>;
-  using Activations = typename Product::Activations;
-  using Unpacked = typename Product::Unpacked;
-  static constexpr int kPanels = Product::kTilePanels;
-  static constexpr int kTokens = Product::kTileTokens;
-  /// About 20 KiB of unpacked weights, in whole blocks.
-  static constexpr std::int64_t kChunkSlices = [] {
-    constexpr std::size_t kFitting = (std::size_t{20} << 10) / (kPanels * sizeof(Unpacked));
-    return larger<std::int64_t>(kFitting / Product::kBlockSlices, 1) * Product::kBlockSlices;
-  }();
-
-  /// Activations lie in the order in which they are read: [chunk][tile][slice][token].
-  KEEL_INLINE static std::int64_t tile_start(std::int64_t chunk_start, std::int64_t chunk_slices,
-                                             std::int64_t first_token, std::int64_t tokens) {
-    return chunk_start * tokens + first_token * chunk_slices;
-  }
-
-  static void prepare(const float* row, std::int64_t depth, std::int64_t token, std::int64_t tokens,
-                      std::byte* activations) {
-    const std::int64_t slices = (depth + kSlice - 1) / kSlice;
-    const std::int64_t first_token = token - token % kTokens;
-    const std::int64_t width = smaller<std::int64_t>(kTokens, tokens - first_token);
-    for (std::int64_t start = 0; start < slices; start += kChunkSlices) {
-      const std::int64_t count = smaller(kChunkSlices, slices - start);
-      auto* out = reinterpret_cast<Activations*>(activations) +
-                  tile_start(start, count, first_token, tokens) + token % kTokens;
-      for (std::int64_t i = 0; i < count; ++i) {
-        const std::int64_t done = (start + i) * kSlice;
-        const float* values = row + done;
-        float padded[kSlice];
-        if (depth - done < kSlice) {
-          for (int k = 0; k < kSlice; ++k) padded[k] = k < depth - done ? values[k] : 0;
-          values = padded;
-        }
-        Product::prepare(values, out[i * width]);
-      }
-    }
-  }
-
-  template <int Tokens>
-  [[gnu::noinline]] static void multiply(const Unpacked* __restrict weights, const Activations* __restrict x,
-                                         std::int64_t slices, F (*__restrict sums)[kPanels]) {
-    F local[Tokens][kPanels];
-    KEEL_UNROLL for (int i = 0; i < Tokens * kPanels; ++i) local[i / kPanels][i % kPanels] =
-        sums[i / kPanels][i % kPanels];
-    for (std::int64_t slice = 0; slice < slices; ++slice) {
-      Product::template accumulate<Tokens, kPanels>(weights + slice * kPanels, 0, x + slice * Tokens, local);
-    }
-    KEEL_UNROLL for (int i = 0; i < Tokens * kPanels; ++i) sums[i / kPanels][i % kPanels] =
-        local[i / kPanels][i % kPanels];
-  }
-};
-
+/// Matmul for any decoder. One token streams the weights through the decoder. Several tokens unpack a chunk
+/// of a few panels into L1 and pass every tile of tokens over it. Both go through the same `accumulate`,
+/// block by block in order, so they give the same bits.
 template <class V, class Decoder>
 class MatMul {
   using F = Floats<V>;
@@ -76,149 +18,139 @@ class MatMul {
   static constexpr int kStreams = Product::kStreamPanels;
   static constexpr int kStreamRows = kStreams * V::kLanes;
   static constexpr int kTileRows = Tile::kPanels * V::kLanes;
-  /// The sums of a block of rows and tokens stay in L2, beside one chunk of its activations.
-  static constexpr std::int64_t kBlockRows = 64;
-  static constexpr std::int64_t kBlockTokens = 288;
+  /// The sums of a patch of rows and tokens stay in L2, beside one chunk of its activations.
+  static constexpr std::int64_t kPatchRows = 64;
+  static constexpr std::int64_t kPatchTokens = 288;
 
   struct Scratch {
-    typename Product::Unpacked weights[Tile::kChunkSlices][Tile::kPanels];
-    F sums[kBlockRows / kTileRows][kBlockTokens][Tile::kPanels];
+    typename Product::Unpacked weights[Tile::kChunkBlocks][Tile::kPanels];
+    F sums[kPatchRows / kTileRows][kPatchTokens][Tile::kPanels];
   };
   static_assert(sizeof(Scratch) <= kKernelScratchBytes);
-  static_assert(Tile::kChunkSlices % Decoder::kSlices == 0 && kBlockRows % kTileRows == 0 &&
-                kBlockTokens % Tile::kTokens == 0);
+  static_assert(kPatchRows % kTileRows == 0 && kPatchTokens % Tile::kTokens == 0);
 
-  /// Finds the blocks of the panel that holds a row. Rows beyond the last repeat its panel.
-  class Panels {
-   public:
-    explicit Panels(const MatMulWork& work) : work_(work), slices_((work.depth + kSlice - 1) / kSlice) {}
-    std::int64_t slices() const { return slices_; }
-    const std::byte* at(std::int64_t row, std::int64_t slice) const {
-      const std::int64_t panel = smaller(row, work_.rows - 1) / V::kLanes;
-      return work_.panels +
-             static_cast<std::size_t>((panel * slices_ + slice) / Decoder::kSlices) * Decoder::kBytes;
-    }
-
-   private:
-    const MatMulWork& work_;
-    std::int64_t slices_;
-  };
-
-  template <int Count>
-  KEEL_INLINE static void store_sums(const F (&sums)[Count], const MatMulWork& work, std::int64_t token,
-                                     std::int64_t row) {
-    float* out = work.out + token * work.out_stride + row;
-    if (work.rows - row >= Count * V::kLanes) {
-      KEEL_UNROLL for (std::int64_t p = 0; p < Count; ++p) store_vector(out + p * V::kLanes, sums[p]);
-      return;
-    }
-    F copy[Count];  // Leaves `sums` free to live in registers.
-    KEEL_UNROLL for (int p = 0; p < Count; ++p) copy[p] = sums[p];
-    std::memcpy(out, copy, static_cast<std::size_t>(work.rows - row) * sizeof(float));
+  KEEL_INLINE static std::int64_t blocks_of(const MatMulWork& work) {
+    return (work.depth + Product::kValues - 1) / Product::kValues;
   }
 
-  /// Deals a block's cache lines out among its slices.
-  KEEL_INLINE static std::size_t line_of(std::size_t slice) {
-    return (slice * Decoder::kBytes / Decoder::kSlices + kCacheLine - 1) / kCacheLine * kCacheLine;
+  /// A block of the panel that holds `row`. Rows beyond the last repeat its panel.
+  KEEL_INLINE static const std::byte* find(const MatMulWork& work, std::int64_t row, std::int64_t block) {
+    const std::int64_t panel = smaller(row, work.rows - 1) / V::kLanes;
+    return work.panels + static_cast<std::size_t>(panel * blocks_of(work) + block) * Decoder::kBytes;
+  }
+
+  /// Deals a block's cache lines out among its parts.
+  KEEL_INLINE static std::size_t line_of(std::size_t part) {
+    return (part * Decoder::kBytes / Product::kParts + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
 
   /// Each stream has a share of the panels to itself, so that it reads one long run of memory.
   static void stream(const MatMulWork& work) {
     // A block is not read in order, so the distance counts from its end.
-    constexpr std::size_t kLookAhead = Decoder::kBytes + 4096 / kStreams;
-    const Panels panels(work);
+    constexpr std::size_t kDistance = Decoder::kBytes + 4096 / kStreams;
     const auto* x = reinterpret_cast<const Activations*>(work.activations);
+    const std::int64_t blocks = blocks_of(work);
     const std::int64_t share = (work.rows + kStreamRows - 1) / kStreamRows * V::kLanes;
     for (std::int64_t row = 0; row < share; row += V::kLanes) {
-      Decoder decoders[kStreams];
-      KEEL_UNROLL for (int p = 0; p < kStreams; ++p) decoders[p].block = panels.at(row + p * share, 0);
+      const std::byte* places[kStreams];
+      KEEL_UNROLL for (int p = 0; p < kStreams; ++p) places[p] = find(work, row + p * share, 0);
       F sums[1][kStreams] = {};
-      for (std::int64_t first = 0; first < panels.slices(); first += Decoder::kSlices) {
-        KEEL_UNROLL for (int slice = 0; slice < Decoder::kSlices; ++slice) {
-          KEEL_UNROLL for (const Decoder& decoder : decoders)
-              prefetch(decoder.block, kLookAhead + line_of(slice), line_of(slice + 1) - line_of(slice));
-          Product::template accumulate<1, kStreams>(decoders, slice, x + first + slice, sums);
-          // Ends the slice here. The compiler would gather a block's prefetches into one burst.
-          KEEL_UNROLL for (F& sum : sums[0]) sum = V::pinned(sum);
-          asm volatile("");
-        }
-        KEEL_UNROLL for (Decoder& decoder : decoders) decoder.block += Decoder::kBytes;
+      for (std::int64_t block = 0; block < blocks; ++block) {
+        Decoder decoders[kStreams];
+        KEEL_UNROLL for (int p = 0; p < kStreams; ++p) decoders[p].open(places[p]);
+        Product::template accumulate<1, kStreams>(decoders, x + block, sums, [&](int part) KEEL_LAMBDA {
+          asm volatile("");  // The compiler would gather a block's prefetches into one burst.
+          KEEL_UNROLL for (const std::byte* place : places)
+              prefetch(place, kDistance + line_of(part), line_of(part + 1) - line_of(part));
+        });
+        KEEL_UNROLL for (const std::byte*& place : places) place += Decoder::kBytes;
       }
       KEEL_UNROLL for (int p = 0; p < kStreams; ++p) {
-        const F one[] = {sums[0][p]};
-        if (row + p * share < work.rows) store_sums(one, work, 0, row + p * share);
+        const std::int64_t left = work.rows - (row + p * share);
+        if (left > 0) store_first<V>(work.out + row + p * share, sums[0][p], left);
       }
     }
   }
 
-  [[gnu::noinline]] static void unpack(const std::byte* __restrict block, std::int64_t slices,
+  [[gnu::noinline]] static void unpack(const std::byte* __restrict place, std::int64_t blocks,
                                        typename Product::Unpacked* __restrict out) {
-    for (std::int64_t first = 0; first < slices; first += Decoder::kSlices, block += Decoder::kBytes) {
+    for (std::int64_t block = 0; block < blocks; ++block, place += Decoder::kBytes) {
       Decoder decoder;
-      decoder.block = block;
-      KEEL_UNROLL for (int slice = 0; slice < Decoder::kSlices; ++slice) out[(first + slice) * Tile::kPanels]
-          .fill(decoder, slice);
+      decoder.open(place);
+      out[block * Tile::kPanels].fill(decoder);
     }
   }
 
-  static void multiply_block(const MatMulWork& work, std::int64_t first_row, std::int64_t rows,
-                             std::int64_t first_token, std::int64_t tokens) {
-    constexpr std::size_t kChunkBytes = Tile::kChunkSlices / Decoder::kSlices * Decoder::kBytes;
-    const Panels panels(work);
-    auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
-    const std::int64_t groups = (rows + kTileRows - 1) / kTileRows;
-    const auto tiles = static_cast<std::size_t>((tokens + Tile::kTokens - 1) / Tile::kTokens);
-    const std::size_t prefetch_bytes = (kChunkBytes / kCacheLine / tiles + 1) * kCacheLine;
-    for (std::int64_t g = 0; g < groups; ++g)
-      std::memset(scratch.sums[g], 0, static_cast<std::size_t>(tokens) * sizeof(scratch.sums[g][0]));
+  /// Rows or tokens [begin, end).
+  struct Range {
+    std::int64_t begin;
+    std::int64_t end;
+  };
 
-    for (std::int64_t start = 0; start < panels.slices(); start += Tile::kChunkSlices) {
-      const std::int64_t slices = smaller(Tile::kChunkSlices, panels.slices() - start);
-      for (std::int64_t g = 0; g < groups; ++g) {
-        // The chunk that is unpacked after this one arrives from memory while the tiles run.
-        const bool same_chunk = g + 1 < groups;
-        const bool same_block = same_chunk || start + slices < panels.slices();
-        const std::int64_t next_row = first_row + (same_chunk || !same_block ? (g + 1) * kTileRows : 0);
-        const std::int64_t next_start = same_chunk ? start : (same_block ? start + slices : 0);
-        const std::byte* next[Tile::kPanels];
-        for (int p = 0; p < Tile::kPanels; ++p) {
-          unpack(panels.at(first_row + g * kTileRows + p * V::kLanes, start), slices, &scratch.weights[0][p]);
-          next[p] = panels.at(next_row + p * V::kLanes, next_start);
-        }
-        std::size_t fetched = 0;
-        for (std::int64_t t = 0; t < tokens; t += Tile::kTokens, fetched += prefetch_bytes) {
-          for (int p = 0; p < Tile::kPanels && fetched < kChunkBytes; ++p)
-            prefetch(next[p], fetched, prefetch_bytes);
+  /// For the chunk that is unpacked after the one at `row` and `start`, spread over `pauses` pauses.
+  KEEL_INLINE static LookAhead<Tile::kPanels> look_ahead(const MatMulWork& work, Range rows, std::int64_t row,
+                                                         std::int64_t start, std::int64_t pauses) {
+    row += kTileRows;
+    if (row >= rows.end) {
+      start += Tile::kChunkBlocks;
+      row = start < blocks_of(work) ? rows.begin : rows.end;
+      start = start < blocks_of(work) ? start : 0;
+    }
+    LookAhead<Tile::kPanels> ahead;
+    KEEL_UNROLL for (int p = 0; p < Tile::kPanels; ++p) ahead.next[p] =
+        find(work, row + p * V::kLanes, start);
+    ahead.bytes =
+        static_cast<std::size_t>(smaller(Tile::kChunkBlocks, blocks_of(work) - start)) * Decoder::kBytes;
+    ahead.stride = ((ahead.bytes - 1) / kCacheLine / static_cast<std::size_t>(pauses) + 1) * kCacheLine;
+    return ahead;
+  }
+
+  static void multiply_patch(const MatMulWork& work, Range rows, Range tokens) {
+    auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
+    const std::int64_t tiles = (tokens.end - tokens.begin + Tile::kTokens - 1) / Tile::kTokens;
+    for (std::int64_t start = 0; start < blocks_of(work); start += Tile::kChunkBlocks) {
+      const std::int64_t blocks = smaller(Tile::kChunkBlocks, blocks_of(work) - start);
+      const bool last_chunk = start + blocks == blocks_of(work);
+      for (std::int64_t row = rows.begin; row < rows.end; row += kTileRows) {
+        for (int p = 0; p < Tile::kPanels; ++p)
+          unpack(find(work, row + p * V::kLanes, start), blocks, &scratch.weights[0][p]);
+        auto ahead = look_ahead(work, rows, row, start, tiles * blocks * Product::kParts);
+        auto* const kept = scratch.sums[(row - rows.begin) / kTileRows];
+        const bool direct = last_chunk && row + kTileRows <= rows.end;
+        for (std::int64_t token = tokens.begin; token < tokens.end; token += Tile::kTokens) {
           const auto* x = reinterpret_cast<const Activations*>(work.activations) +
-                          Tile::tile_start(start, slices, first_token + t, work.tokens);
-          with_constant<Tile::kTokens>(tokens - t, [&](auto width) {
-            Tile::template multiply<width()>(scratch.weights[0], x, slices, scratch.sums[g] + t);
+                          Tile::tile_start(start, blocks, token, work.tokens);
+          auto* const sums = kept + (token - tokens.begin);
+          float* out = direct ? work.out + token * work.out_stride + row : reinterpret_cast<float*>(sums);
+          with_constant<Tile::kTokens>(tokens.end - token, [&](auto width) {
+            Tile::template multiply<width()>(scratch.weights[0], x, blocks, start > 0 ? sums : nullptr, out,
+                                             direct ? work.out_stride : kTileRows, ahead);
           });
         }
+        for (std::int64_t token = tokens.begin; last_chunk && !direct && token < tokens.end; ++token) {
+          std::memcpy(work.out + token * work.out_stride + row, kept[token - tokens.begin],
+                      static_cast<std::size_t>(rows.end - row) * sizeof(float));
+        }
       }
-    }
-    for (std::int64_t t = 0; t < tokens; ++t) {
-      for (std::int64_t g = 0; g < groups; ++g)
-        store_sums(scratch.sums[g][t], work, first_token + t, first_row + g * kTileRows);
     }
   }
 
   static void multiply(const MatMulWork& work) {
     if (work.tokens == 1) return stream(work);
     const std::int64_t tiles = (work.tokens + Tile::kTokens - 1) / Tile::kTokens;
-    const std::int64_t blocks = (work.tokens + kBlockTokens - 1) / kBlockTokens;
-    const std::int64_t block_tokens = (tiles + blocks - 1) / blocks * Tile::kTokens;
-    for (std::int64_t row = 0; row < work.rows; row += kBlockRows) {
-      for (std::int64_t token = 0; token < work.tokens; token += block_tokens) {
-        multiply_block(work, row, smaller(kBlockRows, work.rows - row), token,
-                       smaller(block_tokens, work.tokens - token));
+    const std::int64_t patches = (work.tokens + kPatchTokens - 1) / kPatchTokens;
+    const std::int64_t patch_tokens = (tiles + patches - 1) / patches * Tile::kTokens;
+    for (std::int64_t row = 0; row < work.rows; row += kPatchRows) {
+      for (std::int64_t token = 0; token < work.tokens; token += patch_tokens) {
+        multiply_patch(work, {row, smaller(row + kPatchRows, work.rows)},
+                       {token, smaller(token + patch_tokens, work.tokens)});
       }
     }
   }
 
  public:
-  static constexpr MatMulKernels kKernels = {Tile::prepare, sizeof(Activations), multiply, kStreamRows,
-                                             kTileRows};
+  static constexpr MatMulKernels kKernels = {Tile::prepare, Product::kValues, sizeof(Activations),
+                                             multiply,      kStreamRows,      kTileRows};
 };
 
 }  // namespace keel::kernels

@@ -12,6 +12,7 @@
 // is local to its file, and whatever does not depend on V is KEEL_INLINE.
 
 #define KEEL_INLINE [[gnu::always_inline]] inline
+#define KEEL_LAMBDA __attribute__((always_inline))
 #ifndef KEEL_UNROLL  // Builds that only test the kernels leave it empty, and compile much faster.
 #define KEEL_UNROLL _Pragma("GCC unroll 64")
 #endif
@@ -59,6 +60,14 @@ KEEL_INLINE Vector load_vector(const void* source) {
 template <class Vector>
 KEEL_INLINE void store_vector(void* destination, Vector vector) {
   std::memcpy(destination, &vector, sizeof(vector));
+}
+
+/// The first `count` lanes, or all if there are no more.
+template <class V>
+KEEL_INLINE void store_first(float* destination, Floats<V> vector, std::int64_t count) {
+  if (count >= V::kLanes) return store_vector(destination, vector);
+  const Floats<V> copy = vector;  // Leaves `vector` free to live in a register.
+  std::memcpy(destination, &copy, static_cast<std::size_t>(count) * sizeof(float));
 }
 
 /// Subtracting zero changes no value, so it compiles to a bare broadcast.
@@ -139,6 +148,12 @@ KEEL_INLINE void with_constant(std::int64_t count, Body body) {
     if (count < Most) return with_constant<Most - 1>(count, body);
   }
   body(std::integral_constant<int, Most>());
+}
+
+/// Calls `body(token, panel)` for each vector of a register tile.
+template <int Tokens, int Panels, class Body>
+KEEL_INLINE void for_tile(Body body) {
+  KEEL_UNROLL for (int i = 0; i < Tokens * Panels; ++i) body(i / Panels, i % Panels);
 }
 
 inline constexpr std::size_t kCacheLine = 64;

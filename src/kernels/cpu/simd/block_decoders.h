@@ -1,0 +1,170 @@
+#pragma once
+
+#include "kernels/cpu/simd/integer_product.h"
+#include "kernels/cpu/simd/panel_block.h"
+#include "kernels/cpu/simd/superblock_product.h"
+#include "tensor/codecs.h"
+
+namespace keel::kernels {
+
+template <class V, class Product, int Bytes>
+struct CodedBlock : PanelBlock<V, Product, Bytes> {
+  using W = Words<V>;
+
+  /// In each of four bytes: the `index`-th group of `width` bits, moved to bit `to`.
+  KEEL_INLINE W bits(int offset, int width, int index, int to = 0) const {
+    const int from = width * index;
+    const W moved = from >= to ? this->word(offset) >> (from - to) : this->word(offset) << (to - from);
+    return moved & (((1U << width) - 1) << to) * 0x01010101U;
+  }
+  /// Values 0 to 15 are the low nibbles of 16 bytes, and 16 to 31 the high ones.
+  KEEL_INLINE W nibbles(int offset, int step) const { return bits(offset + 4 * (step % 4), 4, step / 4); }
+  /// K-quants: each run of 32 bytes holds 8 / width runs of 32 values, lowest bits first.
+  KEEL_INLINE W plane(int offset, int width, int step, int to = 0) const {
+    const int runs = 8 / width;
+    return bits(offset + 32 * (step / 8 / runs) + 4 * (step % 8), width, step / 8 % runs, to);
+  }
+
+  KEEL_INLINE static W byte(W bytes, int index) { return bytes >> (8 * index) & 0xFF; }
+  KEEL_INLINE static auto as_multiple(W integers) { return Product::Dot::multiple(integers); }
+  KEEL_INLINE static auto split(W codes) { return Product::Dot::split(codes); }
+};
+
+template <class V, int Group, int Offset, bool Biased, int Bytes>
+using SmallBlock = CodedBlock<V, IntegerProduct<V, ByteGroupDots<V, Group, Offset>, Biased>, Bytes>;
+
+template <class V, int Group, int Offset, bool Biased, int Bytes>
+using Superblock = CodedBlock<V, SuperblockProduct<V, ByteGroupDots<V, Group, Offset>, Biased>, Bytes>;
+
+/// A table of signed values, as unsigned codes.
+template <const std::int8_t (&Values)[16], int Offset, class V>
+KEEL_INLINE Words<V> look_up(Words<V> nibbles) {
+  using Table = std::uint8_t __attribute__((vector_size(16)));
+  return V::look_up(load_vector<Table>(Values) + static_cast<std::uint8_t>(Offset), nibbles);
+}
+
+template <class V>
+struct Q4_0Decoder : SmallBlock<V, 32, 8, false, 18> {
+  KEEL_INLINE auto codes(int step) const { return this->nibbles(2, step); }
+  KEEL_INLINE auto scale() const { return this->half(0); }
+};
+
+template <class V>
+struct Q4_1Decoder : SmallBlock<V, 32, 0, true, 20> {
+  KEEL_INLINE auto codes(int step) const { return this->nibbles(4, step); }
+  KEEL_INLINE auto scale() const { return this->half(0); }
+  KEEL_INLINE auto bias() const { return this->half(2); }
+};
+
+template <class V>
+struct Q5_0Decoder : SmallBlock<V, 32, 16, false, 22> {
+  KEEL_INLINE auto codes(int step) const { return this->nibbles(6, step) | this->bits(2, 1, step, 4); }
+  KEEL_INLINE auto scale() const { return this->half(0); }
+};
+
+/// Five-bit codes are centred so that their sums fit 16 bits, and the bias makes up for it.
+template <class V>
+struct Q5_1Decoder : SmallBlock<V, 32, 16, true, 24> {
+  KEEL_INLINE auto codes(int step) const { return this->nibbles(8, step) | this->bits(4, 1, step, 4); }
+  KEEL_INLINE auto scale() const { return this->half(0); }
+  KEEL_INLINE auto bias() const { return V::fma(scale(), splat<Floats<V>>(16.0F), this->half(2)); }
+};
+
+/// With 8-bit activations their rounding would outweigh that of these weights, so each 16 get a scale.
+template <class V>
+struct Q8_0Decoder : SmallBlock<V, V::kByteDot == ByteDot::kNone ? 32 : 16, 128, false, 34> {
+  KEEL_INLINE auto codes(int step) const { return this->split(this->word(2 + 4 * step) ^ 0x80808080U); }
+  KEEL_INLINE auto scale() const { return this->half(0); }
+};
+
+template <class V>
+struct IQ4_NLDecoder : SmallBlock<V, 32, 128, false, 18> {
+  KEEL_INLINE auto codes(int step) const {
+    return this->split(look_up<kIq4Values, 128, V>(this->nibbles(2, step)));
+  }
+  KEEL_INLINE auto scale() const { return this->half(0); }
+};
+
+template <class V>
+struct MXFP4Decoder : SmallBlock<V, 32, 16, false, 17> {
+  KEEL_INLINE auto codes(int step) const { return look_up<kMxfp4Values, 16, V>(this->nibbles(1, step)); }
+  /// 2^(e - 128), which is subnormal for e below 2.
+  KEEL_INLINE auto scale() const {
+    const auto e = V::load_i8(this->at(0)) & 0xFF;
+    return as<Floats<V>>(larger((e - 1) * (1 << 23), (e + 1) * (1 << 21)));
+  }
+};
+
+template <class V>
+struct Q2_KDecoder : Superblock<V, 16, 0, true, 84> {
+  KEEL_INLINE auto codes(int step) const { return this->plane(16, 2, step); }
+  KEEL_INLINE auto scale() const { return this->half(80); }
+  KEEL_INLINE auto multiple(int group) const { return this->as_multiple(four_bits(0, group)); }
+  KEEL_INLINE auto bias(int group) const { return -this->half(82) * to_floats<V>(four_bits(1, group)); }
+  KEEL_INLINE auto four_bits(int which, int group) const {
+    return this->byte(this->bits(group / 4 * 4, 4, which), group % 4);
+  }
+};
+
+template <class V>
+struct Q3_KDecoder : Superblock<V, 16, 4, false, 110> {
+  KEEL_INLINE auto codes(int step) const { return this->plane(32, 2, step) | this->plane(0, 1, step, 2); }
+  KEEL_INLINE auto scale() const { return this->half(108); }
+  KEEL_INLINE auto multiple(int group) const {
+    const auto four = this->bits(96 + group % 8 / 4 * 4, 4, group / 8) | this->bits(104, 2, group / 4, 4);
+    return this->as_multiple(this->byte(four, group % 4) - 32);
+  }
+};
+
+/// Q4_K and Q5_K, which have a 6-bit multiple and minimum for each group.
+template <class V, int Offset, int Bytes>
+struct SixBitScales : Superblock<V, 32, Offset, true, Bytes> {
+  KEEL_INLINE auto scale() const { return this->half(0); }
+  KEEL_INLINE auto multiple(int group) const { return this->as_multiple(six_bits(0, group)); }
+  KEEL_INLINE auto bias(int group) const {
+    const auto bias = -this->half(2) * to_floats<V>(six_bits(1, group));
+    return Offset == 0 ? bias : V::fma(scale() * float{Offset}, to_floats<V>(six_bits(0, group)), bias);
+  }
+  KEEL_INLINE auto six_bits(int which, int group) const {
+    const int own = 4 + 4 * which;
+    return this->byte(group < 4 ? this->bits(own, 6, 0) : this->bits(12, 4, which) | this->bits(own, 2, 3, 4),
+                      group % 4);
+  }
+};
+
+template <class V>
+struct Q4_KDecoder : SixBitScales<V, 0, 144> {
+  KEEL_INLINE auto codes(int step) const { return this->plane(16, 4, step); }
+};
+
+template <class V>
+struct Q5_KDecoder : SixBitScales<V, 16, 176> {
+  KEEL_INLINE auto codes(int step) const { return this->plane(48, 4, step) | this->plane(16, 1, step, 4); }
+};
+
+template <class V>
+struct Q6_KDecoder : Superblock<V, 16, 32, false, 210> {
+  KEEL_INLINE auto codes(int step) const {
+    return this->bits(64 * (step / 32) + 4 * (step % 16), 4, step / 16 % 2) | this->plane(128, 2, step, 4);
+  }
+  KEEL_INLINE auto scale() const { return this->half(208); }
+  KEEL_INLINE auto multiple(int group) const {
+    const auto at_top = as<Ints<V>>(this->word(192 + group / 4 * 4) << (24 - 8 * (group % 4)));
+    return this->as_multiple(as<Words<V>>(at_top >> 24));
+  }
+};
+
+template <class V>
+struct IQ4_XSDecoder : Superblock<V, 32, 128, false, 136> {
+  KEEL_INLINE auto codes(int step) const {
+    return this->split(look_up<kIq4Values, 128, V>(this->nibbles(8 + 16 * (step / 8), step % 8)));
+  }
+  KEEL_INLINE auto scale() const { return this->half(0); }
+  KEEL_INLINE auto multiple(int group) const {
+    const auto low = this->word(4) >> (4 * group) & 15;
+    const auto high = V::load_u16(this->at(2)) >> (2 * group) & 3;
+    return this->as_multiple((low | high << 4) - 32);
+  }
+};
+
+}  // namespace keel::kernels
