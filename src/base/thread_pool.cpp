@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/checked.h"
 #include "base/threads.h"
 
 namespace keel {
@@ -10,6 +11,7 @@ namespace {
 
 /// Longer than the gap between two tokens, so that decoding never pays for a wake-up.
 constexpr std::chrono::milliseconds kAwakeWhileIdle{2};
+constexpr std::int64_t kMostLots = UINT16_MAX;
 
 /// Spins briefly, then offers the core to whichever thread we may be waiting for.
 template <class Condition>
@@ -60,15 +62,19 @@ void ThreadPool::run(std::span<Phase> phases, Work& work) {
   const std::lock_guard turn(turn_);
   bool parallel = false;
   for (Phase& phase : phases) {
-    phase.claimed.store(0, std::memory_order_relaxed);
     phase.finished.store(0, std::memory_order_relaxed);
     parallel = parallel || phase.units > 1;
   }
-  const Job job{phases, work};
-  if (parallel && size_ > 1) {
-    job_ = &job;
-    announce();
+  if (!parallel || size_ == 1) {
+    for (std::size_t index = 0; index < phases.size(); ++index) {
+      if (phases[index].units > 0) work.run(index, 0, phases[index].units, 0);
+    }
+    return;
   }
+  for (Share& share : shares_) share.taken.store({}, std::memory_order_relaxed);
+  const Job job{phases, work};
+  job_ = &job;
+  announce();
   take_part(job, 0);
   job_ = nullptr;
   spin_until([&] { return visitors_ == 0; });
@@ -91,23 +97,44 @@ void ThreadPool::serve(int worker) {
   }
 }
 
-void ThreadPool::take_part(const Job& job, int worker) const {
-  for (std::size_t index = 0; index < job.phases.size(); ++index) {
-    Phase& phase = job.phases[index];
-    const std::int64_t units = phase.units;
-    std::int64_t done = 0;
-    // Ranges shrink as the work runs out: long ones stream well, and short ones end together.
-    for (std::int64_t left = 0; (left = units - phase.claimed.load(std::memory_order_relaxed)) > 0;) {
-      const std::int64_t count = size_ == 1 ? left : std::max<std::int64_t>(left / 2 / size_, 1);
-      const std::int64_t begin = phase.claimed.fetch_add(count, std::memory_order_relaxed);
-      const std::int64_t end = std::min(begin + count, units);
-      if (begin >= end) break;
-      job.work.run(index, begin, end, worker);
-      done += end - begin;
-    }
-    if (done > 0) phase.finished.fetch_add(done, std::memory_order_acq_rel);
-    spin_until([&] { return phase.finished.load(std::memory_order_acquire) == units; });
+void ThreadPool::take_part(const Job& job, int worker) {
+  for (std::uint32_t index = 0; index < job.phases.size(); ++index) {
+    const Phase& phase = job.phases[index];
+    const auto ended = [&] { return phase.finished.load(std::memory_order_acquire) == phase.units; };
+    drain_share(job, index, worker, worker);
+    for (int step = 1; step < size_ && !ended(); ++step)
+      drain_share(job, index, (worker + step) % size_, worker);
+    for (std::size_t turn = 0; !ended() && job.work.use_pause(index, worker, turn);) ++turn;
+    spin_until(ended);
   }
+}
+
+void ThreadPool::drain_share(const Job& job, std::uint32_t phase, int owner, int worker) {
+  const std::int64_t units = job.phases[phase].units;
+  const std::int64_t first = share_start(units, owner, size_);
+  const std::int64_t last = share_start(units, owner + 1, size_);
+  if (first == last) return;
+  const std::int64_t lot = (last - first) / kMostLots + 1;
+  const std::int64_t lots = ceil_div(last - first, lot);
+
+  std::atomic<Taken>& taken = shares_[static_cast<std::size_t>(owner)].taken;
+  std::int64_t done = 0;
+  for (Taken seen = taken.load(std::memory_order_relaxed); seen.phase <= phase;) {
+    Taken next = seen.phase == phase ? seen : Taken{phase};
+    const std::int64_t left = lots - next.from_front - next.from_back;
+    if (left == 0) break;
+    // Ranges shrink as the work runs out, so that the threads end together.
+    const auto count = static_cast<std::uint16_t>((left + 1) / 2);
+    const std::int64_t start = owner == worker ? next.from_front : lots - next.from_back - count;
+    (owner == worker ? next.from_front : next.from_back) += count;
+    if (!taken.compare_exchange_weak(seen, next, std::memory_order_relaxed)) continue;
+    const std::int64_t begin = first + start * lot;
+    const std::int64_t end = std::min(begin + count * lot, last);
+    job.work.run(phase, begin, end, worker);
+    done += end - begin;
+    seen = next;
+  }
+  if (done > 0) job.phases[phase].finished.fetch_add(done, std::memory_order_acq_rel);
 }
 
 }  // namespace keel

@@ -1,6 +1,9 @@
 #include <rapidcheck.h>
 #include <sched.h>
 
+#include <map>
+#include <utility>
+
 #include "base/host.h"
 #include "base/thread_pool.h"
 #include "support/status_checks.h"
@@ -41,6 +44,30 @@ TEST(ThreadPool, RunsEachUnitOnceAndPhasesInOrder) {
         RC_ASSERT(visits == std::vector<int>(visits.size(), 1));
     }));
   }
+}
+
+TEST(ThreadPool, CoversMoreUnitsThanAShareCanCount) {
+  const std::unique_ptr<ThreadPool> pool = test::must(ThreadPool::create(3));
+  for (const std::int64_t units : {3 * 65535LL, 3 * 65535LL + 1, (1LL << 40) + 7}) {
+    std::mutex mutex;
+    std::map<std::int64_t, std::int64_t> ranges;
+    pool->for_ranges(units, [&](std::int64_t begin, std::int64_t end) {
+      const std::lock_guard lock(mutex);
+      EXPECT_TRUE(ranges.emplace(begin, end).second);
+    });
+    std::int64_t covered = 0;
+    for (const auto& [begin, end] : ranges) EXPECT_EQ(std::exchange(covered, end), begin);
+    EXPECT_EQ(covered, units);
+  }
+}
+
+TEST(ThreadPool, OthersTakeOverTheShareOfAThreadThatIsHeldUp) {
+  const std::unique_ptr<ThreadPool> pool = test::must(ThreadPool::create(2));
+  std::atomic<std::int64_t> done = 0;
+  pool->for_ranges(100, [&](std::int64_t begin, std::int64_t end) {
+    for (done += end - begin; begin == 0 && done < 100;) std::this_thread::yield();
+  });
+  EXPECT_EQ(done, 100);
 }
 
 TEST(ThreadPool, WakesItsSleepingThreads) {

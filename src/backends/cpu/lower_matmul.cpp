@@ -37,8 +37,7 @@ class MatMulStep final : public Step {
       const std::int64_t first = std::max<std::int64_t>(begin, 0) * unit;
       const std::int64_t last = std::min(end * unit, product.rows);
       if (first < last) {
-        const auto panel = static_cast<std::size_t>(product.first_panel + first / lanes_);
-        product.kernels->multiply({.panels = run.address(*product.panels) + panel * product.panel_bytes,
+        product.kernels->multiply({.panels = panel_of(run, product, first),
                                    .rows = last - first,
                                    .depth = depth_,
                                    .activations = run.address(*product.activations),
@@ -53,7 +52,22 @@ class MatMulStep final : public Step {
     return {};
   }
 
+  std::span<const std::byte> weights_from(const Run& run, std::int64_t unit) const override {
+    for (const Product& product : products_) {
+      const std::int64_t rows = unit_rows(product, results_[0].rows(run));
+      if (unit * rows < product.rows)
+        return {panel_of(run, product, unit * rows), panel_of(run, product, product.rows)};
+      unit -= ceil_div(product.rows, rows);
+    }
+    return {};
+  }
+
  private:
+  const std::byte* panel_of(const Run& run, const Product& product, std::int64_t row) const {
+    return run.address(*product.panels) +
+           static_cast<std::size_t>(product.first_panel + row / lanes_) * product.panel_bytes;
+  }
+
   std::int64_t unit_rows(const Product& product, std::int64_t tokens) const {
     const std::int64_t step = tokens == 1 ? product.kernels->rows_per_stream : product.kernels->rows_per_tile;
     return round_up(ceil_div(kUnitValues, depth_), step);
@@ -86,28 +100,40 @@ const Buffer& add_packing(Compiler& compiler, Value weight, const PanelLayout& l
   return *panels;
 }
 
-const Buffer& add_preparation(Compiler& compiler, Value value, const MatMulKernels& matmul) {
+/// Gives each product its activations. Those that round alike share them.
+void add_preparation(Compiler& compiler, const RowSource& x, std::vector<Product>& products) {
+  std::map<decltype(MatMulKernels::prepare), const Buffer*> prepared;
+  const Shape& shape = x.rows.shape();
+  for (Product& product : products) {
+    const Buffer*& buffer = prepared[product.kernels->prepare];
+    if (buffer == nullptr)
+      buffer = &compiler.temporary(product.kernels->prepared_bytes(shape.row_size(), shape.row_count()));
+    product.activations = buffer;
+  }
+  add_row_loop(compiler, x.rows, 1 + x.scratch_rows, [=](const Run& run, std::int64_t row, float* scratch) {
+    const std::int64_t depth = x.rows.row_size();
+    const float* values = x.compute(run, row, scratch + depth, scratch);
+    for (const auto& [prepare, buffer] : prepared)
+      prepare(values, depth, row, x.rows.rows(run), run.address(*buffer));
+  });
+}
+
+RowSource stored_rows(Compiler& compiler, Value value) {
   const Operand x = compiler.operand(value);
-  const auto slices =
-      static_cast<std::size_t>(x.shape().row_count() * ceil_div(x.row_size(), kernels::kSlice));
-  const Buffer* prepared = &compiler.temporary(slices * matmul.prepared_slice_bytes);
-  add_row_loop(compiler, x, 1,
-               [=, prepare = matmul.prepare](const Run& run, std::int64_t row, float* scratch) {
-                 prepare(x.floats(run, row, scratch), x.row_size(), row, x.rows(run), run.address(*prepared));
-               });
-  return *prepared;
+  return {x, 0, [=](const Run& run, std::int64_t row, float* /*scratch*/, float* out) {
+            return x.floats(run, row, out);
+          }};
 }
 
 }  // namespace
 
-void lower_matmuls(Compiler& compiler, std::span<const Value> values) {
+void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compute_x) {
   const Graph& graph = compiler.graph();
   const kernels::KernelTable& table = compiler.machine().kernels;
   const Value x = graph[values[0]].inputs[0];
   const std::int64_t depth = graph[x].type.shape.row_size();
 
   std::vector<Product> products;
-  std::map<decltype(MatMulKernels::prepare), const Buffer*> prepared;
   for (const Value value : values) {
     const Value weight = graph[value].inputs[1];
     const TensorType& type = graph[weight].type;
@@ -116,11 +142,10 @@ void lower_matmuls(Compiler& compiler, std::span<const Value> values) {
     std::optional<Arranged> panels = compiler.arranged(weight, Arrangement::kPanels);
     if (!panels || panels->first_entry % table.lanes != 0)
       panels = {&add_packing(compiler, weight, layout), 0};
-    const Buffer*& activations = prepared[matmul.prepare];
-    if (activations == nullptr) activations = &add_preparation(compiler, x, matmul);
     products.push_back({&matmul, panels->storage, panels->first_entry / table.lanes, layout.panel_bytes(),
-                        activations, type.shape[0]});
+                        nullptr, type.shape[0]});
   }
+  add_preparation(compiler, compute_x ? computed_rows(compiler, x) : stored_rows(compiler, x), products);
 
   std::vector<Operand> results;
   for (std::size_t i = 0; i < values.size(); ++i) {

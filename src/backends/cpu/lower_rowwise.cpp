@@ -33,45 +33,68 @@ const Buffer& add_rope_table(Compiler& compiler, const Node& node) {
   return *table;
 }
 
-}  // namespace
-
-void lower_elementwise(Compiler& compiler, Value value) {
+RowSource elementwise_rows(Compiler& compiler, Value value) {
   const Node& node = compiler.graph()[value];
   const kernels::KernelTable* table = &compiler.machine().kernels;
-  const Operand a = compiler.operand(node.inputs[0]);
+  const Operand a = compiler.broadcast(node.inputs[0], value);
   const Operand b = node.inputs.size() > 1 ? compiler.broadcast(node.inputs[1], value) : a;
-  const Operand out = compiler.result(value);
-  const std::int64_t size = out.row_size();
-  add_row_loop(compiler, out, 2,
-               [=, op = node.op, with = node.attributes](const Run& run, std::int64_t row, float* scratch) {
-                 if (op == Op::kCast && a.dtype() == out.dtype())
-                   return a.copy_row(run, row, out.row(run, row));
-                 const float* x = a.floats(run, row, scratch);
-                 if (op == Op::kCast) return out.set_row(run, row, x, *table);
-                 auto* result = out.row<float>(run, row);
-                 if (op == Op::kScale) return table->scale(x, with.scale, result, size);
-                 if (op == Op::kActivate) return table->activate(with.activation, x, nullptr, result, size);
-                 const float* y = b.floats(run, row, scratch + size);
-                 if (op == Op::kGated) return table->activate(with.activation, x, y, result, size);
-                 (op == Op::kAdd ? table->add : table->mul)(x, y, result, size);
-               });
+  const std::int64_t size = a.row_size();
+  return {a, 2,
+          [=, op = node.op, with = node.attributes](const Run& run, std::int64_t row, float* scratch,
+                                                    float* out) {
+            const float* x = a.floats(run, row, scratch);
+            const auto y = [&] { return b.floats(run, row, scratch + size); };
+            switch (op) {
+              case Op::kScale: table->scale(x, with.scale, out, size); break;
+              case Op::kActivate: table->activate(with.activation, x, nullptr, out, size); break;
+              case Op::kGated: table->activate(with.activation, x, y(), out, size); break;
+              default: (op == Op::kAdd ? table->add : table->mul)(x, y(), out, size);
+            }
+            return out;
+          }};
 }
 
-void lower_norm(Compiler& compiler, Value value) {
-  const Node& node = compiler.graph()[value];
+RowSource normalized_rows(Compiler& compiler, const Node& node) {
   const auto normalize = compiler.machine().kernels.normalize;
   const bool centred = node.op == Op::kLayerNorm;
   const Operand x = compiler.operand(node.inputs[0]);
   const Operand weight = compiler.operand(node.inputs[1]);
   const Operand bias = centred ? compiler.operand(node.inputs[2]) : weight;
+  const std::int64_t size = x.row_size();
+  return {
+      x, 3,
+      [=, epsilon = node.attributes.epsilon](const Run& run, std::int64_t row, float* scratch, float* out) {
+        normalize(x.floats(run, row, scratch), weight.floats(run, 0, scratch + size),
+                  centred ? bias.floats(run, 0, scratch + 2 * size) : nullptr, epsilon, out, size);
+        return out;
+      }};
+}
+
+}  // namespace
+
+RowSource computed_rows(Compiler& compiler, Value value) {
+  const Node& node = compiler.graph()[value];
+  const bool is_norm = node.op == Op::kRmsNorm || node.op == Op::kLayerNorm;
+  return is_norm ? normalized_rows(compiler, node) : elementwise_rows(compiler, value);
+}
+
+void lower_rowwise(Compiler& compiler, Value value) {
+  const RowSource source = computed_rows(compiler, value);
   const Operand out = compiler.result(value);
-  const std::int64_t size = out.row_size();
-  add_row_loop(compiler, out, 3,
-               [=, epsilon = node.attributes.epsilon](const Run& run, std::int64_t row, float* scratch) {
-                 normalize(x.floats(run, row, scratch), weight.floats(run, 0, scratch + size),
-                           centred ? bias.floats(run, 0, scratch + 2 * size) : nullptr, epsilon,
-                           out.row<float>(run, row), size);
+  add_row_loop(compiler, out, source.scratch_rows,
+               [=, compute = source.compute](const Run& run, std::int64_t row, float* scratch) {
+                 compute(run, row, scratch, out.row<float>(run, row));
                });
+}
+
+void lower_cast(Compiler& compiler, Value value) {
+  const kernels::KernelTable* table = &compiler.machine().kernels;
+  const Operand x = compiler.operand(compiler.graph()[value].inputs[0]);
+  const Operand out = compiler.result(value);
+  add_row_loop(compiler, out, 1, [=](const Run& run, std::int64_t row, float* scratch) {
+    if (x.dtype() == out.dtype()) return x.copy_row(run, row, out.row(run, row));
+    out.set_row(run, row, x.floats(run, row, scratch), *table);
+  });
 }
 
 void lower_rope(Compiler& compiler, Value value, RopeTables& tables) {

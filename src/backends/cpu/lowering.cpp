@@ -17,10 +17,33 @@ std::vector<Value> matmuls_from(const Graph& graph, Value first) {
   return values;
 }
 
+/// How often each node is an operand or an output.
+std::vector<std::size_t> count_uses(const Graph& graph) {
+  std::vector<std::size_t> uses(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    for (const Value input : node.inputs) ++uses[static_cast<std::size_t>(input.id)];
+  }
+  for (const Value output : graph.outputs()) ++uses[static_cast<std::size_t>(output.id)];
+  return uses;
+}
+
+/// The matmuls that come straight after x, if their activations are all its uses.
+std::vector<Value> sole_consumers(const Graph& graph, Value x, std::size_t uses) {
+  for (Value next{x.id + 1}; static_cast<std::size_t>(next.id) < graph.nodes().size(); ++next.id) {
+    const Node& node = graph[next];
+    if (!is_computation(node.op)) continue;
+    if (node.op != Op::kMatMul || node.inputs[0] != x) break;
+    if (std::vector<Value> values = matmuls_from(graph, next); values.size() == uses) return values;
+    break;
+  }
+  return {};
+}
+
 }  // namespace
 
 void lower_graph(Compiler& compiler) {
   const Graph& graph = compiler.graph();
+  const std::vector<std::size_t> uses = count_uses(graph);
   RopeTables rope_tables;
   for (Value value{0}; static_cast<std::size_t>(value.id) < graph.nodes().size(); ++value.id) {
     switch (graph[value].op) {
@@ -30,21 +53,29 @@ void lower_graph(Compiler& compiler) {
       case Op::kReshape:
       case Op::kSlice:
       case Op::kPermute: break;
-      case Op::kCast:
+      case Op::kCast: lower_cast(compiler, value); break;
       case Op::kAdd:
       case Op::kMul:
       case Op::kScale:
       case Op::kActivate:
-      case Op::kGated: lower_elementwise(compiler, value); break;
+      case Op::kGated:
       case Op::kRmsNorm:
-      case Op::kLayerNorm: lower_norm(compiler, value); break;
+      case Op::kLayerNorm:
+        if (const auto fused = sole_consumers(graph, value, uses[static_cast<std::size_t>(value.id)]);
+            !fused.empty()) {
+          lower_matmuls(compiler, fused, true);
+          value = fused.back();
+        } else {
+          lower_rowwise(compiler, value);
+        }
+        break;
       case Op::kGatherRows: lower_gather(compiler, value); break;
       case Op::kScatterRows: lower_scatter(compiler, value); break;
       case Op::kRope: lower_rope(compiler, value, rope_tables); break;
       case Op::kAttention: lower_attention(compiler, value); break;
       case Op::kMatMul: {
         const std::vector<Value> values = matmuls_from(graph, value);
-        lower_matmuls(compiler, values);
+        lower_matmuls(compiler, values, false);
         value = values.back();
         break;
       }

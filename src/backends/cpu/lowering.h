@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <tuple>
 
@@ -13,13 +14,24 @@ namespace keel::cpu {
 
 void lower_graph(Compiler& compiler);
 
-void lower_elementwise(Compiler& compiler, Value value);
-void lower_norm(Compiler& compiler, Value value);
+/// A value of floats, a row at a time.
+struct RowSource {
+  Operand rows;  ///< Only for its shape and extent.
+  std::int64_t scratch_rows;
+  /// Returns where the row is: in `out`, unless it was somewhere already.
+  std::function<const float*(const Run& run, std::int64_t row, float* scratch, float* out)> compute;
+};
+
+/// For the norms, and the element-wise ops but cast. The next step must be the one that uses the result.
+RowSource computed_rows(Compiler& compiler, Value value);
+void lower_rowwise(Compiler& compiler, Value value);
+void lower_cast(Compiler& compiler, Value value);
 void lower_gather(Compiler& compiler, Value value);
 void lower_scatter(Compiler& compiler, Value value);
 void lower_attention(Compiler& compiler, Value value);
 /// Matmuls of one x, none of which needs another's result. They share its rounding and one phase.
-void lower_matmuls(Compiler& compiler, std::span<const Value> values);
+/// With `compute_x`, the rows of x are computed as they are rounded, and never stored.
+void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compute_x);
 
 /// Cosines and sines by positions, frequencies, pairing and scale, so that all layers share them.
 using RopeTables = std::map<std::tuple<std::int32_t, std::int32_t, RopePairing, float>, const Buffer*>;

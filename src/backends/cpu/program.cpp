@@ -1,5 +1,7 @@
 #include "backends/cpu/program.h"
 
+#include <algorithm>
+
 #include "base/errors.h"
 
 namespace keel::cpu {
@@ -31,6 +33,7 @@ std::size_t Program::group_into_phases() {
 Status Program::run(ThreadPool& pool, std::byte* workspace, std::span<const std::int64_t> live) {
   for (backend::HostStorage* storage : recipe_.written) KEEL_TRY(storage->make_writable());
   run_ = {workspace, live};
+  threads_ = pool.size();
   failed_ = false;
   pool.run(std::span(phases_).first(group_into_phases()), *this);
   return std::exchange(failure_, {});
@@ -44,6 +47,23 @@ void Program::run(std::size_t phase, std::int64_t begin, std::int64_t end, int w
     Status status = guarded([&] { return active_[i]->run(run_, begin, end, scratch); });
     if (!status.ok() && !failed_.exchange(true)) failure_ = std::move(status);
   }
+}
+
+/// Between two matmuls the memory would be idle, so a waiting thread fetches its share of the next one.
+bool Program::use_pause(std::size_t phase, int worker, std::size_t turn) noexcept {
+  constexpr std::size_t kPhasesAhead = 4;
+  constexpr std::size_t kTurnBytes = 1024;
+  constexpr std::size_t kMostBytes = std::size_t{128} << 10;  // Well within any L2.
+  const std::size_t last = std::min(phase + kPhasesAhead, first_step_.size() - 2);
+  for (std::size_t next = phase + 1; next <= last; ++next) {
+    const std::int64_t unit = ThreadPool::share_start(phases_[next].units, worker, threads_);
+    const std::span<const std::byte> weights = active_[first_step_[next]]->weights_from(run_, unit);
+    if (weights.empty()) continue;
+    const std::size_t end = std::min({(turn + 1) * kTurnBytes, weights.size(), kMostBytes});
+    for (std::size_t at = turn * kTurnBytes; at < end; at += 64) __builtin_prefetch(&weights[at], 0, 2);
+    return end == (turn + 1) * kTurnBytes;
+  }
+  return false;
 }
 
 }  // namespace keel::cpu

@@ -31,11 +31,13 @@ class Program final : public backend::Program, private ThreadPool::Work {
  private:
   std::size_t group_into_phases();
   void run(std::size_t phase, std::int64_t begin, std::int64_t end, int worker) noexcept override;
+  bool use_pause(std::size_t phase, int worker, std::size_t turn) noexcept override;
 
   Recipe recipe_;
 
   // The current run. Phase i does `active_[first_step_[i]]` and those after it, up to the next phase's.
   Run run_{};
+  int threads_ = 1;
   std::vector<ThreadPool::Phase> phases_;
   std::vector<std::size_t> first_step_;
   std::vector<const Step*> active_;

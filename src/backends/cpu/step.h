@@ -43,6 +43,10 @@ class Step {
   virtual std::int64_t units(const Run& run) const = 0;
   /// `scratch` is this thread's own, of the size given when the step was added.
   virtual Status run(const Run& run, std::int64_t begin, std::int64_t end, std::byte* scratch) const = 0;
+  /// The weights that the units from this one on will read, which an idle thread may fetch beforehand.
+  virtual std::span<const std::byte> weights_from(const Run& /*run*/, std::int64_t /*unit*/) const {
+    return {};
+  }
 };
 
 }  // namespace keel::cpu
