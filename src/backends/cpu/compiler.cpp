@@ -62,7 +62,7 @@ Result<std::unique_ptr<Program>> Compiler::compile() && {
   const auto total = all_scratch ? checked_add(*all_scratch, layout.bytes) : std::nullopt;
   if (!total) return Status(StatusCode::kOutOfMemory, "out of memory: the graph's rows are too long");
   recipe_.workspace_bytes = *total;
-  return std::make_unique<Program>(std::move(recipe_));
+  return std::make_unique<Program>(std::move(recipe_), graph_.capacities().size());
 }
 
 const Buffer& Compiler::allocate(std::size_t bytes) {

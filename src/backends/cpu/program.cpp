@@ -6,14 +6,15 @@
 
 namespace keel::cpu {
 
-Program::Program(Recipe recipe) : recipe_(std::move(recipe)), phases_(recipe_.steps.size()) {
+Program::Program(Recipe recipe, std::size_t extents)
+    : recipe_(std::move(recipe)), grouped_for_(extents), phases_(recipe_.steps.size()) {
   first_step_.reserve(phases_.size() + 1);
   active_.reserve(phases_.size());
 }
 
 /// Neighbouring steps of one unit share a phase, so one thread does them with no hand-over between.
 /// When decoding, that is everything between two matmuls.
-std::size_t Program::group_into_phases() {
+void Program::group_into_phases() {
   first_step_.clear();
   active_.clear();
   for (const std::unique_ptr<Step>& step : recipe_.steps) {
@@ -27,7 +28,6 @@ std::size_t Program::group_into_phases() {
     active_.push_back(step.get());
   }
   first_step_.push_back(active_.size());
-  return first_step_.size() - 1;
 }
 
 Status Program::run(ThreadPool& pool, std::byte* workspace, std::span<const std::int64_t> live) {
@@ -35,7 +35,11 @@ Status Program::run(ThreadPool& pool, std::byte* workspace, std::span<const std:
   run_ = {workspace, live};
   threads_ = pool.size();
   failed_ = false;
-  pool.run(std::span(phases_).first(group_into_phases()), *this);
+  if (first_step_.empty() || !std::ranges::equal(live, grouped_for_)) {
+    std::ranges::copy(live, grouped_for_.begin());
+    group_into_phases();
+  }
+  pool.run(std::span(phases_).first(first_step_.size() - 1), *this);
   return std::exchange(failure_, {});
 }
 

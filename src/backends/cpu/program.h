@@ -23,13 +23,13 @@ struct Recipe {
 /// Runs its steps as one parallel region, and allocates nothing. One run at a time.
 class Program final : public backend::Program, private ThreadPool::Work {
  public:
-  explicit Program(Recipe recipe);
+  Program(Recipe recipe, std::size_t extents);
 
   std::size_t workspace_bytes() const override { return recipe_.workspace_bytes; }
   Status run(ThreadPool& pool, std::byte* workspace, std::span<const std::int64_t> live);
 
  private:
-  std::size_t group_into_phases();
+  void group_into_phases();
   void run(std::size_t phase, std::int64_t begin, std::int64_t end, int worker) noexcept override;
   bool use_pause(std::size_t phase, int worker, std::size_t turn) noexcept override;
 
@@ -38,6 +38,7 @@ class Program final : public backend::Program, private ThreadPool::Work {
   // The current run. Phase i does `active_[first_step_[i]]` and those after it, up to the next phase's.
   Run run_{};
   int threads_ = 1;
+  std::vector<std::int64_t> grouped_for_;  ///< The live sizes that the phases were made for.
   std::vector<ThreadPool::Phase> phases_;
   std::vector<std::size_t> first_step_;
   std::vector<const Step*> active_;

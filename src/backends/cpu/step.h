@@ -40,6 +40,7 @@ class Step {
   static constexpr std::int64_t kUnitValues = 16384;
 
   virtual ~Step() = default;
+  /// Depends on nothing but the live sizes.
   virtual std::int64_t units(const Run& run) const = 0;
   /// `scratch` is this thread's own, of the size given when the step was added.
   virtual Status run(const Run& run, std::int64_t begin, std::int64_t end, std::byte* scratch) const = 0;
