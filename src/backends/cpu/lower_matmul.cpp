@@ -37,13 +37,14 @@ class MatMulStep final : public Step {
       const std::int64_t first = std::max<std::int64_t>(begin, 0) * unit;
       const std::int64_t last = std::min(end * unit, product.rows);
       if (first < last) {
-        product.kernels->multiply({.panels = panel_of(run, product, first),
-                                   .rows = last - first,
+        product.kernels->multiply({.panels = panel_of(run, product, 0),
+                                   .rows = product.rows,
                                    .depth = depth_,
+                                   .begin = first,
+                                   .end = last,
                                    .activations = run.address(*product.activations),
                                    .tokens = tokens,
-                                   .out = results_[i].row<float>(run, 0) + first,
-                                   .out_stride = product.rows,
+                                   .out = results_[i].row<float>(run, 0),
                                    .scratch = scratch});
       }
       begin -= ceil_div(product.rows, unit);
@@ -52,14 +53,17 @@ class MatMulStep final : public Step {
     return {};
   }
 
-  std::span<const std::byte> weights_from(const Run& run, std::int64_t unit) const override {
+  bool streams_weights() const override { return true; }
+
+  bool fetch_weights(const Run& run, std::int64_t unit, std::size_t turn) const override {
+    const std::int64_t tokens = results_[0].rows(run);
     for (const Product& product : products_) {
-      const std::int64_t rows = unit_rows(product, results_[0].rows(run));
+      const std::int64_t rows = unit_rows(product, tokens);
       if (unit * rows < product.rows)
-        return {panel_of(run, product, unit * rows), panel_of(run, product, product.rows)};
+        return fetch_streams(run, product, unit * rows, tokens == 1 ? product.kernels->streams : 1, turn);
       unit -= ceil_div(product.rows, rows);
     }
-    return {};
+    return false;
   }
 
  private:
@@ -68,8 +72,23 @@ class MatMulStep final : public Step {
            static_cast<std::size_t>(product.first_panel + row / lanes_) * product.panel_bytes;
   }
 
+  bool fetch_streams(const Run& run, const Product& product, std::int64_t begin, std::int64_t streams,
+                     std::size_t turn) const {
+    constexpr std::size_t kTurnBytes = 512;
+    constexpr std::size_t kMostBytes = std::size_t{128} << 10;  // Well within any L2.
+    const std::int64_t share = ceil_div(product.rows, streams * lanes_) * lanes_;
+    const std::size_t done = turn * kTurnBytes;
+    for (std::int64_t row = begin / streams; row < product.rows; row += share) {
+      const std::span rest(panel_of(run, product, row), panel_of(run, product, product.rows));
+      if (rest.size() < done + kTurnBytes) return false;
+      for (std::size_t at = done; at < done + kTurnBytes; at += 64) __builtin_prefetch(&rest[at], 0, 2);
+    }
+    return done * static_cast<std::size_t>(streams) < kMostBytes;
+  }
+
   std::int64_t unit_rows(const Product& product, std::int64_t tokens) const {
-    const std::int64_t step = tokens == 1 ? product.kernels->rows_per_stream : product.kernels->rows_per_tile;
+    const std::int64_t step =
+        tokens == 1 ? std::int64_t{product.kernels->streams} * lanes_ : product.kernels->rows_per_tile;
     return round_up(ceil_div(kUnitValues, depth_), step);
   }
 

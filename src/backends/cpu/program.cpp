@@ -56,16 +56,11 @@ void Program::run(std::size_t phase, std::int64_t begin, std::int64_t end, int w
 /// Between two matmuls the memory would be idle, so a waiting thread fetches its share of the next one.
 bool Program::use_pause(std::size_t phase, int worker, std::size_t turn) noexcept {
   constexpr std::size_t kPhasesAhead = 4;
-  constexpr std::size_t kTurnBytes = 1024;
-  constexpr std::size_t kMostBytes = std::size_t{128} << 10;  // Well within any L2.
   const std::size_t last = std::min(phase + kPhasesAhead, first_step_.size() - 2);
   for (std::size_t next = phase + 1; next <= last; ++next) {
-    const std::int64_t unit = ThreadPool::share_start(phases_[next].units, worker, threads_);
-    const std::span<const std::byte> weights = active_[first_step_[next]]->weights_from(run_, unit);
-    if (weights.empty()) continue;
-    const std::size_t end = std::min({(turn + 1) * kTurnBytes, weights.size(), kMostBytes});
-    for (std::size_t at = turn * kTurnBytes; at < end; at += 64) __builtin_prefetch(&weights[at], 0, 2);
-    return end == (turn + 1) * kTurnBytes;
+    const Step& step = *active_[first_step_[next]];
+    if (step.streams_weights())
+      return step.fetch_weights(run_, ThreadPool::share_start(phases_[next].units, worker, threads_), turn);
   }
   return false;
 }

@@ -44,9 +44,12 @@ class Step {
   virtual std::int64_t units(const Run& run) const = 0;
   /// `scratch` is this thread's own, of the size given when the step was added.
   virtual Status run(const Run& run, std::int64_t begin, std::int64_t end, std::byte* scratch) const = 0;
-  /// The weights that the units from this one on will read, which an idle thread may fetch beforehand.
-  virtual std::span<const std::byte> weights_from(const Run& /*run*/, std::int64_t /*unit*/) const {
-    return {};
+
+  virtual bool streams_weights() const { return false; }
+  /// Fetches into the cache a little more, with each `turn`, of what the units from this one on will read.
+  /// Returns whether another turn would help.
+  virtual bool fetch_weights(const Run& /*run*/, std::int64_t /*unit*/, std::size_t /*turn*/) const {
+    return false;
   }
 };
 

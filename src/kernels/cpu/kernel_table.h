@@ -14,15 +14,19 @@ namespace keel::kernels {
 /// Scratch memory that a matmul or attention call may use, 64-byte aligned.
 inline constexpr std::size_t kKernelScratchBytes = std::size_t{128} << 10;
 
-/// out[token][row] = activations[token] . weights[row], for `rows` rows that start on a panel.
+/// out[token][row] = activations[token] . weights[row], for a part of the rows.
 struct MatMulWork {
   const std::byte* panels;  ///< See PanelLayout.
   std::int64_t rows;
   std::int64_t depth;
+  /// The part, counted in rows. For several tokens it is those rows, and starts on a multiple of
+  /// `rows_per_tile`. For one, the rows are cut into `streams` equal runs of panels and the part is taken
+  /// evenly from each; it starts on a multiple of `streams` panels.
+  std::int64_t begin;
+  std::int64_t end;
   const std::byte* activations;  ///< From `prepare`.
   std::int64_t tokens;
   float* out;
-  std::int64_t out_stride;
   std::byte* scratch;
 };
 
@@ -34,8 +38,7 @@ struct MatMulKernels {
   int block_values;
   std::size_t prepared_block_bytes;  ///< For each block of a token, whole or not.
   void (*multiply)(const MatMulWork& work);
-  /// Calls are fastest on multiples of this many rows, for one token and for several.
-  int rows_per_stream;
+  int streams;
   int rows_per_tile;
 
   [[gnu::always_inline]] std::size_t prepared_bytes(std::int64_t depth, std::int64_t tokens) const {

@@ -11,6 +11,7 @@ struct Avx512Base : Vectors<16> {
   static constexpr ByteDot kByteDot = ByteDot::kNone;
   static constexpr bool kShortsBeatFloats = false;
   static constexpr int kIntegerStreams = 1;
+  static constexpr std::size_t kLookAhead = 4096;
   static constexpr int kIntegerPanels = 4;
   static constexpr int kIntegerTokens = 4;
   static constexpr int kFloatTokens = 8;

@@ -15,7 +15,9 @@ class MatMul {
   using Tile = Tiles<V, Product>;
   using Activations = typename Product::Activations;
 
-  static constexpr int kStreams = Product::kStreamPanels;
+  /// Fewer for large blocks, so that about 4 KiB are on their way at a time.
+  static constexpr int kStreams =
+      smaller<int>(Product::kStreamPanels, larger<int>(4096 / Decoder::kBytes, 2));
   static constexpr int kStreamRows = kStreams * V::kLanes;
   static constexpr int kTileRows = Tile::kPanels * V::kLanes;
   /// The sums of a patch of rows and tokens stay in L2, beside one chunk of its activations.
@@ -44,14 +46,14 @@ class MatMul {
     return (part * Decoder::kBytes / Product::kParts + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
 
-  /// Each stream has a share of the panels to itself, so that it reads one long run of memory.
+  /// A stream goes on where it stopped in the part before, so a thread reads a few long runs of memory.
   static void stream(const MatMulWork& work) {
     // A block is not read in order, so the distance counts from its end.
-    constexpr std::size_t kDistance = Decoder::kBytes + 4096 / kStreams;
+    constexpr std::size_t kDistance = Decoder::kBytes + V::kLookAhead / kStreams;
     const auto* x = reinterpret_cast<const Activations*>(work.activations);
     const std::int64_t blocks = blocks_of(work);
     const std::int64_t share = (work.rows + kStreamRows - 1) / kStreamRows * V::kLanes;
-    for (std::int64_t row = 0; row < share; row += V::kLanes) {
+    for (std::int64_t row = work.begin / kStreams; row * kStreams < work.end; row += V::kLanes) {
       const std::byte* places[kStreams];
       KEEL_UNROLL for (int p = 0; p < kStreams; ++p) places[p] = find(work, row + p * share, 0);
       F sums[1][kStreams] = {};
@@ -121,14 +123,14 @@ class MatMul {
           const auto* x = reinterpret_cast<const Activations*>(work.activations) +
                           Tile::tile_start(start, blocks, token, work.tokens);
           auto* const sums = kept + (token - tokens.begin);
-          float* out = direct ? work.out + token * work.out_stride + row : reinterpret_cast<float*>(sums);
+          float* out = direct ? work.out + token * work.rows + row : reinterpret_cast<float*>(sums);
           with_constant<Tile::kTokens>(tokens.end - token, [&](auto width) {
             Tile::template multiply<width()>(scratch.weights[0], x, blocks, start > 0 ? sums : nullptr, out,
-                                             direct ? work.out_stride : kTileRows, ahead);
+                                             direct ? work.rows : kTileRows, ahead);
           });
         }
         for (std::int64_t token = tokens.begin; last_chunk && !direct && token < tokens.end; ++token) {
-          std::memcpy(work.out + token * work.out_stride + row, kept[token - tokens.begin],
+          std::memcpy(work.out + token * work.rows + row, kept[token - tokens.begin],
                       static_cast<std::size_t>(rows.end - row) * sizeof(float));
         }
       }
@@ -140,9 +142,9 @@ class MatMul {
     const std::int64_t tiles = (work.tokens + Tile::kTokens - 1) / Tile::kTokens;
     const std::int64_t patches = (work.tokens + kPatchTokens - 1) / kPatchTokens;
     const std::int64_t patch_tokens = (tiles + patches - 1) / patches * Tile::kTokens;
-    for (std::int64_t row = 0; row < work.rows; row += kPatchRows) {
+    for (std::int64_t row = work.begin; row < work.end; row += kPatchRows) {
       for (std::int64_t token = 0; token < work.tokens; token += patch_tokens) {
-        multiply_patch(work, {row, smaller(row + kPatchRows, work.rows)},
+        multiply_patch(work, {row, smaller(row + kPatchRows, work.end)},
                        {token, smaller(token + patch_tokens, work.tokens)});
       }
     }
@@ -150,7 +152,7 @@ class MatMul {
 
  public:
   static constexpr MatMulKernels kKernels = {Tile::prepare, Product::kValues, sizeof(Activations),
-                                             multiply,      kStreamRows,      kTileRows};
+                                             multiply,      kStreams,         kTileRows};
 };
 
 }  // namespace keel::kernels
