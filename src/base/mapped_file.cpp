@@ -4,9 +4,11 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 
+#include "base/checked.h"
 #include "base/descriptor.h"
 #include "base/errors.h"
 #include "base/fault_guard.h"
@@ -44,9 +46,10 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
 
   void evict(std::span<const std::byte> part) const noexcept override {
     if (part.empty()) return;
+    // Reading one byte can map all of a huge page of the file's cache, also what was evicted before.
     const auto begin = static_cast<std::size_t>(part.data() - data_);
-    const std::size_t first_page = begin - begin % page_size();
-    madvise(data_ + first_page, begin + part.size() - first_page, MADV_DONTNEED);
+    const std::size_t first = begin - begin % kHugePage;
+    madvise(data_ + first, std::min(round_up(begin + part.size(), kHugePage), size_) - first, MADV_DONTNEED);
   }
 
   Status verify() const {

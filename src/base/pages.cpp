@@ -14,7 +14,6 @@
 namespace keel {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 constexpr std::size_t kSlabBytes = 16 * kHugePage;
 constexpr std::size_t kLargestSlabPiece = kSlabBytes / 8;
 constexpr std::size_t kLargestRequest = std::size_t{1} << 56;

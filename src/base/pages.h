@@ -7,6 +7,8 @@
 
 namespace keel {
 
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
 struct Pages {
   std::byte* data = nullptr;  ///< Null if the system refused.
   std::shared_ptr<const HostBuffer::Owner> owner;

@@ -13,21 +13,32 @@ using test::must;
 
 TEST(CpuStorage, AMappedWeightIsEitherKeptOrTransformedAndEvicted) {
   const Device device = must(open_device("cpu"));
-  const auto file = std::make_shared<MappedSource>(Bytes(4096, std::byte{1}));
+  constexpr std::size_t kBytes = std::size_t{2} << 20;
+  const auto file = std::make_shared<MappedSource>(Bytes(kBytes, std::byte{1}));
   const auto load = [&](std::span<const Use> uses) {
-    return must(
-        device.allocate({{DType::kF16, {32, 64}}, Op::kWeight, uses, HostBuffer::wrap(file->bytes, file)}));
+    return must(device.allocate(
+        {{DType::kF16, {1024, 1024}}, Op::kWeight, uses, HostBuffer::wrap(file->bytes, file)}));
   };
   const Tensor transformed = load(kAsMatrix);
-  EXPECT_EQ(file->evicted, 4096U);
+  EXPECT_EQ(file->evicted, kBytes);
   EXPECT_EQ(file.use_count(), 1);
 
   const Tensor kept = load({});
   EXPECT_EQ(file.use_count(), 2);
-  EXPECT_EQ(device.memory_used(), 8192U);
-  must(Array(device, kept).copy_from(Bytes(4096, std::byte{2})));
-  EXPECT_TRUE(must(contents(device, kept)) == Bytes(4096, std::byte{2}));
+  EXPECT_EQ(device.memory_used(), 2 * kBytes);
+  must(Array(device, kept).copy_from(Bytes(kBytes, std::byte{2})));
+  EXPECT_TRUE(must(contents(device, kept)) == Bytes(kBytes, std::byte{2}));
   EXPECT_TRUE(must(contents(device, transformed)) == file->bytes);
+}
+
+TEST(CpuStorage, ASmallWeightDoesNotKeepItsFileResident) {
+  const Device device = must(open_device("cpu"));
+  const auto file = std::make_shared<MappedSource>(Bytes(4096, std::byte{1}));
+  const Tensor gain =
+      must(device.allocate({{DType::kF32, {1024}}, Op::kWeight, {}, HostBuffer::wrap(file->bytes, file)}));
+  EXPECT_EQ(file->evicted, 4096U);
+  EXPECT_EQ(file.use_count(), 1);
+  EXPECT_TRUE(must(contents(device, gain)) == file->bytes);
 }
 
 TEST(Devices, NameTheIndexThatIsOutOfRange) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "base/pages.h"
 #include "kernels/cpu/panel_layout.h"
 
 namespace keel::cpu {
@@ -77,6 +78,13 @@ void fill(ArrangedStorage& storage, const HostBuffer& contents, ThreadPool& pool
   }
 }
 
+/// A small weight is copied: in place it could keep a whole huge page of its file resident.
+Result<std::unique_ptr<backend::HostStorage>> make_canonical(const StorageRequest& request) {
+  KEEL_ASSIGN(auto storage, backend::HostStorage::create(request));
+  if (request.type.bytes() < kHugePage) KEEL_TRY(storage->make_writable());
+  return storage;
+}
+
 }  // namespace
 
 CacheLayout::CacheLayout(Arrangement arrangement, const TensorType& type, int lanes)
@@ -107,7 +115,7 @@ std::size_t arranged_bytes(Arrangement arrangement, const TensorType& type, int 
 Result<std::unique_ptr<backend::HostStorage>> make_storage(const StorageRequest& request, int lanes,
                                                            ThreadPool& pool) {
   const Arrangement arrangement = choose_arrangement(request);
-  if (arrangement == Arrangement::kCanonical) return backend::HostStorage::create(request);
+  if (arrangement == Arrangement::kCanonical) return make_canonical(request);
   KEEL_ASSIGN(HostBuffer buffer, HostBuffer::allocate(arranged_bytes(arrangement, request.type, lanes)));
   std::unique_ptr<ArrangedStorage> storage;
   if (arrangement == Arrangement::kPanels) {
