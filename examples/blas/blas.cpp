@@ -117,12 +117,12 @@ class Program final : public keel::backend::Program {
     auto* out = reinterpret_cast<float*>(address(product, workspace));
     const auto fill_columns = [&](std::int64_t first, std::int64_t count, const float* rows, blasint stride) {
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, static_cast<blasint>(count), k, 1, in,
-                  *row_stride(x), rows, stride, 0, out + first, n);
+                  row_stride(x).value(), rows, stride, 0, out + first, n);
     };
 
     const keel::DType dtype = weight.type.dtype;
     const std::byte* rows = address(weight, workspace);
-    const blasint stride = *row_stride(weight);
+    const blasint stride = row_stride(weight).value();
     if (dtype == keel::DType::kF32) return fill_columns(0, n, reinterpret_cast<const float*>(rows), stride);
     auto* panel = reinterpret_cast<float*>(start_of(workspace));
     for (std::int64_t first = 0; first < n; first += kPanelRows) {

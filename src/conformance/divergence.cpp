@@ -10,6 +10,7 @@
 #include "conformance/product.h"
 #include "graph/subgraph.h"
 #include "keel/backends/devices.h"
+#include "keel/tensor/dequantize.h"
 #include "plan/planner.h"
 
 namespace keel::conformance {
@@ -69,6 +70,27 @@ std::vector<double> rounding_floors(const Outcome& x, const Outcome& probe) {
     if (std::isfinite(size)) floor = std::max(floor, size);
   }
   return floors;
+}
+
+/// The size that the error of holding a 16-bit weight in fixed point follows, for an x of about +1 and -1:
+/// the greatest length of a row if each value were the largest of its run. Only outliers make it more than
+/// the results.
+double fixed_point_floor(const TensorType& type, const Bytes& weight) {
+  constexpr std::size_t kRun = 32;
+  if (type.dtype != DType::kF16 && type.dtype != DType::kBF16) return 0;
+  std::vector<float> row(static_cast<std::size_t>(type.shape.row_size()));
+  double most = 0;
+  for (std::size_t at = 0; at < weight.size(); at += type.row_bytes()) {
+    dequantize(type.dtype, &weight[at], row);
+    double squares = 0;
+    for (std::size_t first = 0; first < row.size(); first += kRun) {
+      const std::span run = std::span(row).subspan(first, std::min(kRun, row.size() - first));
+      const double largest = std::ranges::max(run, {}, [](float value) { return std::abs(value); });
+      squares += largest * largest * static_cast<double>(run.size());
+    }
+    if (std::isfinite(squares)) most = std::max(most, squares);
+  }
+  return std::sqrt(most);
 }
 
 class Tracer {
@@ -138,13 +160,21 @@ class Tracer {
   /// changes.
   Result<bool> product_agrees(Value value, Scenario& scenario, const Outcome& expected, double tolerance) {
     const Graph& graph = scenario.graph;
-    const Value root = graph[graph[graph.outputs()[0]].inputs[0]].layout.root;
-    const auto position = std::find(graph.parameters().begin(), graph.parameters().end(), root);
-    Bytes& bytes = scenario.parameters[static_cast<std::size_t>(position - graph.parameters().begin())];
+    const auto root_of = [&](std::size_t operand) {
+      return graph[graph[graph.outputs()[0]].inputs[operand]].layout.root;
+    };
+    const auto bytes_of_root = [&](Value root) -> Bytes& {
+      const auto position = std::find(graph.parameters().begin(), graph.parameters().end(), root);
+      return scenario.parameters[static_cast<std::size_t>(position - graph.parameters().begin())];
+    };
+    const Value root = root_of(0);
+    Bytes& bytes = bytes_of_root(root);
     Random random(0);
     Outcome x{"x", graph[root].type, std::exchange(bytes, unroundable_values(graph[root].type, random))};
     KEEL_ASSIGN(const std::vector<Outcome> probe, run_scenario(scenario, reference_));
-    KEEL_ASSIGN(const bool exact, agrees(value, scenario, probe[0], kOpTolerance));
+    const std::vector<double> floors(static_cast<std::size_t>(probe[0].type.shape.row_count()),
+                                     fixed_point_floor(graph[root_of(1)].type, bytes_of_root(root_of(1))));
+    KEEL_ASSIGN(const bool exact, agrees(value, scenario, probe[0], kOpTolerance, floors));
     if (!exact) return false;
     bytes = x.bytes;
     return agrees(value, scenario, expected, tolerance, rounding_floors(x, probe[0]));

@@ -127,6 +127,13 @@ void add_operands(GraphCases& cases, DType dtype, std::int64_t tokens) {
       results.push_back(b.matmul(x, weights(b, each, product)));
     return results;
   });
+  // The largest number below a power of two, alone, is where a fixed-point scale would overflow.
+  add("lone-value", rounding_tolerance(dtype), [=](ScenarioBuilder& b) {
+    const Value x = activations(b, product, [](std::int64_t token, std::int64_t k) {
+      return k == token ? std::nextafter(2.0F, 0.0F) : 0.0F;
+    });
+    return std::vector{b.matmul(x, weights(b, dtype, product))};
+  });
   // One token's NaN must reach its results and no other's, and zeros must not become NaN.
   add("nan-and-zeros", kSumTolerance, [=](ScenarioBuilder& b) {
     const Value x = activations(b, product, [](std::int64_t token, std::int64_t k) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -30,22 +31,27 @@ std::vector<kernels::Isa> instruction_sets() {
   return sets;
 }
 
+/// Each instruction set that can run here, with one thread and with three.
+struct Variants {
+  Variants() {
+    for (const kernels::Isa& isa : sets) {
+      if (isa.available) devices.emplace(isa.name, std::pair{open(isa.name, "1"), open(isa.name, "3")});
+    }
+  }
+  Device open(std::string_view isa, const char* threads) const {
+    return must(backend::open(driver, {"cpu", 0, {{"isa", std::string(isa)}, {"threads", threads}}}));
+  }
+
+  const std::vector<kernels::Isa> sets = instruction_sets();
+  const cpu::Driver driver{sets};
+  std::map<std::string_view, std::pair<Device, Device>> devices;
+};
+
 /// Every case of one op, on every instruction set that can run here.
 class CpuOp : public testing::TestWithParam<std::string> {};
 
 TEST_P(CpuOp, MatchesReferenceWithTheSameBitsForAnyThreadCount) {
-  const std::vector<kernels::Isa> sets = instruction_sets();
-  const cpu::Driver driver(sets);
-  const auto open = [&](std::string_view isa, int threads) {
-    return must(
-        backend::open(driver, {"cpu", 0, {{"isa", std::string(isa)}, {"threads", std::to_string(threads)}}}));
-  };
-  std::map<std::string_view, Device> devices;
-  for (const kernels::Isa& isa : sets) {
-    if (isa.available) devices.emplace(isa.name, open(isa.name, 1));
-  }
-  const std::string best = must(cpu::driver().list()).at(0).properties.at(1).second;
-  const Device threaded = open(best, 3);
+  const Variants variants;
   const Device reference = must(open_device("reference"));
 
   int count = 0;
@@ -54,11 +60,10 @@ TEST_P(CpuOp, MatchesReferenceWithTheSameBitsForAnyThreadCount) {
     SCOPED_TRACE(each.name);
     const Scenario scenario = must(each.scenario());
     const std::vector<Outcome> expected = must(run_scenario(scenario, reference));
-    for (const auto& [isa, device] : devices) {
-      const std::vector<Outcome> actual = must(run_scenario(scenario, device));
+    for (const auto& [isa, pair] : variants.devices) {
+      const std::vector<Outcome> actual = must(run_scenario(scenario, pair.first));
       EXPECT_TRUE(is_ok(compare(actual, expected, each.tolerance))) << isa;
-      if (isa != best) continue;
-      EXPECT_TRUE(must(run_scenario(scenario, threaded)) == actual) << "with three threads";
+      EXPECT_TRUE(must(run_scenario(scenario, pair.second)) == actual) << isa << " with three threads";
     }
     ++count;
   }
@@ -75,6 +80,27 @@ std::vector<std::string> computations() {
 
 INSTANTIATE_TEST_SUITE_P(All, CpuOp, testing::ValuesIn(computations()),
                          [](const auto& op) { return op.param; });
+
+TEST(CpuMatMul, GivesATokenTheSameBitsAloneAndInABatch) {
+  constexpr std::int64_t kTokens = 7;
+  constexpr std::int64_t kRows = 211;
+  constexpr std::int64_t kDepth = 1280;
+  const Variants variants;
+  for (const DType dtype : numeric_types()) {
+    ScenarioBuilder b("batch");
+    const Value x = b.random_parameter(Op::kInput, {DType::kF32, {kTokens, kDepth}});
+    const Value weight = random_matrix(b, dtype, kRows, kDepth);
+    const Value batch = b.matmul(x, weight);
+    const Value last = b.matmul(b.slice(x, 0, kTokens - 1, 1), weight);
+    const Scenario scenario = must(b.finish(std::array{batch, last}));
+    for (const auto& [isa, pair] : variants.devices) {
+      const std::vector<Outcome> results = must(run_scenario(scenario, pair.second));
+      ASSERT_EQ(results[1].bytes.size(), kRows * sizeof(float));
+      EXPECT_TRUE(std::equal(results[1].bytes.rbegin(), results[1].bytes.rend(), results[0].bytes.rbegin()))
+          << info(dtype).name << " on " << isa;
+    }
+  }
+}
 
 /// The emulated processors each name what they must get, so that no kernel goes untested unnoticed.
 TEST(Devices, TheBestInstructionSetIsTheDefault) {

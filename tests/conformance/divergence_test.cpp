@@ -7,13 +7,17 @@
 #include "support/model_generator.h"
 #include "support/status_checks.h"
 #include "support/temp_dir.h"
+#include "tensor/codecs.h"
 
 namespace keel::test {
 namespace {
 
 class Divergence : public testing::Test {
  protected:
-  conformance::Comparison compare(const Device& device) const {
+  conformance::Comparison compare(const Device& device) const { return compare(model, graph, device); }
+
+  static conformance::Comparison compare(const models::Model& subject, const Graph& pass,
+                                         const Device& device) {
     const std::map<std::string, std::vector<std::int32_t>> inputs = {{"tokens", {5, 9}},
                                                                      {"positions", {0, 1}},
                                                                      {"slots", {0, 1}},
@@ -21,9 +25,9 @@ class Divergence : public testing::Test {
                                                                      {"output_rows", {1}}};
     const exec::WeightSource source = [&](const Node& node) -> Result<HostBuffer> {
       if (node.op == Op::kInput) return HostBuffer::copy_of(std::as_bytes(std::span(inputs.at(node.name))));
-      return node.op == Op::kWeight ? model.weight(node) : HostBuffer();
+      return node.op == Op::kWeight ? subject.weight(node) : HostBuffer();
     };
-    return must(conformance::find_divergence(graph, source, device));
+    return must(conformance::find_divergence(pass, source, device));
   }
 
   const TempDir folder;
@@ -39,6 +43,20 @@ TEST_F(Divergence, NoneOnASoundDevice) {
   EXPECT_EQ(result.declined, 0U);
   EXPECT_TRUE(result.fallbacks.empty());
   EXPECT_EQ(result.states.size(), 4U);
+}
+
+TEST_F(Divergence, NoneOnTheCpuWhereAColumnOfASixteenBitWeightStandsOut) {
+  for (const DType dtype : {DType::kF16, DType::kBF16}) {
+    ModelDraft draft = generate_model({.type = dtype, .width = 256});
+    ModelDraft::Tensor& gate = draft.tensor("blk.0.ffn_gate.weight");
+    std::vector<float> values(static_cast<std::size_t>(gate.type.shape.element_count()));
+    dequantize(dtype, gate.bytes.data(), values);
+    for (std::size_t i = 0; i < values.size(); i += 256) values[i] *= 64;
+    quantize(dtype, values, gate.bytes.data());
+    const models::Model uneven =
+        must(models::Model::create(must(models::open_model(draft.write(folder / "uneven.gguf")))));
+    EXPECT_FALSE(compare(uneven, must(uneven.graph({2, 1, 2})), must(open_device("cpu"))).divergence);
+  }
 }
 
 TEST_F(Divergence, ListsWhatFallsBack) {

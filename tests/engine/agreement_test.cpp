@@ -5,11 +5,17 @@
 namespace keel::test {
 namespace {
 
-/// The most normalized mean squared error. It comes from rounding the activations: to 8 bits before a
-/// quantized matmul, to BF16 where the processor multiplies that, and always to F16 in the KV cache.
-double tolerance(DType type) {
-  if (type == DType::kF32 || type == DType::kF16) return 1e-7;
-  return type == DType::kBF16 ? 2e-4 : 1e-3;
+/// The most normalized mean squared error. It comes from rounding the activations: always to F16 in the KV
+/// cache, and before a matmul as docs/accuracy.md lists for each instruction set.
+double tolerance(DType type, std::string_view device) {
+  constexpr double kUnrounded = 1e-7;
+  constexpr double kSixteenBitIntegers = 1e-6;
+  constexpr double kBf16 = 2e-4;
+  constexpr double kBytes = 1e-3;
+  if (type == DType::kF32) return kUnrounded;
+  if (is_quantized(type)) return kBytes;
+  if (device.ends_with("bf16")) return type == DType::kBF16 ? kBf16 : kSixteenBitIntegers;
+  return device.ends_with("avx2") || device.ends_with("vnni") ? kSixteenBitIntegers : kUnrounded;
 }
 
 void expect_agreement(const ModelSpec& spec) {
@@ -19,7 +25,7 @@ void expect_agreement(const ModelSpec& spec) {
   for (const std::string& device : cpu_variants()) {
     const std::vector<float> actual = prompt_then_steps(open_on(path, device + ":threads=3"));
     ASSERT_EQ(actual.size(), 23 * spec.vocab_size);
-    EXPECT_LE(normalized_error(actual, expected), tolerance(spec.type))
+    EXPECT_LE(normalized_error(actual, expected), tolerance(spec.type, device))
         << spec.architecture << " on " << device;
   }
 }

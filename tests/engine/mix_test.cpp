@@ -1,5 +1,7 @@
 // Whole models on mixes of devices, against the reference backend.
 
+#include <algorithm>
+
 #include "base/strings.h"
 #include "helpers.h"
 #include "keel/backends/devices.h"
@@ -8,6 +10,7 @@ namespace keel::test {
 namespace {
 
 constexpr double kTolerance = 1e-7;
+constexpr std::array kArchitectures = {"llama", "granite", "gpt2"};
 
 /// Three layers and the output make a stage for each of up to four devices.
 class Mix : public ::testing::TestWithParam<const char*> {
@@ -30,6 +33,16 @@ class Mix : public ::testing::TestWithParam<const char*> {
     expect_agreement("hostile:decline=50," + device + ",cpu");
   }
 
+  /// The architectures divide 200 seeds among them.
+  static std::vector<int> seeds() {
+    const auto first =
+        std::ranges::find(kArchitectures, std::string_view(GetParam())) - kArchitectures.begin();
+    std::vector<int> own;
+    for (auto seed = static_cast<int>(first) + 1; seed <= 200; seed += kArchitectures.size())
+      own.push_back(seed);
+    return own;
+  }
+
   const TempDir folder;
   const std::string path = write_model(folder / "model.gguf", {.architecture = GetParam(),
                                                                .layers = 3,
@@ -44,7 +57,7 @@ class Mix : public ::testing::TestWithParam<const char*> {
 };
 
 TEST_P(Mix, HostileWithEverySeed) {
-  for (int seed = 1; seed <= 200; ++seed) {
+  for (const int seed : seeds()) {
     const auto hostile = [&](int offset) {
       return "hostile:delay=10:decline=" + std::to_string(seed % 3 * 15) +
              ":seed=" + std::to_string(seed + offset);
@@ -52,7 +65,7 @@ TEST_P(Mix, HostileWithEverySeed) {
     const std::array<std::string, 5> mixes = {hostile(0), "cpu," + hostile(0), hostile(0) + ",cpu",
                                               hostile(0) + "," + hostile(1000),
                                               hostile(0) + ",cpu," + hostile(1000) + ",cpu"};
-    expect_agreement(mixes[seed % mixes.size()]);
+    for (const std::string& mix : mixes) expect_agreement(mix);
   }
 }
 
@@ -65,11 +78,15 @@ TEST_P(Mix, OpenCl) {
   if (const Result<Device> device = open_device("opencl"); !device.ok())
     GTEST_SKIP() << device.status().message();
   expect_agreement_in_company("opencl");
+  for (const int seed : seeds()) {
+    const std::string hostile = "hostile:delay=10:seed=" + std::to_string(seed);
+    expect_agreement(seed % 2 == 0 ? "opencl," + hostile : hostile + ",opencl,cpu");
+  }
   // Too little for the embedding and for some of the workspace.
   expect_agreement("opencl:max_alloc=8192");
 }
 
-INSTANTIATE_TEST_SUITE_P(EveryArchitecture, Mix, ::testing::Values("llama", "granite", "gpt2"),
+INSTANTIATE_TEST_SUITE_P(EveryArchitecture, Mix, ::testing::ValuesIn(kArchitectures),
                          [](const auto& test) { return std::string(test.param); });
 
 }  // namespace

@@ -127,8 +127,8 @@ INSTANTIATE_TEST_SUITE_P(, TinyModel, ::testing::Values("llama", "llama3", "gran
 TEST(HubModel, GivesTheTokensLogitsAndTextOfTransformers) {
   const Json expected = must(Json::read(KEEL_RECORDED "/hub_model.json"));
   const Result<std::string> path = fetch_model(expected["model"].string().value());
-  if (path.status().code() == StatusCode::kIoError || path.status().code() == StatusCode::kNotFound) {
-    GTEST_SKIP() << "the hub is out of reach: " << path.status().message();
+  for (const char* sign : {"no complete answer", "offline mode", "does not serve"}) {
+    if (path.status().message().find(sign) != std::string_view::npos) GTEST_SKIP() << path.status().message();
   }
   const Model model = must(Model::open(must(path)));
   EXPECT_EQ(must(model.tokenize(expected["text"].string().value())), integers(expected["text_tokens"]));

@@ -3,7 +3,7 @@
 import os
 import platform
 import re
-import time
+import sys
 from pathlib import Path
 
 from tools.bench.programs import run
@@ -27,10 +27,5 @@ def read_bandwidth(keel: Path, threads: int) -> float:
 
 
 def copy_seconds(model: Path) -> float:
-    """The time to read a file from the page cache into new memory, which also puts it in that cache."""
-    times = []
-    for _ in range(2):
-        start = time.monotonic()
-        model.read_bytes()
-        times.append(time.monotonic() - start)
-    return min(times)
+    """In a process of its own, because later children would inherit this one's peak memory."""
+    return float(run(sys.executable, "-P", Path(__file__).with_name("copy_time.py"), model).text)

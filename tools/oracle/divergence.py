@@ -9,7 +9,7 @@ from tools.oracle.programs import CONTEXT, Keel, llama_measure, llama_perplexity
 from tools.oracle.real import Published
 from tools.oracle.report import Report
 
-TYPES = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
+TYPES = ("F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
 MAX_RATIO = 1.1
 SCORED = slice(CONTEXT // 2, CONTEXT - 1)  # The rows that llama-perplexity scores.
 # In larger passes llama.cpp hands its products to BLAS where it has that, and its own kernels go unused.
@@ -45,5 +45,5 @@ def check(model: Published, text: Path, chunks: int, keel: Keel, scratch: Path, 
         theirs = llama_measure(
             rb"Mean +KLD:", quantized, text, chunks, *base, "--kl-divergence", *OWN_KERNELS
         )
-        detail = f"Keel {ours:.5f}, llama.cpp {theirs:.5f}, ratio {ours / theirs:.2f} (limit {MAX_RATIO})"
+        detail = f"Keel {ours:.3g}, llama.cpp {theirs:.3g} (limit {MAX_RATIO} times that)"
         report.add(f"{model.label}, {type_name} KL divergence", ours <= MAX_RATIO * theirs, detail)

@@ -64,7 +64,8 @@ class GraphBuilder {
   Value layer_norm(Value x, Value weight, Value bias, float epsilon) noexcept;
 
   /// x [..., K] and weight [N, K] of any type but I32 give [..., N]: every row of x times every row of
-  /// weight. A device may round x to about the precision of the weight: to 8 bits for block types.
+  /// weight. A device may round x to about the precision of the weight: to 8 bits for block types. It may
+  /// also move an F16 or BF16 weight by 2^-15 of the largest in its run of 32.
   Value matmul(Value x, Value weight) noexcept;
 
   /// table [R, ...] of any type but I32 and indices I32 [n] give [n, ...], with the extent of the
