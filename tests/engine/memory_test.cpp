@@ -97,9 +97,11 @@ TEST(Decoding, OnSeveralDevicesAllocatesPlansAndCompilesNothingPerToken) {
 
 class Budget : public ::testing::Test {
  protected:
-  /// A slot of the cache takes 256 bytes, so the model's own context takes 256 MiB.
+  /// A slot of the cache takes 256 bytes, so the model's own context takes 256 MiB. No instruction set pads
+  /// a head of this size.
   const TempDir folder;
-  const std::string path = write_model(folder / "model.gguf", {.context_length = 1 << 20});
+  const std::string path = write_model(
+      folder / "model.gguf", {.heads = 2, .kv_heads = 1, .head_size = 32, .context_length = 1 << 20});
   const Model model = open_on(path, "cpu:threads=2:memory=8M");
   const CapturedLog log;
 };
