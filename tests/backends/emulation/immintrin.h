@@ -61,5 +61,6 @@ inline __m256i narrow_f16(__m512 x) {
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_maddubs_epi16 simde_mm512_maddubs_epi16
+#define _mm512_mask_shuffle_epi8 simde_mm512_mask_shuffle_epi8
 #define _mm512_shuffle_epi8 simde_mm512_shuffle_epi8
 // NOLINTEND

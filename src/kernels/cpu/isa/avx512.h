@@ -11,7 +11,8 @@ struct Avx512Base : Vectors<16> {
   static constexpr ByteDot kByteDot = ByteDot::kNone;
   static constexpr bool kShortsBeatFloats = false;
   static constexpr int kIntegerStreams = 1;
-  static constexpr std::size_t kLookAhead = 4096;
+  static constexpr std::size_t kLookAhead = 2048;
+  static constexpr Cache kLookAheadInto = Cache::kL2;  // Into L1, Q6_K streams at half the rate on Zen 4.
   static constexpr int kIntegerPanels = 4;
   static constexpr int kIntegerTokens = 4;
   static constexpr int kFloatTokens = 8;
@@ -43,7 +44,12 @@ struct Avx512Base : Vectors<16> {
   KEEL_INLINE static Ints multiply_shorts(Words a, Words b) {
     return as<Ints>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
   }
-  KEEL_INLINE static Words join_shorts(Words low, Words high) { return (low & 0xFFFF) | high << 16; }
+  KEEL_INLINE static Words join_shorts(Words low, Words high) {
+    const Words upward = 0x01000000 + Words{0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3} * 0x04040000;
+    constexpr __mmask64 kHighHalves = 0xCCCCCCCCCCCCCCCC;
+    return as<Words>(
+        _mm512_mask_shuffle_epi8(as<__m512i>(low), kHighHalves, as<__m512i>(high), as<__m512i>(upward)));
+  }
   template <class Vector>
   KEEL_INLINE static Vector pinned(Vector value) {
 #ifdef __AVX512F__  // Not when the tests emulate the intrinsics.

@@ -12,6 +12,7 @@ struct Portable : Vectors<4> {
   static constexpr bool kShortsBeatFloats = false;  ///< Whether 16-bit integers multiply faster.
   static constexpr int kIntegerStreams = 1;         ///< Panels that one token reads side by side.
   static constexpr std::size_t kLookAhead = 2048;   ///< Bytes that they fetch beyond their next blocks.
+  static constexpr Cache kLookAheadInto = Cache::kL1;
   // The sizes of register tiles.
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 3;

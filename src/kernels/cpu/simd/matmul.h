@@ -62,8 +62,8 @@ class MatMul {
         KEEL_UNROLL for (int p = 0; p < kStreams; ++p) decoders[p].open(places[p]);
         Product::template accumulate<1, kStreams>(decoders, x + block, sums, [&](int part) KEEL_LAMBDA {
           asm volatile("");  // The compiler would gather a block's prefetches into one burst.
-          KEEL_UNROLL for (const std::byte* place : places)
-              prefetch(place, kDistance + line_of(part), line_of(part + 1) - line_of(part));
+          KEEL_UNROLL for (const std::byte* place : places) prefetch<V::kLookAheadInto>(
+              place, kDistance + line_of(part), line_of(part + 1) - line_of(part));
         });
         KEEL_UNROLL for (const std::byte*& place : places) place += Decoder::kBytes;
       }

@@ -158,11 +158,16 @@ KEEL_INLINE void for_tile(Body body) {
 
 inline constexpr std::size_t kCacheLine = 64;
 
+/// Numbered as `__builtin_prefetch` does.
+enum class Cache : std::uint8_t { kL2 = 2, kL1 = 3 };
+
 /// The range need not be readable.
+template <Cache Into = Cache::kL1>
 KEEL_INLINE void prefetch(const std::byte* start, std::size_t offset, std::size_t bytes) {
   const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(start) + offset;
   for (std::size_t done = 0; done < bytes; done += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(first + done));  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its object.
+    __builtin_prefetch(reinterpret_cast<const void*>(first + done), 0, static_cast<int>(Into));
   }
 }
 
