@@ -22,18 +22,24 @@ constexpr std::int64_t kDepth = 2048;
 constexpr std::int64_t kRows = 1024;
 constexpr std::size_t kWeightBytes = std::size_t{256} << 20;
 
-/// Of one iteration.
-void count_work(benchmark::State& state, const Isa& isa, bool on_bytes, double operations, double bytes) {
-  static const double bandwidth = bench::read_bandwidth(1);
-  static std::map<std::pair<std::string_view, bool>, double> peaks;
-  const auto [peak, is_new] = peaks.try_emplace({isa.name, on_bytes});
-  if (is_new) peak->second = (on_bytes ? bench::byte_peak : bench::float_peak)(isa.name, 1);
+/// Operations per second. Sixteen-bit weights may be multiplied as floats, or at half the rate of bytes.
+double arithmetic_peak(const Isa& isa, DType weights) {
+  static std::map<std::string_view, std::pair<double, double>> peaks;
+  const auto [entry, is_new] = peaks.try_emplace(isa.name);
+  if (is_new) entry->second = {bench::float_peak(isa.name, 1), bench::byte_peak(isa.name, 1)};
+  const auto [floats, bytes] = entry->second;
+  if (weights == DType::kF32) return floats;
+  return is_quantized(weights) ? bytes : std::max(floats, bytes / 2);
+}
 
+/// Of one iteration.
+void count_work(benchmark::State& state, double peak, double operations, double bytes) {
+  static const double bandwidth = bench::read_bandwidth(1);
   constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
   state.counters["ops"] = {operations, kRate};
   state.counters["bytes"] = {bytes, kRate};
-  if (bandwidth > 0 && peak->second > 0)
-    state.counters["ceiling"] = {std::max(operations / peak->second, bytes / bandwidth), kRate};
+  if (bandwidth > 0 && peak > 0)
+    state.counters["ceiling"] = {std::max(operations / peak, bytes / bandwidth), kRate};
 }
 
 void time_matmul(benchmark::State& state, const Isa& isa, DType dtype, std::int64_t tokens) {
@@ -65,7 +71,7 @@ void time_matmul(benchmark::State& state, const Isa& isa, DType dtype, std::int6
     matmul.multiply({panels + next * matrix_bytes, kRows, kDepth, 0, kRows, prepared->data(), tokens,
                      reinterpret_cast<float*>(out->mutable_data()), scratch->mutable_data()});
   }
-  count_work(state, isa, is_quantized(dtype), static_cast<double>(2 * tokens * kRows * kDepth),
+  count_work(state, arithmetic_peak(isa, dtype), static_cast<double>(2 * tokens * kRows * kDepth),
              static_cast<double>(matrix_bytes));
 }
 
@@ -93,8 +99,8 @@ void time_attention(benchmark::State& state, const Isa& isa, DType dtype, std::i
                   row_count,
                   scratch->mutable_data()});
   }
-  count_work(state, isa, false, static_cast<double>(4 * row_count * kSegmentSlots * kHead),
-             static_cast<double>(2 * bytes));
+  count_work(state, arithmetic_peak(isa, DType::kF32),
+             static_cast<double>(4 * row_count * kSegmentSlots * kHead), static_cast<double>(2 * bytes));
 }
 
 // NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the library's registry owns the cases.
