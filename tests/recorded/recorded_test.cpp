@@ -21,6 +21,7 @@ using formats::Json;
 using test::must;
 
 constexpr double kMaxNmse = 1e-5;
+constexpr double kMaxNmseOfBf16 = 2e-4;  // With activations rounded to BF16, as in the agreement tests.
 
 std::vector<std::int32_t> integers(const Json& array) {
   std::vector<std::int32_t> numbers;
@@ -106,6 +107,12 @@ std::string greedy_text(const Model& model, std::string_view prompt, std::int64_
   return must(model.detokenize(tokens));
 }
 
+/// The hub's model has BF16 weights, which this instruction set multiplies with BF16 activations.
+bool rounds_to_bf16(const Model& model) {
+  return std::ranges::any_of(model.info().devices.front().properties,
+                             [](const auto& property) { return property.second == "avx512-bf16"; });
+}
+
 class TinyModel : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(TinyModel, GivesTheLogitsOfTransformers) {
@@ -132,7 +139,13 @@ TEST(HubModel, GivesTheTokensLogitsAndTextOfTransformers) {
   }
   const Model model = must(Model::open(must(path)));
   EXPECT_EQ(must(model.tokenize(expected["text"].string().value())), integers(expected["text_tokens"]));
-  EXPECT_LE(logit_error(model, expected, 64), kMaxNmse);
+  if (rounds_to_bf16(model)) {
+    EXPECT_LE(logit_error(model, expected, 64), kMaxNmseOfBf16);
+    const ModelOptions finer{.devices = {must(DeviceSpec::parse("cpu:isa=avx512-vnni"))}};
+    EXPECT_LE(logit_error(must(Model::open(must(path), finer)), expected, 64), kMaxNmse);
+  } else {
+    EXPECT_LE(logit_error(model, expected, 64), kMaxNmse);
+  }
   ASSERT_FALSE(expected["greedy"].members().empty());
   for (const auto& [prompt, text] : expected["greedy"].members()) {
     EXPECT_EQ(greedy_text(model, prompt, expected["greedy_tokens"].integer().value()), text.string().value());

@@ -32,6 +32,12 @@ class Keel:
     def compute(self, command: str, model: Path, *flags: object) -> str:
         return run(self.path, command, "-m", model, "--device", self.device, *flags).stdout.decode()
 
+    def without_bf16_activations(self) -> "Keel":
+        """The same, unless the device would round activations to BF16 for BF16 weights."""
+        if self.device == "cpu" and b"isa=avx512-bf16" in run(self.path, "devices", "-o", "json").stdout:
+            return Keel(self.path, "cpu:isa=avx512-vnni")
+        return self
+
     def convert(self, model: Path, type_name: str, out: Path) -> Path:
         run(self.path, "convert", "-m", model, "--type", type_name, "--out", out)
         return out

@@ -79,9 +79,10 @@ def check_outputs(model: Published, text: Path, keel: Keel, scratch: Path, repor
 
     expected = model.reference.logits(tokens[:LOGIT_TOKENS])
     converted = keel.convert(model.folder, "f32", scratch / "model.gguf")
-    for form, path in (("F32 GGUF", converted), ("folder", model.folder)):
-        actual = keel.write_logits(path, tokens[:LOGIT_TOKENS], scratch / "logits.npy")
-        report.add_nmse(f"{model.label}, logits of the {form}", nmse(actual, expected))
+    forms = (("F32 GGUF", converted, keel), ("folder", model.folder, keel.without_bf16_activations()))
+    for form, path, engine in forms:
+        actual = engine.write_logits(path, tokens[:LOGIT_TOKENS], scratch / "logits.npy")
+        report.add_nmse(f"{model.label}, logits of the {form} on {engine.device}", nmse(actual, expected))
         for prompt, wanted in model.continuations.items():
             got = keel.greedy(path, prompt, GREEDY_TOKENS)
             detail = repr(prompt) if got == wanted else f"{got!r} is not {wanted!r}"
