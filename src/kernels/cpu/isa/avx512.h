@@ -10,8 +10,8 @@ namespace keel::kernels {
 struct Avx512Base : Vectors<16> {
   static constexpr ByteDot kByteDot = ByteDot::kNone;
   static constexpr bool kShortsBeatFloats = false;
-  static constexpr int kIntegerStreams = 1;
-  static constexpr std::size_t kLookAhead = 2048;
+  static constexpr int kIntegerStreams = 4;
+  static constexpr std::size_t kLookAhead = 4096;
   static constexpr Cache kLookAheadInto = Cache::kL2;  // Into L1, Q6_K streams at half the rate on Zen 4.
   static constexpr int kIntegerPanels = 4;
   static constexpr int kIntegerTokens = 4;

@@ -67,14 +67,15 @@ struct GroupDots {
   }
 
   /// Of group number `group` in a block. A source of weights gives, for a whole panel, `codes(step)` for the
-  /// block's values 4 * step to 4 * step + 3.
-  template <int Tokens, int Panels, class Source, class Block>
+  /// block's values 4 * step to 4 * step + 3. Calls `pause(step)` before it reads them.
+  template <int Tokens, int Panels, class Source, class Block, class Pause>
   KEEL_INLINE static void multiply(const Source* weights, const Block* x, int group,
-                                   typename Dot::Sum (&dots)[Tokens][Panels]) {
+                                   typename Dot::Sum (&dots)[Tokens][Panels], Pause pause) {
     for_tile<Tokens, Panels>([&](int t, int p) KEEL_LAMBDA {
       dots[t][p] = Dot::start(Offset != 0 ? x[t].groups[group].seed : 0);
     });
     KEEL_UNROLL for (int step = 0; step < kSteps; ++step) {
+      pause(group * kSteps + step);
       typename Dot::Codes codes[Panels];
       KEEL_UNROLL for (int p = 0; p < Panels; ++p) codes[p] = weights[p].codes(group * kSteps + step);
       for_tile<Tokens, Panels>([&](int t, int p) KEEL_LAMBDA {

@@ -15,7 +15,7 @@ class IntegerProduct {
  public:
   using Dot = typename Dots::Dot;
   static constexpr int kValues = kSlice;
-  static constexpr int kParts = 1;
+  static constexpr int kParts = kValues / 4;
   static constexpr int kStreamPanels = V::kIntegerStreams;
   static constexpr int kTilePanels = V::kIntegerPanels;
   static constexpr int kTileTokens = V::kIntegerTokens;
@@ -52,12 +52,11 @@ class IntegerProduct {
   template <int Tokens, int Panels, class Source, class Pause>
   KEEL_INLINE static void accumulate(const Source* weights, const Activations* x, F (*sums)[Panels],
                                      Pause pause) {
-    pause(0);
     F unscaled[Tokens][Panels];
     for_tile<Tokens, Panels>([&](int t, int p) KEEL_LAMBDA { unscaled[t][p] = F{}; });
     KEEL_UNROLL for (int group = 0; group < kGroups; ++group) {
       typename Dot::Sum dots[Tokens][Panels];
-      Dots::multiply(weights, x, group, dots);
+      Dots::multiply(weights, x, group, dots, pause);
       for_tile<Tokens, Panels>([&](int t, int p) KEEL_LAMBDA {
         const F dot = to_floats<V>(Dot::total(dots[t][p]));
         const F scale = splat<F>(x[t].scales[group]);

@@ -17,7 +17,7 @@ class MatMul {
 
   /// Fewer for large blocks, so that about 4 KiB are on their way at a time.
   static constexpr int kStreams =
-      smaller<int>(Product::kStreamPanels, larger<int>(4096 / Decoder::kBytes, 2));
+      smaller<int>(Product::kStreamPanels, larger<int>(4096 / Decoder::kBytes, 1));
   static constexpr int kStreamRows = kStreams * V::kLanes;
   static constexpr int kTileRows = Tile::kPanels * V::kLanes;
   /// The sums of a patch of rows and tokens stay in L2, beside one chunk of its activations.
@@ -116,7 +116,7 @@ class MatMul {
       for (std::int64_t row = rows.begin; row < rows.end; row += kTileRows) {
         for (int p = 0; p < Tile::kPanels; ++p)
           unpack(find(work, row + p * V::kLanes, start), blocks, &scratch.weights[0][p]);
-        auto ahead = look_ahead(work, rows, row, start, tiles * blocks * Product::kParts);
+        auto ahead = look_ahead(work, rows, row, start, tiles * blocks * Tile::kFetchesPerBlock);
         auto* const kept = scratch.sums[(row - rows.begin) / kTileRows];
         const bool direct = last_chunk && row + kTileRows <= rows.end;
         for (std::int64_t token = tokens.begin; token < tokens.end; token += Tile::kTokens) {

@@ -63,7 +63,7 @@ class SuperblockProduct {
       KEEL_UNROLL for (int i = 0; i < kGroups / kParts; ++i) {
         const int group = part * (kGroups / kParts) + i;
         typename Dot::Sum dots[Tokens][Panels];
-        Dots::multiply(weights, x, group, dots);
+        Dots::multiply(weights, x, group, dots, [](int /*step*/) {});
         for_tile<Tokens, Panels>([&](int t, int p) KEEL_LAMBDA {
           totals[t][p] = Dot::add_multiple(totals[t][p], dots[t][p], weights[p].multiple(group));
         });

@@ -37,6 +37,7 @@ struct Tiles {
   using Unpacked = typename Product::Unpacked;
   static constexpr int kPanels = Product::kTilePanels;
   static constexpr int kTokens = Product::kTileTokens;
+  static constexpr int kFetchesPerBlock = Product::kValues / 32;
   static constexpr std::int64_t kChunkBlocks =
       larger<std::int64_t>((std::size_t{20} << 10) / (kPanels * sizeof(Unpacked)), 1);
 
@@ -76,9 +77,12 @@ struct Tiles {
                                          LookAhead<kPanels>& look_ahead) {
     F sums[Tokens][kPanels];
     for_tile<Tokens, kPanels>([&](int t, int p) KEEL_LAMBDA { sums[t][p] = earlier ? earlier[t][p] : F{}; });
+    const auto fetch = [&](int part) KEEL_LAMBDA {
+      if (part % (Product::kParts / kFetchesPerBlock) == 0) look_ahead.advance();
+    };
     for (std::int64_t block = 0; block < blocks; ++block) {
       Product::template accumulate<Tokens, kPanels>(weights + block * kPanels, x + block * Tokens, sums,
-                                                    [&](int /*part*/) KEEL_LAMBDA { look_ahead.advance(); });
+                                                    fetch);
     }
     for_tile<Tokens, kPanels>([&](std::int64_t t, std::int64_t p) KEEL_LAMBDA {
       store_vector(out + t * out_stride + p * V::kLanes, sums[t][p]);
