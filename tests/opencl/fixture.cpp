@@ -50,11 +50,3 @@ ChildRun run_in_child(std::string_view filter, const std::string& variables) {
 }
 
 }  // namespace keel::test
-
-// PoCL and its LLVM never free some of what they allocate, and synchronise in ways that ThreadSanitizer
-// cannot see.
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the sanitizers' hooks.
-extern "C" const char* __lsan_default_suppressions() {
-  return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp\n";
-}
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

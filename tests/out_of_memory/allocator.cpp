@@ -17,7 +17,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming, performance-no-int-to-ptr)
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): these are the C library's names.
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef KEEL_SANITIZED  // This file is compiled without the sanitizer, and so without its macros.
 #define REAL(name) __interceptor_##name
 #else
 #define REAL(name) __libc_##name
@@ -37,9 +37,23 @@ std::atomic<bool> counting, lasting;
 std::atomic<std::int64_t> requests, doomed, blocks, mapped_pages, threads;
 std::array<void*, 64> stack;
 int stack_depth;
+/// What a thread asks for before its body starts is the sanitizer's, which aborts if refused.
+thread_local bool started;
+
+struct Start {
+  void* (*body)(void*);
+  void* argument;
+};
+
+void* run_body(void* block) {
+  const Start start = *static_cast<Start*>(block);
+  REAL(free)(block);
+  started = true;
+  return start.body(start.argument);
+}
 
 bool refuses() {
-  if (!counting) return false;
+  if (!counting || !started) return false;
   const std::int64_t number = ++requests;
   if (doomed == 0 || number < doomed || (number > doomed && !lasting)) return false;
   if (number == doomed) stack_depth = backtrace(stack.data(), stack.size());
@@ -112,14 +126,17 @@ int munmap(void* address, std::size_t size) noexcept {
 int pthread_create(pthread_t* thread, const pthread_attr_t* wanted, void* (*body)(void*),
                    void* argument) noexcept {
   static const auto kCreate = next_definition(pthread_create, "pthread_create");
-  if (refuses()) return EAGAIN;
+  auto* start = refuses() ? nullptr : static_cast<Start*>(REAL(malloc)(sizeof(Start)));
+  if (start == nullptr) return EAGAIN;
+  *start = {body, argument};
   // glibc keeps up to 40 MiB of old stacks, each with a heap block. A larger one is freed when it is joined.
   pthread_attr_t large;
   pthread_attr_init(&large);
   pthread_attr_setstacksize(&large, std::size_t{41} << 20);
-  const int failure = kCreate(thread, wanted != nullptr ? wanted : &large, body, argument);
+  const int failure = kCreate(thread, wanted != nullptr ? wanted : &large, run_body, start);
   pthread_attr_destroy(&large);
   if (failure == 0) ++threads;
+  if (failure != 0) REAL(free)(start);
   return failure;
 }
 
@@ -158,6 +175,7 @@ namespace keel::test {
 
 void refuse_request(std::int64_t number, Shortage shortage) {
   backtrace(stack.data(), 1);  // Its first call loads a library.
+  started = true;
   stack_depth = 0;
   requests = 0;
   doomed = number;
