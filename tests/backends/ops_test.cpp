@@ -6,6 +6,7 @@
 #include "backends/cpu/driver.h"
 #include "conformance/op_cases.h"
 #include "keel/backends/devices.h"
+#include "support/sanitizers.h"
 #include "support/status_checks.h"
 
 namespace keel::kernels {
@@ -34,9 +35,15 @@ std::vector<kernels::Isa> instruction_sets() {
 /// Each instruction set that can run here, with one thread and with three.
 struct Variants {
   Variants() {
+    std::string_view best;
     for (const kernels::Isa& isa : sets) {
-      if (isa.available) devices.emplace(isa.name, std::pair{open(isa.name, "1"), open(isa.name, "3")});
+      if (!isa.available) continue;
+      devices.emplace(isa.name, std::pair{open(isa.name, "1"), open(isa.name, "3")});
+      best = isa.name;
     }
+    // They all divide work in the same way, so one is enough to find a race.
+    if (test::kThreadSanitized)
+      std::erase_if(devices, [&](const auto& entry) { return entry.first != best; });
   }
   Device open(std::string_view isa, const char* threads) const {
     return must(backend::open(driver, {"cpu", 0, {{"isa", std::string(isa)}, {"threads", threads}}}));

@@ -26,8 +26,8 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 std::vector<std::string> environment_for(const Launch& launch, const std::string& home) {
   std::map<std::string, std::string> variables(launch.environment.begin(), launch.environment.end());
   variables.insert({{"HOME", home}, {"HF_HUB_OFFLINE", "1"}});
-  for (const char* name : {"PATH", "LD_LIBRARY_PATH", "OPENBLAS_CORETYPE", "ASAN_OPTIONS", "LSAN_OPTIONS",
-                           "UBSAN_OPTIONS", "TSAN_OPTIONS"}) {
+  for (const char* name : {"PATH", "LD_LIBRARY_PATH", "OPENBLAS_CORETYPE", "POCL_CACHE_DIR", "ASAN_OPTIONS",
+                           "LSAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"}) {
     if (const char* value = std::getenv(name)) variables.emplace(name, value);
   }
   std::vector<std::string> environment;

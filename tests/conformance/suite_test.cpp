@@ -5,16 +5,11 @@
 #include "broken_device.h"
 #include "keel/backends/devices.h"
 #include "keel/conformance/check.h"
+#include "support/sanitizers.h"
 #include "support/status_checks.h"
 
 namespace keel::test {
 namespace {
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kSanitized = true;
-#else
-constexpr bool kSanitized = false;
-#endif
 
 CheckReport check(const std::string& spec, const CheckOptions& options = {}) {
   return must(check_device([&] { return open_device(spec); }, options));

@@ -8,6 +8,7 @@
 #include "engine/model_state.h"
 #include "keel/backends/devices.h"
 #include "keel/base/log.h"
+#include "support/sanitizers.h"
 
 namespace keel::test {
 
@@ -32,6 +33,8 @@ std::vector<std::string> cpu_variants() {
       variants.push_back("cpu:isa=" + std::string(trim(isa)));
   }
   if (variants.empty()) throw std::runtime_error("the cpu device lists no instruction sets");
+  // They all divide work in the same way, so one is enough to find a race.
+  if (kThreadSanitized) return {variants.back()};
   return variants;
 }
 

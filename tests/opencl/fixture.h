@@ -6,17 +6,13 @@
 #include <string_view>
 
 #include "conformance/op_cases.h"
+#include "support/sanitizers.h"
 #include "support/status_checks.h"
 #include "support/temp_dir.h"
 
 namespace keel::test {
 
-/// Sanitizers slow the driver's compiler and see nothing inside kernels, so they get few of them.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-inline constexpr bool kSanitized = true;
-#else
-inline constexpr bool kSanitized = false;
-#endif
+// Sanitizers slow the driver's compiler and see nothing inside kernels, so they get few of them.
 
 /// Skips its test, with the reason, where there is no OpenCL device.
 class OpenCl : public ::testing::Test {

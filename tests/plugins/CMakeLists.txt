@@ -34,6 +34,8 @@ add_test(NAME install COMMAND ${CMAKE_COMMAND}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/install_example.cmake)
 set_tests_properties(install PROPERTIES LABELS plugins FIXTURES_SETUP installed TIMEOUT 900)
 set_tests_properties(plugins PROPERTIES FIXTURES_REQUIRED installed)
+# Each run of the program has an empty home, where PoCL would compile every kernel again.
+set_property(TEST plugins APPEND PROPERTY ENVIRONMENT POCL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/pocl)
 
 # Never built: it tells clang-tidy and editors how the example is compiled.
 find_package(PkgConfig)
