@@ -133,7 +133,8 @@ def main() -> int:
         from tools.bench import publish  # It loads Matplotlib, which nothing else needs.
 
         publish.split_page(arguments.publish)
-    conditions = Conditions(machine.describe(arguments.keel), arguments.threads)
+    flags = f"; Keel with {arguments.keel_flags}" if arguments.keel_flags else ""
+    conditions = Conditions(machine.describe(arguments.keel) + flags, arguments.threads)
 
     cells: list[Cell] = []
     for model in arguments.models:
