@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/address.h"
+#include "wire/link.h"
+
+namespace keel::remote {
+
+/// The message with which a link ends when the peer hangs up.
+inline constexpr std::string_view kPeerClosed = "it closed the connection";
+
+/// Starts a gRPC call to a numeric address, and does not wait. With an `authority` it uses TLS, and trusts
+/// that certificate alone.
+///
+/// The link ends with kPermissionDenied if the peer's certificate is from another authority, and with
+/// kUnsupported if the peer does not speak TLS or is no worker.
+Result<std::shared_ptr<wire::Link>> dial(const Address& address, const std::string& authority);
+
+}  // namespace keel::remote

@@ -1,0 +1,43 @@
+#include "backends/remote/digest_memo.h"
+
+#include "base/files.h"
+#include "keel/base/log.h"
+#include "wire/digest.h"
+
+namespace keel::remote {
+namespace {
+
+constexpr std::uint64_t kMemoBytes = std::uint64_t{64} << 20;
+
+Result<std::string> digest_of(std::string_view text) { return wire::sha256(std::as_bytes(std::span(text))); }
+
+}  // namespace
+
+DigestMemo::DigestMemo(const std::string& folder) {
+  if (!folder.empty()) store_.emplace(folder, kMemoBytes);
+}
+
+std::string DigestMemo::default_folder() { return user_cache_folder("digests/v1"); }
+
+std::optional<std::string> DigestMemo::recall(const std::string& subject) const {
+  const Result<std::string> key = digest_of(subject);
+  const std::optional<std::string> entry = store_ && key.ok() ? store_->get(*key) : std::nullopt;
+  if (!entry || entry->size() < wire::kDigestBytes) return std::nullopt;
+  std::string digests = entry->substr(0, entry->size() - wire::kDigestBytes);
+  const Result<std::string> check = digest_of(subject + digests);
+  if (!check.ok() || !entry->ends_with(*check)) return std::nullopt;
+  return digests;
+}
+
+void DigestMemo::remember(const std::string& subject, const std::string& digests) {
+  const auto write = [&]() -> Status {
+    KEEL_ASSIGN(const std::string key, digest_of(subject));
+    KEEL_ASSIGN(const std::string check, digest_of(subject + digests));
+    const std::string entry = digests + check;
+    return store_->put(key, std::as_bytes(std::span(entry)));
+  };
+  if (const Status written = store_ ? write() : Status(); !written.ok())
+    log_message(LogLevel::kDebug, written.within("a weight's digests are not kept").message());
+}
+
+}  // namespace keel::remote

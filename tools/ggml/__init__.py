@@ -1,0 +1,1 @@
+"""Checks a Keel worker against real clients of ggml's RPC protocol."""
