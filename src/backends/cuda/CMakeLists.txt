@@ -1,0 +1,6 @@
+if(KEEL_HAS_CUDA)
+  keel_add_layer(cuda USES cuda_kernels comm)
+  target_include_directories(keel_cuda SYSTEM PUBLIC ${KEEL_CUDA_INCLUDE_DIR})
+else()
+  add_subdirectory(absent)
+endif()

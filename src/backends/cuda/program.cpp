@@ -1,0 +1,131 @@
+#include "backends/cuda/program.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+
+namespace keel::cuda {
+namespace {
+
+/// Enough for every batch of up to kFewTokens, with or without logits. Other runs are launched one by one.
+constexpr std::size_t kMostReplays = 64;
+constexpr std::size_t kFaultRoom = 64;
+
+}  // namespace
+
+Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph& graph,
+                                                  std::span<const backend::Region> parameters,
+                                                  std::span<const backend::Region> outputs) {
+  auto program = std::make_unique<Program>(toolkit);
+  std::vector<gpu::Binding> bindings;
+  for (const std::span<const backend::Region> regions : {parameters, outputs}) {
+    for (const backend::Region region : regions) {
+      program->buffers_.push_back(storage_of(region).memory.get());
+      bindings.push_back({region.offset, storage_of(region).panels});
+    }
+  }
+  KEEL_ASSIGN(program->recipe_, make_recipe(graph, bindings, toolkit.abilities));
+  KEEL_TRY(Support{program->recipe_.runs}.check_complete(graph).within(
+      "with tensors that were allocated for other uses"));
+  program->workspace_bytes_ = workspace_bytes(graph, program->recipe_);
+  for (const gpu::Launch& launch : program->recipe_.launches) {
+    Kernel& kernel = program->kernels_.emplace_back();
+    if (launch.variant.kernel == kGemm) {
+      KEEL_TRY(toolkit.blas->start());
+    } else {
+      KEEL_ASSIGN(kernel, toolkit.kernels.get(launch.variant));
+    }
+  }
+  return program;
+}
+
+std::size_t Program::workspace_bytes(const Graph& graph, const gpu::Recipe& recipe) {
+  const bool takes_indices = std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    return node.op == Op::kGatherRows || node.op == Op::kScatterRows || node.op == Op::kAttention ||
+           node.op == Op::kGatherWithin || node.op == Op::kExpertMatMul;
+  });
+  return takes_indices ? round_up(recipe.workspace_bytes, kFaultRoom) + kFaultRoom : recipe.workspace_bytes;
+}
+
+CUdeviceptr Program::fault_address(CUdeviceptr workspace) const {
+  return workspace_bytes_ > recipe_.workspace_bytes ? workspace + workspace_bytes_ - kFaultRoom : 0;
+}
+
+Parameters Program::parameters_of(const gpu::Launch& launch, CUdeviceptr workspace,
+                                  std::span<const std::int64_t> live) const {
+  const auto buffer_of = [&](const gpu::Operand& operand) -> U64 {
+    if (operand.buffer == gpu::Operand::kAbsent) return 0;
+    return operand.buffer == gpu::Operand::kWorkspace ? workspace : buffers_[operand.buffer];
+  };
+  Parameters parameters{.args = launch.arguments(live, 0), .fault = fault_address(workspace)};
+  parameters.args.run = 1;  // The Fault is cleared for each run.
+  std::ranges::transform(launch.operands, parameters.buffers, buffer_of);
+  std::ranges::transform(launch.more, parameters.buffers + kMore, buffer_of);
+  for (std::size_t i = 0; i < launch.more.size(); ++i) parameters.more[i] = launch.more[i].live_view(live, 0);
+  return parameters;
+}
+
+Status Program::launch_all(CUstream stream, CUdeviceptr workspace, std::span<const std::int64_t> live) const {
+  if (const CUdeviceptr fault = fault_address(workspace))
+    KEEL_TRY(
+        toolkit_.context->check(api().cuMemsetD8Async(fault, 0, sizeof(gpu::Fault), stream), "clear memory"));
+  for (std::size_t i = 0; i < kernels_.size(); ++i) {
+    const gpu::Launch& launch = recipe_.launches[i];
+    const std::size_t blocks = launch.groups(launch.arguments(live, 0));
+    if (blocks == 0) continue;
+    Parameters parameters = parameters_of(launch, workspace, live);
+    KEEL_TRY(launch.variant.kernel == kGemm
+                 ? toolkit_.blas->multiply(stream, parameters)
+                 : toolkit_.kernels.launch(stream, kernels_[i], blocks, parameters));
+  }
+  return {};
+}
+
+// A prompt's sizes seldom come again, and its kernels last far longer than their launches.
+bool Program::suits_a_graph(std::span<const std::int64_t> live) const {
+  if (!toolkit_.options.graphs || replays_.size() == kMostReplays ||
+      std::ranges::any_of(live, [](std::int64_t size) { return size > kFewTokens; }))
+    return false;
+  std::size_t kernels = 0;
+  for (const gpu::Launch& launch : recipe_.launches) {
+    if (launch.groups(launch.arguments(live, 0)) == 0) continue;
+    if (launch.variant.kernel == kGemm) return false;
+    ++kernels;
+  }
+  return kernels > 1;
+}
+
+Result<ReplayHandle> Program::capture(CUstream stream, CUdeviceptr workspace,
+                                      std::span<const std::int64_t> live) const {
+  constexpr std::string_view kAction = "capture a graph";
+  Context& context = *toolkit_.context;
+  // In this mode, other threads may allocate meanwhile.
+  KEEL_TRY(context.check(api().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), kAction));
+  const Status launched = guarded([&] { return launch_all(stream, workspace, live); });
+  const Result<GraphHandle> graph = GraphHandle::make(
+      context, kAction, [&](CUgraph* made) { return api().cuStreamEndCapture(stream, made); });
+  KEEL_TRY(launched);
+  KEEL_TRY(graph.status());
+  return ReplayHandle::make(context, kAction, api().cuGraphInstantiate, graph->get(), 0);
+}
+
+Status Program::enqueue(CUstream stream, CUdeviceptr workspace, std::span<const std::int64_t> live) {
+  const std::lock_guard lock(mutex_);
+  auto replay = std::ranges::find_if(replays_, [&](const Replay& known) {
+    return known.workspace == workspace && std::ranges::equal(known.live, live);
+  });
+  if (replay == replays_.end()) {
+    if (!suits_a_graph(live)) return launch_all(stream, workspace, live);
+    Result<ReplayHandle> graph = capture(stream, workspace, live);
+    if (graph.status().code() == StatusCode::kInternal) {
+      // Another thread that waits for the whole card, as cuBLAS does at its end, spoils a capture.
+      toolkit_.context->log_failure(graph.status());
+      return launch_all(stream, workspace, live);
+    }
+    KEEL_TRY(graph.status());
+    replay = replays_.insert(replay, {workspace, {live.begin(), live.end()}, *std::move(graph)});
+  }
+  return toolkit_.context->check(api().cuGraphLaunch(replay->graph.get(), stream), "launch a graph");
+}
+
+}  // namespace keel::cuda

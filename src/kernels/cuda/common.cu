@@ -1,0 +1,62 @@
+// The module of the kernels that serve every type of weight.
+#include "kernels/cuda/prelude.cuh"
+
+#define VECTOR 4
+#define KEY_ROOM kLargestHead
+#define MIX_ROOM kLargestHead
+
+namespace keel::cuda {
+namespace {
+
+using namespace four_lanes;
+
+#include "kernels/cuda/around_gemm.cuh"
+#include "kernels/cuda/rotate_store.cuh"
+#include "kernels/cuda/tiled_attention.cuh"
+#include "kernels/gpu/attention.cl"
+#include "kernels/gpu/elementwise.cl"
+#include "kernels/gpu/gather.cl"
+#include "kernels/gpu/merge_parts.cl"
+#include "kernels/gpu/rearrange.cl"
+#include "kernels/gpu/rope.cl"
+#include "kernels/gpu/scatter.cl"
+#include "kernels/gpu/sinks.cl"
+#include "kernels/gpu/softmax.cl"
+#include "kernels/gpu/top_k.cl"
+#include "kernels/gpu/weighted_sum.cl"
+
+namespace rms {
+#define CENTRED 0
+#include "kernels/gpu/norm.cl"
+#undef CENTRED
+}  // namespace rms
+
+namespace centred {
+#define CENTRED 1
+#include "kernels/gpu/norm.cl"
+}  // namespace centred
+
+}  // namespace
+
+SHARED_ENTRY(keel_attention, attention)
+SHARED_ENTRY(keel_elementwise, elementwise)
+SHARED_ENTRY(keel_gather, gather)
+SHARED_ENTRY(keel_merge_parts, merge_parts)
+SHARED_ENTRY(keel_norm, rms::norm)
+SHARED_ENTRY(keel_norm_centred, centred::norm)
+SHARED_ENTRY(keel_rearrange, rearrange)
+SHARED_ENTRY(keel_rope, rope)
+SHARED_ENTRY(keel_scatter, scatter)
+SHARED_ENTRY(keel_sinks, sinks)
+SHARED_ENTRY(keel_softmax, softmax)
+SHARED_ENTRY(keel_top_k, top_k)
+SHARED_ENTRY(keel_weighted_sum, weighted_sum)
+
+ENTRY(keel_round_rows, kBlockThreads) { round_rows(p); }
+ENTRY(keel_finish, kBlockThreads) { finish(p); }
+ENTRY(keel_rotate_store, kBlockThreads) { rotate_store(p); }
+ENTRY(keel_split_attention, kBlockThreads) { split_attention(p); }
+ENTRY(keel_tiled_attention_64, kTiledThreads) { tiled_attention<64>(p); }
+ENTRY(keel_tiled_attention_128, kTiledThreads) { tiled_attention<128>(p); }
+
+}  // namespace keel::cuda
