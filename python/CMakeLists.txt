@@ -1,0 +1,24 @@
+# The wheel: the package with its native module, and libkeel and the `keel` program inside it.
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+block()
+  set(CMAKE_UNITY_BUILD OFF) # nanobind's own sources are not written for it.
+  file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+  nanobind_add_module(_keel NB_SUPPRESS_WARNINGS ${sources})
+endblock()
+target_compile_options(nanobind-static PRIVATE -w)
+target_link_libraries(_keel PRIVATE keel::keel)
+set_target_properties(_keel PROPERTIES INSTALL_RPATH $ORIGIN/lib UNITY_BUILD ${KEEL_UNITY_BUILD})
+
+if(SKBUILD)
+  install(TARGETS _keel DESTINATION .)
+  install(TARGETS keel LIBRARY DESTINATION lib NAMELINK_SKIP)
+  install(TARGETS keel_cli DESTINATION bin)
+  foreach(module keel_rpc_module keel_mpi_module)
+    if(TARGET ${module})
+      install(TARGETS ${module} DESTINATION lib/keel)
+    endif()
+  endforeach()
+endif()

@@ -1,0 +1,19 @@
+"""The `keel` command: becomes the program that the wheel carries."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    for number in (
+        signal.SIGPIPE,
+        signal.SIGXFSZ,
+    ):  # Python ignores them, and the program would inherit that.
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(Path(__file__).parent / "bin" / "keel", ["keel", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""One running batch, shared by any number of streams and threads."""
+
+import threading
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from keel import _keel
+from keel._progress import Observer, observing
+
+_CONTEXT_FULL = 4
+
+
+class ContextFullWarning(UserWarning):
+    """A text ended only because there was no room for more."""
+
+
+class Batch:
+    """Whoever needs a piece of text steps the generator, and leaves the others theirs."""
+
+    def __init__(self, model: _keel.Model, length: int, sequences: int, observer: Observer | None) -> None:
+        self.length = length
+        self.sequences = sequences
+        with observing(observer) as report:
+            self._generator = _keel.Generator.create(model, length, sequences, report)
+        self._observer = observer
+        self._turn = threading.Lock()
+        self._news: list[tuple[int, str, int]] = []
+        self._unread: dict[int, deque[tuple[str, int]]] = {}
+        # The garbage collector may drop a stream at any moment, even on a thread that has the turn.
+        self._dropped: deque[int] = deque()
+
+    def add(
+        self, prompt: Sequence[int], sampling: _keel.Sampling, max_tokens: int, stop: Sequence[str]
+    ) -> int:
+        with self._turn:
+            request = self._generator.add(prompt, sampling, max_tokens, stop)
+            self._unread[request] = deque()
+        return request
+
+    def drop(self, request: int) -> None:
+        self._dropped.append(request)
+
+    def read(self, request: int) -> Iterator[str]:
+        finish = 0
+        while not finish:
+            text, finish = self._next(request)
+            if text:
+                yield text
+        if finish == _CONTEXT_FULL:
+            message = f"the text ends because the context of {self.length} tokens is full"
+            warnings.warn(message, ContextFullWarning, stacklevel=3)
+
+    def _next(self, request: int) -> tuple[str, int]:
+        while True:
+            with self._turn:
+                self._sort_news()
+                if self._unread[request]:
+                    return self._unread[request].popleft()
+                with observing(self._observer) as report:
+                    self._generator.step(self._news, report)
+
+    def _sort_news(self) -> None:
+        while self._dropped:
+            request = self._dropped.popleft()
+            self._generator.cancel(request)
+            self._unread.pop(request, None)
+        while self._news:
+            request, text, finish = self._news.pop(0)
+            if request in self._unread:
+                self._unread[request].append((text, finish))

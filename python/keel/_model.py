@@ -1,0 +1,222 @@
+"""Language models."""
+
+import json
+import operator
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, TypedDict, Unpack, overload
+
+from keel import _keel
+from keel._batch import Batch
+from keel._errors import InvalidArgumentError
+from keel._messages import Messages, fields_of
+from keel._progress import Observer, observing
+
+_SPLITS = ("none", "layer", "tensor")
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(:\w+)?(?<!\.gguf)")
+_LEAST_CONTEXT = 4096
+_MOST_SEQUENCES = 8
+
+
+class Options(TypedDict, total=False):
+    """What is absent or None is as the model recommends, or else as on the command line."""
+
+    max_tokens: int | None
+    stop: str | Sequence[str] | None
+    seed: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repeat_penalty: float | None
+    repeat_last_n: int | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+class Model:
+    """A GGUF file, a Hugging Face folder, or OWNER/NAME[:QUANT] on the hub. Any thread may use it.
+
+    `context` is the most tokens in a prompt and its answer; by default 4,096 or what a call needs, up to the
+    model's own length. `sequences` is how many prompts run at once; by default those of a call, up to 8.
+    `progress(task, done, total)` follows long steps in place of the terminal, and cancels by raising.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        device: str | Sequence[str] = (),
+        threads: int = 0,
+        workers: str | Sequence[str] = (),
+        secret: str = "",
+        split: Literal["none", "layer", "tensor"] = "layer",
+        shares: Sequence[float] = (),
+        deterministic: bool = False,
+        context: int | None = None,
+        sequences: int | None = None,
+        progress: Observer | None = None,
+    ) -> None:
+        if split not in _SPLITS:
+            raise InvalidArgumentError(f"split must be one of {', '.join(_SPLITS)}, not {split!r}")
+        for name, size in (("context", context), ("sequences", sequences)):
+            if size is not None and not 0 < size < 2**31:
+                raise InvalidArgumentError(f"{name} must be from 1 to 2^31 - 1, not {size}")
+        if b"\0" in os.fsencode(source):
+            raise InvalidArgumentError("the model's name holds a zero byte")
+        on_hub = isinstance(source, str) and bool(_HUB_NAME.fullmatch(source)) and not Path(source).exists()
+        placement = _keel.Placement(
+            ",".join(_listed(device)),
+            _listed(workers),
+            secret,
+            threads,
+            _SPLITS.index(split),
+            shares,
+            deterministic,
+        )
+        with observing(progress) as report:
+            self._model = _keel.Model.open(os.fsencode(source), on_hub, placement, report)
+        self._context = context
+        self._sequences = sequences
+        self._progress = progress
+        self._batch: Batch | None = None
+        self._resizing = threading.Lock()
+
+    @property
+    def architecture(self) -> str:
+        return self._model.architecture
+
+    @property
+    def vocab_size(self) -> int:
+        return self._model.vocab_size
+
+    @property
+    def context_length(self) -> int:
+        """That the model was trained for."""
+        return self._model.context_length
+
+    def tokenize(self, text: str, *, add_special: bool = True, parse_special: bool = True) -> list[int]:
+        return self._model.tokenize(text.encode(), add_special, parse_special)
+
+    def detokenize(self, tokens: Sequence[int], *, show_special: bool = False) -> str:
+        return self._model.detokenize(tokens, show_special)
+
+    def logits(self, prompt: str | Sequence[int]) -> _keel.Array:
+        """float32 [tokens, vocabulary], on the CPU: each row scores the token that comes next."""
+        tokens = self._tokens(prompt)
+        length = min(len(tokens), self._context or self.context_length)
+        with observing(self._progress) as report:
+            return self._model.logits(tokens, length, report)
+
+    @overload
+    def generate(self, prompt: str, **options: Unpack[Options]) -> str: ...
+    @overload
+    def generate(self, prompt: list[str] | tuple[str, ...], **options: Unpack[Options]) -> list[str]: ...
+    def generate(self, prompt: str | Sequence[str], **options: Unpack[Options]) -> str | list[str]:
+        """The text that follows a prompt, or each of a list of prompts, which run as one batch."""
+        if not all(isinstance(text, str) for text in _listed(prompt)):
+            raise TypeError("a prompt must be a string; `stream` and `logits` also take token ids")
+        prompts = [self.tokenize(text) for text in _listed(prompt)]
+        texts = [""] * len(prompts)
+        if prompts:
+            for index, piece in self._run(prompts, self._sampling(options), options):
+                texts[index] += piece
+        return texts[0] if isinstance(prompt, str) else texts
+
+    def stream(self, prompt: str | Sequence[int], **options: Unpack[Options]) -> Iterator[str]:
+        """The same text in pieces, as it comes. Dropping the iterator stops it."""
+        return (piece for _, piece in self._run([self._tokens(prompt)], self._sampling(options), options))
+
+    @overload
+    def chat(
+        self,
+        messages: Messages,
+        *,
+        stream: Literal[False] = False,
+        template: str = "",
+        variables: Mapping[str, object] | None = None,
+        **options: Unpack[Options],
+    ) -> str: ...
+    @overload
+    def chat(
+        self,
+        messages: Messages,
+        *,
+        stream: Literal[True],
+        template: str = "",
+        variables: Mapping[str, object] | None = None,
+        **options: Unpack[Options],
+    ) -> Iterator[str]: ...
+    def chat(
+        self,
+        messages: Messages,
+        *,
+        stream: bool = False,
+        template: str = "",
+        variables: Mapping[str, object] | None = None,
+        **options: Unpack[Options],
+    ) -> str | Iterator[str]:
+        """The assistant's answer to messages with a "role" and a "content", in which markers stay text."""
+        tokens = self._model.tokenize_chat(fields_of(messages), template, json.dumps(dict(variables or {})))
+        pieces = self.stream(tokens, **options)
+        return pieces if stream else "".join(pieces)
+
+    def render_chat(
+        self, messages: Messages, *, template: str = "", variables: Mapping[str, object] | None = None
+    ) -> str:
+        """The prompt that `chat` would continue."""
+        return self._model.render_chat(fields_of(messages), template, json.dumps(dict(variables or {})))
+
+    def _tokens(self, prompt: str | Sequence[int]) -> list[int]:
+        return self.tokenize(prompt) if isinstance(prompt, str) else [operator.index(t) for t in prompt]
+
+    def _sampling(self, options: Options) -> _keel.Sampling:
+        sampling = self._model.sampling()
+        for name, value in options.items():
+            if name not in Options.__annotations__:
+                raise TypeError(f"there is no option {name!r}")
+            if value is None or name in ("max_tokens", "stop") or (name, value) == ("seed", -1):
+                continue
+            try:
+                setattr(sampling, name, value)
+            except TypeError:
+                raise InvalidArgumentError(f"{name} cannot be {value!r}") from None
+        if (options.get("max_tokens") or 0) < 0:
+            raise InvalidArgumentError("max_tokens must not be negative; None means no limit")
+        return sampling
+
+    def _run(
+        self, prompts: list[list[int]], sampling: _keel.Sampling, options: Options
+    ) -> Iterator[tuple[int, str]]:
+        limit = options.get("max_tokens")
+        longest = max(map(len, prompts))
+        batch = self._batch_for(longest + (_LEAST_CONTEXT // 2 if limit is None else limit), len(prompts))
+        stop = _listed(options.get("stop") or ())
+        requests: list[int] = []
+        try:
+            most = -1 if limit is None else min(limit, batch.length)
+            requests.extend(batch.add(prompt, sampling, most, stop) for prompt in prompts)
+            for index, request in enumerate(requests):
+                yield from ((index, piece) for piece in batch.read(request))
+        finally:
+            for request in requests:
+                batch.drop(request)
+
+    def _batch_for(self, tokens: int, prompts: int) -> Batch:
+        """The last batch if that is large enough. Streams that still run keep the one they started in."""
+        length = self._context or min(
+            self.context_length, max(_LEAST_CONTEXT, 1 << (tokens - 1).bit_length())
+        )
+        sequences = self._sequences or min(prompts, _MOST_SEQUENCES)
+        with self._resizing:
+            if self._batch is None or self._batch.length < length or self._batch.sequences < sequences:
+                self._batch = None  # Its cache makes room for the new one.
+                self._batch = Batch(self._model, length, sequences, self._progress)
+            return self._batch

@@ -1,0 +1,160 @@
+// Models and generators, for keel._model to wrap.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "keel/backends/remote.h"
+#include "keel/engine/chat.h"
+#include "keel/engine/fetch.h"
+#include "keel/engine/generator.h"
+#include "shared_array.h"
+
+namespace keel::python {
+namespace {
+
+using namespace nb::literals;
+using Tokens = std::vector<Token>;
+
+struct Placement {
+  std::string devices;
+  std::vector<std::string> workers;
+  std::string secret;
+  int threads;
+  int split;
+  std::vector<float> shares;
+  bool deterministic;
+};
+
+Result<Model> open_model(std::string_view name, bool on_hub, const Placement& given,
+                         const ProgressCallback& progress) {
+  ModelOptions options{.threads = given.threads,
+                       .split = static_cast<SplitMode>(given.split),
+                       .shares = given.shares,
+                       .deterministic = given.deterministic};
+  KEEL_ASSIGN(const auto named, DeviceSpec::parse_list(given.devices));
+  KEEL_ASSIGN(const auto remote, list_remote_devices(given.workers, {given.secret}));
+  KEEL_ASSIGN(options.devices, resolve_devices(named, remote));
+  KEEL_ASSIGN(const std::string path, on_hub ? fetch_model(name, progress) : std::string(name));
+  return Model::open(path, options);
+}
+
+Result<SharedArray> logits_of(const Model& model, const Tokens& tokens, std::int32_t length,
+                              const ProgressCallback& progress) {
+  if (tokens.empty()) return Status(StatusCode::kInvalidArgument, "the prompt is empty");
+  KEEL_ASSIGN(Context context, Context::create(model, {.length = length}, progress));
+  KEEL_ASSIGN(const Device cpu, default_cpu());
+  KEEL_ASSIGN(SharedArray rows,
+              SharedArray::zeros(cpu, {DType::kF32, {std::ssize(tokens), model.info().vocab_size}}));
+  std::vector<BatchItem> batch(tokens.size());
+  std::ranges::transform(tokens, batch.begin(), [](Token token) { return BatchItem{token, 0, true}; });
+  const auto keep = [&](std::size_t item, std::span<const float> row) {
+    std::memcpy(rows.memory.mutable_data() + item * row.size_bytes(), row.data(), row.size_bytes());
+    return Status();
+  };
+  KEEL_TRY(context.decode(batch, keep, progress));
+  return rows;
+}
+
+using CallFields = std::tuple<std::string, std::string, std::string>;
+using MessageFields = std::tuple<std::string, std::string, std::vector<CallFields>, std::string>;
+
+std::vector<ChatMessage> conversation_of(const std::vector<MessageFields>& messages) {
+  std::vector<ChatMessage> conversation;
+  for (const auto& [role, content, calls, answered] : messages) {
+    ChatMessage& message = conversation.emplace_back(ChatMessage{role, content, {}, answered});
+    for (const auto& [id, name, arguments] : calls) message.tool_calls.push_back({id, name, arguments});
+  }
+  return conversation;
+}
+
+template <auto Write>
+auto through_template(const Model& model, const std::vector<MessageFields>& messages,
+                      const std::string& source, const std::string& variables) {
+  const ChatOptions options{.template_source = source, .variables = variables};
+  return checked(without_gil([&] { return Write(model, conversation_of(messages), options); }));
+}
+
+void bind_model(nb::module_& module) {
+  nb::class_<Placement>(module, "Placement")
+      .def(
+          nb::init<std::string, std::vector<std::string>, std::string, int, int, std::vector<float>, bool>());
+
+  nb::class_<Model>(module, "Model")
+      .def_static(
+          "open",
+          [](const nb::bytes& name, bool on_hub, const Placement& placement, const nb::object& observer) {
+            const std::string_view text = view_of(name);
+            return interruptibly(observer, [&](const auto& progress) {
+              return open_model(text, on_hub, placement, progress);
+            });
+          })
+      .def_prop_ro("architecture", [](const Model& self) { return self.info().architecture; })
+      .def_prop_ro("vocab_size", [](const Model& self) { return self.info().vocab_size; })
+      .def_prop_ro("context_length", [](const Model& self) { return self.info().context_length; })
+      .def("sampling", [](const Model& self) { return self.info().sampling; })
+      .def(
+          "tokenize",
+          [](const Model& self, const nb::bytes& text, bool add_special, bool parse_special) {
+            const std::string_view letters = view_of(text);
+            return checked(without_gil([&] { return self.tokenize(letters, {add_special, parse_special}); }));
+          })
+      .def("detokenize",
+           [](const Model& self, const Tokens& tokens, bool show_special) {
+             return text_of(checked(without_gil([&] { return self.detokenize(tokens, show_special); })));
+           })
+      .def("tokenize_chat", through_template<tokenize_chat>)
+      .def("render_chat", through_template<render_chat>)
+      .def("logits",
+           [](const Model& self, const Tokens& tokens, std::int32_t length, const nb::object& observer) {
+             return interruptibly(
+                 observer, [&](const auto& progress) { return logits_of(self, tokens, length, progress); });
+           });
+}
+
+void bind_generator(nb::module_& module) {
+  nb::class_<SamplerOptions>(module, "Sampling")
+      .def_rw("temperature", &SamplerOptions::temperature)
+      .def_rw("top_k", &SamplerOptions::top_k)
+      .def_rw("top_p", &SamplerOptions::top_p)
+      .def_rw("min_p", &SamplerOptions::min_p)
+      .def_rw("repeat_penalty", &SamplerOptions::repeat_penalty)
+      .def_rw("repeat_last_n", &SamplerOptions::repeat_last_n)
+      .def_rw("frequency_penalty", &SamplerOptions::frequency_penalty)
+      .def_rw("presence_penalty", &SamplerOptions::presence_penalty)
+      .def_rw("seed", &SamplerOptions::seed);
+
+  nb::class_<Generator>(module, "Generator")
+      .def_static(
+          "create",
+          [](const Model& model, std::int32_t length, std::int32_t sequences, const nb::object& observer) {
+            return interruptibly(observer, [&](const auto& progress) {
+              return Generator::create(model, {.length = length, .sequences = sequences}, progress);
+            });
+          })
+      .def("add",
+           [](Generator& self, const Tokens& prompt, const SamplerOptions& sampling, std::int32_t max_tokens,
+              const std::vector<std::string>& stop) {
+             return checked(self.add({prompt, sampling, max_tokens, stop}));
+           })
+      .def("cancel", &Generator::cancel)
+      // The results go straight into the caller's list: a signal may raise as soon as this returns.
+      .def("step", [](Generator& self, nb::list news, const nb::object& observer) {
+        for (const Generated& made :
+             interruptibly(observer, [&](const auto& progress) { return self.step(progress); }))
+          news.append(nb::make_tuple(made.request, text_of(made.text), static_cast<int>(made.finish)));
+      });
+}
+
+}  // namespace
+
+void bind_engine(nb::module_& module) {
+  bind_generator(module);
+  bind_model(module);
+}
+
+}  // namespace keel::python

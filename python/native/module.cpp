@@ -1,0 +1,53 @@
+#include <cxxabi.h>
+#include <unistd.h>
+
+#include "calls.h"
+#include "keel/base/version.h"
+
+namespace keel::python {
+
+nb::str text_of(std::string_view bytes) {
+  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace");
+  if (text == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(text);
+}
+
+void checked(const Status& status) {
+  if (status.ok()) return;
+  const nb::object type =
+      nb::module_::import_("keel._errors").attr("error_type")(static_cast<int>(status.code()));
+  PyErr_SetObject(type.ptr(), text_of(status.message()).ptr());
+  throw nb::python_error();
+}
+
+void wait_for_exit() {
+  for (;;) pause();
+}
+
+void ReleasedGil::retake() const try { PyEval_RestoreThread(thread_); } catch (const abi::__forced_unwind&) {
+  wait_for_exit();
+}
+
+std::exception_ptr report(const nb::object& observer, const Progress& now) try {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  // Through the C API, so that unwinding destroys no Python object without the GIL.
+  PyObject* task = text_of(now.task).release().ptr();
+  PyObject* result = PyObject_CallFunction(observer.ptr(), "NKK", task, now.done, now.total);
+  if (result == nullptr) throw nb::python_error();
+  Py_DECREF(result);
+  return nullptr;
+} catch (const abi::__forced_unwind&) {
+  wait_for_exit();
+} catch (...) {
+  return std::current_exception();
+}
+
+}  // namespace keel::python
+
+NB_MODULE(_keel, module) {
+  nanobind::set_leak_warnings(false);  // A daemon thread may hold a model when the interpreter ends.
+  module.attr("VERSION") = keel::python::text_of(keel::version());
+  keel::python::bind_arrays(module);
+  keel::python::bind_graphs(module);
+  keel::python::bind_engine(module);
+}
