@@ -10,3 +10,8 @@ if(benchmark_FOUND)
   add_executable(keel_kernel_bench kernel_bench.cpp)
   target_link_libraries(keel_kernel_bench PRIVATE keel_ceiling_probes keel_conformance benchmark::benchmark)
 endif()
+
+add_executable(keel_make_model make_model.cpp)
+target_link_libraries(keel_make_model PRIVATE keel_model_generator)
+
+add_library(keel_ggml_backend MODULE ggml_backend.cpp)

@@ -1,6 +1,6 @@
 // Times the kernels on one thread, as `ISA/TYPE/TOKENS` for matmul and `ISA/attention/TYPE/ROWS`. Their
 // operands are far larger than the caches, as in a model. `ceiling` is the share that a case reaches of read
-// bandwidth or of peak arithmetic, whichever limits it.
+// bandwidth or of peak arithmetic, whichever limits it. The peak is the vectors', so AMX can pass it.
 
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
@@ -51,7 +51,7 @@ void time_matmul(benchmark::State& state, const Isa& isa, DType dtype, std::int6
   const auto weights = HostBuffer::allocate(kWeightBytes);
   const auto prepared = HostBuffer::allocate(matmul.prepared_bytes(kDepth, tokens));
   const auto out = HostBuffer::allocate(bytes_of(DType::kF32, tokens * kRows));
-  const auto scratch = HostBuffer::allocate(kKernelScratchBytes);
+  const auto scratch = HostBuffer::allocate(matmul.scratch_bytes);
   if (!weights.ok() || !prepared.ok() || !out.ok() || !scratch.ok())
     return state.SkipWithError("out of memory");
 
@@ -82,7 +82,7 @@ void time_attention(benchmark::State& state, const Isa& isa, DType dtype, std::i
   const std::size_t bytes = SegmentLayout(SegmentLayout::Kind::kKeys, dtype, kHead, table.lanes).bytes();
   const auto cache = HostBuffer::allocate(kWeightBytes);
   const auto mixes = HostBuffer::allocate(bytes_of(DType::kF32, row_count * kHead));
-  const auto scratch = HostBuffer::allocate(kKernelScratchBytes);
+  const auto scratch = HostBuffer::allocate(kAttentionScratchBytes);
   if (!cache.ok() || !mixes.ok() || !scratch.ok()) return state.SkipWithError("out of memory");
   std::fill_n(cache->mutable_data(), cache->size(), std::byte{0x21});  // Ordinary numbers in every type.
 

@@ -1,17 +1,30 @@
 # What `cmake --install` puts in place. The installed tree can be moved.
 
-include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/keel)
-file(RELATIVE_PATH library_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(keel_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${library_from_program}")
 
 install(TARGETS keel EXPORT keel INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS keel_cli)
+if(TARGET keel_rpc_module)
+  install(TARGETS keel_rpc_module DESTINATION ${CMAKE_INSTALL_LIBDIR}/keel)
+  install(FILES src/wire/worker.proto DESTINATION ${CMAKE_INSTALL_DATADIR}/keel)
+endif()
+if(TARGET keel_mpi_module)
+  install(TARGETS keel_mpi_module DESTINATION ${CMAKE_INSTALL_LIBDIR}/keel)
+endif()
 install(DIRECTORY include/keel TYPE INCLUDE)
 install(DIRECTORY DESTINATION ${CMAKE_INSTALL_LIBDIR}/keel/plugins)
-install(FILES LICENSE TYPE DOC)
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md PATTERN *.svg)
+file(CONFIGURE OUTPUT completion.bash CONTENT "eval \"$(keel completion bash)\"\n")
+install(FILES ${PROJECT_BINARY_DIR}/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+  RENAME keel)
+
+file(RELATIVE_PATH headers_from_library ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/keel.pc.in keel.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/keel.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
 install(EXPORT keel NAMESPACE keel:: FILE keel-targets.cmake DESTINATION ${package_folder})
 
 configure_package_config_file(cmake/keel-config.cmake.in keel-config.cmake

@@ -25,8 +25,15 @@ function(keel_add_tests name)
   target_link_libraries(${target} PRIVATE keel_test_support ${ARG_LIBRARIES})
   add_test(NAME ${name} COMMAND ${target})
   set(leaks "suppressions='${PROJECT_SOURCE_DIR}/tests/support/foreign_leaks.txt':print_suppressions=0")
+  # Up to GCC 13, LeakSanitizer takes a module's thread-local block that happens to start 16 bytes into a page
+  # for one with an old glibc's header, and crashes. It still reaches such blocks as the loader's allocations.
+  string(APPEND leaks ":intercept_tls_get_addr=0")
+  # PoCL's usual cache. The programs that tests start have an empty home, and would compile every kernel again.
+  set(caches $ENV{XDG_CACHE_HOME} $ENV{HOME}/.cache)
+  list(GET caches 0 cache)
   set_tests_properties(${name} PROPERTIES
-    LABELS "${name};${ARG_LABELS}" TIMEOUT 900 ENVIRONMENT "RC_PARAMS=seed=1;LSAN_OPTIONS=${leaks}")
+    LABELS "${name};${ARG_LABELS}" TIMEOUT 1800
+    ENVIRONMENT "RC_PARAMS=seed=1;LSAN_OPTIONS=${leaks};POCL_CACHE_DIR=${cache}/pocl/kcache")
   if("concurrent" IN_LIST ARG_LABELS)
     add_dependencies(keel_concurrent_tests ${target})
   endif()

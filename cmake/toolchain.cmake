@@ -14,6 +14,7 @@ set(CMAKE_FIND_PACKAGE_TARGETS_GLOBAL ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_FLAGS_SANITIZE "-O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS")
+set(CMAKE_CXX_FLAGS_EMULATED "-Og -Wno-maybe-uninitialized") # Quick to compile, and bearable under qemu.
 
 # Most of a file's compile time goes on the standard library, which a batch of files pays for once. So
 # the names that are local to a file must be unique in its folder. Lint compiles each file alone.

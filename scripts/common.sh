@@ -9,13 +9,23 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/keel
 # Debian packages by purpose.
 declare -A packages=(
   [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libcurl4-openssl-dev
-    libfmt-dev libpcre2-dev libssl-dev nlohmann-json3-dev opencl-c-headers"
+    libfmt-dev libgrpc++-dev libhwloc-dev libopenmpi-dev libpcre2-dev libprotobuf-dev libssl-dev
+    libutf8proc-dev libedit2 nlohmann-json3-dev opencl-c-headers openmpi-bin protobuf-compiler"
   [tests]="libbenchmark-dev libcpp-httplib-dev libgtest-dev libopenblas-dev librapidcheck-dev libsimde-dev
     ocl-icd-libopencl1 oclgrind pocl-opencl-icd python3 qemu-user"
-  [cross]="g++-aarch64-linux-gnu"
+  [packages]="dpkg-dev file git python3-dev python3-jinja2 python3-numpy python3-pytest python3-torch python3-venv"
+  [cross]="g++-aarch64-linux-gnu g++-s390x-linux-gnu"
+  [fuzz]="clang-22 libclang-rt-22-dev"
   [lint]="clang-format-14 clang-tidy-22 git python3-venv shellcheck"
+  [network]="iproute2"
   [python]="python3 python3-venv"
 )
+
+# What the s390x build links, with all that those packages load.
+s390x_packages="libabsl-dev libabsl20220623 libc-ares-dev libc-ares2 libcli11-dev libcurl4-openssl-dev libfmt-dev
+  libfmt9 libgrpc++-dev libgrpc++1.51 libgrpc-dev libgrpc29 libgtest-dev libpcre2-8-0 libpcre2-dev libprotobuf-dev
+  libprotobuf32 librapidcheck-dev libre2-9 libre2-dev libssl-dev libssl3 libutf8proc-dev libutf8proc2
+  nlohmann-json3-dev zlib1g zlib1g-dev"
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -75,6 +85,29 @@ python_tools() {
     "$venv/bin/pip" install --quiet --requirement "$requirements" && touch "$venv/complete"
   ) 9>"$venv.lock" >&2 || return
   printf '%s\n' "$venv"
+}
+
+# Prints the folder with the unpacked $s390x_packages, and first fetches them if need be. They are not installed,
+# so the system gets no second architecture.
+s390x_root() {
+  local folder work apt
+  folder=$cache/s390x-$(sha256sum <<<"$s390x_packages" | cut -c 1-12)
+  work=$folder.partial
+  apt=(apt-get -qq -o APT::Architecture=s390x -o APT::Architectures=s390x -o APT::Sandbox::User="$(id -un)"
+    -o Dir::State::status=/dev/null -o "Dir::State::lists=$work/lists" -o "Dir::Cache=$work")
+  mkdir -p "$cache"
+  (
+    flock 9
+    [[ -d $folder ]] && exit
+    say "Fetching libraries for s390x into $folder"
+    rm -rf "$work" && mkdir -p "$work/lists/partial" && cd "$work" || exit
+    "${apt[@]}" update </dev/null || true
+    # shellcheck disable=SC2086
+    "${apt[@]}" download $s390x_packages </dev/null || exit
+    for package in ./*.deb; do dpkg-deb --extract "$package" root || exit; done
+    mv root "$folder" && rm -rf "$work"
+  ) 9>"$folder.lock" >&2 || return
+  printf '%s\n' "$folder"
 }
 
 # configure PRESET FOLDER [CMAKE_ARGUMENT...]

@@ -1,26 +1,55 @@
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 
-foreach(layer base tensor graph device plan exec kernels kernels/gpu backends/opencl backends/reference backends/cpu
-        backends/hostile backends conformance formats formats/hub text models engine)
+if(KEEL_HAS_CUDA)
+  set(cuda_kernels kernels/cuda)
+endif()
+foreach(layer base tensor graph device comm plan exec kernels kernels/gpu ${cuda_kernels} backends/cuda backends/opencl
+        backends/reference backends/cpu backends/hostile backends/zdnn backends conformance worker/ggml
+        formats formats/hub text text/jinja models engine capi)
   add_subdirectory(${layer})
 endforeach()
 
-get_property(layers GLOBAL PROPERTY KEEL_LAYERS)
-get_property(libraries GLOBAL PROPERTY KEEL_LIBRARIES)
-list(REMOVE_DUPLICATES libraries)
+# keel_take_layers(TARGET)
+#
+# Puts the whole of every layer into a library or a program.
+function(keel_take_layers target)
+  get_property(layers GLOBAL PROPERTY KEEL_LAYERS)
+  get_property(libraries GLOBAL PROPERTY KEEL_LIBRARIES)
+  list(REMOVE_DUPLICATES libraries)
+  foreach(layer ${layers})
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${layer}>)
+  endforeach()
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${target} PRIVATE ${libraries})
+endfunction()
 
 add_library(keel SHARED)
 add_library(keel::keel ALIAS keel)
-foreach(layer ${layers})
-  target_sources(keel PRIVATE $<TARGET_OBJECTS:${layer}>)
-endforeach()
-target_include_directories(keel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+keel_take_layers(keel)
 target_compile_features(keel PUBLIC cxx_std_20)
-target_link_libraries(keel PRIVATE ${libraries})
-target_link_options(keel PRIVATE LINKER:-Bsymbolic-functions)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(keel PRIVATE LINKER:-Bsymbolic-functions LINKER:--gc-sections "LINKER:--version-script=${exports}")
 set_target_properties(keel PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(NOT SKBUILD) # A wheel cannot hold links.
+  set_target_properties(keel PROPERTIES VERSION ${PROJECT_VERSION})
+endif()
 
+# libkeel exports only the public API, so a module has its own copy of the few helpers that it needs.
+add_library(keel_module_support STATIC
+  base/address.cpp base/errors.cpp base/files.cpp base/strings.cpp graph/replay.cpp tensor/swap_byte_order.cpp)
+target_include_directories(keel_module_support PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(keel_module_support PUBLIC fmt::fmt)
+# Apart from the rest, so that a module's calls reach the program's record of temporary files.
+target_sources(keel_module_support PRIVATE base/process.cpp)
+set_source_files_properties(base/process.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+include(${PROJECT_SOURCE_DIR}/cmake/rpc.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/mpi.cmake)
 add_subdirectory(cli)
+foreach(module keel_rpc_module keel_mpi_module)
+  if(TARGET ${module})
+    add_dependencies(keel_cli ${module})
+  endif()
+endforeach()

@@ -5,6 +5,21 @@ find_package(rapidcheck REQUIRED)
 add_compile_options(-O0)
 add_custom_target(keel_concurrent_tests)
 
+# The folders whose tests also run on an emulated big-endian processor.
+set(KEEL_BYTE_ORDER_TESTS tensor formats text vocabulary models)
+if(CMAKE_CROSSCOMPILING)
+  foreach(folder support zdnn/model ${KEEL_BYTE_ORDER_TESTS})
+    add_subdirectory(${folder})
+  endforeach()
+  return()
+endif()
+
+# libkeel with nothing hidden, for the tests that need both its insides and its modules.
+add_library(keel_unhidden SHARED)
+keel_take_layers(keel_unhidden)
+target_link_options(keel_unhidden PRIVATE LINKER:-Bsymbolic-functions)
+set_target_properties(keel_unhidden PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list ${lists})
   cmake_path(GET list PARENT_PATH folder)

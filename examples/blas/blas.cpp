@@ -144,6 +144,7 @@ keel::DeviceInfo describe_device() {
   keel::DeviceInfo info = keel::backend::HostDevice::describe("blas", "Matrix products by OpenBLAS");
   info.properties = {{"core", openblas_get_corename()},
                      {"threads", std::to_string(openblas_get_num_threads())}};
+  info.shares_host_memory = true;  // HostStorage sees to it.
   return info;
 }
 

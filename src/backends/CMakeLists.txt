@@ -1,1 +1,1 @@
-keel_add_layer(backends USES opencl cpu reference hostile)
+keel_add_layer(backends USES cuda opencl cpu reference hostile zdnn)

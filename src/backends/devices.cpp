@@ -2,11 +2,15 @@
 
 #include <array>
 
+#include "backends/automatic.h"
 #include "backends/cpu/driver.h"
+#include "backends/cuda/driver.h"
 #include "backends/hostile/driver.h"
 #include "backends/opencl/driver.h"
 #include "backends/plugins.h"
 #include "backends/reference/driver.h"
+#include "backends/rpc_module.h"
+#include "backends/zdnn/driver.h"
 #include "base/errors.h"
 #include "base/strings.h"
 
@@ -15,9 +19,11 @@ namespace {
 
 /// The most preferred first.
 auto built_in_drivers() {
+  static const cuda::Driver cuda(cpu::driver());
   static const hostile::Driver hostile(cpu::driver());
+  static const zdnn::Driver zdnn;
   return std::to_array<const backend::Driver*>(
-      {&opencl::driver(), &cpu::driver(), &reference::driver(), &hostile});
+      {&cuda, &opencl::driver(), &cpu::driver(), &zdnn, &rpc_driver(), &reference::driver(), &hostile});
 }
 
 DriverReport report_on(std::string_view name, const backend::Driver& driver) {
@@ -63,9 +69,7 @@ Result<std::vector<DeviceInfo>> list_automatic_devices() noexcept {
       if (!driver->may_have_automatic_devices()) continue;
       const DriverReport report = report_on(driver->name(), *driver);
       if (report.absence.code() == StatusCode::kOutOfMemory) return report.absence;
-      for (const DeviceInfo& device : report.devices) {
-        if (device.automatic) found.push_back(device);
-      }
+      add_automatic(report.devices, found);
     }
     return found;
   });

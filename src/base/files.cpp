@@ -56,6 +56,17 @@ Result<std::string> read_file(const std::string& path, std::size_t max_bytes) {
   }
 }
 
+Result<std::size_t> read_some(int descriptor, std::string& bytes, const std::string& path) {
+  std::array<char, 65536> piece;
+  ssize_t count = 0;
+  do {
+    count = read(descriptor, piece.data(), piece.size());
+  } while (count < 0 && errno == EINTR);
+  if (count < 0) return file_failure("read", path);
+  bytes.append(piece.data(), static_cast<std::size_t>(count));
+  return static_cast<std::size_t>(count);
+}
+
 bool is_folder(const std::string& path) {
   struct stat facts {};
   return stat(path.c_str(), &facts) == 0 && S_ISDIR(facts.st_mode);
@@ -74,6 +85,46 @@ Result<std::vector<std::string>> list_folder(const std::string& path) {
   std::sort(names.begin(), names.end());
   return names;
 }
+
+Status make_private_folder(const std::string& path) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string part = path.substr(0, end);
+    if (!is_folder(part) && mkdir(part.c_str(), 0700) != 0 && (errno != EEXIST || !is_folder(part)))
+      return file_failure("create", part);
+  }
+  return {};
+}
+
+Status create_private_file(const std::string& path, std::string_view contents) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file.valid()) return file_failure("create", path);
+  Status written = write_all(file.get(), std::as_bytes(std::span(contents)), path);
+  if (written.ok() && fsync(file.get()) != 0 && errno != EINVAL) written = file_failure("write", path);
+  if (!written.ok()) remove_file(path);
+  return written;
+}
+
+std::string user_cache_folder(std::string_view name) {
+  // A relative path is to be ignored, says the XDG specification.
+  if (const std::string_view caches = trusted_environment("XDG_CACHE_HOME"); caches.starts_with('/'))
+    return fmt::format("{}/keel/{}", caches, name);
+  const std::string_view home = trusted_environment("HOME");
+  return home.starts_with('/') ? fmt::format("{}/.cache/keel/{}", home, name) : "";
+}
+
+std::optional<FileFacts> file_facts(const std::string& path) {
+  struct stat facts {};
+  if (lstat(path.c_str(), &facts) != 0 || !S_ISREG(facts.st_mode)) return std::nullopt;
+  const std::uint64_t modified =
+      static_cast<std::uint64_t>(facts.st_mtim.tv_sec) * 1'000'000'000 + facts.st_mtim.tv_nsec;
+  return FileFacts{disk_bytes_for(static_cast<std::uint64_t>(facts.st_size)),
+                   static_cast<std::int64_t>(modified)};
+}
+
+void touch_file(const std::string& path) { utimensat(AT_FDCWD, path.c_str(), nullptr, 0); }
+
+void remove_file(const std::string& path) { unlink(path.c_str()); }
 
 std::string real_path(const std::string& path) {
   std::array<char, PATH_MAX> resolved{};
@@ -136,6 +187,11 @@ Status OutputFile::write(std::span<const std::byte> bytes) { return write_all(fi
 Status OutputFile::commit() {
   if (temporary_path_.empty()) return {};
   if (fsync(file_.get()) != 0 && errno != EINVAL) return file_failure("write", path_);
+  return commit_unflushed();
+}
+
+Status OutputFile::commit_unflushed() {
+  if (temporary_path_.empty()) return {};
   if (std::rename(temporary_path_.c_str(), path_.c_str()) != 0) return file_failure("create", path_);
   temporary_path_.clear();
   return {};

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,10 +19,35 @@ Status file_failure(std::string_view action, const std::string& path);
 /// The whole contents of a file, pipe or device. More than `max_bytes` is refused.
 Result<std::string> read_file(const std::string& path, std::size_t max_bytes);
 
+/// Waits for some bytes, appends them, and returns how many. 0 is the end.
+Result<std::size_t> read_some(int descriptor, std::string& bytes, const std::string& path);
+
 bool is_folder(const std::string& path);
 
 /// The names in a folder, sorted. std::filesystem's iterator ends the process if memory runs out.
 Result<std::vector<std::string>> list_folder(const std::string& path);
+
+/// Also makes the folders above it. Those that it makes are for this user alone.
+Status make_private_folder(const std::string& path);
+
+/// Makes a file that only this user can read. Fails if there is one of that name.
+Status create_private_file(const std::string& path, std::string_view contents);
+
+/// `name` in Keel's part of the user's cache folder; empty if the user has none.
+std::string user_cache_folder(std::string_view name);
+
+/// About what a file of this size takes on a disk.
+constexpr std::uint64_t disk_bytes_for(std::uint64_t size) { return (size + 4095) / 4096 * 4096; }
+
+struct FileFacts {
+  std::uint64_t disk_bytes = 0;
+  std::int64_t modified = 0;  ///< In nanoseconds since 1970.
+};
+/// Nothing unless it is a regular file.
+std::optional<FileFacts> file_facts(const std::string& path);
+/// Neither of these reports a failure.
+void touch_file(const std::string& path);
+void remove_file(const std::string& path);
 
 /// Absolute and without symbolic links, or as given if there is no such file.
 std::string real_path(const std::string& path);
@@ -46,6 +72,8 @@ class OutputFile {
   Status write(std::string_view text) { return write(std::as_bytes(std::span(text))); }
   /// Flushes the file to disk and gives it its name.
   Status commit();
+  /// Only gives it its name. For a file whose readers verify it, as a power cut may leave it damaged.
+  Status commit_unflushed();
 
  private:
   OutputFile(Descriptor file, std::string path, std::string temporary_path);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sched.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -12,9 +11,9 @@
 #include <charconv>
 #include <limits>
 #include <optional>
-#include <set>
 #include <vector>
 
+#include "base/affinity.h"
 #include "base/files.h"
 #include "base/pages.h"
 #include "base/strings.h"
@@ -76,22 +75,6 @@ std::optional<std::uint64_t> cpu_quota(const std::string& folder) {
   return *quota / *period;
 }
 
-std::size_t cores_in_affinity_mask(const std::string& root) {
-  constexpr std::size_t kMostCpus = 8192;
-  std::vector<cpu_set_t> mask(kMostCpus / CPU_SETSIZE);
-  const std::size_t mask_bytes = mask.size() * sizeof(cpu_set_t);
-  if (sched_getaffinity(0, mask_bytes, mask.data()) != 0) return 1;
-  std::set<std::string> cores;
-  for (std::size_t cpu = 0; cpu < kMostCpus; ++cpu) {
-    if (!CPU_ISSET_S(cpu, mask_bytes, mask.data())) continue;
-    const std::string path =
-        fmt::format("{}/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", root, cpu);
-    const std::string siblings = read_or_empty(path);
-    cores.insert(siblings.empty() ? path : siblings);
-  }
-  return cores.size();
-}
-
 void apply_cgroup_limit(const std::string& folder, HostMemory& memory) {
   const auto either = [&](const char* v2, const char* v1) {
     const std::string text = read_or_empty(folder + v2);
@@ -131,8 +114,13 @@ std::string cpu_name(const std::string& root) {
   return uname(&system) == 0 ? system.machine : "unknown processor";
 }
 
+std::string host_name() {
+  utsname system{};
+  return uname(&system) == 0 ? system.nodename : "unknown host";
+}
+
 int default_thread_count(const std::string& root) {
-  std::uint64_t count = cores_in_affinity_mask(root);
+  std::uint64_t count = CpuSet::allowed().cores(root).size();
   for (const std::string& folder : cgroup_folders(root, "cpu")) {
     count = std::min(count, cpu_quota(folder).value_or(count));
   }

@@ -10,6 +10,8 @@ namespace keel {
 /// The processor's name, such as "AMD EPYC 7763".
 std::string cpu_name(const std::string& root = "");
 
+std::string host_name();
+
 /// One thread per physical core in the affinity mask, capped by the cgroup CPU quota. At least 1.
 int default_thread_count(const std::string& root = "");
 

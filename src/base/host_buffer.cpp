@@ -14,9 +14,7 @@ Result<HostBuffer> HostBuffer::allocate(std::size_t size) noexcept {
     if (pages.data == nullptr) {
       return error(StatusCode::kOutOfMemory, "out of memory: the system refused {}", format_bytes(size));
     }
-    HostBuffer buffer = wrap({pages.data, size}, std::move(pages.owner));
-    buffer.writable_ = true;
-    return buffer;
+    return wrap_writable({pages.data, size}, std::move(pages.owner));
   });
 }
 
@@ -31,6 +29,13 @@ HostBuffer HostBuffer::wrap(std::span<const std::byte> bytes, std::shared_ptr<co
   buffer.owner_ = std::move(owner);
   buffer.data_ = bytes.data();
   buffer.size_ = bytes.size();
+  return buffer;
+}
+
+HostBuffer HostBuffer::wrap_writable(std::span<std::byte> bytes,
+                                     std::shared_ptr<const Owner> owner) noexcept {
+  HostBuffer buffer = wrap(bytes, std::move(owner));
+  buffer.writable_ = true;
   return buffer;
 }
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstdint>
 
 #include "base/checked.h"
@@ -15,6 +16,19 @@
 #include "base/pages.h"
 
 namespace keel {
+namespace {
+
+/// No program can set a file's change time. It moves in ticks, of up to 2 seconds where it has no fraction.
+std::string identity_of(const struct stat& facts) {
+  using namespace std::chrono;
+  const nanoseconds changed = seconds(facts.st_ctim.tv_sec) + nanoseconds(facts.st_ctim.tv_nsec);
+  const milliseconds tick(facts.st_ctim.tv_nsec == 0 ? 2000 : 20);
+  if (system_clock::now().time_since_epoch() < changed + tick) return {};
+  return fmt::format("{}:{}:{}:{}.{}:{}", facts.st_dev, facts.st_ino, facts.st_size, facts.st_mtim.tv_sec,
+                     facts.st_mtim.tv_nsec, changed.count());
+}
+
+}  // namespace
 
 class MappedFile::Mapping final : public HostBuffer::Owner {
  public:
@@ -22,7 +36,8 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
       : path_(std::move(path)),
         file_(std::move(file)),
         size_(static_cast<std::size_t>(facts.st_size)),
-        modified_(facts.st_mtim) {}
+        modified_(facts.st_mtim),
+        identity_(identity_of(facts)) {}
 
   ~Mapping() override {
     guard_.disarm();
@@ -42,6 +57,7 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
   }
 
   const std::string& path() const { return path_; }
+  const std::string& identity() const { return identity_; }
   std::span<const std::byte> bytes() const { return {data_, size_}; }
 
   void evict(std::span<const std::byte> part) const noexcept override {
@@ -78,6 +94,7 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
   Descriptor file_;
   std::size_t size_;
   timespec modified_;
+  std::string identity_;
   std::byte* data_ = nullptr;
   FaultGuard guard_;
 };
@@ -106,5 +123,7 @@ const std::string& MappedFile::path() const noexcept { return mapping_->path(); 
 HostBuffer MappedFile::buffer() const noexcept { return HostBuffer::wrap(mapping_->bytes(), mapping_); }
 
 Status MappedFile::verify() const noexcept { return mapping_->verify(); }
+
+std::string MappedFile::identity() const { return mapping_->identity(); }
 
 }  // namespace keel

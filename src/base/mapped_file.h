@@ -23,6 +23,9 @@ class MappedFile {
 
   /// Fails if the file has been truncated or rewritten since it was opened. One system call.
   Status verify() const noexcept;
+  /// Differs for any other file of this machine, and after any change to this one. Empty if the file was so
+  /// new when it was opened that a further change might not show in its time stamps.
+  std::string identity() const;
 
  private:
   class Mapping;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bitset>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -59,18 +60,42 @@ class Mapping final : public HostBuffer::Owner {
   std::size_t size_;
 };
 
-/// Part of a mapping that mid-sized buffers share, so that they too lie on huge pages. Addresses
-/// are never reused: a freed piece returns its memory, and the last one unmaps the slab.
-class SlabPiece final : public HostBuffer::Owner {
+/// A mapping that mid-sized buffers share, so that they too lie on huge pages. Addresses are never
+/// reused: a freed piece returns its memory, and the last one unmaps the slab.
+class Slab {
  public:
-  SlabPiece(std::shared_ptr<Mapping> slab, std::size_t offset, std::size_t size)
-      : slab_(std::move(slab)), data_(slab_->data() + offset), size_(size) {}
-  ~SlabPiece() override { madvise(data_, size_, MADV_DONTNEED); }
-  std::byte* data() const { return data_; }
+  std::byte* data() const { return mapping_.data(); }
+
+  /// Returns the freed neighbours' memory again too: the kernel fills the holes around a live piece
+  /// to make a huge page of it, and nothing else would empty them.
+  void release(std::size_t offset, std::size_t size) {
+    std::size_t first = offset / kSmallestPage;
+    std::size_t end = first;
+    const std::lock_guard lock(mutex_);
+    while (end < (offset + size) / kSmallestPage) freed_[end++] = true;
+    while (end < freed_.size() && freed_[end]) ++end;
+    while (first > 0 && freed_[first - 1]) --first;
+    madvise(data() + first * kSmallestPage, (end - first) * kSmallestPage, MADV_DONTNEED);
+  }
 
  private:
-  std::shared_ptr<Mapping> slab_;
-  std::byte* data_;
+  static constexpr std::size_t kSmallestPage = 4096;
+
+  Mapping mapping_{kSlabBytes};
+  std::mutex mutex_;
+  std::bitset<kSlabBytes / kSmallestPage> freed_;
+};
+
+class SlabPiece final : public HostBuffer::Owner {
+ public:
+  SlabPiece(std::shared_ptr<Slab> slab, std::size_t offset, std::size_t size)
+      : slab_(std::move(slab)), offset_(offset), size_(size) {}
+  ~SlabPiece() override { slab_->release(offset_, size_); }
+  std::byte* data() const { return slab_->data() + offset_; }
+
+ private:
+  std::shared_ptr<Slab> slab_;
+  std::size_t offset_;
   std::size_t size_;
 };
 
@@ -82,14 +107,14 @@ Pages make_pages(Args&&... args) {
 
 Pages take_from_slab(std::size_t size) {
   static std::mutex mutex;
-  static std::weak_ptr<Mapping> current;
+  static std::weak_ptr<Slab> current;
   static std::size_t used = 0;
 
   size = round_up(size, page_size());
   const std::lock_guard lock(mutex);
-  std::shared_ptr<Mapping> slab = current.lock();
+  std::shared_ptr<Slab> slab = current.lock();
   if (!slab || used + size > kSlabBytes) {
-    slab = std::make_shared<Mapping>(kSlabBytes);
+    slab = std::make_shared<Slab>();
     if (slab->data() == nullptr) return make_pages<Mapping>(size);
     current = slab;
     used = 0;
@@ -99,6 +124,15 @@ Pages take_from_slab(std::size_t size) {
 }
 
 }  // namespace
+
+void zero_pages(std::span<std::byte> bytes) {
+  const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
+  const std::size_t lead = std::min(round_up(start, page_size()) - start, bytes.size());
+  std::size_t whole = (bytes.size() - lead) / page_size() * page_size();
+  if (whole > 0 && madvise(bytes.data() + lead, whole, MADV_DONTNEED) != 0) whole = 0;
+  std::ranges::fill(bytes.first(lead), std::byte{0});
+  std::ranges::fill(bytes.subspan(lead + whole), std::byte{0});
+}
 
 std::size_t page_size() {
   static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));

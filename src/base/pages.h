@@ -18,6 +18,9 @@ struct Pages {
 /// small pages loses bandwidth to TLB misses.
 Pages allocate_pages(std::size_t size);
 
+/// Sets bytes of a writable HostBuffer to zero, and gives the whole pages among them back to the system.
+void zero_pages(std::span<std::byte> bytes);
+
 std::size_t page_size();
 
 }  // namespace keel

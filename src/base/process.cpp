@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <array>
@@ -22,7 +23,11 @@ struct Record {
 std::array<Record, 8> temporary_files;
 std::atomic<bool> ending;
 
+std::atomic<bool> catching;
+std::atomic<bool> interrupted;
+
 void on_signal(int signal) {
+  if (signal == SIGINT && catching && !interrupted.exchange(true)) return;
   ending = true;
   for (const Record& record : temporary_files) {
     if (record.complete) unlink(record.path.data());
@@ -33,6 +38,13 @@ void on_signal(int signal) {
   }
   std::signal(signal, SIG_DFL);
   std::raise(signal);
+}
+
+sigset_t termination() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  return signals;
 }
 
 }  // namespace
@@ -48,6 +60,43 @@ void set_up_process() noexcept {
   for (const int signal : {SIGTERM, SIGHUP}) {
     if (std::signal(signal, on_signal) == SIG_IGN) std::signal(signal, SIG_IGN);  // As under nohup.
   }
+}
+
+InterruptCatcher::InterruptCatcher() noexcept {
+  interrupted = false;
+  catching = true;
+}
+InterruptCatcher::~InterruptCatcher() { catching = false; }
+bool InterruptCatcher::caught() noexcept { return interrupted; }
+
+void hold_termination() noexcept {
+  const sigset_t signals = termination();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+void wait_for_termination() noexcept {
+  const sigset_t signals = termination();
+  int received = 0;
+  sigwait(&signals, &received);
+}
+
+void keep_free_memory() noexcept {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+#endif
+}
+
+void share_one_heap() noexcept {
+#ifdef __GLIBC__
+  mallopt(M_ARENA_MAX, 1);
+#endif
+}
+
+void release_free_memory() noexcept {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 void remove_on_signal(const std::string& temporary_path) noexcept {

@@ -13,6 +13,29 @@ namespace keel {
 /// - A closed standard stream is held shut, so that no file that is opened later stands in for it.
 void set_up_process() noexcept;
 
+/// While one lives, the first Ctrl-C is only noted. A second still ends the program.
+class InterruptCatcher {
+ public:
+  InterruptCatcher() noexcept;
+  ~InterruptCatcher();
+  InterruptCatcher(const InterruptCatcher&) = delete;
+  InterruptCatcher& operator=(const InterruptCatcher&) = delete;
+
+  static bool caught() noexcept;
+};
+
+/// Keeps SIGTERM from this thread and from those that it starts, for `wait_for_termination` to take.
+void hold_termination() noexcept;
+void wait_for_termination() noexcept;
+
+/// Has the heap keep some freed memory, so that a stream of large messages does not fault in new pages for
+/// each.
+void keep_free_memory() noexcept;
+/// For threads that start later. `release_free_memory` cannot reach the end of a thread's own heap.
+void share_one_heap() noexcept;
+/// Gives the heap's unused pages back to the system.
+void release_free_memory() noexcept;
+
 /// Has the signals above remove this file. The name must be unique to this process and never be used
 /// again, since it stays on record. Only the last few are kept.
 void remove_on_signal(const std::string& temporary_path) noexcept;

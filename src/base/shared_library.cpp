@@ -3,8 +3,15 @@
 #include <dlfcn.h>
 
 #include "base/errors.h"
+#include "base/files.h"
+#include "keel/base/version.h"
 
 namespace keel {
+namespace {
+
+std::optional<std::string> given_library_folder;
+
+}  // namespace
 
 Result<SharedLibrary> SharedLibrary::open(std::initializer_list<const char*> names) {
   std::string first_reason;
@@ -21,13 +28,25 @@ Result<void*> SharedLibrary::find(const char* symbol) const {
   return error(StatusCode::kUnsupported, "{} has no function {}; it may be too old", name_, symbol);
 }
 
+void set_library_folder(std::string folder) { given_library_folder = std::move(folder); }
+
+std::string program_path() { return real_path("/proc/self/exe"); }
+
 std::optional<std::string> own_library_folder() {
+  if (given_library_folder) return given_library_folder;
   static const char kAnchor = 0;
   Dl_info found{};
   if (dladdr(&kAnchor, &found) == 0 || found.dli_fname == nullptr) return std::nullopt;
   const std::string_view path = found.dli_fname;
   if (!path.starts_with('/')) return std::nullopt;
   return std::string(path.substr(0, path.rfind('/')));
+}
+
+std::optional<std::string> find_module(std::string_view name) {
+  const std::optional<std::string> folder = own_library_folder();
+  if (!folder) return std::nullopt;
+  std::string path = real_path(fmt::format("{}/keel/{}-{}.so", *folder, name, KEEL_VERSION));
+  return file_facts(path) ? std::optional(std::move(path)) : std::nullopt;
 }
 
 }  // namespace keel

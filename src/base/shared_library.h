@@ -35,5 +35,11 @@ class SharedLibrary {
 
 /// The folder that this code was loaded from, unless that depends on the working directory.
 std::optional<std::string> own_library_folder();
+/// Replaces it, for a program that holds Keel itself. Call it before any thread starts.
+void set_library_folder(std::string folder);
+std::string program_path();
+
+/// The path of one of the modules that lie beside libkeel, if it was built.
+std::optional<std::string> find_module(std::string_view name);
 
 }  // namespace keel

@@ -16,6 +16,8 @@ std::string_view to_string(StatusCode code) noexcept {
     case StatusCode::kIoError: return "input/output error";
     case StatusCode::kCancelled: return "cancelled";
     case StatusCode::kInternal: return "internal error";
+    case StatusCode::kUnavailable: return "unavailable";
+    case StatusCode::kPermissionDenied: return "permission denied";
   }
   return "unknown error";
 }

@@ -1,35 +1,15 @@
 #include "base/thread_pool.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "base/checked.h"
+#include "base/spin.h"
 #include "base/threads.h"
 
 namespace keel {
 namespace {
 
-/// Longer than the gap between two tokens, so that decoding never pays for a wake-up.
-constexpr std::chrono::milliseconds kAwakeWhileIdle{2};
 constexpr std::int64_t kMostLots = UINT16_MAX;
-
-/// Spins briefly, then offers the core to whichever thread we may be waiting for.
-template <class Condition>
-void spin_until(Condition holds) {
-  constexpr int kSpins = 128;
-  for (int spins = 0; !holds();) {
-    if (spins == kSpins) {
-      std::this_thread::yield();
-      continue;
-    }
-    ++spins;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
-}
 
 }  // namespace
 
@@ -83,9 +63,7 @@ void ThreadPool::run(std::span<Phase> phases, Work& work) {
 void ThreadPool::serve(int worker) {
   for (std::uint64_t seen = 0;;) {
     const auto news = [&] { return announcements_ != seen; };
-    const auto bedtime = std::chrono::steady_clock::now() + kAwakeWhileIdle;
-    spin_until([&] { return news() || std::chrono::steady_clock::now() > bedtime; });
-    if (!news()) {
+    if (!spin_a_while(news)) {
       std::unique_lock lock(sleep_);
       announced_.wait(lock, news);
     }

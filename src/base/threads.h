@@ -3,6 +3,7 @@
 #include <system_error>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "base/errors.h"
 
@@ -17,6 +18,23 @@ Result<std::thread> start_thread(Body body) {
     return error(StatusCode::kOutOfMemory,
                  "cannot start a thread: out of memory, or at the limit on processes. Use fewer threads.");
   }
+}
+
+/// Calls `body`, which must not throw, on all the items at once, and waits. The first needs no thread.
+template <class Item, class Body>
+Status run_together(const std::vector<Item>& items, const Body& body) {
+  std::vector<std::thread> threads(items.size());
+  Status started = guarded([&]() -> Status {
+    for (std::size_t i = 1; i < items.size(); ++i) {
+      KEEL_ASSIGN(threads[i], start_thread([&, i] { body(items[i]); }));
+    }
+    return {};
+  });
+  if (started.ok() && !items.empty()) body(items.front());
+  for (std::thread& thread : threads) {
+    if (thread.joinable()) thread.join();
+  }
+  return started;
 }
 
 }  // namespace keel

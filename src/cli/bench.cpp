@@ -4,8 +4,8 @@
 #include "base/strings.h"
 #include "cli/bench_flags.h"
 #include "cli/commands.h"
-#include "cli/common_flags.h"
 #include "cli/console.h"
+#include "cli/job.h"
 
 namespace keel::cli {
 namespace {
@@ -46,13 +46,17 @@ class Benchmark {
       : flags_(flags), report_(flags.format, flags.columns, std::move(baseline)) {}
 
   Status run() {
+    KEEL_TRY(require_same("the numbers of models, devices and thread counts",
+                          fmt::format("{}, {} and {}", flags_.models.size(), flags_.devices.size(),
+                                      std::max<std::size_t>(flags_.threads.size(), 1))));
     for (const ModelSource& source : flags_.models) {
       const Result<std::string> path = guarded([&] { return source.local_path(); });
       for (const DeviceChoice& devices : flags_.devices) {
-        for (const ModelOptions& options : flags_.model_options(devices)) {
-          const auto open = [&] { return path.ok() ? Model::open(*path, options) : path.status(); };
+        for (const ModelOptions& options : flags_.model_options()) {
+          const auto open = [&] { return open_model(path, devices, options); };
           Subject subject{open, open()};
           BenchCase test = describe_placement(devices.text, options, subject.model);
+          if (job_size() > 1) test.devices += fmt::format(" x{}", job_size());
           test.model = path.ok() ? *path : source.name;
           KEEL_TRY(run_model(subject, test));
         }
@@ -69,7 +73,20 @@ class Benchmark {
     std::function<Result<Model>()> open;
     Result<Model> model;
     bool is_loaded = false;
+    bool is_lost = false;  ///< With a device. The next test opens it anew.
   };
+
+  Result<Model> open_model(const Result<std::string>& path, const DeviceChoice& devices,
+                           ModelOptions options) const {
+    const Status prepared = guarded([&]() -> Status {
+      KEEL_TRY(path.status());
+      KEEL_TRY(flags_.workers.check(devices.specs));
+      KEEL_ASSIGN(options.devices, flags_.workers.resolve(devices.specs));
+      return {};
+    });
+    KEEL_TRY(agree(prepared));
+    return open_together(*path, options);
+  }
 
   /// Layers that were placed for a short context may leave no room for a long one, and are then placed anew.
   Result<std::vector<std::int64_t>> measure(Subject& subject, const BenchCase& test) const {
@@ -94,20 +111,25 @@ class Benchmark {
     return {};
   }
 
-  /// Fails only if the row cannot be printed.
+  /// Fails only if the row cannot be printed, or the job cannot go on.
   Status run_case(Subject& subject, const BenchCase& test) {
+    if (std::exchange(subject.is_lost, false)) subject.model = subject.open();
     if (subject.model.ok()) std::this_thread::sleep_for(std::chrono::seconds(flags_.delay_seconds));
     const auto start = std::chrono::system_clock::now();
     auto times = guarded([&] { return measure(subject, test); });
+    KEEL_TRY(job_failure());
     const BenchResult result{test, subject.model.ok() ? &subject.model->info() : nullptr, start,
                              std::move(times)};
     ++rows_;
     if (const Status& failure = result.nanoseconds.status(); !failure.ok()) {
       ++failures_;
-      if (failure.message() != last_failure_.message()) print_error(failure.message());
+      if (is_leader() && failure.message() != last_failure_.message()) print_error(failure.message());
       last_failure_ = failure;
     }
-    return report_.add(result);
+    KEEL_TRY(report_.add(result));
+    if (subject.model.ok() && result.nanoseconds.status().code() == StatusCode::kUnavailable)
+      subject = {subject.open, Status(StatusCode::kUnavailable, {}), false, true};
+    return {};
   }
 
   const BenchFlags& flags_;
@@ -120,7 +142,7 @@ class Benchmark {
 Status bench(CommandLine& line) {
   BenchFlags flags;
   flags.declare(line);
-  KEEL_TRY(parse_with_common_flags(line));
+  KEEL_TRY(parse_and_join(line));
 
   std::optional<Baseline> baseline;
   if (!flags.baseline_path.empty()) {

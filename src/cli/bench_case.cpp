@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "cli/console.h"
+#include "cli/job.h"
 #include "cli/stopwatch.h"
 #include "cli/values.h"
 #include "keel/engine/context.h"
@@ -61,6 +62,28 @@ class Feeder {
   std::vector<BatchItem> batch_;
 };
 
+Result<std::vector<std::int64_t>> time_runs(const Model& model, Context& context, const BenchCase& test,
+                                            std::int32_t repetitions, bool warm_up) {
+  Feeder feeder(model.info(), context);
+  if (warm_up) {
+    KEEL_TRY(feeder.prompt(test.prompt, test.batch_size));
+    KEEL_TRY(feeder.generate(std::min(test.generated, 1)));
+    KEEL_TRY(feeder.truncate(0));
+  }
+  KEEL_TRY(feeder.prompt(test.depth, test.batch_size));
+
+  std::vector<std::int64_t> samples;
+  while (std::ssize(samples) < repetitions) {
+    show_progress({test.test_name(), samples.size(), static_cast<std::uint64_t>(repetitions)});
+    KEEL_TRY(feeder.truncate(test.depth));
+    const Stopwatch time;
+    KEEL_TRY(feeder.prompt(test.prompt, test.batch_size));
+    KEEL_TRY(feeder.generate(test.generated));
+    samples.push_back(time.nanoseconds());
+  }
+  return samples;
+}
+
 }  // namespace
 
 std::string cache_type_name(DType dtype) { return ascii_lower(info(dtype).name); }
@@ -86,24 +109,9 @@ Result<std::vector<std::int64_t>> time_case(const Model& model, const BenchCase&
                                .key_type = test.key_type,
                                .value_type = test.value_type};
   KEEL_ASSIGN(Context context, Context::create(model, options, show_byte_progress));
-  Feeder feeder(model.info(), context);
-  if (warm_up) {
-    KEEL_TRY(feeder.prompt(test.prompt, test.batch_size));
-    KEEL_TRY(feeder.generate(std::min(test.generated, 1)));
-    KEEL_TRY(feeder.truncate(0));
-  }
-  KEEL_TRY(feeder.prompt(test.depth, test.batch_size));
-
-  std::vector<std::int64_t> samples;
-  while (std::ssize(samples) < repetitions) {
-    show_progress({test.test_name(), samples.size(), static_cast<std::uint64_t>(repetitions)});
-    KEEL_TRY(feeder.truncate(test.depth));
-    const Stopwatch time;
-    KEEL_TRY(feeder.prompt(test.prompt, test.batch_size));
-    KEEL_TRY(feeder.generate(test.generated));
-    samples.push_back(time.nanoseconds());
-  }
-  return samples;
+  auto times = guarded([&] { return time_runs(model, context, test, repetitions, warm_up); });
+  if (!times.ok()) cancel_job(times.status());
+  return times;
 }
 
 }  // namespace keel::cli

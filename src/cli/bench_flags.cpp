@@ -21,7 +21,8 @@ Setter into_list(std::vector<Value>& values, Parse parse) {
 }
 
 Result<DeviceChoice> parse_device_choice(std::string_view text) {
-  KEEL_ASSIGN(std::vector<DeviceSpec> specs, parse_devices(text, '/'));
+  if (text.empty()) return wrong_value(text, "a device");
+  KEEL_ASSIGN(std::vector<DeviceSpec> specs, DeviceSpec::parse_list(text, '/'));
   return DeviceChoice{std::string(text), std::move(specs)};
 }
 
@@ -66,13 +67,15 @@ void BenchFlags::declare(CommandLine& line) {
                  into_sweep(pass_sizes, 1));
   line.add_value("-dev,--device", "DEVICE,...", "'/' joins devices, as in cpu,cpu/opencl:0 (default: auto)",
                  into_list(devices, parse_device_choice));
-  line.add_value("-sm,--split-mode", "MODE,...", "layer (default) or none",
+  line.add_value("-sm,--split-mode", "MODE,...", "layer (default), tensor or none",
                  into_list(split_modes, parse_split_mode));
-  line.add_value("-ts,--tensor-split", "N/N,...", "Each device's share of the layers",
+  line.add_value("-ts,--tensor-split", "N/N,...", "Each device's share of the model",
                  into_list(shares, parse_shares));
   line.add_value("-ngl,--gpu-layers,--n-gpu-layers", "N,...", "Only the last N layers go to accelerators",
                  [this](std::string_view text) { return add_accelerator_layers(text); });
-  add_deterministic_option(line, deterministic);
+  add_override_options(line, unswept);
+  add_deterministic_option(line, unswept.deterministic);
+  workers.declare(line);
   line.add_value("-r,--repetitions", "N", "Of each test (default: 5)",
                  into_integer(repetitions, 1, 1'000'000));
   line.add_value("--delay", "SECONDS", "A pause before each test", into_integer(delay_seconds, 0, 86'400));
@@ -105,8 +108,8 @@ Status BenchFlags::add_accelerator_layers(std::string_view text) {
   return {};
 }
 
-std::vector<ModelOptions> BenchFlags::model_options(const DeviceChoice& choice) const {
-  std::vector<ModelOptions> all = {{.devices = choice.specs, .deterministic = deterministic}};
+std::vector<ModelOptions> BenchFlags::model_options() const {
+  std::vector<ModelOptions> all = {unswept};
   multiply(all, accelerator_layers, &ModelOptions::accelerator_layers);
   multiply(all, split_modes, &ModelOptions::split);
   multiply(all, shares, &ModelOptions::shares);
@@ -138,7 +141,8 @@ Status BenchFlags::add_combined_test(std::string_view text) {
 Status BenchFlags::check_some_device() const {
   Status outcome;
   for (const DeviceChoice& choice : devices) {
-    outcome = check_devices(choice.specs).within("--device " + printable(choice.text));
+    outcome = workers.check(choice.specs);
+    if (outcome.ok()) outcome = check_devices(choice.specs).within("--device " + printable(choice.text));
     if (outcome.ok()) break;
   }
   return outcome;

@@ -22,6 +22,7 @@ struct BenchFlags {
 
   std::vector<ModelSource> models;
   std::vector<DeviceChoice> devices;
+  WorkerFlags workers;
   std::vector<SplitMode> split_modes;
   std::vector<std::vector<float>> shares;
   std::vector<std::optional<std::int32_t>> accelerator_layers;
@@ -31,14 +32,14 @@ struct BenchFlags {
   std::int32_t repetitions = 5;
   std::int32_t delay_seconds = 0;
   bool warm_up = true;
-  bool deterministic = false;
+  ModelOptions unswept{.recover = false};
   BenchColumns columns;
   std::string baseline_path;
   Format format = Format::kMarkdown;
 
   void declare(CommandLine& line);
-  /// Every way in which a model is to be opened on these devices.
-  std::vector<ModelOptions> model_options(const DeviceChoice& choice) const;
+  /// Every way in which a model is to be opened, but for its devices.
+  std::vector<ModelOptions> model_options() const;
   /// Every context in which the tests of one opened model are to run.
   std::vector<BenchCase> contexts(const BenchCase& placement) const;
 

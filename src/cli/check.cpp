@@ -24,9 +24,9 @@ Status check_devices_in_child(std::span<const DeviceSpec> devices, const CheckOp
   return run_in_child(body, std::identity(), options.time_limit).status();
 }
 
-Status run_suite(const std::string& name, const DeviceSpec& spec, const CheckOptions& options,
+Status run_suite(const std::string& name, const DeviceOpener& open, const CheckOptions& options,
                  Format format) {
-  KEEL_ASSIGN(const CheckReport report, check_device([&] { return open_device(spec); }, options));
+  KEEL_ASSIGN(const CheckReport report, check_device(open, options));
   std::vector<std::string> failures;
   for (const CaseResult& each : report.cases) {
     if (each.verdict == Verdict::kUnsupported)
@@ -80,6 +80,7 @@ Status check(CommandLine& line) {
   std::vector<DeviceSpec> devices;  // The one under test, and then its peers.
   CheckOptions options{.isolate = true, .progress = show_progress};
   ModelCheck model;
+  WorkerFlags workers;
   bool bench = false;
   Format format = Format::kMarkdown;
   line.add_value("-dev,--device", "DEVICE", "NAME[:INDEX][:key=value]..., the device to test",
@@ -99,22 +100,36 @@ Status check(CommandLine& line) {
   line.add_flag("--bench", "Time each op against the device's ceilings instead", [&] { bench = true; });
   model.declare(line);
   add_format_option(line, format);
+  workers.declare(line);
+  line.add_check([&] {
+    if (name.empty() && workers.given()) name = "rpc:0";
+    return Status();
+  });
   require(line, name, "--device DEVICE");
   line.add_check([&]() -> Status {
     if (model.given() && (bench || !options.filter.empty()))
       return {kInvalid, "--bench and --filter do not go with a model"};
-    KEEL_ASSIGN(devices, parse_devices(name, ','));
-    if (devices.size() != 1) return {kInvalid, "--device must name one device; give others with --peer"};
+    KEEL_ASSIGN(devices, DeviceSpec::parse_list(name));
+    if (devices.size() != 1 || stands_for_all(devices))
+      return {kInvalid, "--device must name one device; give others with --peer"};
+    KEEL_TRY(workers.check(devices));
     for (const std::string& peer : options.peers) {
       KEEL_ASSIGN(devices.emplace_back(), DeviceSpec::parse(peer));
+      if (is_remote(devices.back()))
+        return {kInvalid, "--peer takes a local device; give a remote one with --device"};
     }
     return (options.isolate ? check_devices_in_child(devices, options) : check_devices(devices))
         .within("--device");
   });
   KEEL_TRY(parse_with_common_flags(line));
 
-  if (!bench && !model.given()) return run_suite(name, devices[0], options, format);
-  KEEL_ASSIGN(const Device device, open_device(devices[0]));
+  // Workers are reached only here, because gRPC does not survive a fork either.
+  const DeviceOpener open = [&]() -> Result<Device> {
+    KEEL_ASSIGN(const std::vector<DeviceSpec> resolved, workers.resolve(std::span(devices).first(1)));
+    return open_device(resolved[0]);
+  };
+  if (!bench && !model.given()) return run_suite(name, open, options, format);
+  KEEL_ASSIGN(const Device device, open());
   return bench ? run_bench(device, options.filter, format) : model.run(name, device, format);
 }
 

@@ -42,15 +42,20 @@ Result<std::vector<Token>> choose_tokens(const ModelSource& source, const Prompt
 
 /// The inputs of `models::Model::graph`, for tokens from position `first` on, with the last one's logits.
 std::map<std::string, std::vector<std::int32_t>> pass_inputs(std::span<const Token> tokens,
-                                                             std::int32_t first) {
+                                                             std::int32_t first, std::int32_t window) {
   std::vector<std::int32_t> positions(tokens.size());
   std::iota(positions.begin(), positions.end(), first);
   std::vector<std::int32_t> ranges;
-  for (const std::int32_t position : positions) ranges.insert(ranges.end(), {0, position + 1});
+  std::vector<std::int32_t> window_ranges;
+  for (const std::int32_t position : positions) {
+    ranges.insert(ranges.end(), {0, position + 1});
+    window_ranges.insert(window_ranges.end(), {std::max(position + 1 - window, 0), position + 1});
+  }
   return {{"tokens", {tokens.begin(), tokens.end()}},
           {"positions", positions},
           {"slots", positions},
           {"ranges", ranges},
+          {"window_ranges", window_ranges},
           {"output_rows", {static_cast<std::int32_t>(tokens.size()) - 1}}};
 }
 
@@ -111,7 +116,8 @@ struct Findings {
   Status add_pass(const models::Model& model, const Device& device, std::span<const Token> all,
                   std::size_t first, std::size_t count) {
     KEEL_ASSIGN(const Graph graph, model.graph({static_cast<std::int64_t>(count), 1, std::ssize(all)}));
-    const auto inputs = pass_inputs(all.subspan(first, count), static_cast<std::int32_t>(first));
+    const auto inputs = pass_inputs(all.subspan(first, count), static_cast<std::int32_t>(first),
+                                    static_cast<std::int32_t>(model.hyperparameters().window.size));
     std::map<std::string, Bytes> states = std::move(last.states);
     const exec::WeightSource source = [&](const Node& node) {
       if (node.op == Op::kWeight) return model.weight(node);

@@ -130,7 +130,20 @@ Result<std::vector<std::string>> CommandLine::standard_arguments() const {
   return standard;
 }
 
+Status CommandLine::list_options() const {
+  std::string lines;
+  for (const Option& option : options_) {
+    if (!option.help.empty()) lines += join(split(option.spellings, ','), "\n") + "\n";
+  }
+  return print(lines);
+}
+
 Status CommandLine::parse() {
+  if (set_operand_ && !arguments_.empty() && !looks_like_option(arguments_.front())) {
+    KEEL_TRY(set_operand_(arguments_.front()));
+    arguments_.erase(arguments_.begin());
+  }
+  add_action("--list-options", "", [this] { return list_options(); });
   CLI::App app(std::string(usage_.summary), fmt::format("keel {}", usage_.name));
   add_action("-h,--help,--usage", "Print this help", [&app] { return print(app.help()); });
   Declared declared;
@@ -151,7 +164,9 @@ Status CommandLine::parse() {
   std::map<const CLI::Option*, std::size_t> uses;
   for (const CLI::Option* given : app.parse_order()) {
     const Option& option = *declared.at(given);
-    const Status outcome = option.set(given->results().at(uses[given]++));
+    const std::string& value = given->results().at(uses[given]++);
+    given_.emplace_back(long_name(option), option.takes == Takes::kNothing ? "" : value);
+    const Status outcome = option.set(value);
     if (!outcome.ok()) return outcome.within(join(split(option.spellings, ','), "/"));
   }
   for (const auto& check : checks_) KEEL_TRY(check());

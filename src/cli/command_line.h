@@ -4,11 +4,14 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "keel/base/status.h"
 
 namespace keel::cli {
+
+class WorkerFlags;
 
 /// Takes an option's value. A failure is reported under the option's name.
 using Setter = std::function<Status(std::string_view value)>;
@@ -52,6 +55,8 @@ class CommandLine {
   void add_flag(std::string spellings, std::string help, std::function<void()> set);
   /// An option that, like --help, takes the place of the command.
   void add_action(std::string spellings, std::string help, std::function<Status()> action);
+  /// Lets the first argument be a word that is no option.
+  void set_operand(Setter set) { set_operand_ = std::move(set); }
   /// Runs after all options are set.
   void add_check(std::function<Status()> check) { checks_.push_back(std::move(check)); }
   bool declares(std::string_view spelling) const { return find(spelling) != nullptr; }
@@ -60,16 +65,25 @@ class CommandLine {
   /// It also fails at kAnswered, since the command must not go on.
   Status parse();
   Stage stage() const { return stage_; }
+  std::string_view name() const { return usage_.name; }
+  /// Each option that was set, by its first long spelling, and its value.
+  const std::vector<std::pair<std::string, std::string>>& given() const { return given_; }
+
+  /// Set by a command that takes --rpc, for --list-devices.
+  const WorkerFlags* workers = nullptr;
 
  private:
   const Option* find(std::string_view spelling) const;
   Result<std::vector<std::string>> standard_arguments() const;
+  Status list_options() const;
   Status answer(const Status& outcome);
 
   Usage usage_;
   std::vector<std::string> arguments_;
   std::vector<Option> options_;
+  Setter set_operand_;
   std::vector<std::function<Status()>> checks_;
+  std::vector<std::pair<std::string, std::string>> given_;
   Stage stage_ = Stage::kParsing;
 };
 

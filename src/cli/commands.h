@@ -2,6 +2,7 @@
 
 #include "cli/command_line.h"
 #include "cli/table.h"
+#include "cli/worker_flags.h"
 
 namespace keel::cli {
 
@@ -11,6 +12,7 @@ struct Command {
 };
 
 extern const Command kRun;
+extern const Command kChat;
 extern const Command kLogits;
 extern const Command kTokenize;
 extern const Command kBench;
@@ -20,8 +22,12 @@ extern const Command kConvert;
 extern const Command kDevices;
 extern const Command kCheck;
 extern const Command kPlan;
+extern const Command kWorker;
+extern const Command kCompletion;
 
-Status print_devices(Format format);
+Status print_devices(Format format, const WorkerFlags& workers);
 Status print_version();
+/// Finds the folder of modules and plug-ins from where the program is, installed or not.
+void locate_libraries();
 
 }  // namespace keel::cli

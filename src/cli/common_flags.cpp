@@ -37,15 +37,17 @@ constexpr std::array kFlagGroups = std::to_array<FlagGroup>({
     {kIgnore, "it has no effect on this command",
      "-t,--threads -c,--ctx-size -b,--batch-size -ub,--ubatch-size -dev,--device -n,--predict,--n-predict "
      "-ngl,--gpu-layers,--n-gpu-layers -sm,--split-mode -ts,--tensor-split "
+     "-ot,--override-tensor -cmoe,--cpu-moe -ncmoe,--n-cpu-moe=0 --rpc --rpc-timeout --rpc-retry "
      "-s,--seed --temp,--temperature --top-k --top-p --min-p --repeat-last-n --repeat-penalty "
      "--presence-penalty --frequency-penalty --ignore-eos --no-display-prompt --no-perf,--no-show-timings"},
-    {kIgnore, "the prompt is taken as it is, without a chat template",
-     "--jinja -st,--single-turn --reasoning-format --reasoning-budget -rea,--reasoning"},
+    {kIgnore, "the prompt is taken as it is, without a chat template", "--jinja -st,--single-turn"},
+    {kIgnore, "reasoning is shown as it comes, and --chat-template-kwargs can turn it off",
+     "--reasoning-format --reasoning-budget -rea,--reasoning"},
+    {kIgnore, "on a terminal, a line that ends in a backslash goes on", "-mli,--multiline-input"},
     {kIgnore, "weights are mapped, and copied only where that is faster",
      "--no-mmap -mmp,--mmap=1 --mlock -dio,--direct-io=0 -nr,--no-repack --no-host=0"},
     {kIgnore, "--device, -ts and -ngl decide where the model runs",
-     "-mg,--main-gpu -nkvo,--no-kv-offload=0 -nopo,--no-op-offload=0 -ot,--override-tensor -cmoe,--cpu-moe "
-     "-ncmoe,--n-cpu-moe=0 --rpc-timeout"},
+     "-mg,--main-gpu -nkvo,--no-kv-offload=0 -nopo,--no-op-offload=0"},
     {kIgnore, "an unset context size always shrinks to fit",
      "-fit,--fit=on -fitt,--fit-target -fitc,--fit-ctx"},
     {kIgnore, "-t sets the one thread count; use taskset, numactl and nice to place the threads",
@@ -68,8 +70,8 @@ constexpr std::array kFlagGroups = std::to_array<FlagGroup>({
      "--typical,--typical-p=1 --dry-multiplier=0 --dynatemp-range=0 --mirostat=0 --adaptive-target=-1"},
     {kRefuse, "Keel cannot constrain its output",
      "--grammar --grammar-file -j,--json-schema -jf,--json-schema-file"},
-    {kRefuse, "this command continues one text. Write the model's chat markers into the prompt",
-     "-cnv,--conversation -i,--interactive -if,--interactive-first -mli,--multiline-input "
+    {kRefuse, "a conversation takes 'keel chat', which frames each turn with the model's template",
+     "-cnv,--conversation -i,--interactive -if,--interactive-first "
      "-sys,--system-prompt -sysf,--system-prompt-file --chat-template --chat-template-file "
      "--chat-template-kwargs --in-prefix --in-prefix-bos --in-suffix"},
     {kRefuse, "this command has no choice of KV cache", "-ctk,--cache-type-k=f16 -ctv,--cache-type-v=f16"},
@@ -82,7 +84,6 @@ constexpr std::array kFlagGroups = std::to_array<FlagGroup>({
      "-mm,--mmproj --image --audio -md,--model-draft -embd,--embeddings=0"},
     {kRefuse, "give a local path with -m, or a model on the hub with -hf OWNER/NAME:QUANT",
      "-mu,--model-url -dr,--docker-repo -hff,--hf-file"},
-    {kRefuse, "this version of Keel has no remote devices", "--rpc"},
     {kRefuse, "Keel measures plain perplexity only",
      "--hellaswag --winogrande --multiple-choice --kl-divergence --kl-divergence-base,--save-all-logits "
      "--ppl-stride=0 --ppl-output-type=0"},
@@ -141,7 +142,10 @@ Status parse_with_common_flags(CommandLine& line) {
   line.add_flag("-v,--verbose,--log-verbose", "Print more diagnostics",
                 [] { set_verbosity(Verbosity::kVerbose); });
   line.add_flag("--log-disable", "Print only results and errors", [] { set_verbosity(Verbosity::kQuiet); });
-  line.add_action("--list-devices", "", [] { return print_devices(Format::kMarkdown); });
+  line.add_action("--list-devices", "", [&line] {
+    const WorkerFlags none;
+    return print_devices(Format::kMarkdown, line.workers != nullptr ? *line.workers : none);
+  });
   line.add_action("--version", "", print_version);
 
   declare_checked(

@@ -19,8 +19,11 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 Verbosity current_verbosity = Verbosity::kNormal;
+std::atomic<bool> is_muted = false;
 std::atomic<bool> bar_is_visible = false;
 Clock::time_point last_drawn = Clock::now();
+
+bool is_quiet() { return is_muted || current_verbosity == Verbosity::kQuiet; }
 
 void print_labelled(const char* label, std::string_view message) noexcept {
   clear_progress();
@@ -29,7 +32,7 @@ void print_labelled(const char* label, std::string_view message) noexcept {
 
 void draw_bar(const Progress& progress, bool counts_bytes) {
   static const bool on_terminal = is_terminal(fileno(stderr));
-  if (!on_terminal || current_verbosity == Verbosity::kQuiet) return;
+  if (!on_terminal || is_quiet()) return;
   if (Clock::now() - last_drawn < std::chrono::milliseconds(150)) return;
   last_drawn = Clock::now();
 
@@ -50,18 +53,19 @@ void draw_bar(const Progress& progress, bool counts_bytes) {
 
 Status print(std::string_view text) {
   static const std::string name = "standard output";
+  if (is_muted) return {};
   clear_progress();
   return write_all(fileno(stdout), std::as_bytes(std::span(text)), name);
 }
 
 void print_diagnostic(std::string_view text) noexcept {
-  if (current_verbosity == Verbosity::kQuiet) return;
+  if (is_quiet()) return;
   clear_progress();
   std::fwrite(text.data(), 1, text.size(), stderr);
 }
 
 void print_note(std::string_view message) noexcept {
-  if (current_verbosity != Verbosity::kQuiet) print_labelled("note", message);
+  if (!is_quiet()) print_labelled("note", message);
 }
 
 void print_error(std::string_view message) noexcept { print_labelled("error", message); }
@@ -69,11 +73,13 @@ void print_error(std::string_view message) noexcept { print_labelled("error", me
 void set_verbosity(Verbosity verbosity) {
   current_verbosity = verbosity;
   set_log_sink([verbosity](LogLevel level, std::string_view message) {
-    if (verbosity == Verbosity::kQuiet) return;
+    if (is_muted || verbosity == Verbosity::kQuiet) return;
     if (level == LogLevel::kDebug && verbosity != Verbosity::kVerbose) return;
     print_labelled(level == LogLevel::kWarning ? "warning" : "note", message);
   });
 }
+
+void set_muted(bool muted) { is_muted = muted; }
 
 bool show_byte_progress(const Progress& progress) {
   draw_bar(progress, true);

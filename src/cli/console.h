@@ -24,6 +24,9 @@ enum class Verbosity : std::uint8_t { kQuiet, kNormal, kVerbose };
 /// Also routes the library's log to standard error.
 void set_verbosity(Verbosity verbosity);
 
+/// While muted, nothing but errors is written.
+void set_muted(bool muted);
+
 /// Draw a bar on standard error if it is a terminal and the step is slow. Any other output removes it.
 /// Both return true, to serve as a ProgressCallback.
 bool show_byte_progress(const Progress& progress);

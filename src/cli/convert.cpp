@@ -1,5 +1,6 @@
 #include "models/convert.h"
 
+#include "base/host.h"
 #include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
@@ -12,11 +13,12 @@ namespace {
 
 Status convert(CommandLine& line) {
   std::vector<std::string> type_names;
-  for (const DType type : models::convert_types()) type_names.push_back(ascii_lower(info(type).name));
+  for (const DType type : models::convert_types())
+    type_names.push_back(ascii_lower(models::convert_type_name(type)));
 
   ModelSource source;
   std::string output_path;
-  models::ConvertOptions options{.progress = show_byte_progress};
+  models::ConvertOptions options{.progress = show_byte_progress, .threads = default_thread_count()};
   source.declare(line);
   line.add_value("--out,--outfile", "FILE.gguf", "The file to write", into_text(output_path));
   require(line, output_path, "--out FILE.gguf");
@@ -32,6 +34,8 @@ Status convert(CommandLine& line) {
     options.byte_order = choice == 0 ? std::endian::little : std::endian::big;
     return {};
   });
+  line.add_value("-t,--threads", "N", "Threads (default: one per core)",
+                 into_integer(options.threads, 1, kMaxThreads));
   KEEL_TRY(parse_with_common_flags(line));
 
   KEEL_ASSIGN(const formats::ModelFile file, source.open_file());

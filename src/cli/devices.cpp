@@ -4,6 +4,7 @@
 #include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
+#include "cli/device_flags.h"
 
 namespace keel::cli {
 namespace {
@@ -15,35 +16,41 @@ Row device_row(Format format, const DeviceInfo& device, const Status& absence) {
     return format == Format::kMarkdown ? Cell(format_bytes(bytes)) : Cell(bytes);
   };
   std::vector<std::string> abilities;
-  abilities.reserve(device.properties.size());
+  abilities.reserve(device.properties.size() + 1);
+  if (!device.address.empty()) abilities.push_back("worker=" + device.address);
   for (const auto& [key, value] : device.properties) abilities.push_back(key + "=" + value);
   return {{"name", device.name},
           {"available", absence.ok()},
           {"description", absence.ok() ? device.description : absence.message()},
           {"memory_total", size(device.memory_total), Align::kRight},
-          {"memory_free", size(device.memory_available), Align::kRight},
+          {"memory_free", size(std::min(device.memory_available, device.memory_limit)), Align::kRight},
           {"abilities", join(abilities, " ")}};
 }
 
 Status list(CommandLine& line) {
   Format format = Format::kMarkdown;
+  WorkerFlags workers;
+  workers.declare(line);
   add_format_option(line, format);
   KEEL_TRY(parse_with_common_flags(line));
-  return print_devices(format);
+  return print_devices(format, workers);
 }
 
 }  // namespace
 
-Status print_devices(Format format) {
+Status print_devices(Format format, const WorkerFlags& workers) {
+  KEEL_ASSIGN(const std::vector<RemoteDevice> remote, workers.list());
   KEEL_ASSIGN(const std::vector<DriverReport> drivers, list_devices());
   std::vector<Row> rows;
   // First the devices that a run would choose by itself, in its order.
+  rows.reserve(remote.size());
+  for (const RemoteDevice& device : remote) rows.push_back(device_row(format, device.info, {}));
   for (const bool automatic : {true, false}) {
     for (const DriverReport& driver : drivers) {
       for (const DeviceInfo& device : driver.devices) {
         if (device.automatic == automatic) rows.push_back(device_row(format, device, {}));
       }
-      if (!automatic && !driver.absence.ok())
+      if (!automatic && !driver.absence.ok() && (remote.empty() || !is_remote({driver.name})))
         rows.push_back(device_row(format, {.name = driver.name}, driver.absence));
     }
   }

@@ -3,8 +3,8 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "cli/commands.h"
-#include "cli/common_flags.h"
 #include "cli/console.h"
+#include "cli/job.h"
 #include "cli/model_flags.h"
 #include "cli/prompt.h"
 #include "cli/values.h"
@@ -46,23 +46,28 @@ Status write_logits(CommandLine& line) {
       return {};
     return {StatusCode::kInvalidArgument, "--out would overwrite the model"};
   });
-  KEEL_TRY(parse_with_common_flags(line));
+  KEEL_TRY(parse_and_join(line));
 
   KEEL_ASSIGN(const Model model, engine.open_model());
   if (prompt.given()) {
     KEEL_ASSIGN(const std::string text, prompt.read());
-    KEEL_ASSIGN(tokens, model.tokenize(text));
+    KEEL_ASSIGN(tokens, tokenize_together(model, text));
   }
   KEEL_TRY(engine.check_prompt(model, tokens.size()));
   const auto count = static_cast<std::int32_t>(tokens.size());
-  KEEL_ASSIGN(formats::NpyWriter output,
-              formats::NpyWriter::create(output_path, count, model.info().vocab_size));
+  std::optional<formats::NpyWriter> output;
+  if (is_leader()) {
+    KEEL_ASSIGN(formats::NpyWriter file,
+                formats::NpyWriter::create(output_path, count, model.info().vocab_size));
+    output.emplace(std::move(file));
+  }
   KEEL_ASSIGN(Context context,
               engine.create_context(model, {.length = engine.length().value_or(count), .min_length = count}));
   KEEL_TRY(context.decode(
-      make_batch(tokens, 0), [&](std::size_t, std::span<const float> logits) { return output.write(logits); },
+      make_batch(tokens, 0),
+      [&](std::size_t, std::span<const float> logits) { return output ? output->write(logits) : Status(); },
       show_progress));
-  return output.commit();
+  return output ? output->commit() : Status();
 }
 
 }  // namespace

@@ -4,8 +4,10 @@
 
 #include "base/errors.h"
 #include "base/process.h"
+#include "base/trace.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/job.h"
 #include "keel/base/version.h"
 
 namespace keel::cli {
@@ -14,8 +16,9 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
-constexpr std::array kCommands = {&kRun,     &kLogits,  &kTokenize, &kBench, &kPerplexity,
-                                  &kInspect, &kConvert, &kDevices,  &kPlan,  &kCheck};
+constexpr std::array kCommands = {&kRun,        &kChat,    &kLogits,    &kTokenize, &kBench,
+                                  &kPerplexity, &kInspect, &kConvert,   &kDevices,  &kPlan,
+                                  &kCheck,      &kWorker,  &kCompletion};
 
 std::string overview() {
   std::string text = "Keel runs language models.\nUsage: keel COMMAND [OPTIONS]\n\nCommands:\n";
@@ -26,6 +29,12 @@ std::string overview() {
          "\n'keel COMMAND --help' lists a command's options, and 'keel --version' prints the version.\n\n"
          "Example:\n  keel run -hf HuggingFaceTB/SmolLM2-135M-Instruct -p \"The capital of France is\" -n "
          "32\n";
+}
+
+std::string command_names() {
+  std::string names;
+  for (const Command* command : kCommands) names.append(command->usage.name).append("\n");
+  return names;
 }
 
 int report(const Status& outcome) {
@@ -43,8 +52,10 @@ int report_wrong_usage(std::string_view message, std::string_view help_command) 
 
 int run_command(const Command& command, std::vector<std::string> arguments) {
   CommandLine line(command.usage, std::move(arguments));
-  const Status outcome = command.run(line);
+  Status own_outcome = guarded([&] { return command.run(line); });
+  if (const Status traced = guarded(trace::finish); own_outcome.ok()) own_outcome = traced;
   if (line.stage() == CommandLine::Stage::kAnswered) return 0;
+  const Status outcome = leave_job(own_outcome);
   if (line.stage() == CommandLine::Stage::kParsing && outcome.code() == StatusCode::kInvalidArgument) {
     return report_wrong_usage(outcome.message(), fmt::format("keel {}", command.usage.name));
   }
@@ -53,6 +64,7 @@ int run_command(const Command& command, std::vector<std::string> arguments) {
 
 int dispatch(std::vector<std::string> arguments) {
   set_verbosity(Verbosity::kNormal);
+  locate_libraries();
   if (arguments.empty()) {
     print_diagnostic(overview());
     return kWrongUsage;
@@ -61,7 +73,8 @@ int dispatch(std::vector<std::string> arguments) {
   const std::string name = arguments.front();
   if (name == "-h" || name == "--help" || name == "help") return report(print(overview()));
   if (name == "--version") return report(print_version());
-  if (name == "--list-devices") return report(print_devices(Format::kMarkdown));
+  if (name == "--list-commands") return report(print(command_names()));
+  if (name == "--list-devices") return report(print_devices(Format::kMarkdown, {}));
   for (const Command* command : kCommands) {
     if (command->usage.name == name) return run_command(*command, {arguments.begin() + 1, arguments.end()});
   }

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/process.h"
 #include "cli/console.h"
+#include "cli/job.h"
 #include "cli/values.h"
 #include "formats/hub/names.h"
 #include "keel/engine/fetch.h"
@@ -55,7 +56,7 @@ Result<formats::ModelFile> ModelSource::open_file() const {
 
 Result<Model> ModelSource::open(const ModelOptions& options) const {
   KEEL_ASSIGN(const std::string path, local_path());
-  return Model::open(path, options);
+  return open_together(path, options);
 }
 
 void add_hub_options(CommandLine& line) {
@@ -75,7 +76,7 @@ Result<DType> parse_cache_type(std::string_view text) {
 
 void EngineFlags::declare(CommandLine& line, std::string length_help) {
   source_.declare(line);
-  add_device_options(line, model_);
+  add_device_options(line, model_, workers_);
   line.add_value("-c,--ctx-size", "N", std::move(length_help), into_integer(length_, 0));
   line.add_value("-ub,--ubatch-size", "N", "Tokens per forward pass (default: 512)",
                  into_integer(pass_tokens_, 1));
@@ -89,6 +90,12 @@ void EngineFlags::declare(CommandLine& line, std::string length_help) {
   line.add_value("-ctk,--cache-type-k", "TYPE", "Cached keys: f16 (default) or q8_0", into_type(key_type_));
   line.add_value("-ctv,--cache-type-v", "TYPE", "Cached values: f16 (default) or q8_0",
                  into_type(value_type_));
+}
+
+Result<Model> EngineFlags::open_model() const {
+  ModelOptions options = model_;
+  KEEL_ASSIGN(options.devices, workers_.resolve(model_.devices));
+  return source_.open(options);
 }
 
 Status EngineFlags::check_prompt(const Model& model, std::size_t tokens) const {
@@ -110,6 +117,10 @@ ContextOptions EngineFlags::completed(ContextOptions options) const {
 
 Result<Context> EngineFlags::create_context(const Model& model, const ContextOptions& options) const {
   return Context::create(model, completed(options), show_byte_progress);
+}
+
+Result<Generator> EngineFlags::create_generator(const Model& model, const ContextOptions& options) const {
+  return Generator::create(model, completed(options), show_byte_progress);
 }
 
 std::vector<BatchItem> make_batch(std::span<const Token> tokens, std::size_t first_with_logits) {

@@ -6,13 +6,13 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "cli/command_line.h"
 #include "cli/device_flags.h"
 #include "formats/model_file.h"
-#include "keel/engine/context.h"
-#include "keel/engine/model.h"
+#include "keel/engine/generator.h"
 
 namespace keel::cli {
 
@@ -49,16 +49,21 @@ class EngineFlags {
   /// -c, if given. 0 means the model's.
   std::optional<std::int32_t> length() const { return length_; }
 
-  Result<Model> open_model() const { return source_.open(model_); }
+  /// -ts, for a command that gives it to other ranks than the model's devices.
+  std::vector<float> take_shares() { return std::exchange(model_.shares, {}); }
+
+  Result<Model> open_model() const;
   /// Fails, with both sizes, if the tokens are more than -c or the model's own context holds.
   Status check_prompt(const Model& model, std::size_t tokens) const;
   /// The options with -b, -ub, -ctk and -ctv added.
   ContextOptions completed(ContextOptions options) const;
   Result<Context> create_context(const Model& model, const ContextOptions& options) const;
+  Result<Generator> create_generator(const Model& model, const ContextOptions& options) const;
 
  private:
   ModelSource source_;
   ModelOptions model_;
+  WorkerFlags workers_;
   std::optional<std::int32_t> length_;
   std::optional<std::int32_t> batch_size_;
   std::int32_t pass_tokens_ = ContextOptions().pass_tokens;

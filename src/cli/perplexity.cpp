@@ -3,8 +3,8 @@
 
 #include "base/errors.h"
 #include "cli/commands.h"
-#include "cli/common_flags.h"
 #include "cli/console.h"
+#include "cli/job.h"
 #include "cli/model_flags.h"
 #include "cli/prompt.h"
 #include "cli/stopwatch.h"
@@ -82,11 +82,11 @@ Status measure_perplexity(CommandLine& line) {
     return error(StatusCode::kInvalidArgument, "--ctx-size must be at least {} to score anything",
                  kShortestChunk);
   });
-  KEEL_TRY(parse_with_common_flags(line));
+  KEEL_TRY(parse_and_join(line));
 
   KEEL_ASSIGN(const std::string text, prompt.read());
   KEEL_ASSIGN(const Model model, engine.open_model());
-  KEEL_ASSIGN(const std::vector<Token> tokens, model.tokenize(text, {.parse_special = false}));
+  KEEL_ASSIGN(const std::vector<Token> tokens, tokenize_together(model, text, {.parse_special = false}));
   const std::int32_t length = engine.length() == 0 ? std::max(model.info().context_length, kShortestChunk)
                                                    : engine.length().value_or(kDefaultChunk);
   const auto chunk_size = static_cast<std::size_t>(length);

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/files.h"
+#include "cli/job.h"
 #include "text/text_file.h"
 #include "text/tokenizer.h"
 
@@ -68,8 +69,10 @@ Status Prompt::check_given() const {
 
 Result<std::string> Prompt::read() const {
   if (kind_ == Kind::kArgument) return expand_argument(value_);
-  KEEL_ASSIGN(std::string text, kind_ == Kind::kTextFile ? text::read_prompt_file(value_)
-                                                         : read_file(value_, text::Tokenizer::kMaxTextBytes));
+  KEEL_ASSIGN(std::string text, read_on_leader([&] {
+                return kind_ == Kind::kTextFile ? text::read_prompt_file(value_)
+                                                : read_file(value_, text::Tokenizer::kMaxTextBytes);
+              }));
   if (escapes_.value_or(false)) return expand_escapes(text);
   return text;
 }

@@ -30,6 +30,14 @@ Result<std::vector<std::int32_t>> parse_sweep(std::string_view text, std::int32_
 /// Setters that store into a variable, which must outlive them.
 Setter into_text(std::string& target);
 
+template <class Target, class Parse>
+Setter into(Target& target, Parse parse) {
+  return [&target, parse](std::string_view text) -> Status {
+    KEEL_ASSIGN(target, parse(text));
+    return {};
+  };
+}
+
 template <class Target>
 Setter into_integer(Target& target, std::int32_t min, std::int32_t max = kMaxCount) {
   return [&target, min, max](std::string_view text) -> Status {

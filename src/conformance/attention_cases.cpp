@@ -16,6 +16,7 @@ struct Geometry {
   std::int64_t key_size;
   std::int64_t value_size;
   std::int64_t slots;
+  bool has_sinks = false;
 };
 
 enum class Pattern : std::uint8_t { kCausal, kWindow, kScattered };
@@ -87,7 +88,10 @@ Value attend(ScenarioBuilder& b, const Geometry& geometry, CacheTypes types, Pat
   const Value queries = b.activations(tokens, Sizes{geometry.heads, geometry.key_size}, form);
   // Sharp enough that a few slots dominate, and results stay near 1.
   const float scale = 3 / std::sqrt(static_cast<float>(geometry.key_size));
-  return b.attention(queries, keys, values, b.integers(tokens, ranges, 2), scale);
+  const Value seen = b.integers(tokens, ranges, 2);
+  if (!geometry.has_sinks) return b.attention(queries, keys, values, seen, scale);
+  const Value sinks = b.random_parameter(Op::kWeight, {DType::kF32, {geometry.heads}}, Form::kPlain, 6);
+  return b.attention(queries, keys, values, seen, sinks, scale);
 }
 
 /// One token sees a NaN value that its neighbour must not be touched by.
@@ -110,7 +114,7 @@ void add_geometry(GraphCases& cases, Geometry g, CacheTypes types) {
     for (const Form form : kForms) {
       if (form != Form::kPlain && pattern != Pattern::kCausal) continue;
       cases.push_back(
-          {fmt::format("attention/{}/{}/{}/{}", type_names,
+          {fmt::format("attention/{}/{}{}/{}/{}", type_names, g.has_sinks ? "sinks/" : "",
                        to_string(Sizes{g.tokens, g.heads, g.groups, g.key_size, g.value_size, g.slots}),
                        kPatternNames.at(static_cast<std::size_t>(pattern)), to_string(form)),
            kSumTolerance,
@@ -131,6 +135,9 @@ void add_attention_cases(GraphCases& cases) {
     cases.push_back({fmt::format("attention/{}/neighbour-of-nan", info(dtype).name), kSumTolerance,
                      [=](ScenarioBuilder& b) { return std::vector{neighbour_of_nan(b, dtype)}; }});
   }
+  for (const Geometry& geometry :
+       {Geometry{1, 4, 2, 64, 64, 600, true}, {5, 3, 1, 7, 33, 9, true}, {43, 6, 2, 64, 24, 300, true}})
+    add_geometry(cases, geometry, {DType::kF16, DType::kF16});
   for (const CacheTypes types :
        {CacheTypes{DType::kQ8_0, DType::kF16}, {DType::kF16, DType::kQ8_0}, {DType::kF32, DType::kF16}}) {
     add_geometry(cases, {3, 6, 2, 40, 72, 300}, types);

@@ -21,7 +21,9 @@ Status matches_reference(Rig& rig, const conformance::GraphCase& each) {
   KEEL_ASSIGN(const conformance::Scenario scenario, each.scenario());
   KEEL_ASSIGN(const auto expected, rig.expected(scenario));
   KEEL_ASSIGN(const auto actual, run_scenario(scenario, rig.device()));
-  return compare(actual, expected, each.tolerance);
+  return compare(
+      actual, expected,
+      std::max(each.tolerance, conformance::narrow_format_tolerance(rig.device().info(), scenario.graph)));
 }
 
 /// The contract comes first: a fault there explains failures everywhere else.

@@ -22,7 +22,7 @@ constexpr double kOpTolerance = 1e-4;
 constexpr double kAccumulation = 4;
 
 double tolerance_of(const Graph& graph, const Node& node) {
-  if (node.op == Op::kMatMul)
+  if (node.op == Op::kMatMul || node.op == Op::kExpertMatMul)
     return std::max(rounding_tolerance(graph[node.inputs[1]].type.dtype), kOpTolerance);
   if (node.type.dtype == DType::kQ8_0) return kCodeTolerance;
   if (node.type.dtype == DType::kBF16) return 0x1p-7;
@@ -156,6 +156,10 @@ class Tracer {
     return error <= tolerance;
   }
 
+  double narrow_tolerance(const Graph& graph) const {
+    return narrow_format_tolerance(mix_.devices[0].info(), graph);
+  }
+
   /// A device may round x, which hides small faults. So the weight first multiplies an x that no rounding
   /// changes.
   Result<bool> product_agrees(Value value, Scenario& scenario, const Outcome& expected, double tolerance) {
@@ -174,7 +178,8 @@ class Tracer {
     KEEL_ASSIGN(const std::vector<Outcome> probe, run_scenario(scenario, reference_));
     const std::vector<double> floors(static_cast<std::size_t>(probe[0].type.shape.row_count()),
                                      fixed_point_floor(graph[root_of(1)].type, bytes_of_root(root_of(1))));
-    KEEL_ASSIGN(const bool exact, agrees(value, scenario, probe[0], kOpTolerance, floors));
+    KEEL_ASSIGN(const bool exact,
+                agrees(value, scenario, probe[0], std::max(kOpTolerance, narrow_tolerance(graph)), floors));
     if (!exact) return false;
     bytes = x.bytes;
     return agrees(value, scenario, expected, tolerance, rounding_floors(x, probe[0]));
@@ -184,7 +189,7 @@ class Tracer {
     KEEL_ASSIGN(Scenario scenario, isolate(value));
     KEEL_ASSIGN(std::vector<Outcome> expected, run_scenario(scenario, reference_));
     KEEL_ASSIGN(const Support support, mix_.devices[0].query(scenario.graph));
-    const double tolerance = tolerance_of(graph_, graph_[value]);
+    const double tolerance = std::max(tolerance_of(graph_, graph_[value]), narrow_tolerance(scenario.graph));
     coarsest_ = std::max(coarsest_, tolerance);
     if (support.check_complete(scenario.graph).ok()) {
       KEEL_ASSIGN(const bool right, graph_[value].op == Op::kMatMul

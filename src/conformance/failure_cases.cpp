@@ -51,6 +51,10 @@ Result<Scenario> bad_index(Op op, std::array<std::int32_t, 2> bad, std::int64_t 
     result = b.attention(x, cache, cache, index, 1);
   } else if (op == Op::kGatherRows) {
     result = b.gather_rows(cache, index);
+  } else if (op == Op::kGatherWithin) {
+    result = b.gather_within(x, b.reshape(index, {tokens.capacity, 1}));
+  } else if (op == Op::kExpertMatMul) {
+    result = b.expert_matmul(x, cache, b.reshape(index, {tokens.capacity, 1}));
   } else {
     b.scatter_rows(cache, index, x);
   }
@@ -78,7 +82,8 @@ void add_failure_cases(Cases& cases) {
                      });
                    }});
   cases.push_back({"contract/errors/failed-run", failed_run_spreads});
-  for (const Op op : {Op::kGatherRows, Op::kScatterRows, Op::kAttention}) {
+  for (const Op op :
+       {Op::kGatherRows, Op::kScatterRows, Op::kAttention, Op::kGatherWithin, Op::kExpertMatMul}) {
     for (const std::array<std::int32_t, 2> bad : {std::array{-1, 1}, {9, 10}, {INT32_MAX, INT32_MIN}}) {
       for (const std::int64_t live : {1, 4}) {
         cases.push_back(

@@ -120,6 +120,12 @@ void add_operands(GraphCases& cases, DType dtype, std::int64_t tokens) {
     const Value x = exact_activations(b, product);
     return std::vector{b.matmul(x, b.slice(weights(b, dtype, product), 0, 3, 17))};
   });
+  add("f16-activations", rounding_tolerance(dtype), [=](ScenarioBuilder& b) {
+    const auto live = b.tokens(tokens);
+    const TensorType type{DType::kF16, {live.capacity, product.depth}};
+    const Value x = b.random_parameter(Op::kInput, type, Form::kSliced, 1, live.extent);
+    return std::vector{b.matmul(b.cast(x, DType::kF32), weights(b, dtype, product))};
+  });
   add("beside-others", kSumTolerance, [=](ScenarioBuilder& b) {
     const Value x = exact_activations(b, product);
     std::vector<Value> results;

@@ -1,8 +1,10 @@
 #include "conformance/op_cases.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "base/strings.h"
 #include "conformance/random_graph.h"
 
 namespace keel::conformance {
@@ -13,6 +15,7 @@ std::vector<GraphCase> op_cases() {
   add_matmul_cases(cases);
   add_indexing_cases(cases);
   add_attention_cases(cases);
+  add_expert_cases(cases);
   return cases;
 }
 
@@ -37,6 +40,18 @@ double rounding_tolerance(DType weights) {
   if (is_quantized(weights)) return 0.05;
   if (weights == DType::kF32) return kSumTolerance;
   return weights == DType::kF16 ? 0.003 : 0.02;
+}
+
+double narrow_format_tolerance(const DeviceInfo& device, const Graph& graph) {
+  const auto multiplies = [](const Node& node) {
+    return node.op == Op::kMatMul || node.op == Op::kExpertMatMul;
+  };
+  if (std::ranges::none_of(graph.nodes(), multiplies)) return 0;
+  for (const auto& [key, value] : device.properties) {
+    const int bits = key == "matmul_bits" ? parse_number<int>(value).value_or(0) : 0;
+    if (bits >= 8) return std::ldexp(16, -bits);
+  }
+  return 0;
 }
 
 Value random_matrix(ScenarioBuilder& b, DType dtype, std::int64_t rows, std::int64_t depth) {

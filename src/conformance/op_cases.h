@@ -21,6 +21,7 @@ void add_rowwise_cases(GraphCases& cases);
 void add_matmul_cases(GraphCases& cases);
 void add_indexing_cases(GraphCases& cases);
 void add_attention_cases(GraphCases& cases);
+void add_expert_cases(GraphCases& cases);
 void add_view_cases(GraphCases& cases);
 void add_fusion_cases(GraphCases& cases);
 
@@ -35,6 +36,9 @@ inline constexpr double kSumTolerance = 5e-5;
 inline constexpr double kCodeTolerance = 1.0 / 120;
 /// What rounding a matmul's x to the weight's precision may cost: about eight standard deviations.
 double rounding_tolerance(DType weights);
+/// What a device with the property `matmul_bits` may lose in a graph with a matmul: 16 times its largest
+/// relative rounding error. Fewer bits than BF16's 8 are not believed. For any other device or graph, 0.
+double narrow_format_tolerance(const DeviceInfo& device, const Graph& graph);
 
 inline constexpr std::array kForms = {Form::kPlain, Form::kSliced, Form::kPermuted};
 inline constexpr std::array kFloatTypes = {DType::kF32, DType::kF16, DType::kBF16};

@@ -1,5 +1,7 @@
 #include "conformance/product.h"
 
+#include <algorithm>
+
 #include "base/byte_order.h"
 #include "conformance/op_cases.h"
 
@@ -29,7 +31,8 @@ Status expect_results(Rig& rig, const LoadedScenario& loaded, const Scenario& sc
                       std::string_view what) {
   KEEL_ASSIGN(const std::vector<Outcome> expected, rig.expected(scenario));
   KEEL_ASSIGN(const std::vector<Outcome> actual, loaded.run(scenario.live));
-  return compare(actual, expected, kSumTolerance).within(what);
+  const double narrow = narrow_format_tolerance(rig.device().info(), scenario.graph);
+  return compare(actual, expected, std::max(kSumTolerance, narrow)).within(what);
 }
 
 }  // namespace keel::conformance

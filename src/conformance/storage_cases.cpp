@@ -5,6 +5,7 @@
 #include "base/memory_probes.h"
 #include "conformance/op_cases.h"
 #include "conformance/product.h"
+#include "keel/device/array.h"
 
 namespace keel::conformance {
 namespace {
@@ -185,9 +186,27 @@ Status mapped_once(Rig& rig, const StorageRequest& request) {
   return expect_contents(rig.device(), weight, scenario.parameters[0], "a mapped weight");
 }
 
+/// A device that says it shares host memory works in the caller's buffer, and any other refuses to.
+Status shared_contents(Rig& rig) {
+  const TensorType type{DType::kI32, {1000}};
+  KEEL_ASSIGN(const HostBuffer memory, HostBuffer::allocate(type.bytes()));
+  const Result<Tensor> tensor =
+      rig.device().allocate({.type = type, .contents = memory, .shares_contents = true});
+  if (!rig.device().info().shares_host_memory)
+    return expect_code(tensor.status(), StatusCode::kUnsupported, "sharing that the device does not offer");
+  KEEL_TRY(tensor.status());
+  Random random(4);
+  std::ranges::copy(random_tensor(type, 1000, random), memory.mutable_data());
+  KEEL_TRY(expect_contents(rig.device(), *tensor, memory.bytes(), "after the host changed shared memory"));
+  const Bytes written = random_tensor(type, 1000, random);
+  KEEL_TRY(Array(rig.device(), *tensor).copy_from(written));
+  return expect_bytes(memory.bytes(), written, "after the device changed shared memory");
+}
+
 }  // namespace
 
 void add_storage_cases(Cases& cases) {
+  cases.push_back({"contract/storage/shared-contents", shared_contents});
   for (const StorageRequest& request : layouts()) {
     const auto add = [&](std::string_view name,
                          const std::function<Status(Rig&, const StorageRequest&)>& body) {

@@ -11,6 +11,13 @@ namespace {
 /// Any recycled entry may next carry a run, so each has room for this many live sizes.
 constexpr std::size_t kTypicalExtents = 4;
 
+backend::Region through(const Tensor& tensor, const ByteRange& range) {
+  backend::Region region = region_of(range);
+  region.dtype = tensor.type().dtype;
+  region.within_block = (range.begin - Access::range(tensor, false).begin) % info(region.dtype).block_bytes;
+  return region;
+}
+
 }  // namespace
 
 bool Command::conflicts_with(const Command& other) const {
@@ -95,15 +102,18 @@ Event CommandStream::submit(Command command, std::span<const std::int64_t> live,
   std::list<Entry> fresh;
   Lock lock(mutex_);
   if (!spare_.empty()) fresh.splice(fresh.end(), spare_, spare_.begin());
+  const std::shared_ptr<Epoch> epoch = epoch_;
   lock.unlock();
 
   const Status prepared = guarded([&] {
     Entry& entry = fresh.empty() ? fresh.emplace_back() : fresh.front();
     entry.command = std::move(command);
     entry.live.reserve(kTypicalExtents);
-    entry.after.reserve(1);  // Likewise, it may next be one end of a transfer.
+    entry.after.reserve(2);  // Likewise, it may next be one end of a transfer, in a shared arena.
     entry.live.assign(live.begin(), live.end());
-    entry.after.assign(after.begin(), after.end());
+    // The queue's order covers its own events. Waiting for one would drain the backend for nothing.
+    std::copy_if(after.begin(), after.end(), std::back_inserter(entry.after),
+                 [&](const Event& event) { return event.epoch_ != epoch; });
     for (CommandStream* other : device_->streams) {
       if (other != this) other->add_hazard(entry);
     }
@@ -211,6 +221,7 @@ void CommandStream::step(Lock& lock, std::uint64_t limit) {
     if (oldest->started) {
       epoch.fail_from(oldest->serial,
                       guarded([&] { return backend_->finish_oldest(); }).within(device_->info.name));
+      if (trace::enabled()) add_to_trace(*oldest);
     }
     retire_oldest(lock);
   } else {
@@ -218,6 +229,7 @@ void CommandStream::step(Lock& lock, std::uint64_t limit) {
     for (const Event& hazard : next->hazards) static_cast<void>(hazard.wait());
     for (const Event& dependency : next->after) epoch.fail_from(next->serial, dependency.wait());
     if (epoch.outcome(next->serial).ok()) {
+      if (trace::enabled()) next->start_time = trace::now();
       const Status started = guarded([&] { return start(*next); });
       next->started = started.ok();
       epoch.fail_from(next->serial, started.within(device_->info.name));
@@ -234,13 +246,31 @@ Status CommandStream::start(Entry& entry) {
   const backend::Region source = region_of(command.source_range);
   const backend::Region destination = region_of(command.destination_range);
   switch (command.kind) {
-    case Command::Kind::kWrite: return backend_->write(destination, command.host.bytes());
+    case Command::Kind::kWrite:
+      return backend_->write(through(command.destination, command.destination_range), command.host.bytes());
     case Command::Kind::kRead:
-      return backend_->read(source, {command.host.mutable_data(), command.host.size()});
+      return backend_->read(through(command.source, command.source_range),
+                            {command.host.mutable_data(), command.host.size()});
     case Command::Kind::kCopy: return backend_->copy(source, destination, command.source.bytes());
+    case Command::Kind::kLink: {
+      const ByteRange& range = command.source ? command.source_range : command.destination_range;
+      return command.link->start(*backend_, source, destination, range.end - range.begin);
+    }
     case Command::Kind::kRun: break;
   }
   return backend_->run(*Access::state(command.program)->backend, destination, entry.live);
+}
+
+void CommandStream::add_to_trace(const Entry& finished) {
+  constexpr std::array<std::string_view, 5> kNames = {"write", "read", "copy", "exchange", "run"};
+  const Command& command = finished.command;
+  const bool is_run = command.kind == Command::Kind::kRun;
+  const ByteRange& range = command.source ? command.source_range : command.destination_range;
+  if (track_ == 0) track_ = trace::add_track(device_->info.name, "queue");
+  const std::int64_t begin = std::max(finished.start_time, traced_until_);
+  traced_until_ = trace::now();
+  trace::add({track_, is_run ? "queue" : "transfer", kNames.at(static_cast<std::size_t>(command.kind)), begin,
+              traced_until_, is_run ? 0 : range.end - range.begin});
 }
 
 /// Takes the lock. What the command kept alive is released before its event fires, and outside the lock.

@@ -10,13 +10,15 @@
 #include <thread>
 #include <vector>
 
+#include "base/trace.h"
+#include "device/link.h"
 #include "device/state.h"
 
 namespace keel::detail {
 
 /// A checked command, and the handles that keep alive what it uses.
 struct Command {
-  enum class Kind : std::uint8_t { kWrite, kRead, kCopy, kRun };
+  enum class Kind : std::uint8_t { kWrite, kRead, kCopy, kLink, kRun };
 
   Kind kind = Kind::kWrite;
   Tensor source;
@@ -25,6 +27,7 @@ struct Command {
   ByteRange destination_range;
   HostBuffer host;
   Program program;
+  std::shared_ptr<backend::Link> link;
 
   bool conflicts_with(const Command& other) const;
 };
@@ -77,6 +80,7 @@ class CommandStream {
     std::vector<Event> hazards;  ///< Only ordered: their failures do not spread.
     std::uint64_t serial = 0;
     bool started = false;
+    std::int64_t start_time = 0;  ///< While a trace is recorded.
 
     void clear() noexcept;
     bool can_start() const;
@@ -90,11 +94,15 @@ class CommandStream {
   void step(Lock& lock, std::uint64_t limit);
   Status start(Entry& entry);
   void retire_oldest(Lock& lock);
+  /// A command that was queued behind another on the device is shown from that one's end.
+  void add_to_trace(const Entry& finished);
 
   std::shared_ptr<DeviceState> device_;
   std::unique_ptr<backend::Queue> backend_;
   std::thread thread_;
   bool self_driven_ = false;
+  trace::Track track_ = 0;
+  std::int64_t traced_until_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;

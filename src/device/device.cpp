@@ -21,6 +21,15 @@ Status check_request(const StorageRequest& request) {
   return {};
 }
 
+Status check_sharing(const StorageRequest& request, const DeviceInfo& device) {
+  if (!request.shares_contents) return {};
+  if (!device.shares_host_memory) return {StatusCode::kUnsupported, "it cannot share the host's memory"};
+  const HostBuffer& memory = request.contents;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(memory.data()) % 64 == 0;
+  if (request.role == Op::kInput && memory.size() > 0 && memory.writable() && aligned) return {};
+  return {kInvalid, "only plain storage can share its contents, which must be writable and 64-byte aligned"};
+}
+
 }  // namespace
 
 Result<Device> backend::open(const Driver& driver, const DeviceSpec& spec) noexcept {
@@ -37,6 +46,8 @@ Result<Device> backend::open(const Driver& driver, const DeviceSpec& spec) noexc
     return detail::Access::device(std::make_shared<detail::DeviceState>(std::move(device), limit));
   });
 }
+
+backend::Device& backend::of(const keel::Device& device) { return *detail::Access::state(device).backend; }
 
 const DeviceInfo& Device::info() const noexcept { return state_->info; }
 
@@ -73,6 +84,7 @@ Result<Tensor> Device::allocate(const StorageRequest& request) const noexcept {
       return failed(error(StatusCode::kInvalidArgument, "it takes {} bytes of contents, not {}",
                           request.type.bytes(), request.contents.size()));
     }
+    if (const Status sharing = check_sharing(request, info()); !sharing.ok()) return failed(sharing);
     auto storage = std::make_shared<detail::StorageState>(state_, request);
     if (!state_->budget.take(bytes)) {
       return failed(error(
@@ -99,6 +111,10 @@ Result<Queue> Device::make_queue(QueueStart start) const noexcept {
     KEEL_ASSIGN(auto stream, detail::CommandStream::open(state_, start));
     return Queue(std::move(stream));
   });
+}
+
+Status Device::ping() const noexcept {
+  return guarded([&] { return state_->backend->ping(); }).within(info().name);
 }
 
 }  // namespace keel

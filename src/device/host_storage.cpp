@@ -10,9 +10,8 @@ namespace keel::backend {
 Result<std::unique_ptr<HostStorage>> HostStorage::create(const StorageRequest& request) {
   const HostBuffer& contents = request.contents;
   const bool aligned = reinterpret_cast<std::uintptr_t>(contents.data()) % alignof(float) == 0;
-  if (request.role == Op::kWeight && contents.size() > 0 && !contents.writable() && aligned) {
-    return std::make_unique<HostStorage>(contents);
-  }
+  const bool keeps = request.role == Op::kWeight && contents.size() > 0 && !contents.writable() && aligned;
+  if (keeps || request.shares_contents) return std::make_unique<HostStorage>(contents);
   KEEL_ASSIGN(HostBuffer buffer, HostBuffer::allocate(request.type.bytes()));
   constexpr std::size_t kPiece = std::size_t{16} << 20;  // Bounds how much is resident twice.
   for (std::size_t offset = 0; offset < contents.size(); offset += kPiece) {

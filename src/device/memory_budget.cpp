@@ -38,6 +38,10 @@ Result<std::uint64_t> parse_byte_size(std::string_view text) {
                printable(text));
 }
 
+std::string pci_pool(unsigned domain, unsigned bus, unsigned slot) {
+  return fmt::format("pci:{:04x}:{:02x}:{:02x}", domain, bus, slot);
+}
+
 struct MemoryBudget::Pool {
   std::mutex mutex;
   std::uint64_t capacity = 0;
@@ -45,7 +49,7 @@ struct MemoryBudget::Pool {
 };
 
 MemoryBudget::MemoryBudget(const DeviceInfo& info, std::uint64_t limit)
-    : limit_(limit), on_host_(info.memory_pool == "host") {
+    : limit_(std::min(limit, info.memory_limit)), on_host_(info.memory_pool == "host") {
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<Pool>> pools;
   const std::lock_guard pools_lock(mutex);

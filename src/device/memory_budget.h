@@ -11,6 +11,9 @@ namespace keel::detail {
 /// A size such as "512M", "1.5GiB" or "4096". Units are powers of 1024.
 Result<std::uint64_t> parse_byte_size(std::string_view text);
 
+/// The name of a card's pool, which is the same through every driver.
+std::string pci_pool(unsigned domain, unsigned bus, unsigned slot);
+
 /// Counts one device's bytes against its own limit and against the pool that it shares with others.
 /// The system overcommits memory, so only counting can refuse a model before the process is killed.
 class MemoryBudget {

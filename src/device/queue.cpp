@@ -136,6 +136,22 @@ Event Queue::run(const Program& program, const Tensor& workspace, std::span<cons
   });
 }
 
+Event use_link(Queue& queue, std::shared_ptr<backend::Link> link, const Tensor& source,
+               const Tensor& destination, std::size_t size, Queue::Events after) noexcept {
+  const auto make = [&](const DeviceState& device) -> Result<Command> {
+    Command command{
+        .kind = Command::Kind::kLink, .source = source, .destination = destination, .link = std::move(link)};
+    if (source) {
+      KEEL_ASSIGN(command.source_range, part_of(source, 0, size, false, device));
+    }
+    if (destination) {
+      KEEL_ASSIGN(command.destination_range, part_of(destination, 0, size, true, device));
+    }
+    return command;
+  };
+  return submit(Access::stream(queue), "cannot reach another device", {}, after, make);
+}
+
 Status Queue::finish() noexcept { return stream_ ? stream_->finish() : moved_from(); }
 
 Status Queue::reset() noexcept { return stream_ ? stream_->reset() : moved_from(); }

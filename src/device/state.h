@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -17,7 +18,9 @@ namespace keel::detail {
 
 struct DeviceState {
   DeviceState(std::unique_ptr<backend::Device> device, std::uint64_t memory_limit)
-      : backend(std::move(device)), info(backend->info()), budget(info, memory_limit) {}
+      : backend(std::move(device)), info(backend->info()), budget(info, memory_limit) {
+    info.memory_limit = std::min(info.memory_limit, memory_limit);
+  }
 
   std::unique_ptr<backend::Device> backend;
   DeviceInfo info;
@@ -75,6 +78,9 @@ struct ProgramState {
 /// The front end's way into its own handles.
 struct Access {
   static Device device(std::shared_ptr<DeviceState> state) { return Device(std::move(state)); }
+
+  static const DeviceState& state(const Device& device) { return *device.state_; }
+  static CommandStream* stream(Queue& queue) { return queue.stream_.get(); }
 
   static Tensor tensor(std::shared_ptr<StorageState> storage) {
     Tensor tensor;

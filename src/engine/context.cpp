@@ -1,27 +1,30 @@
 #include "keel/engine/context.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "base/errors.h"
 #include "engine/cache_layout.h"
-#include "engine/context_plan.h"
-#include "engine/model_state.h"
-#include "engine/pass.h"
+#include "engine/recovery.h"
+#include "keel/base/log.h"
 
 namespace keel {
 
 class Context::Decoder {
  public:
-  Decoder(std::shared_ptr<const engine::ModelState> model, const ContextOptions& options,
-          exec::Executor executor, std::vector<engine::Pass> passes)
+  Decoder(std::shared_ptr<engine::ModelState> model, const ContextOptions& options, bool may_shrink,
+          HostBuffer history)
       : model_(std::move(model)),
         options_(options),
+        recovers_(model_->placement.options().recover),
+        may_shrink_(may_shrink),
         layout_(options.length, options.sequences),
-        executor_(std::move(executor)),
-        passes_(std::move(passes)),
+        history_layout_(layout_),
+        history_(std::move(history)),
         sizes_(options.sequences),
         ends_(options.sequences) {}
 
+  const std::shared_ptr<engine::RuntimeSlot>& slot() const { return slot_; }
   const ContextOptions& options() const { return options_; }
   std::int32_t size(std::int32_t sequence) const { return exists(sequence) ? sizes_[sequence] : 0; }
 
@@ -38,15 +41,73 @@ class Context::Decoder {
   Status decode(std::span<const BatchItem> batch, const LogitsCallback& on_logits,
                 const ProgressCallback& progress) {
     KEEL_TRY(check_batch(batch));
-    rewind_ends(batch);
-    const Status outcome = guarded([&] { return run_passes(batch, on_logits, progress); });
-    executor_.abandon();
+    Call call{batch, on_logits, progress};
+    std::unique_ptr<engine::Runtime> runtime = slot_->exchange(nullptr);
+    const Status outcome = guarded([&] { return run_recovering(runtime, call); });
+    if (runtime) runtime->runner->abandon();
+    slot_->exchange(std::move(runtime));
+    if (model_->job && !outcome.ok())
+      model_->job->group().cancel(outcome);  // The other ranks may have gone on.
     KEEL_TRY(outcome);
     for (const BatchItem& item : batch) ++sizes_[item.sequence];
     return {};
   }
 
  private:
+  struct Call {
+    std::span<const BatchItem> batch;
+    const LogitsCallback& on_logits;
+    const ProgressCallback& progress;
+    std::string_view task = "decoding";
+    std::size_t delivered = 0;  ///< Items whose logits the caller has had.
+    bool lost_device = false;
+  };
+
+  /// Leaves a runtime only if its cache holds every sequence.
+  Status run_recovering(std::unique_ptr<engine::Runtime>& runtime, Call& call) {
+    for (int recoveries = 0;; ++recoveries) {
+      call.lost_device = false;
+      Status outcome = runtime ? Status() : rebuild(runtime, call);
+      if (outcome.ok()) {
+        rewind_ends(call.batch);
+        outcome = run_passes(*runtime, call);
+      }
+      if (!call.lost_device || !recovers_) return outcome;
+      runtime.reset();
+      if (recoveries == engine::kMaxRecoveries) return outcome;
+    }
+  }
+
+  Status rebuild(std::unique_ptr<engine::Runtime>& runtime, Call& call) {
+    const std::int32_t shortest = may_shrink_ ? length_needed(call.batch) : 0;
+    KEEL_ASSIGN(auto fresh, engine::create_recovering(*model_, options_, call.progress, shortest));
+    layout_ = {fresh->options.length, options_.sequences};
+    options_.length = std::min(options_.length, fresh->options.length);
+    std::vector<BatchItem> batch;
+    for (std::int32_t sequence = 0; sequence < options_.sequences; ++sequence) {
+      for (std::int32_t i = 0; i < sizes_[sequence]; ++i) batch.push_back({history(sequence)[i], sequence});
+    }
+    std::fill(ends_.begin(), ends_.end(), 0);
+    const LogitsCallback none;
+    Call replay{batch, none, call.progress, "rebuilding the KV cache"};
+    const Status outcome = run_passes(*fresh, replay);
+    call.lost_device = replay.lost_device;
+    KEEL_TRY(outcome);
+    log_message(LogLevel::kInfo, fmt::format("rebuilt the KV cache from its {} tokens", batch.size()));
+    runtime = std::move(fresh);
+    return {};
+  }
+
+  std::int32_t length_needed(std::span<const BatchItem> batch) const {
+    std::vector<std::int32_t> sizes = sizes_;
+    for (const BatchItem& item : batch) ++sizes[item.sequence];
+    return std::max(std::ranges::max(sizes), options_.min_length);
+  }
+
+  Token* history(std::int32_t sequence) {
+    return reinterpret_cast<Token*>(history_.mutable_data()) + history_layout_.first_slot(sequence);
+  }
+
   bool exists(std::int32_t sequence) const { return sequence >= 0 && sequence < options_.sequences; }
 
   Status check_sequence(std::int32_t sequence) const {
@@ -76,26 +137,33 @@ class Context::Decoder {
     return {};
   }
 
-  /// Keeps as many passes under way as the executor takes, so that each device has one to work on.
-  Status run_passes(std::span<const BatchItem> batch, const LogitsCallback& on_logits,
-                    const ProgressCallback& progress) {
+  /// Keeps as many passes under way as the runner takes, so that each device has one to work on.
+  Status run_passes(engine::Runtime& runtime, Call& call) {
+    const std::span<const BatchItem> batch = call.batch;
+    exec::Runner& runner = *runtime.runner;
+    std::vector<engine::Pass>& passes = runtime.passes;
     std::size_t queued = 0;
     for (std::size_t done = 0, turn = 0; done < batch.size(); ++turn) {
-      if (done > 0 && progress && !progress({"decoding", done, batch.size()})) {
+      if (done > 0 && call.progress && !call.progress({call.task, done, batch.size()})) {
         return {StatusCode::kCancelled, "decoding was cancelled"};
       }
-      while (queued < batch.size() && executor_.under_way() < passes_.size()) {
-        engine::Pass& next = passes_[(turn + executor_.under_way()) % passes_.size()];
+      while (queued < batch.size() && runner.under_way() < passes.size()) {
+        engine::Pass& next = passes[(turn + runner.under_way()) % passes.size()];
         fill(next, batch.subspan(queued));
         queued += next.size();
-        if (next.size() < batch.size()) KEEL_TRY(executor_.start(next.request()));
+        if (next.size() < batch.size()) KEEL_TRY(runner.start(next.request()));
       }
-      engine::Pass& pass = passes_[turn % passes_.size()];
+      engine::Pass& pass = passes[turn % passes.size()];
       // A lone pass has nothing to overlap with.
-      KEEL_TRY(check_pass(
-          pass, pass.size() == batch.size() ? executor_.run(pass.request()) : executor_.finish_oldest()));
+      const Status ran = pass.size() == batch.size() ? runner.run(pass.request()) : runner.finish_oldest();
+      call.lost_device = ran.code() == StatusCode::kUnavailable;
+      KEEL_TRY(check_pass(pass, ran));
       for (std::size_t row = 0, end = done + pass.size(); done < end; ++done) {
-        if (batch[done].wants_logits && on_logits) KEEL_TRY(on_logits(done, pass.logits(row++)));
+        if (!batch[done].wants_logits || !call.on_logits) continue;
+        const std::span<const float> logits = pass.logits(row++);
+        if (done < call.delivered) continue;
+        call.delivered = done + 1;
+        KEEL_TRY(call.on_logits(done, logits));
       }
     }
     return {};
@@ -106,6 +174,7 @@ class Context::Decoder {
     pass.clear();
     for (const BatchItem& item : items) {
       if (!pass.has_room_for(item)) break;
+      history(item.sequence)[ends_[item.sequence]] = item.token;
       pass.add(item, static_cast<std::int32_t>(ends_[item.sequence]++), layout_.first_slot(item.sequence));
     }
   }
@@ -121,11 +190,14 @@ class Context::Decoder {
                  file.path());
   }
 
-  std::shared_ptr<const engine::ModelState> model_;
+  std::shared_ptr<engine::ModelState> model_;
   ContextOptions options_;
+  bool recovers_;
+  bool may_shrink_;
   engine::CacheLayout layout_;
-  exec::Executor executor_;
-  std::vector<engine::Pass> passes_;  ///< One for each that can be under way, used in turn.
+  engine::CacheLayout history_layout_;  ///< Stays when the cache shrinks.
+  std::shared_ptr<engine::RuntimeSlot> slot_ = std::make_shared<engine::RuntimeSlot>();
+  HostBuffer history_;  ///< The tokens of each sequence.
   /// A decode writes only slots beyond these sizes and advances them last, so a failure undoes nothing.
   std::vector<std::int32_t> sizes_;
   std::vector<std::int64_t> ends_;  ///< Where each sequence of the current batch has got to.
@@ -138,19 +210,22 @@ Context::~Context() = default;
 
 Result<Context> Context::create(const Model& model, const ContextOptions& options,
                                 const ProgressCallback& progress) noexcept {
-  return guarded([&]() -> Result<Context> {
-    engine::ModelState& state = *model.state_;
+  engine::ModelState& state = *model.state_;
+  Result<Context> context = guarded([&]() -> Result<Context> {
+    KEEL_ASSIGN(auto runtime, engine::create_recovering(state, options, progress));
+    const ContextOptions settled = runtime->options;
+    const std::int64_t slots = engine::CacheLayout(settled.length, settled.sequences).slots();
+    KEEL_ASSIGN(HostBuffer history, HostBuffer::allocate(sizeof(Token) * slots));
+
     const std::lock_guard lock(state.placement_mutex);
-    KEEL_ASSIGN(const engine::ContextPlan plan, engine::plan_context(state, options));
-    std::vector<engine::Pass> passes;
-    while (passes.size() < plan.proposal.plan.depth) {
-      KEEL_ASSIGN(engine::Pass pass, engine::Pass::create(plan.options, state.info.vocab_size));
-      passes.push_back(std::move(pass));
-    }
-    KEEL_ASSIGN(exec::Executor executor, state.placement.instantiate(state.model, plan.proposal, progress));
-    return Context(
-        std::make_unique<Decoder>(model.state_, plan.options, std::move(executor), std::move(passes)));
+    auto decoder = std::make_unique<Decoder>(model.state_, settled, options.length == 0, std::move(history));
+    decoder->slot()->exchange(std::move(runtime));
+    std::erase_if(state.slots, [](const auto& slot) { return slot.expired(); });
+    state.slots.push_back(decoder->slot());
+    return Context(std::move(decoder));
   });
+  if (state.job) KEEL_TRY(guarded([&] { return state.job->agree(context.status()); }));
+  return context;
 }
 
 const ContextOptions& Context::options() const noexcept { return decoder_->options(); }

@@ -44,24 +44,11 @@ Status check_cache_type(const ModelState& model, DType dtype) {
       info(dtype).name, info(dtype).block_size, head_size);
 }
 
-Result<ContextPlan> try_length(ModelState& model, ContextOptions options, std::int32_t length) {
-  options.length = length;
-  options.pass_tokens = static_cast<std::int32_t>(std::min(
-      {std::int64_t{options.pass_tokens}, std::int64_t{length} * options.sequences, kMaxPassTokens}));
-  options.pass_logits = std::min(options.pass_logits, options.pass_tokens);
-  const std::int64_t slots = CacheLayout(length, options.sequences).slots();
-
-  std::vector<Graph> graphs;
-  KEEL_ASSIGN(Graph single, model.model.graph({1, 1, slots, options.key_type, options.value_type}));
-  graphs.push_back(std::move(single));
-  if (options.pass_tokens > 1) {
-    KEEL_ASSIGN(Graph full, model.model.graph({options.pass_tokens, options.pass_logits, slots,
-                                               options.key_type, options.value_type}));
-    graphs.push_back(std::move(full));
-  }
-  KEEL_ASSIGN(Proposal proposal,
-              model.placement.propose(graphs, Pass::host_bytes(options, model.info.vocab_size)));
-  return ContextPlan{options, std::move(graphs), std::move(proposal)};
+Result<ContextPlan> try_length(ModelState& model, const ContextOptions& options, std::int32_t length) {
+  KEEL_ASSIGN(ContextPlan plan, outline_context(model, options, length));
+  KEEL_ASSIGN(plan.proposal,
+              model.placement.propose(plan.graphs, Pass::host_bytes(plan.options, model.info.vocab_size)));
+  return plan;
 }
 
 /// A round length a little below the longest, since free memory changes from moment to moment.
@@ -86,6 +73,7 @@ Result<std::int32_t> length_that_fits(ModelState& model, const ContextOptions& o
 }
 
 std::string name_devices(const DeviceList& list, const plan::Shortage& shortage) {
+  if (!shortage.place.empty()) return shortage.place;
   std::vector<std::string> labels;
   labels.reserve(shortage.devices.size());
   for (const std::size_t device : shortage.devices) labels.push_back(list.label(device));
@@ -125,6 +113,24 @@ Status check_trained_length(const ModelState& model, std::int32_t length) {
 }
 
 }  // namespace
+
+Result<ContextPlan> outline_context(const ModelState& model, ContextOptions options, std::int32_t length) {
+  options.length = length;
+  options.pass_tokens = static_cast<std::int32_t>(std::min(
+      {std::int64_t{options.pass_tokens}, std::int64_t{length} * options.sequences, kMaxPassTokens}));
+  options.pass_logits = std::min(options.pass_logits, options.pass_tokens);
+  const std::int64_t slots = CacheLayout(length, options.sequences).slots();
+
+  std::vector<Graph> graphs;
+  KEEL_ASSIGN(Graph single, model.model.graph({1, 1, slots, options.key_type, options.value_type, length}));
+  graphs.push_back(std::move(single));
+  if (options.pass_tokens > 1) {
+    KEEL_ASSIGN(Graph full, model.model.graph({options.pass_tokens, options.pass_logits, slots,
+                                               options.key_type, options.value_type, length}));
+    graphs.push_back(std::move(full));
+  }
+  return ContextPlan{options, std::move(graphs)};
+}
 
 Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options) {
   KEEL_TRY(validate(options));

@@ -17,6 +17,9 @@ struct ContextPlan {
   Proposal proposal;
 };
 
+/// The options and the graphs for one length, and no proposal.
+Result<ContextPlan> outline_context(const ModelState& model, ContextOptions options, std::int32_t length);
+
 /// Checks the options against the model and the memory that is free. The result fits. Moves no weights.
 Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "engine/core_division.h"
 #include "keel/backends/devices.h"
 #include "keel/base/log.h"
 
@@ -15,13 +16,17 @@ constexpr std::size_t kMaxDevices = 256;
 Status validate(const ModelOptions& options) {
   if (options.threads < 0)
     return error(kInvalid, "the thread count must not be negative, but is {}", options.threads);
-  if (options.split > SplitMode::kLayer) return error(kInvalid, "the split mode has an unknown value");
+  if (options.split > SplitMode::kTensor) return error(kInvalid, "the split mode has an unknown value");
   if (options.accelerator_layers.value_or(0) < 0) {
     return error(kInvalid, "accelerator_layers must not be negative, but is {}", *options.accelerator_layers);
   }
+  if (options.cpu_expert_layers.value_or(0) < 0)
+    return error(kInvalid, "cpu_expert_layers must not be negative, but is {}", *options.cpu_expert_layers);
   if (options.devices.size() > kMaxDevices) {
     return error(kInvalid, "a model runs on at most {} devices, not {}", kMaxDevices, options.devices.size());
   }
+  if (!(options.reconnect_seconds >= 0))
+    return error(kInvalid, "reconnect_seconds must be 0 or more, not {}", options.reconnect_seconds);
   for (const float share : options.shares) {
     if (!std::isfinite(share) || share < 0)
       return error(kInvalid, "a share must be 0 or more, not {}", share);
@@ -58,6 +63,7 @@ Result<std::vector<Device>> open_automatic(const ModelOptions& options) {
     devices.push_back(*std::move(device));
     if (options.split == SplitMode::kNone) return devices;
   }
+  if (options.split == SplitMode::kTensor && !devices.empty()) return devices;  // A CPU would hold them up.
   KEEL_ASSIGN(Device cpu, open_with_threads({.driver = "cpu"}, options.threads));
   devices.push_back(std::move(cpu));
   return devices;
@@ -71,12 +77,20 @@ Result<DeviceList> DeviceList::open(const ModelOptions& options) {
   if (options.devices.empty()) {
     KEEL_ASSIGN(devices, open_automatic(options));
   }
-  for (const DeviceSpec& spec : options.devices) {
-    KEEL_ASSIGN(Device device, open_with_threads(spec, options.threads));
+  decltype(DeviceList::openers) openers;
+  std::vector<DeviceSpec> specs = options.devices;
+  if (options.split == SplitMode::kTensor) {
+    KEEL_ASSIGN(specs, with_separate_cores(std::move(specs), options.shares, options.threads));
+  }
+  for (const DeviceSpec& spec : specs) {
+    openers.emplace_back([spec, threads = options.threads] { return open_with_threads(spec, threads); });
+    KEEL_ASSIGN(Device device, openers.back()());
     devices.push_back(std::move(device));
     if (options.split == SplitMode::kNone) break;
   }
-  return adopt(std::move(devices), options);
+  KEEL_ASSIGN(DeviceList list, adopt(std::move(devices), options));
+  list.openers = std::move(openers);
+  return list;
 }
 
 Result<DeviceList> DeviceList::adopt(std::vector<Device> devices, const ModelOptions& options) {
@@ -95,7 +109,7 @@ Result<DeviceList> DeviceList::adopt(std::vector<Device> devices, const ModelOpt
   if (has_cpu) return list;
   KEEL_ASSIGN(Device cpu, open_with_threads({.driver = "cpu"}, options.threads));
   list.devices.push_back(std::move(cpu));
-  if (options.accelerator_layers) ++list.listed;
+  if (options.accelerator_layers && options.split != SplitMode::kTensor) ++list.listed;
   return list;
 }
 

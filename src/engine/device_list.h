@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <vector>
 
+#include "comm/job.h"
 #include "keel/device/device.h"
 #include "keel/engine/model.h"
 
@@ -17,12 +19,21 @@ struct DeviceList {
   static Result<DeviceList> adopt(std::vector<Device> devices, const ModelOptions& options);
 
   bool is_cpu(std::size_t device) const { return devices[device].info().name == "cpu"; }
+  std::size_t first_cpu() const {
+    std::size_t device = 0;
+    while (!is_cpu(device)) ++device;
+    return device;
+  }
   /// The device's name, numbered if another has the same.
   std::string label(std::size_t device) const;
 
   std::vector<Device> devices;
   /// How many may be given layers. Any other is a CPU that only takes declined ops.
   std::size_t listed = 0;
+  /// Each opens the device at its position again. The list may be shorter, and an entry empty.
+  std::vector<std::function<Result<Device>()>> openers;
+  std::shared_ptr<comm::Job>
+      job;  ///< If other processes have the rest of the model. One device is then listed.
 };
 
 }  // namespace keel::engine

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "formats/hub/fetch.h"
 #include "formats/json.h"
+#include "models/hf_config.h"
 #include "models/hf_tokenizer.h"
 #include "models/open.h"
 
@@ -17,13 +18,12 @@ Status check_config(const std::string& path) {
   return models::check_hf_config(text);
 }
 
-/// The configuration has passed `check_config`, so its vocabulary has a sane size.
 Status check_tokenizer(const std::string& folder) {
   KEEL_ASSIGN(const formats::Json config, formats::Json::read(folder + "/config.json"));
-  const auto vocab_size = config["vocab_size"].integer();
-  if (!vocab_size) return {};
+  KEEL_ASSIGN(const models::HfConfig imported, models::import_hf_config(config));
+  const std::int64_t vocab_size = imported.description.hyperparameters.vocab_size;
   formats::Metadata unused;
-  return models::import_hf_tokenizer(folder, static_cast<std::size_t>(*vocab_size), unused);
+  return models::import_hf_tokenizer(folder, static_cast<std::size_t>(vocab_size), unused);
 }
 
 }  // namespace

@@ -61,7 +61,7 @@ Result<LayerSplitter> LayerSplitter::create(const DeviceList& list, const ModelO
     }
   } else {
     splitter.taken_ = *options.accelerator_layers;
-    while (!list.is_cpu(splitter.cpu_)) ++splitter.cpu_;
+    splitter.cpu_ = list.first_cpu();
   }
 
   const std::span<const float> shares = options.shares;

@@ -77,6 +77,7 @@ engine::ModelState::ModelState(models::Model checked, Result<text::Tokenizer> lo
     : model(std::move(checked)),
       tokenizer(std::move(loaded)),
       info(describe(model, tokenizer, opened)),
+      job(opened.list().job),
       placement(std::move(opened)) {}
 
 Result<Model> engine::ModelState::open(const std::string& path, DeviceList devices,

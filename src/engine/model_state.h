@@ -9,6 +9,8 @@
 
 namespace keel::engine {
 
+class RuntimeSlot;
+
 /// What a Model and its contexts share.
 struct ModelState {
   /// As `Model::open`, on devices that are open already.
@@ -20,9 +22,11 @@ struct ModelState {
   const models::Model model;
   const Result<text::Tokenizer> tokenizer;  ///< Or why the model has none.
   const ModelInfo info;
+  const std::shared_ptr<comm::Job> job;  ///< That of the devices, if any.
 
   Placement placement;
-  std::mutex placement_mutex;
+  std::vector<std::weak_ptr<RuntimeSlot>> slots;  ///< Of the contexts.
+  std::mutex placement_mutex;                     ///< Guards those two.
 
   Status check_token(Token token) const noexcept;
 };

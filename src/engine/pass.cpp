@@ -1,5 +1,6 @@
 #include "engine/pass.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace keel::engine {
@@ -22,13 +23,14 @@ bool all_finite(std::span<const float> values) {
 
 }  // namespace
 
-Result<Pass> Pass::create(const ContextOptions& options, std::int32_t vocab_size) {
+Result<Pass> Pass::create(const ContextOptions& options, std::int32_t vocab_size, std::int64_t window) {
   Pass pass;
+  pass.window_ = static_cast<std::int32_t>(window);
   pass.vocab_size_ = static_cast<std::size_t>(vocab_size);
   pass.max_tokens_ = options.pass_tokens;
   pass.max_outputs_ = options.pass_logits;
   for (std::size_t which = 0; which < kInputCount; ++which) {
-    const std::size_t per_token = which == kRanges ? 2 : 1;
+    const std::size_t per_token = which == kRanges || which == kWindowRanges ? 2 : 1;
     KEEL_ASSIGN(pass.inputs_[which],
                 HostBuffer::allocate(sizeof(std::int32_t) * per_token * pass.max_tokens_));
   }
@@ -37,7 +39,7 @@ Result<Pass> Pass::create(const ContextOptions& options, std::int32_t vocab_size
 }
 
 std::uint64_t Pass::host_bytes(const ContextOptions& options, std::int32_t vocab_size) {
-  return sizeof(std::int32_t) * (kInputCount + 1) * options.pass_tokens +
+  return sizeof(std::int32_t) * (kInputCount + 2) * options.pass_tokens +
          sizeof(float) * vocab_size * options.pass_logits;
 }
 
@@ -48,13 +50,18 @@ void Pass::add(const BatchItem& item, std::int32_t position, std::int32_t first_
   input(kSlots)[tokens_] = slot;
   input(kRanges)[2 * tokens_] = first_slot;
   input(kRanges)[2 * tokens_ + 1] = slot + 1;
+  input(kWindowRanges)[2 * tokens_] = std::max(first_slot, slot + 1 - window_);
+  input(kWindowRanges)[2 * tokens_ + 1] = slot + 1;
   if (item.wants_logits) input(kOutputRows)[outputs_++] = tokens_;
   ++tokens_;
 }
 
-exec::Executor::Request Pass::request() {
+exec::Runner::Request Pass::request() {
   live_ = {tokens_, outputs_};
-  return {tokens_ == 1 ? 0U : 1U, live_, inputs_, {&logits_, 1}};
+  return {tokens_ == 1 ? 0U : 1U,
+          live_,
+          std::span(inputs_).first(window_ > 0 ? kInputCount : kWindowRanges),
+          {&logits_, 1}};
 }
 
 std::span<const float> Pass::logits(std::size_t row) const {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "exec/executor.h"
+#include "exec/runner.h"
 #include "keel/engine/context.h"
 
 namespace keel::engine {
@@ -13,7 +13,8 @@ namespace keel::engine {
 /// The inputs and logits of one forward pass, in host buffers that are allocated once.
 class Pass {
  public:
-  static Result<Pass> create(const ContextOptions& options, std::int32_t vocab_size);
+  /// `window` is the size of the model's sliding window, or 0.
+  static Result<Pass> create(const ContextOptions& options, std::int32_t vocab_size, std::int64_t window);
   /// What `create` allocates.
   static std::uint64_t host_bytes(const ContextOptions& options, std::int32_t vocab_size);
 
@@ -26,7 +27,7 @@ class Pass {
   void add(const BatchItem& item, std::int32_t position, std::int32_t first_slot);
 
   /// For the smallest of a ContextPlan's graphs that holds the tokens. It points into this object.
-  exec::Executor::Request request();
+  exec::Runner::Request request();
 
   /// The rows are in the order in which their tokens were added.
   std::span<const float> logits(std::size_t row) const;
@@ -34,7 +35,7 @@ class Pass {
 
  private:
   /// In the order of the graph's inputs.
-  enum Input : std::uint8_t { kTokens, kPositions, kSlots, kRanges, kOutputRows, kInputCount };
+  enum Input : std::uint8_t { kTokens, kPositions, kSlots, kRanges, kOutputRows, kWindowRanges, kInputCount };
 
   Pass() = default;
   std::int32_t* input(Input which) { return reinterpret_cast<std::int32_t*>(inputs_[which].mutable_data()); }
@@ -43,6 +44,7 @@ class Pass {
   HostBuffer logits_;
   std::array<std::int64_t, 2> live_{};
   std::size_t vocab_size_ = 0;
+  std::int32_t window_ = 0;
   std::int32_t max_tokens_ = 0;
   std::int32_t max_outputs_ = 0;
   std::int32_t tokens_ = 0;

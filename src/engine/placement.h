@@ -7,17 +7,23 @@
 
 #include "engine/device_list.h"
 #include "engine/layer_split.h"
+#include "engine/overrides.h"
 #include "exec/executor.h"
 #include "keel/base/progress.h"
 #include "models/model.h"
 #include "plan/budget.h"
+#include "plan/planner.h"
+#include "plan/team_plan.h"
 
 namespace keel::engine {
 
 /// A way to run some graphs, and whether there is room for it.
 struct Proposal {
   LayerSplit split;
-  plan::Plan plan;
+  std::size_t cpu_expert_layers = 0;
+  plan::Plan plan;             ///< For a tensor split, the team's total.
+  std::vector<double> shares;  ///< For a tensor split: of each listed device, or each rank of the job.
+  std::vector<plan::RankPlan> ranks;
   std::uint64_t host_bytes = 0;           ///< Staging, inputs and logits, outside every device.
   std::vector<plan::Shortage> shortages;  ///< Weights that are loaded already need no more room.
 
@@ -31,28 +37,49 @@ class Placement {
 
   const DeviceList& list() const { return list_; }
 
-  /// Moves no weights. Once they are loaded, the layers stay where they are. `pass_bytes` is the host
+  /// Moves no weights. Once they are loaded, they stay where they are. `pass_bytes` is the host
   /// memory that the caller needs for each pass under way.
   Result<Proposal> propose(std::span<const Graph> graphs, std::uint64_t pass_bytes);
 
   /// Loads the weights unless they are loaded, and compiles the plan over a fresh state.
-  Result<exec::Executor> instantiate(const models::Model& model, const Proposal& proposal,
-                                     const ProgressCallback& progress);
+  Result<std::unique_ptr<exec::Runner>> instantiate(const models::Model& model, const Proposal& proposal,
+                                                    const ProgressCallback& progress);
+
+  const ModelOptions& options() const { return options_; }
+  /// Lets go of the weights on a device. The layers stay assigned to it.
+  void unload(std::size_t device);
+  /// Of a device that holds no weights.
+  void replace(std::size_t device, Device opened) { list_.devices[device] = std::move(opened); }
+  /// A fresh placement on the other devices. With `keep_shares` they divide the layers in the same ratio.
+  Result<Placement> without(std::span<const std::size_t> lost, bool keep_shares) const;
 
  private:
-  Placement(DeviceList list, LayerSplitter splitter)
-      : list_(std::move(list)), splitter_(std::move(splitter)) {}
+  Placement(DeviceList list, ModelOptions options) : list_(std::move(list)), options_(std::move(options)) {}
 
   bool is_loaded(const plan::Resident& weight) const;
   /// Among the devices in `counted`.
   std::vector<plan::Shortage> shortages(const Proposal& proposal, std::span<const std::size_t> counted) const;
-  Status load_weights(const models::Model& model, const plan::Plan& plan,
+  bool splits_tensors() const {
+    return options_.split == SplitMode::kTensor && (list_.listed > 1 || list_.job);
+  }
+  Result<Proposal> propose_layers(std::span<const Graph> graphs, std::uint64_t pass_bytes);
+  Result<Proposal> try_layers(plan::Planner& planner, const Graph& graph, const Overrides::Pins& pins,
+                              std::size_t cpu_expert_layers, std::uint64_t pass_bytes);
+  Result<Proposal> propose_tensors(std::span<const Graph> graphs, std::uint64_t pass_bytes);
+  Result<Proposal> try_shares(std::span<const Graph> graphs, std::uint64_t pass_bytes,
+                              std::vector<double> shares) const;
+  std::vector<plan::Footprint> unmet_needs(const plan::Plan& plan) const;
+  Status load_weights(const models::Model& model, const Proposal& proposal,
                       const ProgressCallback& on_progress);
-  void announce(const LayerSplit& split) const;
+  void announce(const Proposal& proposal) const;
 
   DeviceList list_;
+  ModelOptions options_;
   LayerSplitter splitter_;
+  Overrides overrides_;
   std::optional<LayerSplit> loaded_split_;
+  std::size_t loaded_expert_layers_ = 0;
+  std::vector<double> loaded_shares_;
   exec::TensorStore weights_;
 };
 

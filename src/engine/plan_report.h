@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "engine/forecast.h"
 #include "keel/engine/context.h"
 #include "plan/plan.h"
 
@@ -39,9 +41,14 @@ struct PlanReport {
   std::uint64_t host_bytes = 0;
   std::vector<Traffic> traffic;
   std::vector<Fallbacks> fallbacks;
+  std::optional<Forecast> forecast;  ///< Of a tensor split.
 };
 
 /// Loads no weights. Fails as `Context::create` would if nothing fits.
-Result<PlanReport> report_plan(const Model& model, const ContextOptions& options);
+Result<PlanReport> report_plan(const Model& model, const ContextOptions& options, const Rates& rates = {});
+
+/// Only the context and the forecast, for a tensor split over ranks that need not exist.
+Result<PlanReport> report_ranks(const Model& model, const ContextOptions& options, const Rates& rates,
+                                std::size_t ranks, std::span<const float> wanted_shares);
 
 }  // namespace keel::engine

@@ -1,1 +1,1 @@
-keel_add_layer(exec USES plan)
+keel_add_layer(exec USES comm plan)

@@ -33,24 +33,45 @@ Result<Program> compile(const plan::Part& part, const Device& device, std::size_
   return device.compile(graph, parameters, outputs);
 }
 
+Result<std::vector<std::vector<Tensor>>> allocate_arenas(const plan::Plan& plan,
+                                                         std::span<const Device> devices) {
+  std::vector<std::vector<Tensor>> arenas(devices.size());
+  std::map<std::pair<std::size_t, std::size_t>, HostBuffer> shared;  // By group, then by buffer.
+  for (std::size_t i = 0; i < devices.size(); ++i) {
+    const plan::Arena& arena = plan.arenas[i];
+    for (const std::size_t bytes : arena.buffers) {
+      StorageRequest request{.type = plan::scratch_type(bytes), .name = "scratch memory"};
+      if (arena.group) {
+        HostBuffer& memory = shared[{*arena.group, arenas[i].size()}];
+        if (memory.size() == 0) {
+          KEEL_ASSIGN(memory, HostBuffer::allocate(request.type.bytes()));
+        }
+        request.contents = memory;
+        request.shares_contents = true;
+      }
+      KEEL_ASSIGN(arenas[i].emplace_back(), devices[i].allocate(request));
+    }
+  }
+  return arenas;
+}
+
 }  // namespace
 
 Result<std::vector<BoundSchedule>> bind_plan(const plan::Plan& plan, std::span<const Device> devices,
                                              const TensorStore& weights, const TensorStore& state) {
-  std::vector<std::vector<Tensor>> arenas(devices.size());
+  KEEL_ASSIGN(const auto arenas, allocate_arenas(plan, devices));
   std::vector<std::size_t> workspace_bytes(devices.size());
-  for (std::size_t i = 0; i < devices.size(); ++i) {
-    for (const std::size_t bytes : plan.arenas[i].buffers) {
-      KEEL_ASSIGN(arenas[i].emplace_back(), devices[i].allocate_workspace(bytes));
-    }
-    workspace_bytes[i] = plan.arenas[i].workspace;
-  }
+  for (std::size_t i = 0; i < devices.size(); ++i) workspace_bytes[i] = plan.arenas[i].workspace;
   std::vector<BoundSchedule> schedules;
   for (const plan::Schedule& schedule : plan.schedules) {
     schedules.push_back({{}, schedule.input_count, schedule.output_count});
     for (const plan::Step& step : schedule.steps) {
       BoundStep& bound = schedules.back().steps.emplace_back(BoundStep{step});
+      if (step.kind == plan::Step::Kind::kPause) continue;
       const std::size_t at = step.device;
+      bound.group = plan.arenas[at].group;
+      std::erase(schedules.back().devices, at);
+      schedules.back().devices.push_back(at);
       if (step.kind != plan::Step::Kind::kRun) {
         KEEL_ASSIGN(bound.tensor, arenas[at][step.buffer].view(step.type));
         continue;

@@ -29,7 +29,9 @@ Result<double> time_matmul(const Device& device, DType weight_type, std::int64_t
   const Result<plan::Plan> plan = plan::Planner({&graph, 1}, devices).plan();
   if (plan.status().code() == StatusCode::kUnsupported) return 0.0;
   KEEL_TRY(plan.status());
-  if (plan->footprints.front().total() > device.memory_free()) return 0.0;
+  // Unlike a model's, this weight cannot be read again, so a lossy device takes more than the plan says.
+  KEEL_ASSIGN(const std::size_t weight_bytes, device.storage_bytes(plan->residents.front().request()));
+  if (plan->footprints.front().arena + weight_bytes > device.memory_free()) return 0.0;
 
   KEEL_ASSIGN(const TensorStore weights, load_weights(*plan, devices, {}));
   KEEL_ASSIGN(Executor executor, Executor::create(*plan, devices, weights, {}));

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -28,6 +29,8 @@ struct StoredTensor {
   /// If not 0: in each run of this many positions along axis 0, position 2n + b is stored at
   /// n + b * run / 2.
   std::int64_t interleaved_run = 0;
+  /// If set, the tensor is made of others, and this gives its canonical rows in place of all the above.
+  std::function<Result<HostBuffer>(std::int64_t first, std::int64_t count)> assemble;
 };
 
 struct TensorInfo {

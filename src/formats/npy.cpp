@@ -15,13 +15,25 @@ namespace {
 std::string header(std::int64_t rows, std::int64_t columns) {
   constexpr std::string_view kMagic("\x93NUMPY\x01\x00", 8);
   std::array<char, 2> length{};
-  std::string fields = fmt::format("{{'descr': '{}f4', 'fortran_order': False, 'shape': ({}, {}), }}",
-                                   std::endian::native == std::endian::little ? '<' : '>', rows, columns);
+  std::string fields =
+      fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, columns);
   const std::size_t start = kMagic.size() + length.size();
   fields.resize(round_up(start + fields.size() + 1, 64) - start, ' ');
   fields.back() = '\n';
   store(length.data(), static_cast<std::uint16_t>(fields.size()), std::endian::little);
   return std::string(kMagic).append(length.data(), length.size()).append(fields);
+}
+
+Status write_little_endian(OutputFile& file, std::span<const float> values) {
+  if constexpr (std::endian::native == std::endian::little) return file.write(std::as_bytes(values));
+  std::array<std::byte, 16384> piece{};
+  while (!values.empty()) {
+    const std::size_t count = std::min(values.size(), piece.size() / sizeof(float));
+    for (std::size_t i = 0; i < count; ++i) store(&piece[i * sizeof(float)], values[i], std::endian::little);
+    KEEL_TRY(file.write(std::span(piece).first(count * sizeof(float))));
+    values = values.subspan(count);
+  }
+  return {};
 }
 
 }  // namespace
@@ -44,7 +56,7 @@ Status NpyWriter::write(std::span<const float> values) {
     return error(StatusCode::kInvalidArgument, "{} values were given, and the .npy file has room for {}",
                  values.size(), remaining_);
   }
-  KEEL_TRY(file_.write(std::as_bytes(values)));
+  KEEL_TRY(write_little_endian(file_, values));
   remaining_ -= values.size();
   return {};
 }

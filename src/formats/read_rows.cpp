@@ -94,6 +94,7 @@ Result<HostBuffer> read_rows(const TensorInfo& tensor, std::int64_t first, std::
     return error(StatusCode::kOutOfRange, "tensor {} has {} rows, so {} cannot be read from row {}",
                  printable(tensor.name), type.shape.row_count(), count, first);
   }
+  if (stored.assemble) return stored.assemble(first, count);
   if (!is_consistent(stored, type)) {
     return error(StatusCode::kBadData, "tensor {} has the wrong shape, {}, for the way it is stored",
                  printable(tensor.name), to_string(type.shape));

@@ -43,6 +43,13 @@ Result<TensorInfo> read_tensor(const MappedFile& file, const HostBuffer& data, s
   }
   if (std::cmp_greater(range->back(), data.size())) return truncated(file, "tensor " + printable(name));
 
+  const auto size = static_cast<std::size_t>(range->back() - range->front());
+  if (*type_name == "U8" && (name.ends_with("_blocks") || name.ends_with("_scales"))) {
+    const Shape shape(*sizes);
+    if (!TensorType{DType::kF32, shape}.validate().ok() || std::cmp_not_equal(shape.element_count(), size))
+      return damaged(fmt::format("has {} bytes, which does not fit its shape, {}", size, to_string(shape)));
+    return TensorInfo{std::string(name), kByteType, shape, size, {.bytes = data.slice(range->front(), size)}};
+  }
   const std::optional<DType> dtype = dtype_from_name(*type_name);
   if (!dtype || !is_float(*dtype)) {
     return error(StatusCode::kUnsupported,
@@ -51,7 +58,6 @@ Result<TensorInfo> read_tensor(const MappedFile& file, const HostBuffer& data, s
                  file.path(), printable(name), printable(*type_name));
   }
   const TensorType type{*dtype, sizes->empty() ? Shape{1} : Shape(*sizes)};
-  const auto size = static_cast<std::size_t>(range->back() - range->front());
   if (!type.validate().ok() || type.bytes() != size) {
     return damaged(
         fmt::format("has {} bytes, which does not fit its type and shape, {}", size, to_string(type)));

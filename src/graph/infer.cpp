@@ -7,7 +7,7 @@
 namespace keel {
 namespace {
 
-using Inputs = std::array<const Node*, 4>;
+using Inputs = std::array<const Node*, 5>;
 
 Status require(bool holds, std::string_view rule) {
   return holds ? Status() : Status(StatusCode::kInvalidArgument, rule);
@@ -73,6 +73,59 @@ Status gather_rows(const Node& table, const Node& indices, Node& node) {
                  "the indices must be an I32 vector");
 }
 
+Status top_k(const Node& x, std::int64_t k, Node& node) {
+  KEEL_TRY(require(is_f32(x) && has_fixed_rows(x), "x must be F32, with rows of a fixed size"));
+  node.type.dtype = DType::kI32;
+  node.type.shape[rank(x) - 1] = k;
+  return require(k > 0 && k <= x.type.shape.row_size() && x.type.shape.row_size() <= INT32_MAX,
+                 "k must be from 1 to the size of a row");
+}
+
+/// For a result [T, n, ...] that follows indices [T, n].
+Status take_shape_of(const Node& indices, const Node& tokens, Node& node) {
+  KEEL_TRY(
+      require(rank(indices) == 2 && indexes(indices, {tokens.type.shape[0], indices.type.shape[1]}, tokens),
+              "there must be one row of I32 indices for each token"));
+  node.type.shape[1] = indices.type.shape[1];
+  return {};
+}
+
+Status gather_within(const Node& tables, const Node& indices, Node& node) {
+  KEEL_TRY(require(is_numeric(tables) && rank(tables) == 3, "the tables must have 3 axes, and not be I32"));
+  if (tables.extent || tables.type.shape[0] > 1) return take_shape_of(indices, tables, node);
+  node.type.shape[0] = indices.type.shape[0];
+  node.extent = indices.extent;
+  return take_shape_of(indices, indices, node);
+}
+
+Status weighted_sum(const Node& x, const Node& shares, Node& node) {
+  KEEL_TRY(require(is_f32(x) && rank(x) == 3, "x must be F32 [tokens, rows, size]"));
+  const Shape& shape = x.type.shape;
+  node.type.shape = {shape[0], shape[2]};
+  return require(shares.type == TensorType{DType::kF32, {shape[0], shape[1]}} && shares.extent == x.extent,
+                 "there must be one F32 share for each row of x");
+}
+
+Status gated(const Node& gate, const Node& up) {
+  return require(is_f32(gate) && up.type == gate.type && up.extent == gate.extent,
+                 "the operands must be F32, of one shape and extent");
+}
+
+Status check_limit(float limit) {
+  return require(std::isnormal(limit) && limit > 0, "the limit must be a finite number above 0");
+}
+
+Status expert_matmul(const Node& x, const Node& weights, const Node& experts, Node& node) {
+  KEEL_TRY(require(is_f32(x) && rank(x) == 3, "x must be F32 [tokens, experts used or 1, size]"));
+  KEEL_TRY(require(is_numeric(weights) && rank(weights) == 3 && !weights.extent,
+                   "the weights must be fixed [experts, rows, size], and not I32"));
+  KEEL_TRY(take_shape_of(experts, x, node));
+  node.type.shape[2] = weights.type.shape[1];
+  KEEL_TRY(require(x.type.shape[1] == 1 || x.type.shape[1] == node.type.shape[1],
+                   "a token needs one row of x, or one for each expert that it uses"));
+  return require(weights.type.shape[2] == x.type.shape[2], "the rows of x and of the weights differ in size");
+}
+
 bool is_cache_type(const Node& node) { return is_float(node.type.dtype) || node.type.dtype == DType::kQ8_0; }
 
 Status scatter_rows(const Node& state, const Node& indices, const Node& rows, Node& node) {
@@ -112,6 +165,8 @@ Status attention(const Inputs& in, Node& node) {
   KEEL_TRY(require(k[0] == v[0] && k[1] == v[1], "k and v differ in slots or groups"));
   KEEL_TRY(require(q[2] == k[2], "the heads of q and k differ in size"));
   KEEL_TRY(require(q[1] % k[1] == 0, "the heads of q must be a multiple of the groups of k"));
+  KEEL_TRY(
+      require(in[4] == nullptr || is_fixed_vector(*in[4], q[1]), "there must be one F32 sink for each head"));
   return require(indexes(*in[3], {q[0], 2}, *in[0]),
                  "there must be one I32 range [begin, end) for each token");
 }
@@ -122,18 +177,22 @@ Status infer_computation(const Inputs& in, Node& node) {
                    "a constant is not finite"));
   KEEL_TRY(require(attributes.activation <= Activation::kGelu && attributes.pairing <= RopePairing::kHalves,
                    "an option has an unknown value"));
-  const DType requested = node.type.dtype;
+  const TensorType requested = node.type;
   node.type = {DType::kF32, in[0]->type.shape};
   node.extent = in[0]->extent;
   switch (node.op) {
-    case Op::kCast: return cast(*in[0], requested, node);
+    case Op::kCast: return cast(*in[0], requested.dtype, node);
     case Op::kAdd:
+    case Op::kDiv:
+    case Op::kMaximum:
     case Op::kMul: return broadcast(*in[0], *in[1]);
     case Op::kScale:
     case Op::kActivate: return require(is_f32(*in[0]), "x must be F32");
-    case Op::kGated:
-      return require(is_f32(*in[0]) && in[1]->type == in[0]->type && in[1]->extent == in[0]->extent,
-                     "the operands must be F32, of one shape and extent");
+    case Op::kSoftCap:
+      KEEL_TRY(check_limit(attributes.limit));
+      return require(is_f32(*in[0]), "x must be F32");
+    case Op::kClampedGated: KEEL_TRY(check_limit(attributes.limit)); [[fallthrough]];
+    case Op::kGated: return gated(*in[0], *in[1]);
     case Op::kRmsNorm:
     case Op::kLayerNorm: return norm(in, node);
     case Op::kMatMul: return matmul(*in[0], *in[1], node);
@@ -141,6 +200,12 @@ Status infer_computation(const Inputs& in, Node& node) {
     case Op::kScatterRows: return scatter_rows(*in[0], *in[1], *in[2], node);
     case Op::kRope: return rope(*in[0], *in[1], *in[2]);
     case Op::kAttention: return attention(in, node);
+    case Op::kSoftmax:
+      return require(is_f32(*in[0]) && has_fixed_rows(*in[0]), "x must be F32, with rows of a fixed size");
+    case Op::kTopK: return top_k(*in[0], requested.shape[0], node);
+    case Op::kGatherWithin: return gather_within(*in[0], *in[1], node);
+    case Op::kExpertMatMul: return expert_matmul(*in[0], *in[1], *in[2], node);
+    case Op::kWeightedSum: return weighted_sum(*in[0], *in[1], node);
     default: return {StatusCode::kUnsupported, "unknown op"};
   }
 }

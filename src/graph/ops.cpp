@@ -25,6 +25,15 @@ std::string_view to_string(Op op) noexcept {
     case Op::kScatterRows: return "scatter_rows";
     case Op::kRope: return "rope";
     case Op::kAttention: return "attention";
+    case Op::kDiv: return "div";
+    case Op::kMaximum: return "maximum";
+    case Op::kSoftmax: return "softmax";
+    case Op::kTopK: return "top_k";
+    case Op::kGatherWithin: return "gather_within";
+    case Op::kExpertMatMul: return "expert_matmul";
+    case Op::kWeightedSum: return "weighted_sum";
+    case Op::kSoftCap: return "soft_cap";
+    case Op::kClampedGated: return "clamped_gated";
   }
   return "unknown";
 }
@@ -66,6 +75,10 @@ Value GraphBuilder::add(Value a, Value b) noexcept { return append(Op::kAdd, {a,
 
 Value GraphBuilder::mul(Value a, Value b) noexcept { return append(Op::kMul, {a, b}); }
 
+Value GraphBuilder::div(Value a, Value b) noexcept { return append(Op::kDiv, {a, b}); }
+
+Value GraphBuilder::maximum(Value a, Value b) noexcept { return append(Op::kMaximum, {a, b}); }
+
 Value GraphBuilder::scale(Value x, float factor) noexcept {
   return append(Op::kScale, {x}, {.scale = factor});
 }
@@ -78,12 +91,38 @@ Value GraphBuilder::gated(Value gate, Value up, Activation activation) noexcept 
   return append(Op::kGated, {gate, up}, {.activation = activation});
 }
 
+Value GraphBuilder::clamped_gated(Value gate, Value up, float scale, float limit) noexcept {
+  return append(Op::kClampedGated, {gate, up}, {.scale = scale, .limit = limit});
+}
+
+Value GraphBuilder::soft_cap(Value x, float limit) noexcept {
+  return append(Op::kSoftCap, {x}, {.limit = limit});
+}
+
 Value GraphBuilder::rms_norm(Value x, Value weight, float epsilon) noexcept {
   return append(Op::kRmsNorm, {x, weight}, {.epsilon = epsilon});
 }
 
 Value GraphBuilder::layer_norm(Value x, Value weight, Value bias, float epsilon) noexcept {
   return append(Op::kLayerNorm, {x, weight, bias}, {.epsilon = epsilon});
+}
+
+Value GraphBuilder::softmax(Value x) noexcept { return append(Op::kSoftmax, {x}); }
+
+Value GraphBuilder::top_k(Value x, std::int64_t k) noexcept {
+  return append(Op::kTopK, {x}, {}, {.shape = {k}});
+}
+
+Value GraphBuilder::expert_matmul(Value x, Value weights, Value experts) noexcept {
+  return append(Op::kExpertMatMul, {x, weights, experts});
+}
+
+Value GraphBuilder::weighted_sum(Value x, Value shares) noexcept {
+  return append(Op::kWeightedSum, {x, shares});
+}
+
+Value GraphBuilder::gather_within(Value tables, Value indices) noexcept {
+  return append(Op::kGatherWithin, {tables, indices});
 }
 
 Value GraphBuilder::matmul(Value x, Value weight) noexcept { return append(Op::kMatMul, {x, weight}); }
@@ -103,6 +142,10 @@ Value GraphBuilder::rope(Value x, Value positions, Value frequencies, RopePairin
 
 Value GraphBuilder::attention(Value q, Value k, Value v, Value ranges, float scale) noexcept {
   return append(Op::kAttention, {q, k, v, ranges}, {.scale = scale});
+}
+
+Value GraphBuilder::attention(Value q, Value k, Value v, Value ranges, Value sinks, float scale) noexcept {
+  return append(Op::kAttention, {q, k, v, ranges, sinks}, {.scale = scale});
 }
 
 }  // namespace keel

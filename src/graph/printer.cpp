@@ -26,6 +26,8 @@ std::string settings(const Node& node) {
     case Op::kAttention: return fmt::format("scale={}", attributes.scale);
     case Op::kActivate:
     case Op::kGated: return attributes.activation == Activation::kSilu ? "silu" : "gelu";
+    case Op::kSoftCap: return fmt::format("limit={}", attributes.limit);
+    case Op::kClampedGated: return fmt::format("scale={}, limit={}", attributes.scale, attributes.limit);
     case Op::kRmsNorm:
     case Op::kLayerNorm: return fmt::format("epsilon={}", attributes.epsilon);
     case Op::kRope:

@@ -5,38 +5,10 @@
 #include <string>
 
 #include "base/errors.h"
-#include "keel/graph/builder.h"
+#include "graph/replay.h"
 
 namespace keel {
 namespace {
-
-/// Adds the same view or computation on other operands.
-Value repeat(GraphBuilder& builder, const Node& node, std::span<const Value> in) {
-  const Attributes& with = node.attributes;
-  const Shape& shape = node.type.shape;
-  switch (node.op) {
-    case Op::kReshape: return builder.reshape(in[0], shape);
-    case Op::kSlice: return builder.slice(in[0], with.axis, with.begin, shape[with.axis]);
-    case Op::kPermute: return builder.permute(in[0], std::span(with.order).first(shape.rank()));
-    case Op::kCast: return builder.cast(in[0], node.type.dtype);
-    case Op::kAdd: return builder.add(in[0], in[1]);
-    case Op::kMul: return builder.mul(in[0], in[1]);
-    case Op::kScale: return builder.scale(in[0], with.scale);
-    case Op::kActivate: return builder.activate(in[0], with.activation);
-    case Op::kGated: return builder.gated(in[0], in[1], with.activation);
-    case Op::kRmsNorm: return builder.rms_norm(in[0], in[1], with.epsilon);
-    case Op::kLayerNorm: return builder.layer_norm(in[0], in[1], in[2], with.epsilon);
-    case Op::kMatMul: return builder.matmul(in[0], in[1]);
-    case Op::kGatherRows: return builder.gather_rows(in[0], in[1]);
-    case Op::kScatterRows: return builder.scatter_rows(in[0], in[1], in[2]);
-    case Op::kRope: return builder.rope(in[0], in[1], in[2], with.pairing, with.scale);
-    case Op::kAttention: return builder.attention(in[0], in[1], in[2], in[3], with.scale);
-    case Op::kInput:
-    case Op::kWeight:
-    case Op::kState: break;
-  }
-  return {};
-}
 
 class Extractor {
  public:
@@ -80,9 +52,6 @@ class Extractor {
 
   Value add(Value value) {
     const Node& node = whole_[value];
-    if (node.op == Op::kInput) return builder_.input(node.name, node.type, node.extent);
-    if (node.op == Op::kWeight) return builder_.weight(node.name, node.type);
-    if (node.op == Op::kState) return builder_.state(node.name, node.type);
     if (is_computation(node.op) && !computes(value)) {
       std::string name = node.name.empty() ? fmt::format("%{}", value.id) : node.name;
       while (!names_.insert(name).second) name += fmt::format("%{}", value.id);
@@ -91,7 +60,7 @@ class Extractor {
     std::vector<Value> operands;
     operands.reserve(node.inputs.size());
     for (const Value input : node.inputs) operands.push_back(copies_.at(key(input)));
-    return builder_.name(repeat(builder_, node, operands), node.name);
+    return replay(builder_, node, operands);
   }
 
   const Graph& whole_;

@@ -11,7 +11,8 @@
 namespace keel::models {
 namespace {
 
-constexpr std::array kArchitectures = {&kLlama, &kGranite, &kGpt2};
+constexpr std::array kArchitectures = {&kLlama,    &kMixtral, &kGranite, &kQwen2,  &kQwen3,
+                                       &kQwen3Moe, &kGemma3,  &kPhi3,    &kGptOss, &kGpt2};
 constexpr std::int64_t kMaxHeadSize = 1 << 16;
 
 Status unsupported_architecture(std::string_view name, const std::vector<std::string_view>& known) {
@@ -35,22 +36,13 @@ void read_heads(Settings& keys, Hyperparameters& model) {
   model.attention_scale = 1 / std::sqrt(static_cast<float>(model.head_size));
 }
 
-void read_context(Settings& keys, Hyperparameters& model) {
-  model.context_length = keys.count("context_length");
-  // Until a sequence fills the window, attention through it is plain attention.
-  if (keys.nonzero("attention.sliding_window", 0) != 0) {
-    model.context_length = std::min(model.context_length, keys.count("attention.sliding_window"));
-    model.context_is_hard_limit = true;
-  }
-}
-
 }  // namespace
 
 Result<const Architecture*> find_architecture(std::string_view name) {
   std::vector<std::string_view> known;
   for (const Architecture* architecture : kArchitectures) {
     if (architecture->name == name) return architecture;
-    known.push_back(architecture->name);
+    if (known.empty() || known.back() != architecture->name) known.push_back(architecture->name);
   }
   return unsupported_architecture(name, known);
 }
@@ -68,10 +60,9 @@ Result<const Architecture*> find_hf_architecture(std::string_view model_type) {
 
 Status check_features(const formats::Metadata& metadata, const Architecture& architecture) {
   Settings keys(metadata, std::string(architecture.name) + ".");
-  keys.refuse(keys.nonzero("expert_count", 0) != 0, "expert_count", "a mixture of experts");
+  keys.refuse(keys.nonzero("expert_shared_count", 0) != 0, "expert_shared_count", "shared experts");
   keys.refuse(!keys.flag("attention.causal", true), "attention.causal", "embedding models");
-  for (const std::string_view key :
-       {"attn_logit_softcapping", "final_logit_softcapping", "attention.clamp_kqv"}) {
+  for (const std::string_view key : {"attn_logit_softcapping", "attention.clamp_kqv"}) {
     keys.refuse(keys.nonzero(key, 0) != 0, key, "capping of activations");
   }
   keys.refuse(keys.nonzero("attention.max_alibi_bias", 0) != 0, "attention.max_alibi_bias", "ALiBi");
@@ -91,8 +82,10 @@ Result<Description> describe_model(const formats::Metadata& metadata) {
   model.ffn_width = keys.count("feed_forward_length");
   const formats::MetadataValue* tokens = metadata.find("tokenizer.ggml.tokens");
   model.vocab_size = tokens != nullptr ? static_cast<std::int64_t>(tokens->size()) : keys.count("vocab_size");
+  model.logit_cap = keys.nonzero("final_logit_softcapping", 0);
+  keys.require(model.logit_cap >= 0, "final_logit_softcapping", "must not be negative");
   read_heads(keys, model);
-  read_context(keys, model);
+  model.context_length = keys.count("context_length");
   KEEL_TRY(keys.status());
   architecture->configure(keys, model);
   KEEL_TRY(keys.status());

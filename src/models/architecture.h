@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "formats/metadata.h"
@@ -20,7 +22,11 @@ struct ImportedConfig {
   formats::Metadata metadata;
   std::string prefix;  ///< Of the architecture's keys, such as "llama.".
   bool tied = false;
-  std::vector<float> rope_factors;  ///< The tensor `rope_freqs`, if not empty.
+  /// Set before RoPE is imported: whether other readers apply `rope_freqs`, and whether RoPE may leave out
+  /// part of a head.
+  bool takes_rope_factors = false;
+  bool rotates_partly = false;
+  std::map<std::string_view, std::vector<float>> tensors;  ///< Vectors that the config stands for.
 
   void set_count(std::string_view key, std::int64_t count) { set(key, static_cast<std::uint32_t>(count)); }
   void set(std::string_view key, formats::MetadataValue value) {
@@ -28,12 +34,18 @@ struct ImportedConfig {
   }
 };
 
-/// One Hugging Face module, whose `.weight` and `.bias` become those of `gguf_name`.
+/// One Hugging Face module, whose `.weight` and `.bias` become those of `gguf_name`. A `#` in its name stands
+/// for the number of an expert.
 struct HfModule {
   enum class Change : std::uint8_t {
     kNone,
     kInterleaveHeads,  ///< From RoPE's half-split pairs to adjacent ones.
     kTranspose,        ///< Conv1D holds [in, out].
+    kAddOne,           ///< Gemma's norms hold their gain less 1.
+    kWiden,            ///< To F32, for a router: rounding its input would change its choices.
+    kHalves,           ///< [experts, gate rows and then up rows, in], which become two tensors.
+    kAlternate,        ///< [experts, in, gate and up columns in turn], likewise; or MXFP4 blocks.
+    kTransposeEach,    ///< [experts, in, out]; or MXFP4 blocks.
   };
 
   std::string_view name;
@@ -41,11 +53,19 @@ struct HfModule {
   Change change = Change::kNone;
 };
 
+/// What transformers takes for a key that config.json leaves out.
+struct HfDefault {
+  std::string_view key;
+  std::variant<std::int64_t, double, bool> value;
+};
+
 /// How transformers saves an architecture.
 struct HfLayout {
   std::string_view root;              ///< Before every name but the head's, or left out: "model.".
   std::string_view layers;            ///< Before a layer's number: "layers.".
   std::span<const HfModule> modules;  ///< Both those inside a layer and those outside.
+  const HfLayout* base = nullptr;     ///< For the modules that are not listed.
+  std::span<const HfDefault> defaults;
 };
 
 /// All that is particular to one family of models. Each has a file of its own, and a line in
@@ -63,7 +83,14 @@ struct Architecture {
 };
 
 extern const Architecture kLlama;
+extern const Architecture kMixtral;
 extern const Architecture kGranite;
+extern const Architecture kQwen2;
+extern const Architecture kQwen3;
+extern const Architecture kQwen3Moe;
+extern const Architecture kGemma3;
+extern const Architecture kPhi3;
+extern const Architecture kGptOss;
 extern const Architecture kGpt2;
 
 /// A failure lists those that Keel runs.
@@ -77,7 +104,7 @@ struct Description {
 };
 Result<Description> describe_model(const formats::Metadata& metadata);
 
-/// Refuses the features that no architecture has, such as experts. A missing key is no failure.
+/// Refuses the features that no architecture has, such as ALiBi. A missing key is no failure.
 Status check_features(const formats::Metadata& metadata, const Architecture& architecture);
 
 }  // namespace keel::models

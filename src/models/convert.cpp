@@ -5,11 +5,14 @@
 #include <map>
 #include <vector>
 
+#include "base/checked.h"
 #include "base/errors.h"
+#include "base/thread_pool.h"
 #include "formats/gguf.h"
 #include "formats/gguf_writer.h"
 #include "keel/base/log.h"
 #include "models/model.h"
+#include "models/recipe.h"
 #include "tensor/codecs.h"
 
 namespace keel::models {
@@ -20,8 +23,10 @@ using formats::ModelFile;
 using formats::TensorInfo;
 
 constexpr DType kTypes[] = {DType::kF32,  DType::kF16,  DType::kBF16, DType::kQ8_0,
-                            DType::kQ5_1, DType::kQ5_0, DType::kQ4_1, DType::kQ4_0};
+                            DType::kQ5_1, DType::kQ5_0, DType::kQ4_1, DType::kQ4_0,
+                            DType::kQ6_K, DType::kQ5_K, DType::kQ4_K};
 constexpr std::int64_t kValuesPerStep = 1 << 20;
+constexpr std::int64_t kValuesPerUnit = 1 << 12;
 
 constexpr std::string_view kFileTypeKey = "general.file_type";
 struct FileType {
@@ -34,23 +39,15 @@ constexpr FileType kFileTypes[] = {
     {15, "Q4_K_M"}, {16, "Q5_K_S"}, {17, "Q5_K_M"}, {18, "Q6_K"},   {21, "Q2_K_S"}, {25, "IQ4_NL"},
     {30, "IQ4_XS"}, {32, "BF16"},   {38, "MXFP4"}};
 
-/// The type for a tensor, as llama.cpp's tools choose it, before rows are checked for whole blocks.
-DType wanted_type(const ModelFile& source, const TensorInfo& tensor, DType requested) {
-  if (tensor.shape.rank() == 1 || tensor.name == "position_embd.weight") return DType::kF32;
-  // The head's rounding errors go straight into the logits.
-  const std::string_view head =
-      source.find("output.weight") != nullptr ? "output.weight" : "token_embd.weight";
-  return tensor.name == head && is_quantized(requested) ? DType::kQ8_0 : requested;
-}
-
-Result<std::vector<GgufWriter::Tensor>> choose_types(const ModelFile& source,
+Result<std::vector<GgufWriter::Tensor>> choose_types(const ModelFile& source, const Hyperparameters& model,
                                                      std::optional<DType> requested) {
   std::vector<GgufWriter::Tensor> tensors;
   int fallbacks = 0;
   int requantized = 0;
   for (const TensorInfo& tensor : source.tensors()) {
     KEEL_ASSIGN(const TensorType old_type, tensor.type());
-    DType dtype = requested ? wanted_type(source, tensor, *requested) : old_type.dtype;
+    DType dtype = requested ? wanted_type(source, model, tensor, *requested) : old_type.dtype;
+    if (tensor.shape.row_size() % info(dtype).block_size != 0) dtype = with_small_blocks(dtype);
     if (tensor.shape.row_size() % info(dtype).block_size != 0) {
       dtype = DType::kF16;
       ++fallbacks;
@@ -78,7 +75,7 @@ formats::Metadata output_metadata(const ModelFile& source, std::optional<DType> 
     metadata.erase(key);
   }
   if (requested || !metadata.contains(kFileTypeKey)) {
-    const std::string name = requested ? std::string(info(*requested).name) : file_type_name(source);
+    const std::string name = requested ? convert_type_name(*requested) : file_type_name(source);
     for (const FileType& type : kFileTypes) {
       if (type.name == name) metadata.set(kFileTypeKey, type.id);
     }
@@ -90,6 +87,8 @@ formats::Metadata output_metadata(const ModelFile& source, std::optional<DType> 
 /// Converts runs of rows, in buffers that it reuses.
 class RowConverter {
  public:
+  explicit RowConverter(ThreadPool& pool) : pool_(pool) {}
+
   /// The result is valid until the next call, and as long as `rows`.
   Result<std::span<const std::byte>> convert(const HostBuffer& rows, DType from, DType to,
                                              std::int64_t count) {
@@ -101,7 +100,11 @@ class RowConverter {
     }
     if (from == to) return rows.bytes();
     encoded_.resize(bytes_of(to, count));
-    quantize(to, values_, encoded_.data());
+    pool_.for_ranges(ceil_div(count, kValuesPerUnit), [&](std::int64_t begin, std::int64_t end) {
+      const std::int64_t first = begin * kValuesPerUnit;
+      quantize(to, std::span(values_).subspan(first, std::min(end * kValuesPerUnit, count) - first),
+               encoded_.data() + bytes_of(to, first));
+    });
     dequantize(to, encoded_.data(), values_);
     if (!all_finite()) {
       return error(StatusCode::kOutOfRange, "it holds a weight too large for {}. Convert to bf16 or f32.",
@@ -115,15 +118,17 @@ class RowConverter {
     return std::all_of(values_.begin(), values_.end(), [](float x) { return std::isfinite(x); });
   }
 
+  ThreadPool& pool_;
   std::vector<float> values_;
   std::vector<std::byte> encoded_;
 };
 
 Status write_tensors(const ModelFile& source, std::span<const GgufWriter::Tensor> targets, GgufWriter& writer,
-                     const ProgressCallback& report) {
+                     const ProgressCallback& report, int threads) {
   Progress progress{"converting"};
   for (const TensorInfo& tensor : source.tensors()) progress.total += tensor.bytes;
-  RowConverter converter;
+  KEEL_ASSIGN(const auto pool, ThreadPool::create(threads));
+  RowConverter converter(*pool);
   for (std::size_t i = 0; i < targets.size(); ++i) {
     const TensorInfo& tensor = source.tensors()[i];
     KEEL_ASSIGN(const TensorType type, tensor.type());
@@ -148,24 +153,32 @@ Status write_tensors(const ModelFile& source, std::span<const GgufWriter::Tensor
 
 std::span<const DType> convert_types() { return kTypes; }
 
+std::string convert_type_name(DType type) {
+  return std::string(info(type).name) + (type == DType::kQ4_K || type == DType::kQ5_K ? "_M" : "");
+}
+
 Status convert(const ModelFile& source, const std::string& output_path, const ConvertOptions& options) {
   if (options.type && !can_quantize(*options.type)) {
     std::string names;
     for (const DType dtype : kTypes)
-      names += fmt::format("{}{}", names.empty() ? "" : ", ", info(dtype).name);
+      names += fmt::format("{}{}", names.empty() ? "" : ", ", convert_type_name(dtype));
     return error(StatusCode::kUnsupported, "Keel cannot write {}. Choose one of {}.",
                  info(*options.type).name, names);
   }
   // Any GGUF can be copied. Choosing types, or translating a folder, takes knowing every tensor.
   const bool is_copy =
       source.origin().format.starts_with("GGUF") && (!options.type || source.tensors().empty());
-  if (!is_copy) KEEL_TRY(Model::create(source).status());
-  const auto targets = choose_types(source, options.type);
+  Hyperparameters sizes;
+  if (!is_copy) {
+    KEEL_ASSIGN(const Model model, Model::create(source));
+    sizes = model.hyperparameters();
+  }
+  const auto targets = choose_types(source, sizes, options.type);
   KEEL_TRY(targets.status().within(source.path()));
 
   KEEL_ASSIGN(GgufWriter writer, GgufWriter::create(output_path, output_metadata(source, options.type),
                                                     *targets, options.byte_order));
-  const Status written = write_tensors(source, *targets, writer, options.progress);
+  const Status written = write_tensors(source, *targets, writer, options.progress, options.threads);
   KEEL_TRY(source.verify());
   KEEL_TRY(written);
   return writer.commit();

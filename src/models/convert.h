@@ -17,9 +17,12 @@ struct ConvertOptions {
   std::optional<DType> type;
   std::endian byte_order = std::endian::little;
   ProgressCallback progress;
+  int threads = 1;
 };
 
 std::span<const DType> convert_types();
+/// What a file of that type is called: "Q8_0", or "Q4_K_M" for the mix around Q4_K.
+std::string convert_type_name(DType type);
 
 /// Writes `source` as one GGUF file, which appears complete or not at all and may replace the source.
 /// Fails on a weight that is not finite, or that the new type cannot hold. Logs a warning when rows

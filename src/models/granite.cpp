@@ -26,7 +26,7 @@ void import_granite_config(Settings& config, ImportedConfig& out) {
 
 }  // namespace
 
-const Architecture kGranite = {"granite",          configure_granite, llama_forward,
+const Architecture kGranite = {"granite",          configure_granite, decoder_forward,
                                kGraniteModelTypes, &kLlamaLayout,     import_granite_config};
 
 }  // namespace keel::models

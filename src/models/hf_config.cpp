@@ -7,6 +7,21 @@ namespace {
 
 using formats::Json;
 
+/// An empty list is absent.
+void add_list(const Json& list, const std::string& key, formats::Metadata& flat) {
+  const std::vector<Json> elements = list.elements();
+  std::vector<double> numbers;
+  std::vector<std::string> texts;
+  for (const Json& element : elements) {
+    if (const auto number = element.real()) numbers.push_back(*number);
+    if (const auto text = element.string()) texts.emplace_back(*text);
+  }
+  if (elements.empty()) return;
+  if (numbers.size() == elements.size()) return flat.set(key, numbers);
+  if (texts.size() == elements.size()) return flat.set(key, std::move(texts));
+  flat.set(key, "a list");
+}
+
 void add_members(const Json& object, std::string_view prefix, formats::Metadata& flat) {
   for (const auto& [name, value] : object.members()) {
     const std::string key = std::string(prefix).append(name);
@@ -20,19 +35,27 @@ void add_members(const Json& object, std::string_view prefix, formats::Metadata&
       flat.set(key, *flag);
     } else if (const auto text = value.string()) {
       flat.set(key, *text);
+    } else if (value.is_array()) {
+      add_list(value, key, flat);
     } else {
-      flat.set(key, value.is_array() ? "a list" : "an object");
+      flat.set(key, "an object");
     }
   }
 }
 
-Result<formats::Metadata> flatten(const Json& config) {
+Result<formats::Metadata> flatten(const Json& config, const Architecture& architecture) {
   formats::Metadata flat;
   add_members(config, "", flat);
   // As in transformers, the older name wins.
   const Json scaling = config["rope_scaling"];
   const bool has_scaling = !scaling.is_null() && !(scaling.is_object() && scaling.members().empty());
-  const Json rope = has_scaling ? scaling : config["rope_parameters"];
+  Json rope = has_scaling ? scaling : config["rope_parameters"];
+  if (const Json local = rope["sliding_attention"];
+      &architecture == &kGemma3 && local.is_object() &&
+      local["rope_type"].string().value_or("default") == "default") {
+    if (const auto base = local["rope_theta"].real()) flat.set("rope_local_base_freq", *base);
+    rope = rope["full_attention"];
+  }
   bool is_flat = rope.is_null() || rope.is_object();
   for (const auto& [name, value] : rope.members()) is_flat = is_flat && !value.is_object();
   if (!is_flat) {
@@ -41,12 +64,18 @@ Result<formats::Metadata> flatten(const Json& config) {
                  rope.excerpt());
   }
   add_members(rope, "rope_parameters.", flat);
+  for (const auto& [key, value] : architecture.hf_layout->defaults) {
+    if (flat.contains(key) || flat.contains(std::string(key) + ".is_null")) continue;
+    flat.set(key, std::visit([](auto number) { return formats::MetadataValue(number); }, value));
+  }
   return flat;
 }
 
-Status check_is_plain_language_model(const Json& config) {
+Status check_is_plain_language_model(const Json& config, const Architecture& architecture) {
   for (const std::string_view key : {"quantization_config", "quantization"}) {
-    if (config[key].is_null()) continue;
+    if (config[key].is_null() ||
+        (&architecture == &kGptOss && config[key]["quant_method"].string() == "mxfp4"))
+      continue;
     return error(
         StatusCode::kUnsupported,
         "unsupported model: it has a {} ({}). Use the model's F32, F16 or BF16 weights, or a GGUF of it.",
@@ -54,7 +83,8 @@ Status check_is_plain_language_model(const Json& config) {
   }
   for (const Json& entry : config["architectures"].elements()) {
     const std::string_view name = entry.string().value_or("");
-    if (name.find("For") != std::string_view::npos && !name.ends_with("ForCausalLM")) {
+    if (name.find("For") != std::string_view::npos && !name.ends_with("ForCausalLM") &&
+        name != "Gemma3ForConditionalGeneration") {
       return error(StatusCode::kUnsupported,
                    "unsupported model: {} does not generate text. Choose a causal language model.",
                    printable(name));
@@ -73,8 +103,9 @@ Result<HfConfig> import_hf_config(const Json& config) {
         "it names no model_type, so the architecture is unknown. Use a folder that transformers saved.");
   }
   KEEL_ASSIGN(const Architecture* architecture, find_hf_architecture(*model_type));
-  KEEL_TRY(check_is_plain_language_model(config));
-  KEEL_ASSIGN(const formats::Metadata flat, flatten(config));
+  KEEL_TRY(check_is_plain_language_model(config, *architecture));
+  KEEL_ASSIGN(const formats::Metadata flat,
+              flatten(config["text_config"].is_object() ? config["text_config"] : config, *architecture));
 
   ImportedConfig imported{.prefix = std::string(architecture->name) + "."};
   imported.metadata.set("general.architecture", architecture->name);
@@ -84,7 +115,7 @@ Result<HfConfig> import_hf_config(const Json& config) {
   architecture->import_config(settings, imported);
   KEEL_TRY(settings.status());
   KEEL_ASSIGN(Description description, describe_model(imported.metadata));
-  return HfConfig{std::move(imported), std::move(description)};
+  return HfConfig{std::move(imported), std::move(description), architecture->hf_layout};
 }
 
 }  // namespace keel::models

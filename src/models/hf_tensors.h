@@ -8,7 +8,7 @@
 
 namespace keel::models {
 
-/// Whether a saved tensor is a cache of constants, such as a causal mask, and no weight.
+/// Whether a saved tensor is a cache of constants, such as a causal mask, or serves only to read images.
 bool is_hf_buffer(std::string_view name);
 
 /// The tensors under GGUF's names and conventions, layer by layer. One that the architecture does not

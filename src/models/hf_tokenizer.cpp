@@ -155,6 +155,8 @@ Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, st
   KEEL_TRY(set_special_tokens(pipeline, settings, tokens.spellings, metadata));
   metadata.set(keys::kAddSpacePrefix, pipeline.adds_space);
   if (!pipeline.prepend_scheme.empty()) metadata.set(keys::kPrependScheme, pipeline.prepend_scheme);
+  if (pipeline.composes) metadata.set(keys::kComposes, true);
+  if (!tokens.swallowing.empty()) metadata.set(keys::kSwallowingMarkers, tokens.swallowing);
   metadata.set(keys::kTokens, std::move(tokens.spellings));
   metadata.set(keys::kTypes, tokens.types);
   if (pipeline.byte_level) {

@@ -101,6 +101,10 @@ Status read_space_handling(std::span<const Json> normalizers, std::span<const Js
     }
   }
   for (const Json& step : pre_tokenizers) {
+    // Gemma's cuts at spaces, of which the normalizer has left none.
+    if (escapes_spaces && step["type"].string() == "Split" && step["pattern"]["String"].string() == " " &&
+        !step["invert"].boolean().value_or(false))
+      continue;
     const bool prepends = step["add_prefix_space"].boolean().value_or(true);
     const std::string_view scheme = step["prepend_scheme"].string().value_or(prepends ? "always" : "never");
     if (step["type"].string() != "Metaspace" || step["replacement"].string() != text::kSpaceSymbol ||
@@ -155,7 +159,10 @@ Result<HfPipeline> read_hf_pipeline(const Json& tokenizer) {
   const auto is_byte_level = [](const Json& step) { return step["type"].string() == "ByteLevel"; };
   pipeline.byte_level = std::any_of(pre_tokenizers.begin(), pre_tokenizers.end(), is_byte_level);
   if (pipeline.byte_level) {
-    if (!normalizers.empty()) return unsupported_step("normalizer", normalizers.front());
+    for (const Json& step : normalizers) {
+      if (step["type"].string() != "NFC") return unsupported_step("normalizer", step);
+      pipeline.composes = true;
+    }
     if (!is_byte_level(pre_tokenizers.back()))
       return unsupported_step("last pre-tokenizer", pre_tokenizers.back());
     KEEL_ASSIGN(pipeline.pre_tokenizer, name_byte_level(pre_tokenizers, ignore_merges));

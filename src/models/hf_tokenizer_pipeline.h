@@ -14,6 +14,7 @@ struct HfPipeline {
   /// Byte-level BPE; otherwise SentencePiece.
   bool byte_level = false;
   std::string_view pre_tokenizer = "default";
+  bool composes = false;  ///< The normalizer is NFC.
 
   bool adds_space = false;
   std::string_view prepend_scheme;  ///< Of a Metaspace that adds a space; otherwise empty.

@@ -88,11 +88,13 @@ class TokenReader {
                               printable(content), *number));
       return {};
     }
-    for (const std::string_view flag : {"single_word", "lstrip", "rstrip"}) {
+    for (const std::string_view flag : {"single_word", "lstrip"}) {
       if (token[flag].boolean().value_or(false)) {
         return unsupported_hf_feature(fmt::format("{} on the added token '{}'", flag, printable(content)));
       }
     }
+    if (token["rstrip"].boolean().value_or(false))
+      tokens_.swallowing.push_back(static_cast<std::int32_t>(*id));
     if (!byte_level_ && content == model_["unk_token"].string()) {
       set(*id, content, TokenType::kUnknown);
     } else if (token["special"].boolean().value_or(false) || looks_special(content)) {
@@ -102,6 +104,8 @@ class TokenReader {
       std::string unescaped;
       text::append_with_spaces(content, unescaped);
       const bool escaped = !byte_level_ && token["normalized"].boolean().value_or(false);
+      if (!byte_level_ && !escaped && unescaped != content && !is_unused(*id))
+        return {};  // Merges make it from spaces.
       set(*id, escaped ? unescaped : content, TokenType::kUserDefined);
     }
     return {};

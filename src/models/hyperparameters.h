@@ -13,6 +13,26 @@ struct Rope {
   std::vector<float> frequencies;  ///< One per pair, before the file's `rope_freqs`. Empty: no rotation.
   float magnitude = 1;
   RopePairing pairing = RopePairing::kAdjacent;
+  /// With LongRoPE's two sets of factors, a context longer than this takes the second.
+  std::int64_t short_context = 0;
+};
+
+/// The layers whose attention sees only the last tokens.
+struct SlidingWindow {
+  std::int64_t size = 0;           ///< Counts the token itself. 0: there is no window.
+  std::vector<bool> pattern;       ///< Repeats over the layers.
+  std::vector<float> frequencies;  ///< Of RoPE in those layers, if not the model's.
+
+  bool covers(std::int64_t layer) const {
+    return size > 0 && pattern[static_cast<std::size_t>(layer) % pattern.size()];
+  }
+};
+
+struct Experts {
+  std::int64_t count = 0;  ///< 0: the feed-forward network is dense.
+  std::int64_t used = 0;   ///< By each token.
+  std::int64_t width = 0;
+  bool shares_sum_to_one = true;  ///< Over those that are used, and not over all.
 };
 
 struct Hyperparameters {
@@ -34,7 +54,10 @@ struct Hyperparameters {
   float residual_scale = 1;
   float attention_scale = 1;
   float logit_scale = 1;  ///< A factor.
+  float logit_cap = 0;    ///< 0: none.
   Rope rope;
+  SlidingWindow window;
+  Experts experts;
 };
 
 /// The sizes and cache types that a graph is built for.
@@ -44,6 +67,7 @@ struct Capacity {
   std::int64_t cache_slots = 1;  ///< Tokens in the KV cache.
   DType key_type = DType::kF16;
   DType value_type = DType::kF16;
+  std::int64_t length = 1;  ///< Of one sequence.
 };
 
 }  // namespace keel::models

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "models/architecture.h"
+#include "models/decoder.h"
 
-// What the architectures that descend from Llama take from it.
+// What the architectures with Llama's order of rows in Q and K take from it.
 
 namespace keel::models {
 
 void configure_llama(Settings& keys, Hyperparameters& model);
-Value llama_forward(Transformer& net);
 void import_llama_config(Settings& config, ImportedConfig& out);
 extern const HfLayout kLlamaLayout;
 

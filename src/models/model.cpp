@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "keel/base/version.h"
 #include "models/architecture.h"
+#include "models/rope.h"
 #include "models/transformer.h"
 #include "tensor/codecs.h"
 
@@ -18,8 +20,9 @@ Result<std::vector<float>> read_floats(const formats::ModelFile& file, const for
   return values;
 }
 
-Result<HostBuffer> rope_frequencies(const formats::ModelFile& file, std::vector<float> frequencies) {
-  if (const formats::TensorInfo* tensor = file.find(kRopeFactors)) {
+Result<HostBuffer> rope_frequencies(const formats::ModelFile& file, std::vector<float> frequencies,
+                                    const formats::TensorInfo* tensor) {
+  if (tensor != nullptr) {
     KEEL_ASSIGN(const std::vector<float> factors, read_floats(file, *tensor));
     for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
       frequencies[pair] /= factors[pair];
@@ -28,7 +31,7 @@ Result<HostBuffer> rope_frequencies(const formats::ModelFile& file, std::vector<
       return error(
           StatusCode::kBadData,
           "{}: tensor {} holds {}, and every factor must be above 0. Download or convert the model again.",
-          file.path(), kRopeFactors, factors[pair]);
+          file.path(), tensor->name, factors[pair]);
     }
   }
   return HostBuffer::copy_of(std::as_bytes(std::span(frequencies)));
@@ -58,7 +61,14 @@ Result<Graph> Model::graph(const Capacity& capacity) const {
 }
 
 Result<HostBuffer> Model::weight(const Node& node) const {
-  if (node.name == kRopeFrequencies) return rope_frequencies(file_, hyperparameters_.rope.frequencies);
+  if (node.name == kWindowRopeFrequencies)
+    return rope_frequencies(file_, hyperparameters_.window.frequencies, nullptr);
+  if (node.name == kRopeFrequencies || node.name == kLongRopeFrequencies) {
+    const formats::TensorInfo* factors =
+        file_.find(node.name == kRopeFrequencies ? kShortRopeFactors : kLongRopeFactors);
+    return rope_frequencies(file_, hyperparameters_.rope.frequencies,
+                            factors != nullptr ? factors : file_.find(kRopeFactors));
+  }
   const formats::TensorInfo* tensor = file_.find(node.name);
   if (tensor == nullptr) {
     return error(StatusCode::kNotFound, "{} has no weight {}", file_.path(), printable(node.name));
@@ -66,6 +76,26 @@ Result<HostBuffer> Model::weight(const Node& node) const {
   if (dtype_from_id(tensor->type_id) == node.type.dtype) return file_.read(*tensor);
   KEEL_ASSIGN(const std::vector<float> values, read_floats(file_, *tensor));
   return HostBuffer::copy_of(std::as_bytes(std::span(values)));
+}
+
+Result<HostBuffer> Model::weight_rows(const Node& node, std::int64_t first, std::int64_t count) const {
+  const formats::TensorInfo* tensor = file_.find(node.name);
+  if (tensor == nullptr || node.type.shape.rank() == 1) return weight(node);
+  return formats::read_rows(*tensor, first, count);
+}
+
+std::string Model::weight_origin(const Node& node) const {
+  const formats::TensorInfo* tensor = file_.find(node.name);
+  if (tensor == nullptr || !file_.verify().ok()) return {};
+  const formats::StoredTensor& stored = tensor->stored;
+  for (const MappedFile& file : file_.origin().files) {
+    const std::size_t offset = reinterpret_cast<std::uintptr_t>(stored.bytes.data()) -
+                               reinterpret_cast<std::uintptr_t>(file.buffer().data());
+    if (offset >= file.buffer().size() || file.identity().empty()) continue;
+    return fmt::format("{} {} {} {} {} {}", KEEL_VERSION, file.identity(), offset, to_string(node.type),
+                       stored.transposed, stored.interleaved_run);
+  }
+  return {};
 }
 
 std::uint64_t Model::weight_bytes() const {

@@ -23,20 +23,26 @@ class Model {
   const formats::ModelFile& file() const { return file_; }
   const Hyperparameters& hyperparameters() const { return hyperparameters_; }
 
-  /// The forward pass. Graphs of all capacities have the same weights, and the same state for the same
-  /// cache.
+  /// The forward pass. Graphs for the same length and cache have the same weights and state.
   ///
   /// Extent 0 is the tokens T, and extent 1 the outputs O. The inputs are I32, in this order:
   /// - `tokens` [T] and `positions` [T];
   /// - `slots` [T]: where each token's key and value go in the cache;
   /// - `ranges` [T, 2]: the slots [begin, end) that each token sees;
-  /// - `output_rows` [O]: the tokens whose logits are wanted.
-  /// The state is `blk.N.k_cache` and `blk.N.v_cache`, each [cache_slots, kv_heads, head_size]. The
-  /// one output is the logits, F32 [O, vocab_size].
+  /// - `output_rows` [O]: the tokens whose logits are wanted;
+  /// - `window_ranges` [T, 2], if the model has a sliding window: the last slots of `ranges`, which are in
+  /// it. The state is `blk.N.k_cache` and `blk.N.v_cache`, each [cache_slots, kv_heads, head_size]. The one
+  /// output is the logits, F32 [O, vocab_size].
   Result<Graph> graph(const Capacity& capacity) const;
 
   /// The canonical bytes of one of the graph's weights. Fits `exec::WeightSource`.
   Result<HostBuffer> weight(const Node& node) const;
+
+  /// Some of its rows, without reading the others. A vector is one row.
+  Result<HostBuffer> weight_rows(const Node& node, std::int64_t first, std::int64_t count) const;
+
+  /// Stands for the bytes that `weight` gives, as `StorageRequest::origin` asks.
+  std::string weight_origin(const Node& node) const;
 
   /// Over the file's tensors, as llama-bench counts them.
   std::uint64_t weight_bytes() const;

@@ -68,7 +68,7 @@ void import_llama3(Settings& config, const Spectrum& spectrum, double original_c
   const double low = config.positive("rope_parameters.low_freq_factor", 1);
   const double high = config.positive("rope_parameters.high_freq_factor", 4);
   config.require(high >= low, "rope_parameters.high_freq_factor", "must not be below low_freq_factor");
-  out.rope_factors = spectrum.per_pair([&](std::int64_t pair) {
+  out.tensors[kRopeFactors] = spectrum.per_pair([&](std::int64_t pair) {
     const double turns = original_context * spectrum.frequency(pair) / kTurn;
     return turns <= low ? factor : turns >= high ? 1 : blended_divisor((high - turns) / (high - low), factor);
   });
@@ -85,31 +85,51 @@ void import_yarn(Settings& config, const Spectrum& spectrum, const Yarn& usual, 
   const float magnitude =
       config.positive("rope_parameters.attention_factor",
                       weighted ? yarn.magnitude(weight) / yarn.magnitude(divisor_weight) : yarn.magnitude());
-  if (yarn == usual && magnitude == static_cast<float>(usual.magnitude())) {
-    out.set("rope.scaling.type", "yarn");
-    out.set("rope.scaling.factor", static_cast<float>(yarn.factor));
-    out.set_count("rope.scaling.original_context_length", static_cast<std::int64_t>(yarn.original_context));
+  const bool has_usual_magnitude = magnitude == static_cast<float>(usual.magnitude());
+  if (out.takes_rope_factors && (yarn != usual || !has_usual_magnitude)) {
+    out.tensors[kRopeFactors] =
+        spectrum.per_pair([&](std::int64_t pair) { return yarn.divisor(spectrum, pair); });
+    out.set("rope.scaling.attn_factor", magnitude);
     return;
   }
-  out.rope_factors = spectrum.per_pair([&](std::int64_t pair) { return yarn.divisor(spectrum, pair); });
-  out.set("rope.scaling.attn_factor", magnitude);
+  out.set("rope.scaling.type", "yarn");
+  out.set("rope.scaling.factor", static_cast<float>(yarn.factor));
+  out.set_count("rope.scaling.original_context_length", static_cast<std::int64_t>(yarn.original_context));
+  if (!has_usual_magnitude)
+    out.set("rope.scaling.attn_factor", static_cast<float>(magnitude / usual.magnitude()));
+  if (yarn == usual) return;
+  out.set("rope.scaling.yarn_beta_fast", static_cast<float>(yarn.fast_turns));
+  out.set("rope.scaling.yarn_beta_slow", static_cast<float>(yarn.slow_turns));
+  out.set("rope.scaling.yarn_truncate", yarn.whole_pairs);
+}
+
+void import_longrope(Settings& config, std::int64_t pairs, double factor, double original_context,
+                     ImportedConfig& out) {
+  out.tensors[kShortRopeFactors] = config.positives("rope_parameters.short_factor", pairs);
+  out.tensors[kLongRopeFactors] = config.positives("rope_parameters.long_factor", pairs);
+  const double usual = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original_context));
+  out.set("rope.scaling.attn_factor", config.positive("rope_parameters.attention_factor", usual));
+  out.set_count("rope.scaling.original_context_length", static_cast<std::int64_t>(original_context));
 }
 
 }  // namespace
 
-Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing) {
+Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing, bool yarn_truncates) {
   const Spectrum spectrum{read_base(keys, "rope.freq_base"),
                           keys.count("rope.dimension_count", model.head_size)};
   keys.require(
       spectrum.rotated % 2 == 0 && spectrum.rotated <= model.head_size, "rope.dimension_count",
       fmt::format("RoPE needs an even number of values, at most the head size, {}", model.head_size));
   const std::string_view type = keys.text("rope.scaling.type", "linear");
-  keys.refuse(type != "none" && type != "linear" && type != "yarn", "rope.scaling.type", "that RoPE scaling");
+  keys.refuse(type != "none" && type != "linear" && type != "yarn" && type != "longrope", "rope.scaling.type",
+              "that RoPE scaling");
   const std::string_view factor_key =
       keys.has("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
-  const double factor = type == "none" ? 1 : keys.nonzero(factor_key, 1);
+  const double factor = type == "none" || type == "longrope" ? 1 : keys.nonzero(factor_key, 1);
   keys.require(factor > 0, factor_key, "must be above 0");
-  Rope rope{.magnitude = keys.positive("rope.scaling.attn_factor", 1), .pairing = pairing};
+  Rope rope{.magnitude = keys.positive("rope.scaling.attn_factor", 1),
+            .pairing = pairing,
+            .short_context = keys.count("rope.scaling.original_context_length", model.context_length)};
   if (!keys.status().ok()) return rope;
 
   if (type != "yarn") {
@@ -117,8 +137,8 @@ Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing
         spectrum.per_pair([&](std::int64_t pair) { return spectrum.frequency(pair) / factor; });
     return rope;
   }
-  Yarn yarn{factor,
-            static_cast<double>(keys.count("rope.scaling.original_context_length", model.context_length))};
+  Yarn yarn{factor, static_cast<double>(rope.short_context)};
+  yarn.whole_pairs = keys.flag("rope.scaling.yarn_truncate", yarn_truncates);
   yarn.fast_turns = keys.positive("rope.scaling.yarn_beta_fast", yarn.fast_turns);
   yarn.slow_turns = keys.positive("rope.scaling.yarn_beta_slow", yarn.slow_turns);
   for (const std::string_view key : {"rope.scaling.yarn_log_multiplier", "rope.scaling.yarn_ext_factor"}) {
@@ -130,17 +150,25 @@ Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing
   return rope;
 }
 
+std::vector<float> read_plain_frequencies(Settings& keys, std::string_view base_key, const Rope& like) {
+  const Spectrum spectrum{read_base(keys, base_key), 2 * std::ssize(like.frequencies)};
+  return spectrum.per_pair([&](std::int64_t pair) { return spectrum.frequency(pair); });
+}
+
 void import_rope(Settings& config, std::int64_t head_size, std::int64_t context_length, ImportedConfig& out) {
   // Older configs have these keys at the top level, or under another name.
   const auto either = [&](std::string_view first, std::string_view second) {
     return config.has(first) ? first : second;
   };
-  const Spectrum spectrum{read_base(config, either("rope_parameters.rope_theta", "rope_theta")), head_size};
   const std::string_view partial_key =
       either("rope_parameters.partial_rotary_factor", "partial_rotary_factor");
-  config.refuse(config.positive(partial_key, 1) != 1, partial_key, "partial rotation for this architecture");
-  config.require(head_size % 2 == 0 && head_size <= kMaxRotated, "head_dim",
-                 fmt::format("RoPE needs an even head size of at most {}, not {}", kMaxRotated, head_size));
+  const float share = config.positive(partial_key, 1);
+  config.refuse(share != 1 && !out.rotates_partly, partial_key, "partial rotation for this architecture");
+  config.require(share <= 1, partial_key, "must be at most 1");
+  const auto rotated = static_cast<std::int64_t>(static_cast<float>(head_size) * std::min(share, 1.0F));
+  const Spectrum spectrum{read_base(config, either("rope_parameters.rope_theta", "rope_theta")), rotated};
+  config.require(rotated % 2 == 0 && rotated <= kMaxRotated, "head_dim",
+                 fmt::format("RoPE needs an even head size of at most {}, not {}", kMaxRotated, rotated));
   const std::string_view type_key = either("rope_parameters.rope_type", "rope_parameters.type");
   const std::string_view type = config.text(type_key, "default");
   const auto original_context = static_cast<double>(config.count(
@@ -148,16 +176,21 @@ void import_rope(Settings& config, std::int64_t head_size, std::int64_t context_
       context_length));
   if (!config.status().ok()) return;
 
-  out.set_count("rope.dimension_count", head_size);
+  out.set_count("rope.dimension_count", rotated);
   out.set("rope.freq_base", static_cast<float>(spectrum.base));
+  const auto stretch = [&] {
+    return config.positive("rope_parameters.factor", context_length / original_context);
+  };
   if (type == "linear") {
     out.set("rope.scaling.type", "linear");
     out.set("rope.scaling.factor", config.positive("rope_parameters.factor"));
   } else if (type == "llama3") {
     import_llama3(config, spectrum, original_context, out);
+  } else if (type == "longrope" || type == "su" ||
+             (type == "yarn" && config.has("rope_parameters.long_factor"))) {
+    import_longrope(config, rotated / 2, stretch(), original_context, out);
   } else if (type == "yarn") {
-    const double factor = config.positive("rope_parameters.factor", context_length / original_context);
-    import_yarn(config, spectrum, {factor, original_context}, out);
+    import_yarn(config, spectrum, {stretch(), original_context}, out);
   } else {
     config.refuse(type != "default", type_key, "that RoPE scaling");
   }

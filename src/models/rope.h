@@ -6,8 +6,15 @@
 
 namespace keel::models {
 
-/// The rotation that GGUF's `rope.*` keys describe: plain, linear or YaRN.
-Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing);
+/// Tensors of one divisor for each frequency: for any context, or LongRoPE's two.
+inline constexpr std::string_view kRopeFactors = "rope_freqs.weight";
+inline constexpr std::string_view kShortRopeFactors = "rope_factors_short.weight";
+inline constexpr std::string_view kLongRopeFactors = "rope_factors_long.weight";
+
+/// The rotation that GGUF's `rope.*` keys describe: plain, linear or YaRN. `yarn_truncates` is a default.
+Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing, bool yarn_truncates = true);
+/// As many frequencies as `like` has, unscaled, from the base under this key.
+std::vector<float> read_plain_frequencies(Settings& keys, std::string_view base_key, const Rope& like);
 
 /// Translates a config's RoPE settings. What GGUF has no keys for, such as llama3 scaling, becomes
 /// one factor per frequency.

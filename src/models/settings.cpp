@@ -74,4 +74,27 @@ std::string_view Settings::text(std::string_view key, std::string_view fallback)
   return take(metadata_.string(full(key), fallback), fallback);
 }
 
+std::vector<float> Settings::positives(std::string_view key, std::int64_t size) {
+  std::vector<float> numbers = take(metadata_.reals(full(key)), {});
+  const auto is_positive = [](float number) { return std::isnormal(number) && number > 0; };
+  require(std::ssize(numbers) == size && std::ranges::all_of(numbers, is_positive), key,
+          fmt::format("must hold {} finite numbers above 0", size));
+  return numbers;
+}
+
+std::span<const std::string> Settings::texts(std::string_view key) {
+  return has(key) ? take(metadata_.strings(full(key)), {}) : std::span<const std::string>();
+}
+
+std::vector<bool> Settings::flags(std::string_view key) {
+  const formats::MetadataValue* list = metadata_.find(full(key));
+  std::vector<bool> values;
+  for (std::size_t i = 0; list != nullptr && list->is_array() && i < list->size(); ++i) {
+    const formats::MetadataValue::Element element = list->element(i);
+    require(std::holds_alternative<bool>(element), key, "must hold true and false only");
+    values.push_back(element == formats::MetadataValue::Element(true));
+  }
+  return values;
+}
+
 }  // namespace keel::models

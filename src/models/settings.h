@@ -34,6 +34,12 @@ class Settings {
   float nonzero(std::string_view key, double unset);
   bool flag(std::string_view key, bool fallback);
   std::string_view text(std::string_view key, std::string_view fallback);
+  /// Finite numbers above 0, of which there must be `size`.
+  std::vector<float> positives(std::string_view key, std::int64_t size);
+  /// Empty if the key is absent.
+  std::span<const std::string> texts(std::string_view key);
+  /// Empty unless the key is a list.
+  std::vector<bool> flags(std::string_view key);
 
   /// Fails, naming the key's value as the cause, unless it is `sensible`. The rule reads "must be even".
   void require(bool sensible, std::string_view key, std::string_view rule);

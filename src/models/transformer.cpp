@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "models/rope.h"
 
 namespace keel::models {
 namespace {
@@ -27,11 +28,22 @@ Transformer::Transformer(const formats::ModelFile& file, const Hyperparameters& 
   slots_ = graph_.input("slots", {DType::kI32, {capacity.tokens}}, tokens);
   ranges_ = graph_.input("ranges", {DType::kI32, {capacity.tokens, 2}}, tokens);
   output_rows_ = graph_.input("output_rows", {DType::kI32, {capacity.outputs}}, outputs);
+  if (model.window.size > 0)
+    window_ranges_ = graph_.input("window_ranges", {DType::kI32, {capacity.tokens, 2}}, tokens);
+  if (!model.rope.frequencies.empty()) declare_frequencies();
+}
 
-  if (model.rope.frequencies.empty()) return;
-  const Shape pairs = {std::ssize(model.rope.frequencies)};
-  if (has(kRopeFactors)) status_ = claim(std::string(kRopeFactors), pairs).status();
-  frequencies_ = graph_.weight(kRopeFrequencies, {DType::kF32, pairs});
+void Transformer::declare_frequencies() {
+  const Shape pairs = {std::ssize(model_.rope.frequencies)};
+  const bool has_two_sets = has(kLongRopeFactors) || has(kShortRopeFactors);
+  for (const std::string_view factors : {kRopeFactors, kShortRopeFactors, kLongRopeFactors}) {
+    const bool is_used = factors == kRopeFactors ? !has_two_sets && has(factors) : has_two_sets;
+    if (is_used && status_.ok()) status_ = claim(std::string(factors), pairs).status();
+  }
+  const bool is_long = has_two_sets && capacity_.length > model_.rope.short_context;
+  frequencies_ = graph_.weight(is_long ? kLongRopeFrequencies : kRopeFrequencies, {DType::kF32, pairs});
+  if (model_.window.size > 0 && !model_.window.frequencies.empty())
+    window_frequencies_ = graph_.weight(kWindowRopeFrequencies, {DType::kF32, pairs});
 }
 
 Result<DType> Transformer::claim(const std::string& name, const Shape& shape) {
@@ -79,7 +91,8 @@ Value Transformer::project(Value x, const std::string& name, std::int64_t width)
 
 Value Transformer::scaled(Value x, float factor) { return factor == 1 ? x : graph_.scale(x, factor); }
 
-Value Transformer::add_branch(Value x, Value branch, std::string_view name) {
+Value Transformer::add_branch(Value x, Value branch, std::string_view norm, std::string_view name) {
+  if (!norm.empty()) branch = rms_norm(branch, norm);
   return named(graph_.add(x, scaled(branch, model_.residual_scale)), name);
 }
 
@@ -129,10 +142,17 @@ Transformer::Qkv Transformer::project_qkv(Value x) {
   return {split(rows.q, model_.heads), split(rows.k, model_.kv_heads), split(rows.v, model_.kv_heads)};
 }
 
+Transformer::Qkv Transformer::norm_heads(const Qkv& heads) {
+  return {rms_norm(heads.q, "attn_q_norm"), rms_norm(heads.k, "attn_k_norm"), heads.v};
+}
+
 Transformer::Qkv Transformer::rotate(const Qkv& heads) {
   if (model_.rope.frequencies.empty()) return heads;
+  const bool has_own = window_frequencies_ && model_.window.covers(layer_);
   const auto turn = [&](Value x, std::string_view name) {
-    return named(graph_.rope(x, positions_, frequencies_, model_.rope.pairing, model_.rope.magnitude), name);
+    return named(graph_.rope(x, positions_, has_own ? window_frequencies_ : frequencies_, model_.rope.pairing,
+                             has_own ? 1 : model_.rope.magnitude),
+                 name);
   };
   return {turn(heads.q, "q_rope"), turn(heads.k, "k_rope"), heads.v};
 }
@@ -143,38 +163,57 @@ Value Transformer::store_in_cache(Value rows, DType dtype, std::string_view name
   return graph_.name(graph_.scatter_rows(cache, slots_, rows), full(name) + "_store");
 }
 
-Value Transformer::add_attention(Value x, const Qkv& heads) {
+Value Transformer::add_attention(Value x, const Qkv& heads, Value sinks) {
   const Value keys = store_in_cache(heads.k, capacity_.key_type, "k");
   const Value values = store_in_cache(heads.v, capacity_.value_type, "v");
-  Value mixed = named(graph_.attention(heads.q, keys, values, ranges_, model_.attention_scale), "attn");
+  const Value ranges = model_.window.covers(layer_) ? window_ranges_ : ranges_;
+  Value mixed = named(sinks ? graph_.attention(heads.q, keys, values, ranges, sinks, model_.attention_scale)
+                            : graph_.attention(heads.q, keys, values, ranges, model_.attention_scale),
+                      "attn");
   mixed = graph_.reshape(mixed, {capacity_.tokens, model_.heads * model_.head_size});
   if (layer_ + 1 == model_.layers) {
     mixed = named(graph_.gather_rows(mixed, output_rows_), "attn_wanted");
     x = named(graph_.gather_rows(x, output_rows_), "residual_wanted");
   }
-  return add_branch(x, project(mixed, "attn_output", model_.width), "attn_out");
+  return add_branch(x, project(mixed, "attn_output", model_.width), attention_branch_norm_, "attn_out");
 }
 
 Value Transformer::add_gated_ffn(Value x, Value normed, Activation activation) {
-  Value gate = multiply(normed, "ffn_gate", model_.ffn_width);
-  Value up = multiply(normed, "ffn_up", model_.ffn_width);
-  gate = add_bias(gate, "ffn_gate");
-  up = add_bias(up, "ffn_up");
+  if (model_.experts.count > 0) {
+    return add_experts(x, normed, [=](GraphBuilder& graph, Value gate, Value up) {
+      return graph.gated(gate, up, activation);
+    });
+  }
+  const std::int64_t width = model_.ffn_width;
+  Value gate;
+  Value up;
+  if (gate_is_fused_) {
+    const Value both = project(normed, "ffn_up", 2 * width);
+    gate = graph_.slice(both, 1, 0, width);
+    up = graph_.slice(both, 1, width, width);
+  } else {
+    gate = multiply(normed, "ffn_gate", width);
+    up = multiply(normed, "ffn_up", width);
+    gate = add_bias(gate, "ffn_gate");
+    up = add_bias(up, "ffn_up");
+  }
   const Value hidden = named(graph_.gated(gate, up, activation), "ffn_act");
-  return add_branch(x, project(hidden, "ffn_down", model_.width), "ffn_out");
+  return add_branch(x, project(hidden, "ffn_down", model_.width), ffn_branch_norm_, "ffn_out");
 }
 
 Value Transformer::add_ffn(Value x, Value normed, Activation activation) {
   const Value hidden =
       named(graph_.activate(project(normed, "ffn_up", model_.ffn_width), activation), "ffn_act");
-  return add_branch(x, project(hidden, "ffn_down", model_.width), "ffn_out");
+  return add_branch(x, project(hidden, "ffn_down", model_.width), ffn_branch_norm_, "ffn_out");
 }
 
 Value Transformer::logits(Value normed) {
   const Value head =
       has("output.weight") ? weight("output.weight", {model_.vocab_size, model_.width}) : token_embedding_;
   // Scaling before the product touches `width` values per row, not `vocab_size`.
-  return named(graph_.matmul(scaled(normed, model_.logit_scale), head), "logits");
+  Value logits = named(graph_.matmul(scaled(normed, model_.logit_scale), head), "logits");
+  if (has("output.bias")) logits = add_bias(logits, "output");
+  return model_.logit_cap > 0 ? named(graph_.soft_cap(logits, model_.logit_cap), "logits_capped") : logits;
 }
 
 Result<Graph> Transformer::finish(Value output) {

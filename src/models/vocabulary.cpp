@@ -112,6 +112,11 @@ Status read_special_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
     KEEL_ASSIGN(const TokenId id, read_id(metadata, key, vocabulary));
     if (id != kNoToken) vocabulary.end_tokens.push_back(id);
   }
+  KEEL_ASSIGN(vocabulary.composes, metadata.boolean(keys::kComposes, false));
+  if (metadata.contains(keys::kSwallowingMarkers)) {
+    KEEL_ASSIGN(vocabulary.swallowing_markers, metadata.integers(keys::kSwallowingMarkers));
+    return {};
+  }
   KEEL_ASSIGN(const std::string_view name, metadata.string("general.name", ""));
   const std::string lower_name = ascii_lower(name);
   vocabulary.markers_swallow_space =

@@ -23,7 +23,11 @@ inline constexpr std::string_view kAddSpacePrefix = "tokenizer.ggml.add_space_pr
 inline constexpr std::string_view kChatTemplate = "tokenizer.chat_template";
 inline constexpr std::string_view kChatTemplateNames = "tokenizer.chat_templates";
 
-/// Keel's own key, which other readers ignore: the `prepend_scheme` of a Metaspace pre-tokenizer.
+// Keel's own keys, which other readers ignore.
+inline constexpr std::string_view kComposes = "tokenizer.keel.nfc";
+/// The added tokens with `rstrip`.
+inline constexpr std::string_view kSwallowingMarkers = "tokenizer.keel.rstrip_token_ids";
+/// Of a Metaspace pre-tokenizer.
 inline constexpr std::string_view kPrependScheme = "tokenizer.keel.prepend_scheme";
 
 }  // namespace keel::models::vocabulary_keys

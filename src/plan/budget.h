@@ -24,6 +24,7 @@ struct Shortage {
   std::vector<std::size_t> devices;
   Footprint needed;
   std::uint64_t free = 0;
+  std::string place;  ///< Names devices that may be another process's, in place of their positions.
 
   std::uint64_t missing() const { return needed.total() - free; }
 };

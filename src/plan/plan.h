@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -50,6 +51,12 @@ struct Part {
   std::vector<std::size_t> outputs;
 };
 
+/// A point where the caller works on the outputs so far, and may fill one more input.
+struct Pause {
+  Value before;  ///< This node and all later ones come after it.
+  Value input;
+};
+
 /// One command on a device's queue.
 struct Step {
   enum class Kind : std::uint8_t {
@@ -58,6 +65,7 @@ struct Step {
     kOutput,   ///< Reads the graph's output number `index`.
     kSend,     ///< Reads a value into staging buffer `index`, after that buffer's last step.
     kReceive,  ///< Writes a value from staging buffer `index`, after that buffer's last step.
+    kPause,    ///< No command: pause number `index`, once all steps so far have finished.
   };
 
   Kind kind = Kind::kRun;
@@ -90,6 +98,9 @@ struct Schedule {
 struct Arena {
   std::vector<std::size_t> buffers;
   std::size_t workspace = 0;
+  /// Set if the buffers are host memory that several devices share: the first of those devices. Each step of
+  /// theirs then follows the one before, as on one queue.
+  std::optional<std::size_t> group;
 };
 
 /// A computation that does not run on its stage's device.

@@ -27,6 +27,22 @@ Status nobody_runs(const Graph& graph, std::span<const Value> group, std::span<c
                group.size() > 1 ? " together with the other ops on its state" : "");
 }
 
+/// A device and its fallback take turns many times in a run. If both work in host memory, they share an
+/// arena and nothing is copied between them.
+void share_arenas(std::span<const Device> devices, const std::set<std::size_t>& busy, Plan& plan) {
+  for (const auto& [value, preferred, device] : plan.fallbacks) {
+    if (!busy.contains(preferred) || !devices[preferred].info().shares_host_memory ||
+        !devices[device].info().shares_host_memory)
+      continue;
+    const std::size_t one = plan.arenas[preferred].group.value_or(preferred);
+    const std::size_t other = plan.arenas[device].group.value_or(device);
+    for (std::size_t each = 0; each < devices.size(); ++each) {
+      const std::size_t home = plan.arenas[each].group.value_or(each);
+      if (home == one || home == other) plan.arenas[each].group = std::min(one, other);
+    }
+  }
+}
+
 }  // namespace
 
 Status Planner::check(std::span<const Stage> stages) const {
@@ -66,7 +82,10 @@ Result<std::vector<std::size_t>> Planner::assign(std::span<const Stage> stages, 
   for (const std::vector<Value>& group : inseparable_groups(graph)) {
     bool placed = false;
     const std::size_t preferred = preferred_device(stages, group.front());
-    for (const std::size_t device : fallback_order(preferred, devices_.size() - spare_, devices_.size())) {
+    const std::vector<std::size_t> order =
+        order_.empty() ? fallback_order(preferred, devices_.size() - spare_, devices_.size())
+                       : std::vector(order_.begin(), order_.end());
+    for (const std::size_t device : order) {
       KEEL_TRY(ask(device));
       placed = std::all_of(group.begin(), group.end(), [&](Value value) {
         return takes_[device][value.id] && !refused[device][value.id];
@@ -111,7 +130,10 @@ Status Planner::add_residents(std::span<const Segment> segments, Plan& plan) con
     }
   }
   for (auto& [key, resident] : residents) {
-    KEEL_ASSIGN(resident.bytes, devices_[resident.device].storage_bytes(resident.request()));
+    StorageRequest request = resident.request();
+    // A plan counts on weights that can be read again. Only that there is such a function matters here.
+    if (request.role == Op::kWeight) request.reread = [](std::int64_t, std::int64_t) { return HostBuffer(); };
+    KEEL_ASSIGN(resident.bytes, devices_[resident.device].storage_bytes(request));
     plan.footprints[resident.device] += resident.node.op == Op::kWeight ? Footprint{.weights = resident.bytes}
                                                                         : Footprint{.state = resident.bytes};
     plan.residents.push_back(std::move(resident));
@@ -140,19 +162,13 @@ Result<Plan> Planner::plan(std::span<const Stage> stages) {
     KEEL_ASSIGN(assigned, assign(stages, refused));
     confirmed = true;
     for (std::size_t i = 0; confirmed && i < graphs_.size(); ++i) {
-      KEEL_ASSIGN(segments[i], cut_graph(graphs_[i], assigned));
+      KEEL_ASSIGN(segments[i], cut_graph(graphs_[i], assigned, pauses_));
       KEEL_ASSIGN(confirmed, confirm(segments[i], refused));
     }
   }
 
   Plan plan{.arenas = std::vector<Arena>(devices_.size()),
             .footprints = std::vector<Footprint>(devices_.size())};
-  plan.schedules.resize(graphs_.size());
-  for (std::size_t i = graphs_.size(); i-- > 0;)
-    plan.schedules[i] = make_schedule(graphs_[i], segments[i], plan);
-  KEEL_TRY(add_residents(segments.back(), plan));
-  KEEL_TRY(add_arenas(plan));
-
   std::set<std::size_t> busy;
   for (Value value{0}; value.id < std::ssize(assigned); ++value.id) {
     if (!is_computation(graphs_.back()[value].op)) continue;
@@ -160,8 +176,26 @@ Result<Plan> Planner::plan(std::span<const Stage> stages) {
     const std::size_t preferred = preferred_device(stages, value);
     if (assigned[value.id] != preferred) plan.fallbacks.push_back({value, preferred, assigned[value.id]});
   }
-  plan.depth = std::clamp<std::size_t>(busy.size(), 1, kMaxDepth);
+  share_arenas(devices_, busy, plan);
+  const std::size_t independent = std::ranges::count_if(
+      busy, [&](std::size_t device) { return plan.arenas[device].group.value_or(device) == device; });
+  plan.depth = std::clamp<std::size_t>(independent, 1, kMaxDepth);
+
+  plan.schedules.resize(graphs_.size());
+  for (std::size_t i = graphs_.size(); i-- > 0;)
+    plan.schedules[i] = make_schedule(graphs_[i], segments[i], pauses_, plan);
+  KEEL_TRY(add_residents(segments.back(), plan));
+  KEEL_TRY(add_arenas(plan));
   return plan;
+}
+
+Result<Plan> Planner::plan_with_pauses(std::span<const std::size_t> order, std::span<const Pause> pauses) && {
+  order_ = order;
+  pauses_ = pauses;
+  const Stage all{Value{0}, order.front()};
+  KEEL_ASSIGN(Plan made, plan({&all, 1}));
+  made.depth = 1;
+  return made;
 }
 
 }  // namespace keel::plan

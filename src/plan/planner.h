@@ -26,6 +26,10 @@ class Planner {
   /// memory is free.
   Result<Plan> plan(std::span<const Stage> stages = {});
 
+  /// Runs each op on the first of `order` that takes it. The pauses are in order, and allow one run at a
+  /// time.
+  Result<Plan> plan_with_pauses(std::span<const std::size_t> order, std::span<const Pause> pauses) &&;
+
  private:
   /// For each device that has been asked, whether it takes each node in every graph.
   using Takes = std::vector<std::vector<bool>>;
@@ -43,6 +47,8 @@ class Planner {
   std::span<const Device> devices_;
   std::size_t spare_;
   Takes takes_;
+  std::span<const std::size_t> order_;  ///< If not that of the list.
+  std::span<const Pause> pauses_;
 };
 
 }  // namespace keel::plan

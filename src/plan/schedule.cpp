@@ -51,33 +51,42 @@ class BufferPool {
 
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, std::span<const Segment> segments, Plan& plan)
+  Scheduler(const Graph& graph, std::span<const Segment> segments, std::span<const Pause> pauses, Plan& plan)
       : graph_(graph),
         segments_(segments),
+        pauses_(pauses),
         inputs_(positions_of(inputs_of(graph))),
         outputs_(positions_of(graph.outputs())),
         staging_(plan.staging) {
-    for (Arena& arena : plan.arenas) arenas_.emplace_back(arena.buffers);
+    for (Arena& arena : plan.arenas) {
+      homes_.push_back(arena.group.value_or(homes_.size()));
+      arenas_.emplace_back(arena.buffers);
+    }
   }
 
   Schedule run() && {
     for (std::size_t at = 0; at < segments_.size(); ++at) {
       for (const Value value : ports(at))
-        copies_[value.id].try_emplace(segments_[at].device, Copy{at}).first->second.last = at;
+        copies_[value.id].try_emplace(homes_[segments_[at].device], Copy{at}).first->second.last = at;
     }
-    for (std::size_t at = 0; at < segments_.size(); ++at) add_steps(at);
+    for (std::size_t at = 0; at < segments_.size(); ++at) {
+      add_pauses_before(segments_[at].subgraph.origins.back());
+      add_steps(at);
+    }
+    add_pauses_before({static_cast<std::int32_t>(graph_.nodes().size())});
     schedule_.input_count = inputs_.size();
     schedule_.output_count = outputs_.size();
     return std::move(schedule_);
   }
 
  private:
-  /// A value in one device's arena. It arrives once, and stays until the last segment there that uses it.
+  /// A value in one arena. It arrives once, and stays until the last segment there that uses it.
   struct Copy {
     std::size_t first = 0;
     std::size_t last = 0;
     std::size_t buffer = 0;
     std::size_t staging = 0;  ///< Through which it arrives, if from another device.
+    bool came_with_pause = false;
   };
 
   /// The values that enter a segment or leave it.
@@ -89,7 +98,7 @@ class Scheduler {
     return values;
   }
 
-  Copy& copy_of(Value value, std::size_t device) { return copies_.at(value.id).at(device); }
+  Copy& copy_of(Value value, std::size_t device) { return copies_.at(value.id).at(homes_[device]); }
 
   void add_move(Step::Kind kind, std::size_t device, std::size_t index, Value value) {
     schedule_.steps.push_back(
@@ -104,13 +113,26 @@ class Scheduler {
   }
 
   void send_out(Value value, std::size_t device) {
-    for (auto& [target, copy] : copies_.at(value.id)) {
-      if (target == device) continue;
+    for (auto& [home, copy] : copies_.at(value.id)) {
+      if (home == homes_[device]) continue;
       copy.staging = staging_.take(graph_[value].type.bytes());
       add_move(Step::Kind::kSend, device, copy.staging, value);
-      schedule_.transfers.push_back({value, device, target});
+      schedule_.transfers.push_back({value, device, segments_[copy.first].device});
     }
     if (outputs_.contains(value.id)) add_move(Step::Kind::kOutput, device, outputs_.at(value.id), value);
+  }
+
+  /// An input is written at once, so that its host buffer is free again by the next pause.
+  void add_pauses_before(Value node) {
+    for (; next_pause_ < pauses_.size() && pauses_[next_pause_].before.id <= node.id; ++next_pause_) {
+      schedule_.steps.push_back({.kind = Step::Kind::kPause, .index = next_pause_});
+      const Value input = pauses_[next_pause_].input;
+      for (auto& [home, copy] : copies_[input.id]) {
+        copy.buffer = arenas_[home].take(graph_[input].type.bytes());
+        copy.came_with_pause = true;
+        bring_in(input, segments_[copy.first].device);
+      }
+    }
   }
 
   void add_steps(std::size_t at) {
@@ -120,8 +142,9 @@ class Scheduler {
     const std::size_t input_count = values.size() - part.graph.outputs().size();
     for (std::size_t i = 0; i < values.size(); ++i) {
       Copy& copy = copy_of(values[i], device);
-      if (copy.first == at) copy.buffer = arenas_[device].take(graph_[values[i]].type.bytes());
-      if (copy.first == at && i < input_count) bring_in(values[i], device);
+      const bool arrives = copy.first == at && !copy.came_with_pause;
+      if (arrives) copy.buffer = arenas_[homes_[device]].take(graph_[values[i]].type.bytes());
+      if (arrives && i < input_count) bring_in(values[i], device);
       (i < input_count ? part.inputs : part.outputs).push_back(copy.buffer);
     }
     schedule_.steps.push_back({Step::Kind::kRun, device, at});
@@ -129,15 +152,18 @@ class Scheduler {
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (i >= input_count) send_out(values[i], device);
       if (const Copy& copy = copy_of(values[i], device); copy.last == at)
-        arenas_[device].give_back(copy.buffer);
+        arenas_[homes_[device]].give_back(copy.buffer);
     }
   }
 
   const Graph& graph_;
   std::span<const Segment> segments_;
+  std::span<const Pause> pauses_;
+  std::size_t next_pause_ = 0;
   std::map<std::int32_t, std::size_t> inputs_;
   std::map<std::int32_t, std::size_t> outputs_;
-  std::map<std::int32_t, std::map<std::size_t, Copy>> copies_;  ///< By value, then by device.
+  std::map<std::int32_t, std::map<std::size_t, Copy>> copies_;  ///< By value, then by home.
+  std::vector<std::size_t> homes_;  ///< For each device, the one whose arena it uses.
   std::vector<BufferPool> arenas_;
   BufferPool staging_;
   Schedule schedule_;
@@ -145,13 +171,18 @@ class Scheduler {
 
 }  // namespace
 
-Result<std::vector<Segment>> cut_graph(const Graph& graph, std::span<const std::size_t> devices) {
+Result<std::vector<Segment>> cut_graph(const Graph& graph, std::span<const std::size_t> devices,
+                                       std::span<const Pause> pauses) {
   std::vector<std::vector<Value>> runs;
   std::vector<bool> leaves_its_run(devices.size());
   for (const Value output : graph.outputs()) leaves_its_run[output.id] = true;
   for (Value value{0}; value.id < std::ssize(devices); ++value.id) {
     if (!is_computation(graph[value].op)) continue;
-    if (runs.empty() || devices[runs.back().front().id] != devices[value.id]) runs.emplace_back();
+    bool follows_pause = false;
+    for (; !pauses.empty() && pauses.front().before.id <= value.id; pauses = pauses.subspan(1))
+      follows_pause = true;
+    if (runs.empty() || follows_pause || devices[runs.back().front().id] != devices[value.id])
+      runs.emplace_back();
     runs.back().push_back(value);
     for (const Value input : graph[value].inputs) {
       const Value root = graph[input].layout.root;
@@ -169,12 +200,17 @@ Result<std::vector<Segment>> cut_graph(const Graph& graph, std::span<const std::
   return segments;
 }
 
-Schedule make_schedule(const Graph& graph, std::span<const Segment> segments, Plan& plan) {
+Schedule make_schedule(const Graph& graph, std::span<const Segment> segments, std::span<const Pause> pauses,
+                       Plan& plan) {
   for (const Segment& segment : segments) {
     std::size_t& workspace = plan.arenas[segment.device].workspace;
     workspace = std::max(workspace, segment.workspace_bytes);
   }
-  return Scheduler(graph, segments, plan).run();
+  Schedule schedule = Scheduler(graph, segments, pauses, plan).run();
+  for (Arena& arena : plan.arenas) {
+    if (arena.group) arena.buffers = plan.arenas[*arena.group].buffers;
+  }
+  return schedule;
 }
 
 }  // namespace keel::plan

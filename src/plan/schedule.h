@@ -16,12 +16,14 @@ struct Segment {
   std::size_t workspace_bytes = 0;
 };
 
-/// Cuts the graph wherever the device changes. `devices` has an entry for each node, of which those of
-/// computations count: views and parameters follow whatever uses them.
-Result<std::vector<Segment>> cut_graph(const Graph& graph, std::span<const std::size_t> devices);
+/// Cuts the graph wherever the device changes, and at each pause. `devices` has an entry for each node, of
+/// which those of computations count: views and parameters follow whatever uses them.
+Result<std::vector<Segment>> cut_graph(const Graph& graph, std::span<const std::size_t> devices,
+                                       std::span<const Pause> pauses);
 
 /// Orders the segments and the transfers between them, and reuses memory on the devices and the host.
 /// Grows the plan's arenas and staging buffers to what this schedule needs.
-Schedule make_schedule(const Graph& graph, std::span<const Segment> segments, Plan& plan);
+Schedule make_schedule(const Graph& graph, std::span<const Segment> segments, std::span<const Pause> pauses,
+                       Plan& plan);
 
 }  // namespace keel::plan

@@ -25,15 +25,30 @@ Result<std::vector<std::size_t>> split_by_filling(std::size_t stages, std::span<
       std::fill_n(split.begin(), left, order[turn]);
       std::fill_n(split.begin(), left - count, order[turn + 1]);
     };
-    std::size_t fitting = 0;
-    std::size_t too_many = left + 1;
-    for (std::size_t count = left; count > fitting; count = fitting + (too_many - fitting) / 2) {
+    const auto has_room = [&](std::size_t count, std::span<const std::size_t> settled) {
       take(count);
-      KEEL_ASSIGN(const bool has_room, fits(split, order.first(turn + 1)));
-      (has_room ? fitting : too_many) = count;
+      return fits(split, settled);
+    };
+    const auto most_that_fit = [&](std::size_t most,
+                                   std::span<const std::size_t> settled) -> Result<std::size_t> {
+      std::size_t fitting = 0;
+      std::size_t too_many = most + 1;
+      for (std::size_t count = most; count > fitting; count = fitting + (too_many - fitting) / 2) {
+        KEEL_ASSIGN(const bool enough, has_room(count, settled));
+        (enough ? fitting : too_many) = count;
+      }
+      return fitting;
+    };
+    KEEL_ASSIGN(std::size_t count, most_that_fit(left, order.first(turn + 1)));
+    if (turn + 2 == order.size() && count > 0) {
+      KEEL_ASSIGN(const bool all_fit, has_room(count, order));
+      KEEL_ASSIGN(const bool fewer_help, all_fit ? Result<bool>(false) : has_room(0, order));
+      if (fewer_help) {
+        KEEL_ASSIGN(count, most_that_fit(count - 1, order));
+      }
     }
-    take(fitting);
-    left -= fitting;
+    take(count);
+    left -= count;
   }
   return split;
 }

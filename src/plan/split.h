@@ -19,7 +19,8 @@ using FitTest =
     std::function<Result<bool>(std::span<const std::size_t> split, std::span<const std::size_t> settled)>;
 
 /// Gives each device in `order` as many as fit of the last stages that are left. The last device takes
-/// the rest, whether they fit or not.
+/// the rest, whether they fit or not. The one before it takes fewer if that makes room for the rest, as when
+/// it expands weights in the memory that both share.
 Result<std::vector<std::size_t>> split_by_filling(std::size_t stages, std::span<const std::size_t> order,
                                                   const FitTest& fits);
 

@@ -17,7 +17,7 @@ inline constexpr std::int8_t kIq4Values[16] = {-127, -104, -83, -65, -49, -35, -
                                                1,    13,   25,  38,  53,  69,  89,  113};
 inline constexpr std::int8_t kMxfp4Values[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
-/// Whether `quantize` writes this type: F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0 and Q5_1.
+/// Whether `quantize` writes this type: F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K and Q6_K.
 bool can_quantize(DType dtype);
 
 /// Encodes the values. Requires `can_quantize(dtype)`. A block that holds a NaN or an infinity gets

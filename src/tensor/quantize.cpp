@@ -6,6 +6,7 @@
 #include "base/byte_order.h"
 #include "tensor/codecs.h"
 #include "tensor/half.h"
+#include "tensor/k_quants.h"
 
 namespace keel {
 namespace {
@@ -93,6 +94,22 @@ BlockEncoder block_encoder(DType dtype) {
   }
 }
 
+bool is_written_k_quant(DType dtype) {
+  return dtype == DType::kQ4_K || dtype == DType::kQ5_K || dtype == DType::kQ6_K;
+}
+
+void encode_k_quants(DType dtype, std::span<const float> values, std::byte* block) {
+  const auto encode = dtype == DType::kQ4_K ? encode_q4_k : dtype == DType::kQ5_K ? encode_q5_k : encode_q6_k;
+  const std::size_t block_bytes = info(dtype).block_bytes;
+  for (; !values.empty(); values = values.subspan(256), block += block_bytes) {
+    if (std::ranges::all_of(values.first<256>(), [](float x) { return std::abs(x) < 0x1p40F; })) {
+      encode(values.first<256>(), block);
+    } else {
+      std::fill_n(block, block_bytes, std::byte{0xFF});  // Its scales are NaN.
+    }
+  }
+}
+
 template <class Convert>
 void encode_elements(std::span<const float> values, std::byte* destination, Convert convert) {
   for (const float value : values) {
@@ -103,7 +120,9 @@ void encode_elements(std::span<const float> values, std::byte* destination, Conv
 
 }  // namespace
 
-bool can_quantize(DType dtype) { return is_float(dtype) || block_encoder(dtype) != nullptr; }
+bool can_quantize(DType dtype) {
+  return is_float(dtype) || is_written_k_quant(dtype) || block_encoder(dtype) != nullptr;
+}
 
 void quantize(DType dtype, std::span<const float> values, std::byte* destination) {
   if (dtype == DType::kF32) return encode_elements(values, destination, [](float x) { return x; });
@@ -111,6 +130,7 @@ void quantize(DType dtype, std::span<const float> values, std::byte* destination
     return encode_elements(values, destination, [](float x) { return f32_to_f16(x); });
   if (dtype == DType::kBF16)
     return encode_elements(values, destination, [](float x) { return f32_to_bf16(x); });
+  if (is_written_k_quant(dtype)) return encode_k_quants(dtype, values, destination);
   const BlockEncoder encode = block_encoder(dtype);
   if (encode == nullptr) return;
   const std::size_t block_bytes = info(dtype).block_bytes;

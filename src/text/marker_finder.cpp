@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 #include <tuple>
 
 namespace keel::text {
@@ -12,12 +13,14 @@ bool is_ascii_space(char byte) { return byte == ' ' || (byte >= '\t' && byte <= 
 
 }  // namespace
 
-MarkerFinder::MarkerFinder(const TokenTable& table, bool markers_swallow_space) {
+MarkerFinder::MarkerFinder(const TokenTable& table, const Vocabulary& vocabulary) {
+  const std::set<TokenId> swallowing(vocabulary.swallowing_markers.begin(),
+                                     vocabulary.swallowing_markers.end());
   for (TokenId id = 0; id < table.size(); ++id) {
     if (!table.is_marker(id)) continue;
     const std::string_view text = table.bytes(id);
-    const bool swallows =
-        markers_swallow_space && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
+    const bool swallows = swallowing.contains(id) || (vocabulary.markers_swallow_space && text != "<unk>" &&
+                                                      text != "<s>" && text != "<|endoftext|>");
     markers_.push_back(
         {text, id, table.is_special(id) ? MarkerAccess::kAll : MarkerAccess::kUserDefined, swallows});
     first_bytes_.set(static_cast<unsigned char>(text.front()));

@@ -18,7 +18,7 @@ enum class MarkerAccess : std::uint8_t { kNone, kUserDefined, kAll };
 class MarkerFinder {
  public:
   /// The table must outlive the finder.
-  MarkerFinder(const TokenTable& table, bool markers_swallow_space);
+  MarkerFinder(const TokenTable& table, const Vocabulary& vocabulary);
   MarkerFinder(const MarkerFinder&) = delete;
   MarkerFinder& operator=(const MarkerFinder&) = delete;
 

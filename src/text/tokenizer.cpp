@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "text/fragment_encoder.h"
 #include "text/marker_finder.h"
+#include "text/nfc.h"
 #include "text/token_table.h"
 #include "text/utf8.h"
 
@@ -13,13 +14,14 @@ namespace keel::text {
 struct Tokenizer::State {
   State(const Vocabulary& vocabulary, TokenTable tokens)
       : table(std::move(tokens)),
-        markers(table, vocabulary.markers_swallow_space),
+        markers(table, vocabulary),
         bos(vocabulary.bos),
         eos(vocabulary.eos),
         adds_bos(vocabulary.add_bos),
         adds_eos(vocabulary.add_eos),
         adds_space(vocabulary.algorithm == Algorithm::kSentencePiece &&
-                   vocabulary.space_prefix != SpacePrefix::kNever) {}
+                   vocabulary.space_prefix != SpacePrefix::kNever),
+        composes(vocabulary.composes) {}
 
   TokenTable table;
   MarkerFinder markers;
@@ -29,6 +31,7 @@ struct Tokenizer::State {
   bool adds_bos;
   bool adds_eos;
   bool adds_space;
+  bool composes;
 };
 
 Result<Tokenizer> Tokenizer::create(const Vocabulary& vocabulary) {
@@ -59,13 +62,17 @@ Result<std::vector<TokenId>> Tokenizer::encode(std::span<const Segment> segments
   for (const Segment& segment : segments) {
     text += segment.text;
     const bool trusted = options.parse_special && segment.parse_special;
-    access.resize(text.size(), trusted ? MarkerAccess::kAll : MarkerAccess::kUserDefined);
+    access.resize(text.size(), segment.is_literal ? MarkerAccess::kNone
+                               : trusted          ? MarkerAccess::kAll
+                                                  : MarkerAccess::kUserDefined);
   }
 
   std::vector<TokenId> ids;
   const auto encode_between = [&](std::size_t begin, std::size_t end) -> Status {
     if (begin == end) return {};
-    return state_->encoder->encode(std::string_view(text).substr(begin, end - begin), begin == 0, ids);
+    const std::string_view fragment = std::string_view(text).substr(begin, end - begin);
+    if (!state_->composes) return state_->encoder->encode(fragment, begin == 0, ids);
+    return state_->encoder->encode(to_nfc(fragment), begin == 0, ids);
   };
   if (options.add_bos && adds_bos()) ids.push_back(bos());
   std::size_t done = 0;
@@ -77,6 +84,14 @@ Result<std::vector<TokenId>> Tokenizer::encode(std::span<const Segment> segments
   KEEL_TRY(encode_between(done, text.size()));
   if (options.add_eos && adds_eos()) ids.push_back(eos());
   return ids;
+}
+
+std::set<std::string_view> Tokenizer::user_defined_in(std::string_view text) const {
+  std::set<std::string_view> spellings;
+  for (const Symbol& marker :
+       state_->markers.find(text, std::vector(text.size(), MarkerAccess::kUserDefined)))
+    spellings.insert(state_->table.bytes(marker.id));
+  return spellings;
 }
 
 std::string_view Tokenizer::piece(TokenId id, bool show_special) const {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,7 @@ struct EncodeOptions {
 struct Segment {
   std::string_view text;
   bool parse_special = false;
+  bool is_literal = false;  ///< Not even a user-defined token may cover it.
 };
 
 /// Turns text into token ids and back. An immutable shared handle: any number of threads may use it.
@@ -38,6 +40,9 @@ class Tokenizer {
   /// bytes lie in segments that allow it. Without `options.parse_special`, none do.
   Result<std::vector<TokenId>> encode(std::span<const Segment> segments,
                                       const EncodeOptions& options = {}) const;
+
+  /// The spellings of the user-defined tokens that occur in the text.
+  std::set<std::string_view> user_defined_in(std::string_view text) const;
 
   /// The bytes that a token stands for. They may end inside a character: see Utf8Stream. Empty for
   /// an id outside the vocabulary, and for a control token unless `show_special`.

@@ -50,6 +50,8 @@ struct Vocabulary {
   std::vector<TokenId> end_tokens;
   /// Phi-3's rule: most markers swallow the white space that follows them.
   bool markers_swallow_space = false;
+  std::vector<TokenId> swallowing_markers;  ///< These do, whatever that rule says.
+  bool composes = false;                    ///< Whether text is put into Unicode's form NFC.
 };
 
 }  // namespace keel::text

@@ -40,7 +40,7 @@ std::string to_pcre2_dialect(std::string_view pattern) {
     std::string_view item = pattern.substr(0, pattern.front() == '\\' ? 2 : 1);
     if (pattern.starts_with(kContractions)) {
       item = kContractions;
-      out += "'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])";
+      out += "(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))";
     } else if (item == R"(\s)") {
       out += in_class ? std::string(kSpaces) : fmt::format("[{}]", kSpaces);
     } else if (item == R"(\S)") {

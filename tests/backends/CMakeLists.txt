@@ -4,14 +4,18 @@ keel_add_tests(backends LIBRARIES keel_backends keel_conformance LABELS concurre
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512/dpbf16.h)
 if(SIMDE_INCLUDE_DIR AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT KEEL_SANITIZE)
   set(isa ${PROJECT_SOURCE_DIR}/src/kernels/cpu/isa)
-  add_library(keel_emulated_avx512 STATIC ${isa}/avx512.cpp ${isa}/avx512_vnni.cpp ${isa}/avx512_bf16.cpp)
+  add_library(keel_emulated_avx512 STATIC ${isa}/avx512.cpp ${isa}/avx512_vnni.cpp ${isa}/avx512_bf16.cpp
+    ${isa}/avx512_amx.cpp emulation/amx.cpp)
   target_link_libraries(keel_emulated_avx512 PRIVATE keel_graph)
   target_include_directories(keel_emulated_avx512 SYSTEM PRIVATE emulation ${SIMDE_INCLUDE_DIR})
+  target_include_directories(keel_emulated_avx512 BEFORE PRIVATE emulation/replaced)
+  set_source_files_properties(emulation/amx.cpp PROPERTIES COMPILE_OPTIONS -O3)
   target_compile_options(keel_emulated_avx512 PRIVATE -O1 -mavx2 -mfma -mf16c -Wno-psabi)
   target_compile_definitions(keel_emulated_avx512 PRIVATE KEEL_UNROLL=
     avx512_kernels=emulated_avx512_kernels
     avx512_vnni_kernels=emulated_avx512_vnni_kernels
-    avx512_bf16_kernels=emulated_avx512_bf16_kernels)
+    avx512_bf16_kernels=emulated_avx512_bf16_kernels
+    avx512_amx_kernels=emulated_avx512_amx_kernels)
   set_target_properties(keel_emulated_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)
   target_link_libraries(keel_backends_tests PRIVATE keel_emulated_avx512)
   target_compile_definitions(keel_backends_tests PRIVATE KEEL_HAS_EMULATED_AVX512)

@@ -13,6 +13,7 @@ namespace keel::kernels {
 const KernelTable& emulated_avx512_kernels();
 const KernelTable& emulated_avx512_vnni_kernels();
 const KernelTable& emulated_avx512_bf16_kernels();
+const KernelTable& emulated_avx512_amx_kernels();
 }  // namespace keel::kernels
 
 namespace keel::conformance {
@@ -28,22 +29,19 @@ std::vector<kernels::Isa> instruction_sets() {
   sets.push_back({"emulated-avx512", avx2, kernels::emulated_avx512_kernels});
   sets.push_back({"emulated-avx512-vnni", avx2, kernels::emulated_avx512_vnni_kernels});
   sets.push_back({"emulated-avx512-bf16", avx2, kernels::emulated_avx512_bf16_kernels});
+  sets.push_back({"emulated-avx512-amx", avx2, kernels::emulated_avx512_amx_kernels});
 #endif
+  std::erase_if(sets, [](const kernels::Isa& isa) { return !isa.available; });
+  // They all divide work in the same way, so one is enough to find a race.
+  if (test::kThreadSanitized) return {sets.back()};
   return sets;
 }
 
 /// Each instruction set that can run here, with one thread and with three.
 struct Variants {
   Variants() {
-    std::string_view best;
-    for (const kernels::Isa& isa : sets) {
-      if (!isa.available) continue;
+    for (const kernels::Isa& isa : sets)
       devices.emplace(isa.name, std::pair{open(isa.name, "1"), open(isa.name, "3")});
-      best = isa.name;
-    }
-    // They all divide work in the same way, so one is enough to find a race.
-    if (test::kThreadSanitized)
-      std::erase_if(devices, [&](const auto& entry) { return entry.first != best; });
   }
   Device open(std::string_view isa, const char* threads) const {
     return must(backend::open(driver, {"cpu", 0, {{"isa", std::string(isa)}, {"threads", threads}}}));
@@ -88,25 +86,39 @@ std::vector<std::string> computations() {
 INSTANTIATE_TEST_SUITE_P(All, CpuOp, testing::ValuesIn(computations()),
                          [](const auto& op) { return op.param; });
 
-TEST(CpuMatMul, GivesATokenTheSameBitsAloneAndInABatch) {
-  constexpr std::int64_t kTokens = 7;
-  constexpr std::int64_t kRows = 211;
-  constexpr std::int64_t kDepth = 1280;
-  const Variants variants;
-  for (const DType dtype : numeric_types()) {
-    ScenarioBuilder b("batch");
-    const Value x = b.random_parameter(Op::kInput, {DType::kF32, {kTokens, kDepth}});
-    const Value weight = random_matrix(b, dtype, kRows, kDepth);
-    const Value batch = b.matmul(x, weight);
-    const Value last = b.matmul(b.slice(x, 0, kTokens - 1, 1), weight);
-    const Scenario scenario = must(b.finish(std::array{batch, last}));
-    for (const auto& [isa, pair] : variants.devices) {
-      const std::vector<Outcome> results = must(run_scenario(scenario, pair.second));
-      ASSERT_EQ(results[1].bytes.size(), kRows * sizeof(float));
-      EXPECT_TRUE(std::equal(results[1].bytes.rbegin(), results[1].bytes.rend(), results[0].bytes.rbegin()))
-          << info(dtype).name << " on " << isa;
+constexpr std::int64_t kBatchTokens = 50;
+
+/// The last tokens of `x`, multiplied on their own, must get the bits that they get among all.
+void expect_same_bits_in_any_batch(const Variants& variants, ScenarioBuilder& b, Value x, Value weight) {
+  std::vector<Value> outputs = {b.matmul(x, weight)};
+  for (const std::int64_t count : {1, 7, 35})
+    outputs.push_back(b.matmul(b.slice(x, 0, kBatchTokens - count, count), weight));
+  const Scenario scenario = must(b.finish(outputs));
+  for (const auto& [isa, pair] : variants.devices) {
+    const std::vector<Outcome> results = must(run_scenario(scenario, pair.second));
+    ASSERT_EQ(results.size(), outputs.size());
+    for (const Outcome& part : std::span(results).subspan(1)) {
+      ASSERT_FALSE(part.bytes.empty());
+      EXPECT_TRUE(std::equal(part.bytes.rbegin(), part.bytes.rend(), results[0].bytes.rbegin()))
+          << part.type.shape[0] << " tokens on " << isa;
     }
   }
+}
+
+TEST(CpuMatMul, GivesATokenTheSameBitsAloneAndInABatch) {
+  const Variants variants;
+  for (const DType dtype : numeric_types()) {
+    SCOPED_TRACE(info(dtype).name);
+    ScenarioBuilder b("batch");
+    const Value x = b.random_parameter(Op::kInput, {DType::kF32, {kBatchTokens, 1280}});
+    expect_same_bits_in_any_batch(variants, b, x, random_matrix(b, dtype, 83, 1280));
+  }
+}
+
+TEST(CpuMatMul, TreatsSubnormalsAlikeAloneAndInABatch) {
+  ScenarioBuilder b("subnormal");
+  const Value x = b.scale(b.random_parameter(Op::kInput, {DType::kF32, {kBatchTokens, 64}}), 1e-37F);
+  expect_same_bits_in_any_batch(Variants(), b, x, random_matrix(b, DType::kBF16, 16, 64));
 }
 
 /// The emulated processors each name what they must get, so that no kernel goes untested unnoticed.

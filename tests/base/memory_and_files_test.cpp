@@ -7,6 +7,8 @@
 
 #include "base/files.h"
 #include "base/mapped_file.h"
+#include "base/pages.h"
+#include "support/sanitizers.h"
 #include "support/status_checks.h"
 #include "support/temp_dir.h"
 
@@ -37,6 +39,27 @@ TEST(HostBuffer, IsZeroedAlignedAndSeparateAtEverySize) {
   }
   buffers.erase(buffers.begin() + 4);
   for (const HostBuffer& buffer : buffers) EXPECT_EQ(count_of(buffer, 'x'), buffer.size());
+}
+
+TEST(HostBuffer, AHoleThatTheKernelRefilledGoesBackWithItsNeighbour) {
+  if (test::kSanitized) GTEST_SKIP() << "the sanitizers keep buffers of this size on the heap";
+  std::vector<HostBuffer> row;  // Three in a row, in one slab.
+  while (row.size() < 3) {
+    const HostBuffer next = must(HostBuffer::allocate(2 * kHugePage));
+    if (!row.empty() && row.back().data() + 2 * kHugePage != next.data()) row.clear();
+    row.push_back(next);
+  }
+  std::byte* hole = row[0].mutable_data() + kHugePage;
+  const auto is_resident = [&] {
+    unsigned char state = 0;
+    EXPECT_EQ(mincore(hole, 1, &state), 0);
+    return (state & 1) != 0;
+  };
+  row[0] = {};
+  *hole = std::byte{1};
+  EXPECT_TRUE(is_resident());
+  row[1] = {};
+  EXPECT_FALSE(is_resident());
 }
 
 TEST(HostBuffer, RefusesWhatTheSystemCannotGive) {

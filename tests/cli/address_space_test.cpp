@@ -1,6 +1,7 @@
 // Running under `ulimit -v` and `ulimit -d`.
 
 #include "fixture.h"
+#include "support/sanitizers.h"
 
 namespace keel::test {
 namespace {
@@ -8,9 +9,7 @@ namespace {
 class AddressSpace : public CliTest {
  protected:
   void SetUp() override {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    GTEST_SKIP() << "sanitizers reserve terabytes of address space";
-#endif
+    if (kSanitized) GTEST_SKIP() << "sanitizers reserve terabytes of address space";
     write_model(model, {.context_length = 4'000'000});  // The whole cache takes 1 GB.
   }
 

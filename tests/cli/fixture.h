@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/byte_order.h"
 #include "base/files.h"
 #include "base/strings.h"
 #include "formats/json.h"
@@ -25,6 +26,15 @@ inline Arguments words(std::string_view line, const Arguments& more = {}) {
 
 inline std::string contents_of(const std::string& path) { return must(read_file(path, 1 << 28)); }
 
+/// Of a .npy file.
+inline std::vector<float> values_in(const std::string& path) {
+  const std::string file = contents_of(path);
+  std::vector<float> values;
+  for (std::size_t at = file.find('\n', 10) + 1; at < file.size(); at += sizeof(float))
+    values.push_back(load<float>(&file[at], std::endian::little));
+  return values;
+}
+
 inline formats::Json json_of(const Arguments& arguments) {
   return must(formats::Json::parse(output_of(arguments), "the output"));
 }
@@ -36,21 +46,18 @@ inline bool contains(std::string_view text, std::string_view part) {
 /// A scratch folder with a tiny model in it.
 class CliTest : public ::testing::Test {
  protected:
-  /// The words of `line`, the model, then `more`.
-  Arguments on_model(std::string_view line, Arguments more = {}) const {
-    more.insert(more.begin(), {"-m", model});
-    return words(line, more);
+  /// The words of `line`, with the model after the first, then `more`.
+  Arguments on_model(std::string_view line, const Arguments& more = {}) const {
+    Arguments arguments = words(line, more);
+    arguments.insert(arguments.begin() + 1, {"-m", model});
+    return arguments;
   }
 
   /// The values that `keel logits` writes with these options.
   std::vector<float> logits(std::string_view options, Arguments more = {}) const {
     more.insert(more.end(), {"--out", folder / "logits.npy"});
     output_of(on_model("logits " + std::string(options), more));
-    const std::string file = contents_of(folder / "logits.npy");
-    const std::size_t start = file.find('\n', 10) + 1;
-    std::vector<float> values((file.size() - start) / sizeof(float));
-    std::memcpy(values.data(), file.data() + start, values.size() * sizeof(float));
-    return values;
+    return values_in(folder / "logits.npy");
   }
 
   std::set<std::string> files() const {

@@ -43,6 +43,27 @@ TEST_F(PlacementTest, PlanListsDevicesTransfersAndFallbacks) {
   EXPECT_TRUE(output_of(on_model("plan -o jsonl")).starts_with("{\"kind\": \"context\""));
 }
 
+TEST_F(PlacementTest, ATensorSplitIgnoresLayerCountsAlsoOnOneDevice) {
+  for (const std::string devices : {"hostile", "hostile,cpu"})
+    EXPECT_TRUE(exits_with(keel(on_model("run -p a -n 1 -sm tensor -ngl 1 --device " + devices)), 0,
+                           {"ignoring -ngl"}));
+}
+
+TEST_F(PlacementTest, PlanPredictsATensorSplit) {
+  const auto decode_seconds = [&](const std::string& options) {
+    const Json plan = json_of(on_model("plan -o json -sm tensor " + options));
+    EXPECT_EQ(rows_of(plan, "rank").size(), 2);
+    EXPECT_EQ(rows_of(plan, "collective").at(0)["bytes"].integer(), 5 * 256);
+    return 1 / rows_of(plan, "prediction").at(1)["tokens_s"].real().value_or(0);
+  };
+  // Five all-reduces of 256 bytes, and a gather of 1,200, of which each rank sends half.
+  const double usual = decode_seconds("--device cpu,cpu --link-latency 10 --link-bandwidth 1");
+  EXPECT_NEAR(decode_seconds("--ranks 2 --link-latency 110 --link-bandwidth 1") - usual, 6 * 100e-6, 1e-9);
+  EXPECT_NEAR(decode_seconds("--ranks 2 --link-latency 10 --link-bandwidth 0.5") - usual, 1880 * 8e-9, 1e-9);
+  EXPECT_TRUE(contains(output_of(on_model("plan --ranks 64")), "not a measurement"));
+  EXPECT_TRUE(exits_with(keel(on_model("plan --ranks 2 --link-bandwidth 0")), 2, {"--link-bandwidth"}));
+}
+
 TEST_F(PlacementTest, PlanAdvisesAContextThatRunThenTakes) {
   const std::string devices = " --device cpu:memory=1M,cpu:memory=1M -ub 8";
   const Outcome refused = keel(on_model("plan -c 100000" + devices));
@@ -62,7 +83,7 @@ TEST_F(PlacementTest, BenchSweepsSplits) {
   EXPECT_EQ(rows[0]["n_gpu_layers"].integer(), 1);
   EXPECT_EQ(rows[2]["tensor_split"].string(), "3.00/1.00");
   EXPECT_EQ(rows[3]["tensor_split"].string(), "1.00/1.00");
-  EXPECT_TRUE(exits_with(keel(on_model("bench -sm layer,tensor")), 2, {"'tensor' is not supported"}));
+  EXPECT_TRUE(exits_with(keel(on_model("bench -sm layer,row")), 2, {"'row' is not supported"}));
 }
 
 TEST_F(PlacementTest, BenchPlacesTheLayersAnewForALongerContext) {

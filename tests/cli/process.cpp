@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <map>
+#include <thread>
 
 #include "base/files.h"
 #include "support/status_checks.h"
@@ -39,7 +40,7 @@ std::vector<std::string> environment_for(const Launch& launch, const std::string
 }  // namespace
 
 Process::Process(const Arguments& arguments, const Launch& launch) {
-  Arguments words = {KEEL_PROGRAM};
+  Arguments words = {launch.program.empty() ? KEEL_PROGRAM : launch.program};
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<std::string> variables = environment_for(launch, home_.path());
   const std::vector<char*> argv = pointers_to(words);
@@ -56,7 +57,7 @@ Process::Process(const Arguments& arguments, const Launch& launch) {
   if (id_ > 0) return;
 
   constexpr int kFlags = O_WRONLY | O_CLOEXEC | O_NOCTTY;
-  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  dup2(open(launch.input_path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY), STDIN_FILENO);
   dup2(launch.output_path.empty() ? ends[1] : open(launch.output_path.c_str(), kFlags), STDOUT_FILENO);
   dup2(open(error_path.c_str(), kFlags), STDERR_FILENO);
   for (const int signal : {SIGPIPE, SIGXFSZ, SIGTERM}) std::signal(signal, SIG_DFL);
@@ -81,6 +82,19 @@ bool Process::read_output() {
   return count > 0;
 }
 
+std::string Process::errors_so_far() const { return must(read_file(home_ / "stderr", 1 << 24)); }
+
+::testing::AssertionResult Process::logs(std::string_view phrase, int times) const {
+  for (int tries = 0; tries < 6000; ++tries) {
+    const std::string log = errors_so_far();
+    int found = 0;
+    for (std::size_t at = log.find(phrase); at != std::string::npos; at = log.find(phrase, at + 1)) ++found;
+    if (found >= times) return ::testing::AssertionSuccess();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return ::testing::AssertionFailure() << "'" << phrase << "' is not in: " << errors_so_far();
+}
+
 void Process::send(int signal) const {
   if (id_ > 0) kill(id_, signal);
 }
@@ -89,8 +103,7 @@ Outcome Process::wait() {
   while (read_output()) continue;
   int status = 0;
   waitpid(std::exchange(id_, -1), &status, 0);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), read_so_far_,
-          must(read_file(home_ / "stderr", 1 << 24))};
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), read_so_far_, errors_so_far()};
 }
 
 std::string output_of(const Arguments& arguments) {

@@ -24,6 +24,8 @@ struct Outcome {
 };
 
 struct Launch {
+  std::string program;  ///< In place of `keel`.
+  std::string input_path = "/dev/null";
   std::string output_path;  ///< Takes standard output instead of a pipe.
   std::string error_path;   ///< Takes standard error, which is then not captured.
   std::vector<std::pair<int, rlim_t>> limits;
@@ -42,6 +44,11 @@ class Process {
   /// Waits for more standard output. False at its end.
   bool read_output();
   void close_output() { output_ = Descriptor(); }
+  const std::string& output_so_far() const { return read_so_far_; }
+  std::string errors_so_far() const;
+  /// Waits until standard error holds the phrase this many times.
+  ::testing::AssertionResult logs(std::string_view phrase, int times = 1) const;
+  pid_t id() const { return id_; }
   void send(int signal) const;
   /// Reads the rest of the output and waits for the end.
   Outcome wait();

@@ -84,14 +84,15 @@ class LlamaFlags : public CliTest {
 
 TEST_F(LlamaFlags, SomeAreHonoured) {
   ASSERT_FALSE(expected.empty());
-  for (const std::string_view flags :
-       split("-dev all|-dev cpu,cpu|-dev cpu,cpu -ts 3,1|-sm layer|-sm none|-ngl 0|-ngl -1|-ngl auto|"
-             "-dev cpu|-dev CPU|-dev none|--device=cpu:0|-t2|-t -1|--threads 2|-c 0|--ctx_size 64|-b 2|-ub 3|"
-             "--ubatch-size 3|-no-cnv|--no-conversation|--deterministic|--no-warmup|--no-display-prompt|"
-             "--simple-io|-e|--no-escape|-s -1|--top_k 1|--n-predict 8|--offline|--log-disable|-ctk f16 -ctv "
-             "F16|"
-             "--mirostat 0|--typical 1.0|--top-nsigma -1|-np 1|--rope-freq-base 0",
-             '|')) {
+  for (const std::string_view flags : split(
+           "-dev all|-dev cpu,cpu|-dev cpu,cpu -ts 3,1|-sm layer|-sm tensor|-sm none|-ngl 0|-ngl -1|-ngl "
+           "auto|"
+           "-dev cpu|-dev CPU|-dev none|--device=cpu:0|-t2|-t -1|--threads 2|-c 0|--ctx_size 64|-b 2|-ub 3|"
+           "--ubatch-size 3|-no-cnv|--no-conversation|--deterministic|--no-warmup|--no-display-prompt|"
+           "--simple-io|-e|--no-escape|-s -1|--top_k 1|--n-predict 8|--offline|--log-disable|-ctk f16 -ctv "
+           "F16|"
+           "-cmoe|-ncmoe 4|-ot exps=CPU|--mirostat 0|--typical 1.0|--top-nsigma -1|-np 1|--rope-freq-base 0",
+           '|')) {
     const Outcome outcome = run_with(flags);
     EXPECT_TRUE(exits_with(outcome, 0)) << flags;
     EXPECT_EQ(outcome.out, expected) << flags;
@@ -105,9 +106,9 @@ TEST_F(LlamaFlags, SomeAreIgnoredWithANote) {
   for (const std::string_view flags :
        split("-ngl 99|--n-gpu-layers all|-fa|-fa on|-fa -t 1|--flash-attn "
              "auto|--jinja|--no-mmap|--mlock|"
-             "-ts 3,1|-mg 0|-nkvo|-cmoe|-ncmoe 4|-ot exps=CPU|-tb 4|"
+             "-ts 3,1|-mg 0|-nkvo|-tb 4|"
              "--numa distribute|--prio -1|--poll 0|--color|-co on|--keep -1|--context-shift|-st|-fit off|"
-             "--rpc-timeout 5|--prompt-cache x.bin|--check-tensors|--dry-base 2|-np 2",
+             "--prompt-cache x.bin|--check-tensors|--dry-base 2|-np 2",
              '|')) {
     const Outcome outcome = run_with(flags);
     EXPECT_TRUE(exits_with(outcome, 0, {"note: ignoring", flags.substr(0, flags.find(' '))})) << flags;
@@ -117,15 +118,14 @@ TEST_F(LlamaFlags, SomeAreIgnoredWithANote) {
 
 TEST_F(LlamaFlags, TheRestAreRefusedByName) {
   for (const std::string_view flags : split(
-           "-sm row|-sm tensor|-cnv|-i|-sys text|--chat-template chatml|-ctk q5_1|-ctv q4_0|--rpc "
-           "host:50052|--lora a.gguf|"
+           "-sm row|-cnv|-i|-sys text|--chat-template chatml|-ctk q5_1|-ctv q4_0|--lora a.gguf|"
            "--mmproj a.gguf|-md a.gguf|--grammar root|-j {}|--mirostat 2|--typical 0.9|--dry-multiplier 0.8|"
            "--xtc-probability 0.5|--samplers top_k|--rope-scaling yarn|--override-kv a=int:1|-hff a.gguf|-mu "
            "url",
            '|')) {
     EXPECT_TRUE(exits_with(run_with(flags), 2, {"not supported", flags.substr(0, flags.find(' '))})) << flags;
   }
-  EXPECT_TRUE(exits_with(run_with("-dev CUDA0"), 2, {"CUDA0", "cpu"}));
+  EXPECT_TRUE(exits_with(run_with("-dev Vulkan0"), 2, {"Vulkan0", "cpu"}));
   EXPECT_TRUE(exits_with(run_with("-dev RPC0"), 2, {"RPC0"}));
 }
 

@@ -14,7 +14,8 @@ double tolerance(DType type, std::string_view device) {
   constexpr double kBytes = 1e-3;
   if (type == DType::kF32) return kUnrounded;
   if (is_quantized(type)) return kBytes;
-  if (device.ends_with("bf16")) return type == DType::kBF16 ? kBf16 : kSixteenBitIntegers;
+  if (device.ends_with("bf16") || device.ends_with("amx"))
+    return type == DType::kBF16 ? kBf16 : kSixteenBitIntegers;
   return device.ends_with("avx2") || device.ends_with("vnni") ? kSixteenBitIntegers : kUnrounded;
 }
 

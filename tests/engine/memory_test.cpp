@@ -95,6 +95,18 @@ TEST(Decoding, OnSeveralDevicesAllocatesPlansAndCompilesNothingPerToken) {
   }
 }
 
+TEST(Decoding, WithATensorSplitAllocatesNothingPerToken) {
+  const TempDir folder;
+  const Model model = open_on(write_model(folder / "model.gguf"), "cpu,cpu", {.split = SplitMode::kTensor});
+  Context context = must(Context::create(model, {.pass_tokens = 4}));
+  const std::vector<BatchItem> batch = batch_of(some_tokens(100));
+  must(context.decode(std::span(batch).first(5)));
+  const std::int64_t before = allocations;
+  for (const BatchItem& item : batch) must(context.decode({&item, 1}));
+  must(context.decode(batch));
+  EXPECT_EQ(allocations - before, 0);
+}
+
 class Budget : public ::testing::Test {
  protected:
   /// A slot of the cache takes 256 bytes, so the model's own context takes 256 MiB. No instruction set pads

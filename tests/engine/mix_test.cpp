@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "helpers.h"
 #include "keel/backends/devices.h"
+#include "support/sanitizers.h"
 
 namespace keel::test {
 namespace {
@@ -72,9 +73,7 @@ TEST_P(Mix, HostileWithEverySeed) {
 TEST_P(Mix, Cpu) { expect_agreement_in_company("cpu"); }
 
 TEST_P(Mix, OpenCl) {
-#ifdef __SANITIZE_THREAD__
-  GTEST_SKIP() << "ThreadSanitizer cannot see the ordering inside an OpenCL driver";
-#endif
+  if (kThreadSanitized) GTEST_SKIP() << "ThreadSanitizer cannot see the ordering inside an OpenCL driver";
   if (const Result<Device> device = open_device("opencl"); !device.ok())
     GTEST_SKIP() << device.status().message();
   expect_agreement_in_company("opencl");

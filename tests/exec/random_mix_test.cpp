@@ -7,6 +7,7 @@
 #include "exec/executor.h"
 #include "keel/backends/devices.h"
 #include "plan/planner.h"
+#include "support/spy_device.h"
 #include "support/status_checks.h"
 
 namespace keel::exec {
@@ -51,9 +52,20 @@ std::vector<Outcome> execute(const Scenario& scenario, const plan::Plan& plan,
   return outcomes;
 }
 
-TEST(RandomMixes, MatchTheReference) {
-  const std::array reference = {must(open_device("reference"))};
+struct Tally {
   std::size_t transfers = 0;
+  std::size_t shared_arenas = 0;
+};
+
+/// With `sharing`, half of the devices work in host memory and decline some ops.
+Tally check_mixes(bool sharing) {
+  const std::array reference = {must(open_device("reference"))};
+  Tally tally;
+  test::Spy sharer;
+  sharer.info.shares_host_memory = true;
+  sharer.declines = [](const Graph&, const Node& node) {
+    return is_computation(node.op) && static_cast<int>(node.op) % 2 == 1;
+  };
   for (unsigned seed = 1; seed <= 200; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
@@ -65,6 +77,10 @@ TEST(RandomMixes, MatchTheReference) {
                                               "hostile:decline=30:delay=20:seed="};
     std::vector<Device> devices;
     for (std::size_t count = 1 + random() % 4; devices.size() < count;) {
+      if (sharing && random() % 2 == 0) {
+        devices.push_back(sharer.open());
+        continue;
+      }
       const std::string& kind = kinds[std::min<std::size_t>(random() % 4, 2)];
       devices.push_back(must(open_device(kind.ends_with('=') ? kind + std::to_string(random()) : kind)));
     }
@@ -75,14 +91,23 @@ TEST(RandomMixes, MatchTheReference) {
     devices.push_back(must(open_device("cpu:threads=1")));
 
     const plan::Plan plan = must(plan::Planner(graphs, devices, 1).plan(stages));
-    transfers += plan.schedules[0].transfers.size();
+    tally.transfers += plan.schedules[0].transfers.size();
+    for (const plan::Arena& arena : plan.arenas) tally.shared_arenas += arena.group ? 1 : 0;
     const int runs = 1 + seed % 3;
     const auto expected = execute(scenario, must(plan::Planner(graphs, reference).plan()), reference, runs);
     EXPECT_TRUE(
         test::is_ok(conformance::compare(execute(scenario, plan, devices, runs), expected, test.tolerance)));
     for (const Device& device : devices) EXPECT_EQ(device.memory_used(), 0);
   }
-  EXPECT_GT(transfers, 500);
+  return tally;
+}
+
+TEST(RandomMixes, MatchTheReference) { EXPECT_GT(check_mixes(false).transfers, 500); }
+
+TEST(RandomMixes, MatchTheReferenceInSharedArenas) {
+  const Tally tally = check_mixes(true);
+  EXPECT_GT(tally.transfers, 200);
+  EXPECT_GT(tally.shared_arenas, 150);
 }
 
 }  // namespace

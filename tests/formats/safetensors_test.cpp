@@ -138,11 +138,10 @@ TEST(Npy, WritesAMatrixOrNothing) {
 
   const std::string bytes = must(read_file(dir / "a.npy", 1024));
   ASSERT_EQ(bytes.size(), 128U + 24U);
-  const std::string order = std::endian::native == std::endian::little ? "<" : ">";
-  EXPECT_TRUE(bytes.starts_with("\x93NUMPY\1\0\x76\0{'descr': '"s + order +
-                                "f4', 'fortran_order': False, 'shape': (2, 3), }"));
+  EXPECT_TRUE(
+      bytes.starts_with("\x93NUMPY\1\0\x76\0{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }"s));
   EXPECT_EQ(bytes[127], '\n');
-  EXPECT_EQ(load<float>(&bytes[148]), 3.0F);
+  EXPECT_EQ(load<float>(&bytes[148], std::endian::little), 3.0F);
 }
 
 }  // namespace

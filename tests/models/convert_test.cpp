@@ -27,9 +27,10 @@ class Convert : public ModelFixture {
   std::string output = dir / "out.gguf";
 };
 
-TEST_F(Convert, WritesEveryTypeInBothOrdersFromAFolder) {
+TEST_F(Convert, WritesEveryPlainTypeInBothOrdersFromAFolder) {
   const std::string folder = test::write_hf_model(dir / "m", {.layers = 1, .tied = false});
   for (const DType type : convert_types()) {
+    if (info(type).block_size > 32) continue;
     const Model expected =
         must(load_model(test::write_model(input, {.type = type, .layers = 1, .tied = false})));
     for (const std::endian order : {std::endian::little, std::endian::big}) {
@@ -45,6 +46,30 @@ TEST_F(Convert, WritesEveryTypeInBothOrdersFromAFolder) {
             << tensor.name;
       }
     }
+  }
+}
+
+TEST_F(Convert, WritesMixesAroundKTypes) {
+  test::write_model(
+      input, {.layers = 1, .width = 256, .ffn_width = 32, .heads = 8, .kv_heads = 1, .vocab_size = 258});
+  const std::vector<float> exact = weight_values(must(load_model(input)), "blk.0.attn_k.weight");
+  for (const auto& [type, name, levels] :
+       {std::tuple{DType::kQ4_K, "Q4_K_M", 16}, {DType::kQ5_K, "Q5_K_M", 32}, {DType::kQ6_K, "Q6_K", 64}}) {
+    must(run(input, {.type = type, .threads = 2}));
+    const Model written = must(load_model(output));
+    EXPECT_EQ(file_type_name(written.file()), name);
+    EXPECT_EQ(type_of("blk.0.attn_k.weight"), info(type).name);
+    EXPECT_EQ(type_of("token_embd.weight"), "Q6_K");
+    EXPECT_EQ(type_of("blk.0.ffn_down.weight"), "Q8_0");
+    const std::vector<float> rounded = weight_values(written, "blk.0.attn_k.weight");
+    double error = 0;
+    double energy = 0;
+    for (std::size_t i = 0; i < exact.size(); ++i) {
+      error += (rounded[i] - exact[i]) * (rounded[i] - exact[i]);
+      energy += exact[i] * exact[i];
+    }
+    // The weights are uniform, so even steps over their range would give this.
+    EXPECT_LE(error / energy, 1.0 / ((levels - 1) * (levels - 1))) << name;
   }
 }
 
@@ -104,7 +129,7 @@ TEST_F(Convert, ReportsWeightsThatItCannotWrite) {
   for (const DType type : {DType::kF16, DType::kQ8_0, DType::kQ4_1}) {
     EXPECT_TRUE(fails_with(run(draft.write(input), {type}), kOutOfRange, {name, info(type).name, "bf16"}));
   }
-  EXPECT_TRUE(fails_with(run(input, {DType::kQ4_K}), kUnsupported, {"Q4_K", "Q8_0"}));
+  EXPECT_TRUE(fails_with(run(input, {DType::kQ3_K}), kUnsupported, {"Q3_K", "Q8_0"}));
   EXPECT_TRUE(left_nothing());
   EXPECT_TRUE(test::is_ok(run(input, {DType::kBF16})));
 }

@@ -89,16 +89,16 @@ TEST_F(HfFolder, RopeScalingMatchesTransformersInBothSpellings) {
   }
 }
 
-TEST_F(HfFolder, MistralRunsAsLlamaWithinItsWindow) {
+TEST_F(HfFolder, MistralRunsAsLlamaWithAWindow) {
   const auto sizes = [&](const std::string& window) {
     const Hyperparameters model =
         must(with_config(R"("model_type": "mistral", "max_position_embeddings": 8192)" + window))
             .hyperparameters();
-    return std::pair(static_cast<int>(model.context_length), model.context_is_hard_limit);
+    return std::pair(static_cast<int>(model.context_length), static_cast<int>(model.window.size));
   };
-  EXPECT_EQ(sizes(R"(, "sliding_window": null)"), std::pair(8192, false));
-  EXPECT_EQ(sizes(R"(, "sliding_window": 100)"), std::pair(100, true));
-  EXPECT_EQ(sizes(""), std::pair(4096, true));
+  EXPECT_EQ(sizes(R"(, "sliding_window": null)"), std::pair(8192, 0));
+  EXPECT_EQ(sizes(R"(, "sliding_window": 100)"), std::pair(8192, 100));
+  EXPECT_EQ(sizes(""), std::pair(8192, 4096));
 }
 
 TEST_F(HfFolder, ATiedMatrixMayBeSavedUnderEitherName) {
@@ -120,7 +120,7 @@ TEST_F(HfFolder, ATiedMatrixMayBeSavedUnderEitherName) {
 }
 
 TEST_F(HfFolder, WhatKeelDoesNotRunIsRefusedFromTheConfigAlone) {
-  expect_refusal(R"("model_type": "mixtral")", "architecture 'mixtral'");
+  expect_refusal(R"("model_type": "mamba")", "architecture 'mamba'");
   expect_refusal(R"("quantization_config": {"quant_method": "awq"})", "quantization_config (awq)");
   expect_refusal(R"("architectures": ["LlamaForSequenceClassification"])", "does not generate text");
   expect_refusal(R"("hidden_act": "relu")", "hidden_act is relu");

@@ -149,12 +149,11 @@ TEST_F(ModelTest, WhatKeelDoesNotRunIsRefusedByName) {
       {"general.type", "imatrix", "importance matrix"},
       {"general.architecture", "clip", "projector"},
       {"general.architecture", "mamba", "architecture 'mamba'"},
-      {"llama.expert_count", 8U, "experts"},
       {"llama.attention.causal", false, "embedding models"},
       {"llama.attention.value_length", 8U, "different sizes"},
       {"llama.feed_forward_length", std::vector{96, 32}, "layers of different sizes"},
-      {"llama.final_logit_softcapping", 30.0F, "capping"},
-      {"llama.rope.scaling.type", "longrope", "longrope"}};
+      {"llama.attn_logit_softcapping", 30.0F, "capping"},
+      {"llama.rope.scaling.type", "dynamic", "dynamic"}};
   for (const auto& [key, value, phrase] : cases) {
     EXPECT_TRUE(fails_with(with_key(key, value), kUnsupported, {"m.gguf", phrase}));
     const std::string bytes = contents(dir / "m.gguf");

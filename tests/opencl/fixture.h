@@ -12,9 +12,8 @@
 
 namespace keel::test {
 
-// Sanitizers slow the driver's compiler and see nothing inside kernels, so they get few of them.
-
-/// Skips its test, with the reason, where there is no OpenCL device.
+/// Skips its test, with the reason, where there is no OpenCL device. Sanitizers slow the driver's compiler
+/// and see nothing inside kernels, so tests give them few kernels.
 class OpenCl : public ::testing::Test {
  protected:
   void SetUp() override;

@@ -1,7 +1,10 @@
-keel_add_tests(out_of_memory LIBRARIES keel_engine keel_model_generator)
+keel_add_tests(out_of_memory LIBRARIES keel_sweep)
+
+add_library(keel_sweep OBJECT parts/allocator.cpp parts/journey.cpp)
+target_link_libraries(keel_sweep PUBLIC keel_engine keel_model_generator)
 # The replacements for the C library's functions must be seen by every library, and stacks need names.
-set_target_properties(keel_out_of_memory_tests PROPERTIES ENABLE_EXPORTS ON)
-set_source_files_properties(allocator.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-builtin;-fno-sanitize=all")
+target_link_options(keel_sweep INTERFACE -rdynamic)
+set_source_files_properties(parts/allocator.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-builtin;-fno-sanitize=all")
 if(KEEL_SANITIZE)
-  set_source_files_properties(allocator.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_SANITIZED)
+  set_source_files_properties(parts/allocator.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_SANITIZED)
 endif()

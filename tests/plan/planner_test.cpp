@@ -188,6 +188,17 @@ TEST(Splitting, FillsEachDeviceInTurnFromTheEnd) {
   }
 }
 
+TEST(Splitting, ADeviceThatExpandsWeightsLeavesTheRestRoomInTheirPool) {
+  for (const auto& [pool, expanded] : {std::pair{32, 10}, {30, 9}, {22, 5}, {13, 0}, {9, 3}}) {
+    const FitTest fits = [&, room = pool](std::span<const std::size_t> split,
+                                          std::span<const std::size_t> settled) {
+      return 3 * std::ranges::count(split, 0) + (settled.size() > 1 ? std::ranges::count(split, 1) + 2 : 0) <=
+             room;
+    };
+    EXPECT_EQ(std::ranges::count(must(split_by_filling(10, Sizes{0, 1}, fits)), 0), expanded) << pool;
+  }
+}
+
 TEST(Splitting, NearTiesInSpeedKeepTheirOrder) {
   EXPECT_EQ(fastest_first(std::array{0.0, 10.0, 12.0, 100.0, 0.0}), (Sizes{3, 1, 2, 0, 4}));
 }

@@ -34,13 +34,12 @@ add_test(NAME install COMMAND ${CMAKE_COMMAND}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/install_example.cmake)
 set_tests_properties(install PROPERTIES LABELS plugins FIXTURES_SETUP installed TIMEOUT 900)
 set_tests_properties(plugins PROPERTIES FIXTURES_REQUIRED installed)
-# Each run of the program has an empty home, where PoCL would compile every kernel again.
-set_property(TEST plugins APPEND PROPERTY ENVIRONMENT POCL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/pocl)
 
-# Never built: it tells clang-tidy and editors how the example is compiled.
+# The example once more, for the tests that load it into their own process.
 find_package(PkgConfig)
 pkg_check_modules(KEEL_OPENBLAS QUIET IMPORTED_TARGET openblas)
 if(KEEL_OPENBLAS_FOUND)
-  add_library(keel_blas_example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/blas/blas.cpp)
+  add_library(keel_blas_example MODULE ${PROJECT_SOURCE_DIR}/examples/blas/blas.cpp)
   target_link_libraries(keel_blas_example PRIVATE keel::keel PkgConfig::KEEL_OPENBLAS)
+  set_target_properties(keel_blas_example PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/example)
 endif()

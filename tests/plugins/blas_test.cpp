@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cli/fixture.h"
+#include "cli/worker_process.h"
 
 namespace keel::test {
 namespace {
@@ -14,6 +15,17 @@ TEST_F(Blas, PassesTheConformanceSuite) {
   EXPECT_EQ(counts["failed"].integer(), 0);
   EXPECT_GT(counts["passed"].integer(), 500);
   EXPECT_GT(counts["unsupported"].integer(), 500);
+}
+
+TEST_F(Blas, PassesItThroughAWorker) {
+  if (!has_workers()) GTEST_SKIP() << "built without gRPC";
+  const WorkerProcess worker("--device blas");
+  const formats::Json counts = json_of(words("check -o json --rpc", {worker.address()}));
+  EXPECT_EQ(counts["failed"].integer(), 0);
+  EXPECT_GT(counts["passed"].integer(), 500);
+  EXPECT_GT(counts["unsupported"].integer(), 500);
+  EXPECT_EQ(logits("-p the_rest_runs_on_the_client --rpc", {worker.address()}),
+            logits("-p the_rest_runs_on_the_client --device blas"));
 }
 
 TEST_F(Blas, RunsAModelWithTheOtherOpsElsewhere) {

@@ -44,7 +44,8 @@ TEST_F(Plugins, AreFoundAsFilesAndInFoldersOnceEach) {
   for (const std::string& path : {copy, folder / "plugins", ":" + copy + "::" + folder / "plugins/" + ":"}) {
     EXPECT_TRUE(is_absent(with_plugins(path), "sample", {"no device"})) << path;
     const std::string listing = keel({"devices"}, with_plugins(path)).out;
-    EXPECT_FALSE(contains(listing, ".so") || contains(listing, "README")) << listing;
+    for (const char* file : {"first.so", "link.so", "README"})
+      EXPECT_FALSE(contains(listing, file)) << listing;
   }
 }
 

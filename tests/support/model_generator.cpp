@@ -158,7 +158,7 @@ class Generator {
   void add_tensor(const std::string& name, const TensorType& type, float mean, float spread) {
     Noise noise(spec_.seed, name);
     std::vector<std::byte> bytes(type.bytes());
-    if (can_quantize(type.dtype)) {
+    if (can_quantize(type.dtype) && info(type.dtype).block_size <= 32) {  // Random blocks take less time.
       std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
       for (float& value : values) value = mean + spread * noise.value();
       quantize(type.dtype, values, bytes.data());

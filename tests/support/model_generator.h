@@ -58,7 +58,8 @@ struct ModelDraft {
   std::vector<std::string> write_shards(const std::string& prefix, int count) const;
 };
 
-/// The same bits on every host. For one seed, the types that `quantize` writes round the same weights.
+/// The same bits on every host. For one seed, the types with blocks of at most 32 that `quantize` writes
+/// round the same weights.
 ModelDraft generate_model(const ModelSpec& spec);
 
 /// Writes a GGUF file and returns `path`.

@@ -42,7 +42,7 @@ class SpyDevice final : public backend::BlockingDevice {
       support.runs[i] = !spy_.declines(graph, graph.nodes()[i]);
     return support;
   }
-  std::size_t storage_bytes(const StorageRequest& request) override {
+  Result<std::size_t> storage_bytes(const StorageRequest& request) override {
     ++spy_.set_up_calls;
     return inner_->storage_bytes(request);
   }

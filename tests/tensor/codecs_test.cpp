@@ -73,11 +73,11 @@ TEST(Codecs, EncodeExactlyAsTheGgufPackageDoes) {
 TEST(Codecs, KeepZerosAndDoNotHideNaN) {
   for (const DTypeInfo& type : all_dtypes()) {
     if (!can_quantize(type.dtype)) continue;
-    std::vector<float> values(64);
-    values[40] = std::numeric_limits<float>::quiet_NaN();
+    std::vector<float> values(512);
+    values[296] = std::numeric_limits<float>::quiet_NaN();
     dequantize(type.dtype, encode(type.dtype, values).data(), values);
     EXPECT_EQ(values[3], 0) << type.name;
-    EXPECT_TRUE(std::isnan(values[40])) << type.name;
+    EXPECT_TRUE(std::isnan(values[296])) << type.name;
   }
 }
 

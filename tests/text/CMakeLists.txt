@@ -1,1 +1,1 @@
-keel_add_tests(text LIBRARIES keel_text rapidcheck LABELS concurrent)
+keel_add_tests(text LIBRARIES keel_text keel_jinja rapidcheck LABELS concurrent)

@@ -95,6 +95,13 @@ TEST(HfTokenizer, TypesAndPadsTheTokens) {
   EXPECT_EQ(encode(metadata, "ab ab<think>ba"), (std::vector{3, 4, 6, 1, 0}));
 }
 
+TEST(HfTokenizer, ComposesCharactersIfItNormalizes) {
+  Parts parts = {{"model.vocab", R"({"e": 0, "Ã": 1, "©": 2, "Ì": 3, "ģ": 4})"}, {"model.merges", "[]"}};
+  EXPECT_EQ(encode(imported(byte_level, parts), "e\u0301"), (std::vector{0, 3, 4}));
+  parts["normalizer"] = R"({"type": "NFC"})";
+  EXPECT_EQ(encode(imported(byte_level, parts), "e\u0301<b>\u00e9"), (std::vector{1, 2, 5, 1, 2}));
+}
+
 TEST(HfTokenizer, TakesMergesAsStringsOrPairs) {
   const Metadata pairs = must(imported(byte_level, {{"model.merges", R"([["a", "b"], ["Ġ", "ab"]])"}}));
   EXPECT_TRUE(*pairs.find(keys::kMerges) == *must(imported(byte_level)).find(keys::kMerges));
@@ -168,7 +175,7 @@ TEST(HfTokenizer, RefusesByNameWhatWouldChangeTheIds) {
                           std::string_view name) {
     return fails_with(imported(base, {{key, value}}), StatusCode::kUnsupported, {"tokenizer.json", name});
   };
-  EXPECT_TRUE(refused(byte_level, "normalizer", R"({"type": "NFC"})", "normalizer 'NFC'"));
+  EXPECT_TRUE(refused(byte_level, "normalizer", R"({"type": "NFKD"})", "normalizer 'NFKD'"));
   EXPECT_TRUE(refused(byte_level, "model.type", R"("Unigram")", "'Unigram'"));
   EXPECT_TRUE(refused(byte_level, "model.dropout", "0.1", "dropout"));
   EXPECT_TRUE(refused(byte_level, "model.end_of_word_suffix", R"("</w>")", "end_of_word_suffix"));

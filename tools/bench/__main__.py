@@ -109,6 +109,8 @@ def run_trial(
         for setting in settings:
             flags = " ".join(setting.flags)
             try:
+                if trial.tests() == [FIRST_TOKEN]:
+                    machine.warm_up(model)
                 sample = Measurement(setting, model, arguments.threads, arguments.repetitions).take(trial)
             except BenchError as failure:
                 cells[0].errors.append(str(failure))

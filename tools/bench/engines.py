@@ -46,6 +46,7 @@ class Setting:
     engine: str
     program: Path
     flags: tuple[str, ...] = ()
+    launcher: tuple[str, ...] = ()
 
 
 def keel_setting(program: Path, flags: str) -> Setting:
@@ -86,9 +87,10 @@ class Measurement:
         return self.plain(trial)
 
     def bench(self, *flags: object) -> Output:
-        start = ("bench",) if self.setting.engine == KEEL else ("-ngl", 0)
+        layers = () if "-ngl" in self.setting.flags else ("-ngl", 0)
+        start = ("bench",) if self.setting.engine == KEEL else layers
         common = ("-m", self.model, "-t", self.threads, "-o", "json")
-        return run(self.setting.program, *start, *self.setting.flags, *common, *flags)
+        return run(*self.setting.launcher, self.setting.program, *start, *self.setting.flags, *common, *flags)
 
     def plain(self, trial: Trial) -> Sample:
         depth = ("-d", trial.depth) if trial.depth else ()

@@ -56,8 +56,10 @@ def main() -> int:
         if not path.exists() or not path.is_relative_to(ROOT):
             parser.error(f"{path} is not in the project")
     files = [file for file in project_files() if any(map(file.is_relative_to, wanted))]
-    cpp = [path for path in files if path.suffix in (".cpp", ".h", ".inc")]
-    python = [path for path in files if path.suffix == ".py"]
+    cpp = [path for path in files if path.suffix in (".c", ".cpp", ".h", ".inc", ".cu", ".cuh")]
+    python = [path for path in files if path.suffix in (".py", ".pyi")]
+    # The tests that pytest runs need no annotations.
+    typed = [path for path in python if not path.is_relative_to(ROOT / "tests/packages")]
 
     checks: list[tuple[str, Callable[[list[Path]], bool], list[Path]]] = [
         ("clang-format", tool("clang-format-14", "--dry-run", "--Werror"), cpp),
@@ -65,7 +67,7 @@ def main() -> int:
         ("shellcheck", tool("shellcheck"), list(filter(is_shell_script, files))),
         ("ruff check", tool("ruff", "check", "--quiet"), python),
         ("ruff format", tool("ruff", "format", "--quiet", "--diff"), python),
-        ("mypy", tool("mypy", "--no-error-summary"), python),
+        ("mypy", tool("mypy", "--no-error-summary"), typed),
         ("clang-tidy", partial(tidy.run, root=ROOT, build=arguments.build, passed=arguments.cache), cpp),
     ]
     failed = []

@@ -38,6 +38,8 @@ class Place:
 def place_of(spelling: str) -> Place:
     """The place of a file, from its path below src/ or include/."""
     parts = PurePosixPath(spelling).parts
+    if parts == ("keel", "keel.h"):
+        return Place("capi", True, None)
     public = parts[0] == "keel" and len(parts) > 1
     if public:
         parts = parts[1:]

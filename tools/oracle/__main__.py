@@ -10,7 +10,7 @@ from tools.oracle.programs import Keel, ProgramError
 from tools.oracle.report import Report
 
 ROOT = Path(__file__).resolve().parents[2]
-CHECKS = ("tiny", "real", "perplexity", "divergence")
+CHECKS = ("tiny", "real", "perplexity", "divergence", "quantizer")
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 
 
@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     # These load PyTorch, which --help does not need.
-    from tools.oracle import divergence, real, tiny
+    from tools.oracle import converted, divergence, real, tiny
 
     checks = arguments.only or CHECKS
     keel = Keel(arguments.keel, arguments.device)
@@ -60,6 +60,9 @@ def main() -> int:
             for name in tiny.CONFIGS:
                 with report.failing_on(ProgramError, name):
                     tiny.check(name, keel, scratch, report, record)
+                    converted.check_logits(name, keel, scratch, report)
+            with report.failing_on(ProgramError, "MXFP4"):
+                tiny.check_mxfp4(keel, scratch, report)
         for name in (arguments.model or MODELS) if set(checks) != {"tiny"} else ():
             with report.failing_on((ProgramError, OSError), name):
                 model = real.Published(name)
@@ -71,6 +74,10 @@ def main() -> int:
                     real.check_perplexity(model, arguments.text, arguments.chunks, keel, scratch, report)
                 if "divergence" in checks:
                     divergence.check(model, arguments.text, arguments.chunks, keel, scratch, report)
+                if "quantizer" in checks:
+                    converted.check_quantizer(
+                        model.folder, arguments.text, arguments.chunks, keel, scratch, report
+                    )
     return report.finish()
 
 

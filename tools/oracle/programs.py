@@ -34,7 +34,8 @@ class Keel:
 
     def without_bf16_activations(self) -> "Keel":
         """The same, unless the device would round activations to BF16 for BF16 weights."""
-        if self.device == "cpu" and b"isa=avx512-bf16" in run(self.path, "devices", "-o", "json").stdout:
+        devices = run(self.path, "devices", "-o", "json").stdout
+        if self.device == "cpu" and (b"isa=avx512-bf16" in devices or b"isa=avx512-amx" in devices):
             return Keel(self.path, "cpu:isa=avx512-vnni")
         return self
 

@@ -39,6 +39,8 @@ class HostBuffer {
   static Result<HostBuffer> copy_of(std::span<const std::byte> bytes) noexcept;
   /// A read-only buffer of bytes that `owner` keeps alive.
   static HostBuffer wrap(std::span<const std::byte> bytes, std::shared_ptr<const Owner> owner) noexcept;
+  /// The same, writable.
+  static HostBuffer wrap_writable(std::span<std::byte> bytes, std::shared_ptr<const Owner> owner) noexcept;
 
   std::size_t size() const noexcept { return size_; }
   const std::byte* data() const noexcept { return data_; }

@@ -21,7 +21,9 @@ enum class StatusCode : std::uint8_t {
   kOutOfMemory = 6,
   kIoError = 7,  ///< The disk or the network failed.
   kCancelled = 8,
-  kInternal = 9,  ///< A fault in Keel or in a backend.
+  kInternal = 9,           ///< A fault in Keel or in a backend.
+  kUnavailable = 10,       ///< A device cannot be reached, or is lost with all that it held.
+  kPermissionDenied = 11,  ///< A secret is missing or wrong.
 };
 
 std::string_view to_string(StatusCode code) noexcept;
@@ -75,9 +77,9 @@ class [[nodiscard]] Result {
 }  // namespace keel
 
 /// Returns from the calling function if the Status is a failure.
-#define KEEL_TRY(...)                                                                      \
-  do {                                                                                     \
-    if (::keel::Status keel_status = (__VA_ARGS__); !keel_status.ok()) return keel_status; \
+#define KEEL_TRY(...)                                                                   \
+  do {                                                                                  \
+    if (::keel::Status keel_tried = (__VA_ARGS__); !keel_tried.ok()) return keel_tried; \
   } while (false)
 
 /// `KEEL_ASSIGN(auto x, f());` declares or assigns x from a Result, or returns its failure.

@@ -27,6 +27,10 @@ class Storage {
 struct Region {
   Storage* storage = nullptr;
   std::size_t offset = 0;
+  /// In a write or a read only: the type of the tensor that it goes through, and how far `offset` is into
+  /// one of its blocks. A device of the other byte order needs them.
+  DType dtype = DType::kF32;
+  std::size_t within_block = 0;
 };
 
 /// A compiled graph. Destroyed, on any thread, after its last run and before its storages.
@@ -70,7 +74,7 @@ class Device {
   virtual Result<Support> query(const Graph& graph) = 0;
 
   /// What `allocate` takes from the device's pool for this request, whatever its contents.
-  virtual std::size_t storage_bytes(const StorageRequest& request) { return request.type.bytes(); }
+  virtual Result<std::size_t> storage_bytes(const StorageRequest& request) { return request.type.bytes(); }
   /// Chooses the layout and fills the storage. Waits.
   virtual Result<std::unique_ptr<Storage>> allocate(const StorageRequest& request) = 0;
 
@@ -80,6 +84,9 @@ class Device {
                                                    std::span<const Region> outputs) = 0;
 
   virtual Result<std::unique_ptr<Queue>> make_queue() = 0;
+
+  /// For a device that can be lost: waits for a sign of life, or fails with kUnavailable.
+  virtual Status ping() { return {}; }
 };
 
 /// For devices whose commands have finished when they return. They are called one at a time, and in

@@ -125,6 +125,7 @@ class Queue {
 
  private:
   friend class Device;
+  friend struct detail::Access;
   explicit Queue(std::shared_ptr<detail::CommandStream> stream) noexcept : stream_(std::move(stream)) {}
 
   std::shared_ptr<detail::CommandStream> stream_;
@@ -158,6 +159,9 @@ class Device {
                           std::span<const Tensor> outputs) const noexcept;
 
   Result<Queue> make_queue(QueueStart start = QueueStart::kAtOnce) const noexcept;
+
+  /// Waits for a sign of life. A device that fails this with kUnavailable stays lost: open it anew.
+  Status ping() const noexcept;
 
   bool operator==(const Device&) const = default;
 

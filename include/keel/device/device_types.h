@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,9 @@ struct DeviceSpec {
   std::vector<std::pair<std::string, std::string>> options;
 
   static Result<DeviceSpec> parse(std::string_view text) noexcept;
+  /// Several, with separators. It also takes llama.cpp's names: CUDA0 is cuda:0, `none` is `cpu`, and `auto`,
+  /// like an empty text, is no list.
+  static Result<std::vector<DeviceSpec>> parse_list(std::string_view text, char separator = ',') noexcept;
   /// The value of an option, or null.
   const std::string* option(std::string_view key) const noexcept;
 };
@@ -38,6 +42,10 @@ struct DeviceInfo {
   /// Whether Keel may choose the device when the user names none. False for test devices, and for
   /// those that only borrow the host's processor.
   bool automatic = false;
+  /// The most that the device may hold, whatever is free in its pool.
+  std::uint64_t memory_limit = UINT64_MAX;
+  std::string address;              ///< The HOST:PORT of its worker; empty for a device of this process.
+  bool shares_host_memory = false;  ///< Whether it takes `StorageRequest::shares_contents`.
 };
 
 struct DriverReport {
@@ -58,6 +66,16 @@ struct StorageRequest {
   /// of copying it, and evicts what it has copied.
   HostBuffer contents;
   std::string_view name;  ///< For error messages.
+  /// If set, gives a text that stands for exactly these contents, in any process on this machine, or none
+  /// if it can no longer vouch for them. It lets a device remember what it has derived from them.
+  std::function<std::string()> origin;
+  /// If set, gives some rows of the contents again, on any thread, for as long as the storage is in use. A
+  /// device whose layout is lossy can keep this in place of a copy, and `storage_bytes` may depend on whether
+  /// it is set.
+  std::function<Result<HostBuffer>(std::int64_t first_row, std::int64_t rows)> reread;
+  /// For plain storage: `contents`, writable and 64-byte aligned, is the storage's own memory. Devices that
+  /// are given the same buffer pass values without a copy, and only events order their use of it.
+  bool shares_contents = false;
 };
 
 /// What a device says about a graph, before anything is allocated.

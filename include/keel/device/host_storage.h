@@ -11,7 +11,8 @@ namespace keel::backend {
 /// Storage in host memory. This class keeps canonical bytes; a subclass may lay them out otherwise.
 class HostStorage : public Storage {
  public:
-  /// Keeps a weight's read-only contents, such as a mapped file, until they are first written.
+  /// Keeps a weight's read-only contents, such as a mapped file, until they are first written. Honours
+  /// `shares_contents`.
   static Result<std::unique_ptr<HostStorage>> create(const StorageRequest& request);
   explicit HostStorage(HostBuffer buffer) : buffer_(std::move(buffer)) {}
 

@@ -15,7 +15,7 @@ namespace keel {
 
 struct ContextOptions {
   /// The most tokens in one sequence. 0 means the model's own length, which is shrunk, with a warning,
-  /// if memory is short.
+  /// if memory is short: at the start, or by the `decode` that recovers from a lost device.
   std::int32_t length = 0;
   std::int32_t min_length = 1;  ///< How far a `length` of 0 may shrink.
   std::int32_t sequences = 1;
@@ -58,7 +58,8 @@ class Context {
   /// called after each, in the batch's order. Waits, and allocates nothing once warm.
   ///
   /// `progress` is called between passes, counts tokens, and can cancel. After any failure, every
-  /// sequence is as it was before the call.
+  /// sequence is as it was before the call. Recovering from a lost device repeats no call of `on_logits`,
+  /// and reports its steps as other tasks than "decoding". If it fails, the next call tries again.
   Status decode(std::span<const BatchItem> batch, const LogitsCallback& on_logits = {},
                 const ProgressCallback& progress = {}) noexcept;
 

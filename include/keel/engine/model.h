@@ -22,8 +22,15 @@ using Token = std::int32_t;
 
 /// Values are append-only.
 enum class SplitMode : std::uint8_t {
-  kNone = 0,   ///< The first device alone.
-  kLayer = 1,  ///< Each device takes a run of layers, with their KV cache. The output counts as a layer.
+  kNone = 0,    ///< The first device alone.
+  kLayer = 1,   ///< Each device takes a run of layers, with their KV cache. The output counts as a layer.
+  kTensor = 2,  ///< Each device takes a part of every layer, and they all work at once.
+};
+
+/// Puts some weights on a device other than that of their layer, with the ops that read them.
+struct WeightOverride {
+  std::string pattern;  ///< A regular expression, searched for in names such as "blk.3.ffn_up_exps.weight".
+  DeviceSpec device;    ///< One of the model's devices, or `cpu`. Its options are ignored.
 };
 
 struct ModelOptions {
@@ -33,12 +40,22 @@ struct ModelOptions {
   /// For each `cpu` device whose spec has no `threads=`. 0 leaves the choice to the device.
   int threads = 0;
   SplitMode split = SplitMode::kLayer;
-  /// Each device's share of the layers, in any unit. Without any above 0, the fastest is filled first.
+  /// Each device's share, in any unit. Without any above 0, layers fill the fastest device first, and a
+  /// tensor split follows the devices' memory.
   std::vector<float> shares;
-  /// If set, only this many of the last layers go to devices other than `cpu`, and the rest to `cpu`.
+  /// If set, only this many of the last layers go to devices other than `cpu`, and the rest to `cpu`. A
+  /// tensor split takes all layers.
   std::optional<std::int32_t> accelerator_layers;
   /// Refuses a device whose logits depend on the size of a pass.
   bool deterministic = false;
+  /// Whether to carry on when a device is lost. Keel tries to open it again for `reconnect_seconds`, and
+  /// then plans for the other devices. It loads the weights anew, and rebuilds each KV cache from its tokens.
+  bool recover = true;
+  double reconnect_seconds = 15;
+  /// The experts of this many of the first layers stay on `cpu`. If unset, those of as few as let the
+  /// accelerators take the rest of the model. This and the overrides do not apply to a tensor split.
+  std::optional<std::int32_t> cpu_expert_layers;
+  std::vector<WeightOverride> overrides;  ///< The first that matches decides.
 };
 
 struct ModelInfo {
@@ -65,7 +82,7 @@ class Model {
   /// Opens a GGUF file (any shard of a set) or a Hugging Face folder, and checks that Keel can run it.
   ///
   /// No weights move yet: the first Context loads them, once it is known that everything fits, and
-  /// they stay where it put them until the model and all its contexts are gone.
+  /// they stay where it put them until the model and all its contexts are gone, or a device is lost.
   static Result<Model> open(const std::string& path, const ModelOptions& options = {}) noexcept;
 
   const ModelInfo& info() const noexcept;

@@ -53,24 +53,45 @@ class GraphBuilder {
   /// `b` is broadcast to the shape of `a` as in NumPy. If it spans an extent, it must match.
   Value add(Value a, Value b) noexcept;
   Value mul(Value a, Value b) noexcept;
+  Value div(Value a, Value b) noexcept;
+  /// Where one of the two is NaN, the other.
+  Value maximum(Value a, Value b) noexcept;
   Value scale(Value x, float factor) noexcept;
   Value activate(Value x, Activation activation) noexcept;
   /// activation(gate) * up, for operands of one shape and extent.
   Value gated(Value gate, Value up, Activation activation) noexcept;
+  /// g / (1 + e^(-scale * g)) * (u + 1), where g is `gate` up to `limit`, and u is `up` within `limit` of 0.
+  Value clamped_gated(Value gate, Value up, float scale, float limit) noexcept;
+  /// limit * tanh(x / limit)
+  Value soft_cap(Value x, float limit) noexcept;
 
   /// weight * x / sqrt(mean(x^2) + epsilon) over each row.
   Value rms_norm(Value x, Value weight, float epsilon) noexcept;
   /// weight * (x - mean) / sqrt(variance + epsilon) + bias over each row.
   Value layer_norm(Value x, Value weight, Value bias, float epsilon) noexcept;
+  /// e^x over its sum in each row. A row of nothing but minus infinity gives zeros.
+  Value softmax(Value x) noexcept;
+  /// I32 [..., k]: the positions of each row's k largest values, from the largest down. Of equal values the
+  /// earlier comes first, and NaN counts as minus infinity.
+  Value top_k(Value x, std::int64_t k) noexcept;
 
   /// x [..., K] and weight [N, K] of any type but I32 give [..., N]: every row of x times every row of
   /// weight. A device may round x to about the precision of the weight: to 8 bits for block types. It may
-  /// also move an F16 or BF16 weight by 2^-15 of the largest in its run of 32.
+  /// also move an F16 or BF16 weight by 2^-15 of the largest in its run of 32. A device with the property
+  /// `matmul_bits` rounds x, the weight and the result to that many significant bits.
   Value matmul(Value x, Value weight) noexcept;
+  /// x [T, U or 1, K], weights [E, N, K] and experts I32 [T, U], matching x, give [T, U, N]: row u of token t
+  /// times the matrix experts[t][u]. Types and rounding are as for `matmul`.
+  Value expert_matmul(Value x, Value weights, Value experts) noexcept;
+  /// x [T, U, N] and shares [T, U], matching x, give [T, N]: the sum of each token's rows times their shares.
+  Value weighted_sum(Value x, Value shares) noexcept;
 
   /// table [R, ...] of any type but I32 and indices I32 [n] give [n, ...], with the extent of the
   /// indices. The table may have an extent of its own.
   Value gather_rows(Value table, Value indices) noexcept;
+  /// tables [T, R, K] of any type but I32 and indices I32 [T, n], matching them, give [T, n, K]: each token
+  /// takes rows of its own table. Fixed tables [1, R, K] serve every token, and the indices give the extent.
+  Value gather_within(Value tables, Value indices) noexcept;
   /// Sets state[indices[i]] to rows[i]; where an index repeats, the last wins. The state is a whole
   /// F32, F16, BF16 or Q8_0 [R, ...] of rank 2 or more, the indices I32 [n], and the rows [n, ...] with
   /// the indices' extent. Returns the state's new version; older ones, and their views, can no longer be
@@ -87,6 +108,8 @@ class GraphBuilder {
   /// give [T, H, E]. Head h uses group h / (H / G). k and v are each F32, F16, BF16 or Q8_0. An empty
   /// range gives zeros.
   Value attention(Value q, Value k, Value v, Value ranges, float scale) noexcept;
+  /// The same op with a fifth operand, sinks [H]: each head has one more score, whose value is zero.
+  Value attention(Value q, Value k, Value v, Value ranges, Value sinks, float scale) noexcept;
 
   /// Names a computation for printing and for error messages. Returns it.
   Value name(Value value, std::string_view name) noexcept;

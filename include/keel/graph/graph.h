@@ -36,6 +36,15 @@ enum class Op : std::uint16_t {
   kScatterRows = 16,
   kRope = 17,
   kAttention = 18,
+  kDiv = 19,
+  kMaximum = 20,
+  kSoftmax = 21,
+  kTopK = 22,
+  kGatherWithin = 23,
+  kExpertMatMul = 24,
+  kWeightedSum = 25,
+  kSoftCap = 26,
+  kClampedGated = 27,
 };
 
 std::string_view to_string(Op op) noexcept;
@@ -86,13 +95,14 @@ struct Layout {
 
 /// The settings of all ops; each reads those that GraphBuilder names for it.
 struct Attributes {
-  float scale = 1;    ///< scale, rope, attention
+  float scale = 1;    ///< scale, rope, attention, clamped_gated
   float epsilon = 0;  ///< rms_norm, layer_norm
   Activation activation = Activation::kSilu;
   RopePairing pairing = RopePairing::kAdjacent;
   std::int32_t axis = 0;                       ///< slice
   std::int64_t begin = 0;                      ///< slice
   std::array<std::int32_t, kMaxRank> order{};  ///< permute
+  float limit = 0;                             ///< soft_cap, clamped_gated
 
   bool operator==(const Attributes&) const = default;
 };

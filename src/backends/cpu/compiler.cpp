@@ -5,6 +5,7 @@
 
 #include "backends/cpu/lowering.h"
 #include "base/checked.h"
+#include "base/trace.h"
 
 namespace keel::cpu {
 namespace {
@@ -131,6 +132,8 @@ std::optional<Arranged> Compiler::arranged(Value value, Arrangement arrangement)
 
 void Compiler::add(std::unique_ptr<Step> step, std::size_t scratch_bytes) {
   for (const Buffer* buffer : std::exchange(used_by_next_, {})) touch(*buffer);
+  step->op = graph_[current_].op;
+  if (trace::enabled()) step->node_name = graph_[current_].name;
   recipe_.steps.push_back(std::move(step));
   recipe_.scratch_bytes = std::max(recipe_.scratch_bytes, scratch_bytes);
   for (const WriteBack& pending : std::exchange(write_backs_, {}))

@@ -51,6 +51,8 @@ class Compiler {
   /// Declares that the next step uses the buffer.
   const Buffer& use(const Buffer& buffer);
 
+  /// The steps from here on are for this node.
+  void begin(Value value) { current_ = value; }
   void add(std::unique_ptr<Step> step, std::size_t scratch_bytes);
 
  private:
@@ -73,6 +75,7 @@ class Compiler {
   const Graph& graph_;
   Machine machine_;
   Recipe recipe_;
+  Value current_;
   std::unordered_map<std::int32_t, Bound> bound_;                  ///< By node.
   std::unordered_map<std::int32_t, const Buffer*> results_;        ///< By node.
   std::unordered_map<const Buffer*, std::size_t> lifetime_index_;  ///< For buffers in the workspace.

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "backends/cpu/compiler.h"
+#include "backends/cpu/territory.h"
 #include "base/errors.h"
 #include "base/host.h"
 #include "base/strings.h"
@@ -15,8 +16,12 @@ using backend::Region;
 
 class Device final : public backend::HostDevice {
  public:
-  Device(DeviceInfo info, const kernels::KernelTable& table, std::unique_ptr<ThreadPool> pool)
-      : info_(std::move(info)), pool_(std::move(pool)), machine_{table, pool_->size()} {}
+  Device(DeviceInfo info, const kernels::KernelTable& table, Territory territory,
+         std::unique_ptr<ThreadPool> pool)
+      : info_(std::move(info)),
+        territory_(std::move(territory)),
+        pool_(std::move(pool)),
+        machine_{table, pool_->size()} {}
 
   DeviceInfo info() const override { return info_; }
 
@@ -31,12 +36,16 @@ class Device final : public backend::HostDevice {
     return Support{std::vector<bool>(graph.nodes().size(), true), program->workspace_bytes()};
   }
 
-  std::size_t storage_bytes(const StorageRequest& request) override {
+  Result<std::size_t> storage_bytes(const StorageRequest& request) override {
     return arranged_bytes(choose_arrangement(request), request.type, machine_.kernels.lanes);
   }
 
   Result<std::unique_ptr<backend::Storage>> allocate(const StorageRequest& request) override {
-    KEEL_ASSIGN(auto storage, make_storage(request, machine_.kernels.lanes, *pool_));
+    std::unique_ptr<backend::Storage> storage;
+    KEEL_TRY(territory_.within([&]() -> Status {
+      KEEL_ASSIGN(storage, make_storage(request, machine_.kernels.lanes, *pool_));
+      return {};
+    }));
     return storage;
   }
 
@@ -47,6 +56,7 @@ class Device final : public backend::HostDevice {
   }
 
   Status run(backend::Program& program, Region workspace, std::span<const std::int64_t> live) override {
+    const Confinement confinement = territory_.visit();
     return static_cast<Program&>(program).run(*pool_, host_storage(workspace).data() + workspace.offset,
                                               live);
   }
@@ -65,14 +75,17 @@ class Device final : public backend::HostDevice {
   }
 
   DeviceInfo info_;
+  Territory territory_;
   std::unique_ptr<ThreadPool> pool_;
   Machine machine_;
 };
 
-int default_threads() { return std::min(default_thread_count(), ThreadPool::kMaxThreads); }
+int default_threads(const Territory& territory) {
+  return std::min(territory.default_threads(), ThreadPool::kMaxThreads);
+}
 
-Result<int> choose_threads(const std::string* text) {
-  if (text == nullptr) return default_threads();
+Result<int> choose_threads(const std::string* text, const Territory& territory) {
+  if (text == nullptr) return default_threads(territory);
   const int threads = parse_number<int>(*text).value_or(0);
   if (threads >= 1 && threads <= ThreadPool::kMaxThreads) return threads;
   return error(StatusCode::kInvalidArgument, "threads must be from 1 to {}, not '{}'",
@@ -108,20 +121,29 @@ DeviceInfo Driver::describe(const kernels::Isa& isa, int threads) const {
   info.properties = {
       {"threads", std::to_string(threads)}, {"isa", std::string(isa.name)}, {"isas", available_names()}};
   info.automatic = true;
+  info.shares_host_memory = true;
   return info;
 }
 
 Result<std::vector<DeviceInfo>> Driver::list() const {
   KEEL_ASSIGN(const kernels::Isa* isa, choose_isa(nullptr));
-  return std::vector{describe(*isa, default_threads())};
+  return std::vector{describe(*isa, default_threads({}))};
 }
 
 Result<std::unique_ptr<backend::Device>> Driver::open(const DeviceSpec& spec) const {
-  KEEL_TRY(backend::check_sole_device(spec, std::array<std::string_view, 2>{"threads", "isa"}));
+  KEEL_TRY(
+      backend::check_sole_device(spec, std::array<std::string_view, 4>{"threads", "isa", "cpus", "numa"}));
   KEEL_ASSIGN(const kernels::Isa* isa, choose_isa(spec.option("isa")));
-  KEEL_ASSIGN(const int threads, choose_threads(spec.option("threads")));
-  KEEL_ASSIGN(auto pool, ThreadPool::create(threads));
-  return std::make_unique<Device>(describe(*isa, threads), isa->kernels(), std::move(pool));
+  KEEL_ASSIGN(Territory territory, Territory::of(spec));
+  KEEL_ASSIGN(const int threads, choose_threads(spec.option("threads"), territory));
+  std::unique_ptr<ThreadPool> pool;
+  KEEL_TRY(territory.within([&]() -> Status {
+    KEEL_ASSIGN(pool, ThreadPool::create(threads));
+    return {};
+  }));
+  DeviceInfo info = describe(*isa, threads);
+  territory.describe(info);
+  return std::make_unique<Device>(std::move(info), isa->kernels(), std::move(territory), std::move(pool));
 }
 
 const backend::Driver& driver() {

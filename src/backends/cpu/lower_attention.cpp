@@ -49,6 +49,7 @@ struct Attention {
   std::int64_t groups;
   std::int64_t value_size;
   float scale;
+  std::optional<Operand> sinks;
   const Buffer* partials = nullptr;  ///< When split: [token][head][segment].
 
   std::int64_t heads() const { return queries.shape()[1]; }
@@ -88,12 +89,13 @@ struct Attention {
     sum = {new_top, sum.total * old_weight + total * new_weight};
   }
 
-  void finish(Partial& sum, float* out) const {
+  void finish(const Run& run, Partial& sum, std::int64_t row, const Operand& out) const {
     if (sum.total == 0) {
-      std::fill_n(out, value_size, 0.0F);
-    } else {
-      table->scale(sum.mix(), 1 / sum.total, out, value_size);
+      std::fill_n(out.row<float>(run, row), value_size, 0.0F);
+      return;
     }
+    const float sunk = sinks ? std::exp(sinks->number(run, row % heads()) - sum.top) : 0;
+    table->scale(sum.mix(), 1 / (sum.total + sunk), out.row<float>(run, row), value_size);
   }
 };
 
@@ -101,7 +103,7 @@ struct Attention {
 class Block {
  public:
   static std::size_t bytes(const Attention& attention) {
-    return kernels::kKernelScratchBytes +
+    return kernels::kAttentionScratchBytes +
            capacity(attention) * (2 * attention.partial_bytes() + sizeof(AttentionRow) +
                                   bytes_of(DType::kF32, attention.queries.row_size()));
   }
@@ -111,7 +113,7 @@ class Block {
         run_(run),
         group_(group),
         kernel_scratch_(scratch),
-        sums_(scratch + kernels::kKernelScratchBytes),
+        sums_(scratch + kernels::kAttentionScratchBytes),
         mixes_(sums_ + capacity(attention) * attention.partial_bytes()),
         rows_(reinterpret_cast<AttentionRow*>(mixes_ + capacity(attention) * attention.partial_bytes())),
         queries_(reinterpret_cast<float*>(rows_ + capacity(attention))) {}
@@ -216,7 +218,7 @@ void add_split_step(Compiler& compiler, const Attention& attention) {
 }
 
 void merge_split_row(const Attention& attention, const Run& run, std::int64_t row, std::byte* scratch,
-                     float* out) {
+                     const Operand& out) {
   const Range range = attention.range(run, row / attention.heads());
   Partial& sum = attention.partial(scratch, 0);
   sum.total = 0;
@@ -225,7 +227,7 @@ void merge_split_row(const Attention& attention, const Run& run, std::int64_t ro
                                        row * attention.segments() + range.first_segment() + i);
     attention.merge(sum, saved.top, saved.total, saved.mix());
   }
-  attention.finish(sum, out);
+  attention.finish(run, sum, row, out);
 }
 
 /// Finishes the attention: a unit is a block of tokens of one group, or after a split a run of rows.
@@ -243,7 +245,7 @@ class FinishStep final : public Step {
     if (attention_.is_split(run)) {
       for (std::int64_t row = begin * merged_rows(); row < std::min(end * merged_rows(), out_.rows(run));
            ++row) {
-        merge_split_row(attention_, run, row, scratch, out_.row<float>(run, row));
+        merge_split_row(attention_, run, row, scratch, out_);
       }
       return {};
     }
@@ -282,8 +284,7 @@ class FinishStep final : public Step {
     }
     const std::int64_t heads = attention_.group_heads();
     for (std::int64_t index = 0; index < count * heads; ++index) {
-      attention_.finish(block.sum(index),
-                        out_.row<float>(run, block.row_of(first + index / heads, index % heads)));
+      attention_.finish(run, block.sum(index), block.row_of(first + index / heads, index % heads), out_);
     }
     return {};
   }
@@ -343,7 +344,8 @@ void lower_attention(Compiler& compiler, Value value) {
                      value_shape[0],
                      value_shape[1],
                      value_shape[2],
-                     node.attributes.scale};
+                     node.attributes.scale,
+                     node.inputs.size() > 4 ? std::optional(compiler.operand(node.inputs[4])) : std::nullopt};
   };
   Attention split = describe();
   const std::int64_t split_rows = std::min(node.type.shape[0], kMostSplitTokens) * split.heads();

@@ -58,7 +58,7 @@ void lower_gather(Compiler& compiler, Value value) {
   const Node& node = compiler.graph()[source];
   const TensorType type = node.type;
   const std::optional<Arranged> panels = compiler.arranged(source, Arrangement::kPanels);
-  if (panels && !node.extent) {
+  if (panels && !node.extent && type.shape.rank() == 2) {
     const kernels::PanelLayout layout(type.dtype, type.shape.row_size(), compiler.machine().kernels.lanes);
     const auto entries = [rows = type.shape[0]](const Run& /*run*/) { return rows; };
     return add_gather(

@@ -1,5 +1,4 @@
 #include "backends/cpu/lowering.h"
-#include "kernels/cpu/panel_layout.h"
 
 namespace keel::cpu {
 namespace {
@@ -98,27 +97,6 @@ class MatMulStep final : public Step {
   int lanes_;
 };
 
-/// For a weight that is not stored in panels: packs it anew in each run.
-const Buffer& add_packing(Compiler& compiler, Value weight, const PanelLayout& layout) {
-  const Operand source = compiler.operand(weight);
-  const std::int64_t rows = source.shape()[0];
-  const std::int64_t count = ceil_div(rows, layout.lanes());
-  const Buffer* panels = &compiler.temporary(static_cast<std::size_t>(count) * layout.panel_bytes());
-  const std::int64_t panel_values = layout.lanes() * source.row_size();
-  add_loop(
-      compiler, panel_values, panel_values, [=](const Run& /*run*/) { return count; },
-      [=](const Run& run, std::int64_t panel, float* scratch) {
-        auto* canonical = reinterpret_cast<std::byte*>(scratch);
-        const std::int64_t first = panel * layout.lanes();
-        const auto height = static_cast<int>(std::min<std::int64_t>(layout.lanes(), rows - first));
-        for (int r = 0; r < height; ++r)
-          source.copy_row(run, first + r, canonical + static_cast<std::size_t>(r) * layout.row_bytes());
-        layout.pack(canonical, height,
-                    run.address(*panels) + static_cast<std::size_t>(panel) * layout.panel_bytes());
-      });
-  return *panels;
-}
-
 /// Gives each product its activations. Those that round alike share them.
 void add_preparation(Compiler& compiler, const RowSource& x, std::vector<Product>& products) {
   std::map<decltype(MatMulKernels::prepare), const Buffer*> prepared;
@@ -146,6 +124,28 @@ RowSource stored_rows(Compiler& compiler, Value value) {
 
 }  // namespace
 
+const Buffer& add_packing(Compiler& compiler, Value weight, const PanelLayout& layout) {
+  const Operand source = compiler.operand(weight);
+  const std::int64_t rows = source.shape()[source.shape().rank() - 2];
+  const std::int64_t per_matrix = ceil_div(rows, layout.lanes());
+  const std::int64_t count = source.shape().row_count() / rows * per_matrix;
+  const Buffer* panels = &compiler.temporary(static_cast<std::size_t>(count) * layout.panel_bytes());
+  const std::int64_t panel_values = layout.lanes() * source.row_size();
+  add_loop(
+      compiler, panel_values, panel_values, [=](const Run& /*run*/) { return count; },
+      [=](const Run& run, std::int64_t panel, float* scratch) {
+        auto* canonical = reinterpret_cast<std::byte*>(scratch);
+        const std::int64_t first = panel % per_matrix * layout.lanes();
+        const auto height = static_cast<int>(std::min<std::int64_t>(layout.lanes(), rows - first));
+        for (int r = 0; r < height; ++r)
+          source.copy_row(run, panel / per_matrix * rows + first + r,
+                          canonical + static_cast<std::size_t>(r) * layout.row_bytes());
+        layout.pack(canonical, height,
+                    run.address(*panels) + static_cast<std::size_t>(panel) * layout.panel_bytes());
+      });
+  return *panels;
+}
+
 void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compute_x) {
   const Graph& graph = compiler.graph();
   const kernels::KernelTable& table = compiler.machine().kernels;
@@ -166,14 +166,17 @@ void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compu
   }
   add_preparation(compiler, compute_x ? computed_rows(compiler, x) : stored_rows(compiler, x), products);
 
+  compiler.begin(values[0]);
   std::vector<Operand> results;
+  std::size_t scratch_bytes = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
+    scratch_bytes = std::max(scratch_bytes, products[i].kernels->scratch_bytes);
     compiler.use(*products[i].panels);
     compiler.use(*products[i].activations);
     results.push_back(compiler.result(values[i]));
   }
   compiler.add(std::make_unique<MatMulStep>(std::move(products), std::move(results), depth, table.lanes),
-               kernels::kKernelScratchBytes);
+               scratch_bytes);
 }
 
 }  // namespace keel::cpu

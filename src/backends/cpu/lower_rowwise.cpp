@@ -48,6 +48,15 @@ RowSource elementwise_rows(Compiler& compiler, Value value) {
               case Op::kScale: table->scale(x, with.scale, out, size); break;
               case Op::kActivate: table->activate(with.activation, x, nullptr, out, size); break;
               case Op::kGated: table->activate(with.activation, x, y(), out, size); break;
+              case Op::kClampedGated: table->clamp_and_gate(x, y(), with.scale, with.limit, out, size); break;
+              case Op::kSoftCap:
+                std::transform(x, x + size, out,
+                               [&](float u) { return with.limit * std::tanh(u / with.limit); });
+                break;
+              case Op::kDiv: std::transform(x, x + size, y(), out, std::divides()); break;
+              case Op::kMaximum:
+                std::transform(x, x + size, y(), out, [](float u, float v) { return std::fmax(u, v); });
+                break;
               default: (op == Op::kAdd ? table->add : table->mul)(x, y(), out, size);
             }
             return out;

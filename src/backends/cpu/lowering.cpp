@@ -46,6 +46,7 @@ void lower_graph(Compiler& compiler) {
   const std::vector<std::size_t> uses = count_uses(graph);
   RopeTables rope_tables;
   for (Value value{0}; static_cast<std::size_t>(value.id) < graph.nodes().size(); ++value.id) {
+    compiler.begin(value);
     switch (graph[value].op) {
       case Op::kInput:
       case Op::kWeight:
@@ -56,9 +57,13 @@ void lower_graph(Compiler& compiler) {
       case Op::kCast: lower_cast(compiler, value); break;
       case Op::kAdd:
       case Op::kMul:
+      case Op::kDiv:
+      case Op::kMaximum:
       case Op::kScale:
       case Op::kActivate:
       case Op::kGated:
+      case Op::kClampedGated:
+      case Op::kSoftCap:
       case Op::kRmsNorm:
       case Op::kLayerNorm:
         if (const auto fused = sole_consumers(graph, value, uses[static_cast<std::size_t>(value.id)]);
@@ -73,6 +78,11 @@ void lower_graph(Compiler& compiler) {
       case Op::kScatterRows: lower_scatter(compiler, value); break;
       case Op::kRope: lower_rope(compiler, value, rope_tables); break;
       case Op::kAttention: lower_attention(compiler, value); break;
+      case Op::kSoftmax: lower_softmax(compiler, value); break;
+      case Op::kTopK: lower_top_k(compiler, value); break;
+      case Op::kGatherWithin: lower_gather_within(compiler, value); break;
+      case Op::kWeightedSum: lower_weighted_sum(compiler, value); break;
+      case Op::kExpertMatMul: lower_expert_matmul(compiler, value); break;
       case Op::kMatMul: {
         const std::vector<Value> values = matmuls_from(graph, value);
         lower_matmuls(compiler, values, false);

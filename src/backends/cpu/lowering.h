@@ -7,6 +7,7 @@
 
 #include "backends/cpu/compiler.h"
 #include "base/checked.h"
+#include "kernels/cpu/panel_layout.h"
 
 // Each function adds the steps that compute its nodes.
 
@@ -29,6 +30,14 @@ void lower_cast(Compiler& compiler, Value value);
 void lower_gather(Compiler& compiler, Value value);
 void lower_scatter(Compiler& compiler, Value value);
 void lower_attention(Compiler& compiler, Value value);
+void lower_softmax(Compiler& compiler, Value value);
+void lower_top_k(Compiler& compiler, Value value);
+void lower_gather_within(Compiler& compiler, Value value);
+void lower_weighted_sum(Compiler& compiler, Value value);
+void lower_expert_matmul(Compiler& compiler, Value value);
+/// For a matrix, or several, that is not stored in panels: packs it anew in each run. Each matrix starts a
+/// panel.
+const Buffer& add_packing(Compiler& compiler, Value weight, const kernels::PanelLayout& layout);
 /// Matmuls of one x, none of which needs another's result. They share its rounding and one phase.
 /// With `compute_x`, the rows of x are computed as they are rounded, and never stored.
 void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compute_x);

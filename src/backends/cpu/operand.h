@@ -35,6 +35,10 @@ class Operand {
   }
   /// Of I32 values: the one at [i], or at [i][j].
   std::int64_t integer(const Run& run, std::int64_t i, std::int64_t j = 0) const;
+  /// Of an F32 vector: the value at [i].
+  float number(const Run& run, std::int64_t i) const {
+    return *reinterpret_cast<const float*>(address(run, i * strides_[0]));
+  }
 
   /// A row as consecutive floats: in place if it is that already, or else decoded into `scratch`.
   const float* floats(const Run& run, std::int64_t index, float* scratch) const;

@@ -3,8 +3,18 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/trace.h"
 
 namespace keel::cpu {
+namespace {
+
+void add_to_trace(const Step& step, std::int64_t start) {
+  thread_local const trace::Track track = trace::add_track("cpu", "thread");
+  const std::string_view op = to_string(step.op);
+  trace::add({track, op, step.node_name.empty() ? op : step.node_name, start, trace::now()});
+}
+
+}  // namespace
 
 Program::Program(Recipe recipe, std::size_t extents)
     : recipe_(std::move(recipe)), grouped_for_(extents), phases_(recipe_.steps.size()) {
@@ -48,7 +58,9 @@ void Program::run(std::size_t phase, std::int64_t begin, std::int64_t end, int w
       run_.workspace + recipe_.scratch_offset + static_cast<std::size_t>(worker) * recipe_.scratch_bytes;
   for (std::size_t i = first_step_[phase];
        i < first_step_[phase + 1] && !failed_.load(std::memory_order_relaxed); ++i) {
+    const std::int64_t start = trace::enabled() ? trace::now() : 0;
     Status status = guarded([&] { return active_[i]->run(run_, begin, end, scratch); });
+    if (start != 0) add_to_trace(*active_[i], start);
     if (!status.ok() && !failed_.exchange(true)) failure_ = std::move(status);
   }
 }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "device/host_storage.h"
 #include "kernels/cpu/kernel_table.h"
@@ -44,6 +45,10 @@ class Step {
   virtual std::int64_t units(const Run& run) const = 0;
   /// `scratch` is this thread's own, of the size given when the step was added.
   virtual Status run(const Run& run, std::int64_t begin, std::int64_t end, std::byte* scratch) const = 0;
+
+  /// For a trace: the node that it helps to compute.
+  Op op = Op::kCast;
+  std::string node_name;
 
   virtual bool streams_weights() const { return false; }
   /// Fetches into the cache a little more, with each `turn`, of what the units from this one on will read.

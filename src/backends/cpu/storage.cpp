@@ -98,6 +98,10 @@ Arrangement choose_arrangement(const StorageRequest& request) {
   if (request.role == Op::kInput || type.dtype == DType::kI32) return Arrangement::kCanonical;
   if (type.shape.rank() == 2 && used_for(request, {Op::kMatMul, 1}, {Op::kGatherRows, 0}))
     return Arrangement::kPanels;
+  constexpr std::int64_t kMostLanes = 16;  // Each expert must start a panel.
+  constexpr Use kAsExperts{Op::kExpertMatMul, 1};
+  if (type.shape.rank() == 3 && type.shape[1] % kMostLanes == 0 && used_for(request, kAsExperts, kAsExperts))
+    return Arrangement::kPanels;
   if (type.shape.rank() == 3 && (type.dtype == DType::kF16 || type.dtype == DType::kQ8_0)) {
     if (used_for(request, {Op::kAttention, 1}, {Op::kScatterRows, 0})) return Arrangement::kKeys;
     if (used_for(request, {Op::kAttention, 2}, {Op::kScatterRows, 0})) return Arrangement::kValues;
@@ -108,7 +112,7 @@ Arrangement choose_arrangement(const StorageRequest& request) {
 std::size_t arranged_bytes(Arrangement arrangement, const TensorType& type, int lanes) {
   if (arrangement == Arrangement::kCanonical) return type.bytes();
   if (arrangement != Arrangement::kPanels) return CacheLayout(arrangement, type, lanes).bytes();
-  const auto panels = static_cast<std::size_t>(ceil_div(type.shape[0], lanes));
+  const auto panels = static_cast<std::size_t>(ceil_div(type.shape.row_count(), lanes));
   return panels * PanelLayout(type.dtype, type.shape.row_size(), lanes).panel_bytes();
 }
 

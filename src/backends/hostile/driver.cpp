@@ -54,7 +54,7 @@ class Device final : public backend::Device, private backend::Commands {
     return support;
   }
 
-  std::size_t storage_bytes(const StorageRequest& request) override {
+  Result<std::size_t> storage_bytes(const StorageRequest& request) override {
     return Storage::bytes_for(core_, settings_, request);
   }
 

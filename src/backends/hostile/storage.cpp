@@ -12,10 +12,10 @@ constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
 
 }  // namespace
 
-std::size_t Storage::bytes_for(Core& core, const Settings& settings, const StorageRequest& request) {
+Result<std::size_t> Storage::bytes_for(Core& core, const Settings& settings, const StorageRequest& request) {
   const bool plain = request.role == Op::kInput;
-  return core.device->storage_bytes(request) +
-         (plain ? 0 : Scrambled::Geometry(settings, request.type).stored_bytes());
+  KEEL_ASSIGN(const std::size_t working, core.device->storage_bytes(request));
+  return working + (plain ? 0 : Scrambled::Geometry(settings, request.type).stored_bytes());
 }
 
 Result<std::unique_ptr<Storage>> Storage::create(Core& core, const Settings& settings,

@@ -13,7 +13,7 @@ namespace keel::hostile {
 /// Call the members that use the contents with the core's mutex held.
 class Storage final : public backend::Storage {
  public:
-  static std::size_t bytes_for(Core& core, const Settings& settings, const StorageRequest& request);
+  static Result<std::size_t> bytes_for(Core& core, const Settings& settings, const StorageRequest& request);
   static Result<std::unique_ptr<Storage>> create(Core& core, const Settings& settings,
                                                  const StorageRequest& request);
   static Storage& of(backend::Region region) { return static_cast<Storage&>(*region.storage); }

@@ -2,17 +2,14 @@
 
 #include "backends/opencl/queue.h"
 #include "base/errors.h"
+#include "kernels/gpu/lowering.h"
 #include "kernels/gpu/panels.h"
-#include "plan/plan.h"
 
 namespace keel::opencl {
 namespace {
 
 using backend::Region;
-
-std::optional<TensorType> panels_for(const StorageRequest& request) {
-  return gpu::belongs_in_panels(request) ? std::optional(request.type) : std::nullopt;
-}
+using gpu::buffer_bytes;
 
 class Device final : public backend::Device {
  public:
@@ -22,26 +19,20 @@ class Device final : public backend::Device {
   DeviceInfo info() const override { return info_; }
 
   Result<Support> query(const Graph& graph) override {
-    std::vector<gpu::Binding> bindings;
-    for (const Value parameter : graph.parameters()) {
-      bindings.push_back({.panels = panels_for(plan::storage_request(graph, parameter))});
-    }
-    bindings.resize(bindings.size() + graph.outputs().size());
-    KEEL_ASSIGN(gpu::Recipe recipe, gpu::make_recipe(graph, bindings, context_->hardware.limits));
+    KEEL_ASSIGN(gpu::Recipe recipe,
+                gpu::make_recipe(graph, gpu::planned_bindings(graph), context_->hardware.limits, gpu::lower));
     return Support{std::move(recipe.runs), recipe.workspace_bytes};
   }
 
-  std::size_t storage_bytes(const StorageRequest& request) override {
-    return gpu::belongs_in_panels(request) ? gpu::panel_bytes(request.type) : request.type.bytes();
-  }
+  Result<std::size_t> storage_bytes(const StorageRequest& request) override { return buffer_bytes(request); }
 
   Result<std::unique_ptr<backend::Storage>> allocate(const StorageRequest& request) override {
     auto storage = std::make_unique<Storage>();
-    storage->panels = panels_for(request);
+    storage->panels = gpu::panels_for(request);
     if (storage->panels) {
       KEEL_ASSIGN(storage->rearrange, context_->kernels.get(gpu::rearranging_kernel()));
     }
-    KEEL_ASSIGN(storage->buffer, context_->make_buffer(storage_bytes(request)));
+    KEEL_ASSIGN(storage->buffer, context_->make_buffer(buffer_bytes(request)));
     KEEL_TRY(fill(*storage, request));
     return storage;
   }
@@ -56,7 +47,7 @@ class Device final : public backend::Device {
         bindings.push_back({region.offset, storage_of(region).panels});
       }
     }
-    KEEL_ASSIGN(program->recipe, gpu::make_recipe(graph, bindings, context_->hardware.limits));
+    KEEL_ASSIGN(program->recipe, gpu::make_recipe(graph, bindings, context_->hardware.limits, gpu::lower));
     KEEL_TRY(Support{program->recipe.runs}.check_complete(graph).within(
         "with tensors that were allocated for other uses"));
     for (const gpu::Launch& launch : program->recipe.launches) {
@@ -74,8 +65,8 @@ class Device final : public backend::Device {
   /// Uses the buffer and waits, so that a driver that allocates lazily has to do it now.
   Status fill(Storage& storage, const StorageRequest& request) {
     const std::lock_guard lock(uploading_);
-    if (request.contents.size() != storage_bytes(request)) {
-      KEEL_TRY(uploads_->clear(storage, storage_bytes(request)));
+    if (request.contents.size() != buffer_bytes(request)) {
+      KEEL_TRY(uploads_->clear(storage, buffer_bytes(request)));
       KEEL_TRY(uploads_->finish_oldest());
     }
     constexpr std::size_t kPiece = std::size_t{16} << 20;  // Bounds how much is resident twice.

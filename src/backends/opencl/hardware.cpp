@@ -52,6 +52,12 @@ Result<Hardware> examine(cl_platform_id platform, cl_device_id id) {
   hardware.is_host_processor = (fact<cl_device_type>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
   hardware.shares_host_memory = fact<cl_bool>(id, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
   hardware.memory = fact<cl_ulong>(id, CL_DEVICE_GLOBAL_MEM_SIZE);
+  if (has("cl_khr_pci_bus_info")) {
+    constexpr cl_device_info kPciAddress = 0x410F;  // Older headers lack CL_DEVICE_PCI_BUS_INFO_KHR.
+    const auto [domain, bus, slot, function] = fact<std::array<cl_uint, 4>>(id, kPciAddress);
+    if ((domain | bus | slot) != 0 && function == 0)
+      hardware.memory_pool = detail::pci_pool(domain, bus, slot);
+  }
   hardware.limits = {fact<cl_ulong>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
                      fact<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE)};
   hardware.max_group = std::min(fact<std::size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE),
@@ -189,7 +195,8 @@ Status apply_options(const DeviceSpec& spec, Hardware& hardware) {
 DeviceInfo describe(const Hardware& hardware, std::size_t index) {
   const std::string name = fmt::format("opencl:{}", index);
   // OpenCL cannot say what is free, so some is left to the driver and the display.
-  DeviceInfo info{name, fmt::format("{} ({})", hardware.name, hardware.platform_name), name, hardware.memory,
+  DeviceInfo info{name, fmt::format("{} ({})", hardware.name, hardware.platform_name),
+                  hardware.memory_pool.empty() ? name : hardware.memory_pool, hardware.memory,
                   hardware.memory - hardware.memory / 16};
   if (hardware.is_host_processor) {
     const HostMemory host = host_memory();

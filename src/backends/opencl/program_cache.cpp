@@ -1,6 +1,5 @@
 #include "backends/opencl/program_cache.h"
 
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/errors.h"
@@ -20,12 +19,6 @@ std::string header(std::string_view key, std::string_view binary) {
   return fmt::format("{}{:016x} {:016x}\n{}", kVersionLine, key.size(), digest(binary), key);
 }
 
-/// A relative path is to be ignored, says the XDG specification.
-std::string absolute_path_in(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && value[0] == '/' ? value : "";
-}
-
 Status write_entry(const std::string& path, std::string_view key,
                    const std::function<std::string()>& binary) {
   KEEL_ASSIGN(OutputFile file, OutputFile::create(path));
@@ -37,12 +30,7 @@ Status write_entry(const std::string& path, std::string_view key,
 
 }  // namespace
 
-std::string ProgramCache::default_folder() {
-  if (const std::string caches = absolute_path_in("XDG_CACHE_HOME"); !caches.empty())
-    return caches + "/keel/opencl";
-  const std::string home = absolute_path_in("HOME");
-  return home.empty() ? home : home + "/.cache/keel/opencl";
-}
+std::string ProgramCache::default_folder() { return user_cache_folder("opencl"); }
 
 std::string ProgramCache::path_of(std::string_view key) const {
   return fmt::format("{}/{:016x}.bin", folder_, digest(key));

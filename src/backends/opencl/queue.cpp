@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "device/index_errors.h"
+#include "base/errors.h"
 #include "kernels/gpu/panels.h"
 
 namespace keel::opencl {
@@ -18,12 +18,6 @@ cl_int state_of(cl_event event) {
   const cl_int code =
       api().clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof(state), &state, nullptr);
   return code == CL_SUCCESS ? state : code;
-}
-
-Status status_of(const gpu::Fault& fault) {
-  if (fault.kind == gpu::kFaultRange) return backend::bad_range(fault.begin, fault.end, fault.limit);
-  return backend::bad_index(fault.kind == gpu::kFaultGather ? Op::kGatherRows : Op::kScatterRows, fault.begin,
-                            fault.limit);
 }
 
 Status enqueue_zeros(cl_command_queue queue, cl_mem buffer, std::size_t size) {
@@ -98,7 +92,7 @@ Status Queue::finish_oldest() {
     const cl_int cause = state_of(event);
     return check(cause < 0 ? cause : code, "finish a command");
   }
-  return command.run != 0 && command.fault.run == command.run ? status_of(command.fault) : Status();
+  return command.run != 0 && command.fault.run == command.run ? gpu::status_of(command.fault) : Status();
 }
 
 Status Queue::launch(const Kernel& kernel, const Buffers& buffers, const gpu::Arguments& arguments,

@@ -117,6 +117,7 @@ Status attention(double scale, Inputs in, const View& result) {
     Row weights;
     for (std::int64_t slot = begin; slot < end; ++slot)
       weights.push_back(scale * dot(query, in[1].row(slot * groups + group)));
+    if (in.size() > 4) weights.push_back(in[4].row(0)[static_cast<std::size_t>(r % heads)]);
     const double top = weights.empty() ? 0 : *std::max_element(weights.begin(), weights.end());
     for (double& weight : weights) weight = std::exp(weight - top);
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
@@ -130,6 +131,85 @@ Status attention(double scale, Inputs in, const View& result) {
     result.set_row(r, mix);
   }
   return {};
+}
+
+Status softmax(const View& x, const View& result) {
+  for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
+    Row row = x.row(r);
+    const double top =
+        std::accumulate(row.begin(), row.end(), -0x1p200, [](double a, double b) { return std::fmax(a, b); });
+    for (double& value : row) value = std::exp(value - top);
+    const double total = std::accumulate(row.begin(), row.end(), 0.0);
+    for (double& value : row) value = total == 0 ? 0 : value / total;
+    result.set_row(r, row);
+  }
+  return {};
+}
+
+Status top_k(const View& x, const View& result) {
+  for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
+    const Row row = x.row(r);
+    std::vector<std::pair<double, double>> ranked;
+    for (const double value : row) ranked.emplace_back(std::isnan(value) ? INFINITY : -value, ranked.size());
+    std::sort(ranked.begin(), ranked.end());
+    Row positions(static_cast<std::size_t>(result.shape.row_size()));
+    for (std::size_t i = 0; i < positions.size(); ++i) positions[i] = ranked[i].second;
+    result.set_row(r, positions);
+  }
+  return {};
+}
+
+/// Sets each row of the result [T, n, ...] to `row(token, position, index)`, for indices [T, n] below
+/// `limit`.
+template <class RowOf>
+Status for_each_index(Op op, const View& indices, std::int64_t limit, const View& result, RowOf row) {
+  for (std::int64_t token = 0; token < result.shape[0]; ++token) {
+    std::int64_t position = 0;
+    for (const double value : indices.row(token)) {
+      const auto index = static_cast<std::int64_t>(value);
+      if (index < 0 || index >= limit) return backend::bad_index(op, index, limit);
+      result.set_row(token * result.shape[1] + position, row(token, position, index));
+      ++position;
+    }
+  }
+  return {};
+}
+
+Status gather_within(const View& tables, const View& indices, const View& result) {
+  return for_each_index(Op::kGatherWithin, indices, tables.shape[1], result,
+                        [&](std::int64_t token, std::int64_t /*position*/, std::int64_t index) {
+                          return tables.row(token % tables.shape[0] * tables.shape[1] + index);
+                        });
+}
+
+Status expert_matmul(const View& x, const View& weights, const View& experts, const View& result) {
+  return for_each_index(Op::kExpertMatMul, experts, weights.shape[0], result,
+                        [&](std::int64_t token, std::int64_t position, std::int64_t expert) {
+                          const Row row = x.row(token * x.shape[1] + position % x.shape[1]);
+                          Row products;
+                          for (std::int64_t n = 0; n < weights.shape[1]; ++n)
+                            products.push_back(dot(row, weights.row(expert * weights.shape[1] + n)));
+                          return products;
+                        });
+}
+
+Status weighted_sum(const View& x, const View& shares, const View& result) {
+  for (std::int64_t token = 0; token < result.shape[0]; ++token) {
+    Row sum(static_cast<std::size_t>(result.shape[1]));
+    std::int64_t r = token * x.shape[1];
+    for (const double share : shares.row(token)) {
+      const Row row = x.row(r++);
+      for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += share * row[i];
+    }
+    result.set_row(token, sum);
+  }
+  return {};
+}
+
+double clamped_gated(const Attributes& with, double gate, double up) {
+  const double limit = with.limit;
+  gate = std::min(gate, limit);
+  return gate / (1 + std::exp(-with.scale * gate)) * (std::clamp(up, -limit, limit) + 1);
 }
 
 }  // namespace
@@ -155,6 +235,18 @@ Status evaluate(const Node& node, Inputs in, const View& result) {
     case Op::kScatterRows: return move_rows(node.op, result, in[1], in[2]);
     case Op::kRope: return rope(with, in, result);
     case Op::kAttention: return attention(with.scale, in, result);
+    case Op::kDiv: return elementwise(in, result, [](double a, double b) { return a / b; });
+    case Op::kMaximum: return elementwise(in, result, [](double a, double b) { return std::fmax(a, b); });
+    case Op::kSoftmax: return softmax(in[0], result);
+    case Op::kTopK: return top_k(in[0], result);
+    case Op::kGatherWithin: return gather_within(in[0], in[1], result);
+    case Op::kExpertMatMul: return expert_matmul(in[0], in[1], in[2], result);
+    case Op::kWeightedSum: return weighted_sum(in[0], in[1], result);
+    case Op::kSoftCap:
+      return elementwise(in, result,
+                         [&](double x, double) { return with.limit * std::tanh(x / with.limit); });
+    case Op::kClampedGated:
+      return elementwise(in, result, [&](double gate, double up) { return clamped_gated(with, gate, up); });
     default: return error(StatusCode::kUnsupported, "cannot run {}", to_string(node.op));
   }
 }

@@ -23,6 +23,8 @@ const KernelTable& avx2_kernels();
 const KernelTable& avx512_kernels();
 const KernelTable& avx512_vnni_kernels();
 const KernelTable& avx512_bf16_kernels();
+const KernelTable& avx512_amx_kernels();
 const KernelTable& neon_kernels();
+const KernelTable& vxe_kernels();
 
 }  // namespace keel::kernels

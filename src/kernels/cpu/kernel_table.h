@@ -11,9 +11,6 @@
 
 namespace keel::kernels {
 
-/// Scratch memory that a matmul or attention call may use, 64-byte aligned.
-inline constexpr std::size_t kKernelScratchBytes = std::size_t{128} << 10;
-
 /// out[token][row] = activations[token] . weights[row], for a part of the rows.
 struct MatMulWork {
   const std::byte* panels;  ///< See PanelLayout.
@@ -27,7 +24,7 @@ struct MatMulWork {
   const std::byte* activations;  ///< From `prepare`.
   std::int64_t tokens;
   float* out;
-  std::byte* scratch;
+  std::byte* scratch;  ///< `scratch_bytes`, 64-byte aligned.
 };
 
 struct MatMulKernels {
@@ -37,12 +34,14 @@ struct MatMulKernels {
                   std::byte* activations);
   int block_values;
   std::size_t prepared_block_bytes;  ///< For each block of a token, whole or not.
+  int spare_blocks;                  ///< Read past the last of them, and ignored.
   void (*multiply)(const MatMulWork& work);
+  std::size_t scratch_bytes;
   int streams;
   int rows_per_tile;
 
   [[gnu::always_inline]] std::size_t prepared_bytes(std::int64_t depth, std::int64_t tokens) const {
-    return static_cast<std::size_t>((depth + block_values - 1) / block_values * tokens) *
+    return static_cast<std::size_t>((depth + block_values - 1) / block_values * tokens + spare_blocks) *
            prepared_block_bytes;
   }
 };
@@ -65,12 +64,14 @@ struct CacheSegment {
   std::int64_t head_size;
 };
 
+inline constexpr std::size_t kAttentionScratchBytes = std::size_t{128} << 10;
+
 struct AttentionWork {
   CacheSegment keys;
   CacheSegment values;
   AttentionRow* rows;
   std::int64_t row_count;
-  std::byte* scratch;
+  std::byte* scratch;  ///< `kAttentionScratchBytes`, 64-byte aligned.
 };
 
 struct KernelTable {
@@ -90,6 +91,9 @@ struct KernelTable {
                 std::int64_t size);
   /// activation(x), times `up` unless that is null.
   void (*activate)(Activation activation, const float* x, const float* up, float* out, std::int64_t size);
+  /// As `GraphBuilder::clamped_gated`.
+  void (*clamp_and_gate)(const float* gate, const float* up, float scale, float limit, float* out,
+                         std::int64_t size);
   /// A layer norm, or with a null bias an RMS norm.
   void (*normalize)(const float* x, const float* weight, const float* bias, float epsilon, float* out,
                     std::int64_t size);

@@ -1,6 +1,7 @@
 #include "kernels/cpu/panel_layout.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/byte_order.h"
@@ -19,18 +20,25 @@ Halves zip_high(Halves a, Halves b) { return __builtin_shufflevector(a, b, 4, 12
 
 /// Transposes 16 bytes from each of as many rows as a vector has elements.
 template <class Vector>
-void transpose_square(const std::byte* from, std::size_t from_stride, std::byte* to, std::size_t to_stride) {
+[[gnu::always_inline]] inline void transpose_square(const std::byte* from, std::size_t from_stride,
+                                                    std::byte* to, std::size_t to_stride) {
   constexpr std::size_t kSide = sizeof(Vector) / sizeof(Vector{}[0]);
+  constexpr int kRounds = std::countr_zero(kSide);
   Vector rows[kSide];
+#pragma GCC unroll 8  // Each loop, or the vectors would live in memory.
   for (std::size_t i = 0; i < kSide; ++i) std::memcpy(&rows[i], from + i * from_stride, sizeof(Vector));
-  for (std::size_t round = 1; round < kSide; round *= 2) {
+#pragma GCC unroll 8
+  for (int round = 0; round < kRounds; ++round) {
     Vector zipped[kSide];
+#pragma GCC unroll 8
     for (std::size_t i = 0; i < kSide / 2; ++i) {
       zipped[2 * i] = zip_low(rows[i], rows[i + kSide / 2]);
       zipped[2 * i + 1] = zip_high(rows[i], rows[i + kSide / 2]);
     }
+#pragma GCC unroll 8
     for (std::size_t i = 0; i < kSide; ++i) rows[i] = zipped[i];
   }
+#pragma GCC unroll 8
   for (std::size_t i = 0; i < kSide; ++i) std::memcpy(to + i * to_stride, &rows[i], sizeof(Vector));
 }
 
@@ -49,6 +57,7 @@ void interleave(const std::byte* rows, std::size_t row_bytes, std::size_t row_co
     }
   }
   for (; done + Width <= size; done += Width) {
+#pragma GCC unroll 8
     for (std::size_t row = 0; row < row_count; ++row) {
       std::memcpy(out + done * lanes + row * Width, rows + row * row_bytes + done, Width);
     }
@@ -125,6 +134,12 @@ void PanelLayout::pack(const std::byte* rows, int row_count, std::byte* panel) c
   for (std::size_t start = 0; start < row_bytes_; start += block_bytes_) {
     std::byte* block = panel + start * lanes;
     const std::size_t present = std::min(block_bytes_, row_bytes_ - start);
+    // The next panel's rows usually follow. Read in order, they arrive far faster than side by side.
+    const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(rows) + (row_bytes_ + start) * lanes;
+    for (std::size_t at = 0; at < block_bytes_ * lanes; at += 64) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its object.
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + at), 0, 2);
+    }
     if (count < lanes || present < block_bytes_) std::memset(block, 0, block_bytes_ * lanes);
     for (const Fields& fields : fields_) {
       const std::byte* from = rows + start + fields.begin;

@@ -1,4 +1,4 @@
-// What the host and the kernels agree on. This file is both C++ and OpenCL C.
+// What the host and the kernels agree on. This file is C++, CUDA and OpenCL C.
 #ifdef __cplusplus
 #pragma once
 
@@ -32,8 +32,19 @@ enum {
 };
 
 enum { kElementF32, kElementF16, kElementBF16, kElementQ8_0 };
-enum { kModeAdd, kModeMul, kModeScale, kModeSilu, kModeGelu };
-enum { kFaultGather, kFaultScatter, kFaultRange };
+enum {
+  kModeAdd,
+  kModeMul,
+  kModeScale,
+  kModeSilu,
+  kModeGelu,
+  kModeDiv,
+  kModeMaximum,
+  kModeSoftCap,
+  kModeClampedGated
+};
+enum { kFaultGather, kFaultScatter, kFaultRange, kFaultGatherWithin, kFaultExpert };
+enum { kGatherNothing, kGatherEntries, kGatherWithin };
 
 /// An operand. Axes are aligned to the right, so the last is always 3. Sizes are the live ones.
 struct View {
@@ -65,7 +76,9 @@ struct Arguments {
   struct View d;
   struct Rearrangement bytes;
   float number;  ///< A scale or an epsilon.
-  U32 mode;      ///< Each kernel says what it means.
+  float factor;  ///< Of a fused product, or a limit.
+  U32 mode;      ///< Each kernel says what this means,
+  U32 count;     ///< and this.
   U32 few_rows;  ///< Up to this many rows, the kernels for decoding run instead of those for prompts.
   U32 run;       ///< Differs from that of earlier runs, so that a Fault never needs clearing.
 };

@@ -168,7 +168,8 @@ KERNEL(attention) {
           out[size + 1] = shared.masses[h];
         }
       } else {
-        GLOBAL float* out = floats_out(result, args.result) + row * size + i;
+        GLOBAL float* out = floats_out(result, args.result) + row * args.result.shape[3] + i;
+        if (i == 0 && args.result.shape[3] > size) out[size] = log_mass(shared.whole[h].top, shared.whole[h].mass);
         *out = merged_value(shared.whole[h], part == 0 ? 0 : *out, value, part + 1 == range.parts);
       }
     }

@@ -1,6 +1,8 @@
 // A token's range of slots is cut into parts, each with a softmax of its own, which are merged in order.
 // The cut depends on the range alone, so the bits are the same whether one group takes all parts or each
 // has its own.
+#ifndef KEEL_CONTEXT_PARTS_CL
+#define KEEL_CONTEXT_PARTS_CL
 #include "kernels/gpu/views.cl"
 
 typedef struct {
@@ -51,3 +53,8 @@ DEVICE float merged_value(Softmax whole, float before, float part, bool is_last)
   const float value = before * whole.old_share + part * whole.new_share;
   return is_last && whole.mass != 0 ? value / whole.mass : value;
 }
+
+/// A result whose rows are longer than the values takes this after them, for sinks.cl.
+DEVICE float log_mass(float top, float mass) { return top + log(mass); }
+
+#endif

@@ -1,6 +1,8 @@
 // One decoder for each type, chosen by the macro TYPE_<name>. The host also defines BLOCK_VALUES,
 // BLOCK_BYTES and HEAD_BYTES; see panels.h. A decoder works on the same block of VECTOR rows at once.
 // Fields are named by their canonical offset, and `i`, a multiple of 4, counts values in the block.
+#ifndef KEEL_DECODERS_CL
+#define KEEL_DECODERS_CL
 #include "kernels/gpu/views.cl"
 
 #define ODD_BYTES (BLOCK_BYTES % 4)
@@ -36,10 +38,10 @@ DEVICE Words odd_piece(Block b) {
   return ODD_BYTES == 1 ? at[0] : at[0] | (U32)at[1] << 8;
 }
 #else
-DEVICE Words word(Block b, U32 offset) { return *(GLOBAL const Words*)piece(b, offset, 4); }
+DEVICE Words word(Block b, U32 offset) { return LOAD_WEIGHTS(Words, piece(b, offset, 4)); }
 DEVICE Words odd_piece(Block b) {
   GLOBAL const U8* at = piece(b, ODD_OFFSET, ODD_BYTES);
-  return ODD_BYTES == 1 ? WIDEN(*(GLOBAL const Bytes*)at) : WIDEN(*(GLOBAL const Shorts*)at);
+  return ODD_BYTES == 1 ? WIDEN(LOAD_WEIGHTS(Bytes, at)) : WIDEN(LOAD_WEIGHTS(Shorts, at));
 }
 #endif
 
@@ -200,11 +202,15 @@ DEVICE Scales scales_of(Block b, U32 i) {
 DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 8 + 16 * (i / 32), i % 32); }
 #endif
 
-DEVICE Floats level_of(Words code) {
 #if defined(TYPE_IQ4_NL) || defined(TYPE_IQ4_XS)
-  return look_up(code, 0xBFAD9881U, 0xF6EADDCFU, 0x26190D01U, 0x71594535U);  // kIq4Values
+#define LEVEL_TABLE 0xBFAD9881U, 0xF6EADDCFU, 0x26190D01U, 0x71594535U  // kIq4Values
 #elif defined(TYPE_MXFP4)
-  return look_up(code, 0x03020100U, 0x0C080604U, 0xFDFEFF00U, 0xF4F8FAFCU);  // kMxfp4Values
+#define LEVEL_TABLE 0x03020100U, 0x0C080604U, 0xFDFEFF00U, 0xF4F8FAFCU  // kMxfp4Values
+#endif
+
+DEVICE Floats level_of(Words code) {
+#ifdef LEVEL_TABLE
+  return look_up(code, LEVEL_TABLE);
 #else
   return FLOATS_OF_INTEGERS(code);
 #endif
@@ -218,4 +224,6 @@ DEVICE Quad decode(Block b, Scales with, U32 i) {
   }
   return quad;
 }
+#endif
+
 #endif

@@ -1,13 +1,16 @@
 // `mode` is a kMode.... b has a's shape, through its strides; an activation is multiplied by it, if there
 // is one.
-#include "kernels/gpu/views.cl"
+#include "kernels/gpu/combine.cl"
 
-DEVICE float combine(U32 mode, float x, float y) {
-  if (mode == kModeAdd) return x + y;
-  if (mode == kModeMul || mode == kModeScale) return x * y;
-  // GELU too is x times a logistic function: (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)).
-  const float exponent = mode == kModeSilu ? x : 1.5957691216057308F * (x + 0.044715F * x * x * x);
-  return x / (1 + exp(-exponent)) * y;
+/// The modes that no product is fused with, and then the rest.
+DEVICE float apply(U32 mode, float x, float y, float scale, float limit) {
+  if (mode == kModeDiv) return x / y;
+  if (mode == kModeMaximum) return x >= y || y != y ? x : y;
+  if (mode == kModeSoftCap) return limit * tanh(x / limit);
+  if (mode != kModeClampedGated) return combine(mode, x, y);
+  const float gate = x > limit ? limit : x;
+  const float up = y > limit ? limit : y < -limit ? -limit : y;
+  return gate / (1 + exp(-scale * gate)) * (up + 1);
 }
 
 KERNEL(elementwise) {
@@ -19,6 +22,7 @@ KERNEL(elementwise) {
   FOR_TASKS(task, chunk.size) {
     const U32 column = chunk.first + task;
     const float y = has_b ? floats_in(b, args.b)[in_b + column * args.b.strides[3]] : args.number;
-    out[column] = combine(args.mode, floats_in(a, args.a)[in_a + column * args.a.strides[3]], y);
+    const float x = floats_in(a, args.a)[in_a + column * args.a.strides[3]];
+    out[column] = apply(args.mode, x, y, args.number, args.factor);
   }
 }

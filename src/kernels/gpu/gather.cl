@@ -1,5 +1,5 @@
-// result = a[b] if `mode` is 1, and else a, converted. Built with a decoder for blocks and for panels,
-// and without one for elements.
+// result = a converted, or what the indices b choose of it, as the kGather... in `mode` says. Built with a
+// decoder for blocks and for panels, and without one for elements.
 #include "kernels/gpu/views.cl"
 #ifdef BLOCK_VALUES
 #include "kernels/gpu/decoders.cl"
@@ -15,7 +15,7 @@ DEVICE Block block_of(GLOBAL const U8* buffer, View view, U32 row, U32 column) {
 KERNEL(gather) {
   Chunk chunk = chunk_of(args.result, GROUP_ID, kRowChunk);
   const U32 out = chunk.row * args.result.shape[3];
-  if (args.mode == 1) {
+  if (args.mode == kGatherEntries) {
     const U32 entry_rows = row_count(args.result) / args.b.shape[3];
     const U32 entries = row_count(args.a) / entry_rows;
     const I32 index = load_integer(b, args.b, chunk.row / entry_rows * args.b.strides[3]);
@@ -24,6 +24,13 @@ KERNEL(gather) {
       return;
     }
     chunk.row = (U32)index * entry_rows + chunk.row % entry_rows;
+  } else if (args.mode == kGatherWithin) {
+    const I32 index = chosen_index(b, args.b, chunk.row);
+    if ((U32)index >= args.a.shape[2]) {
+      report(fault, args.run, kFaultGatherWithin, index, 0, args.a.shape[2]);
+      return;
+    }
+    chunk.row = chunk.row / args.b.shape[3] % args.a.shape[1] * args.a.shape[2] + (U32)index;
   }
 #ifdef BLOCK_VALUES
   FOR_TASKS(task, ceil_div(chunk.size, 4)) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "keel/graph/graph.h"
 #include "kernels/gpu/arguments.h"
@@ -23,6 +24,7 @@ struct Variant {
   std::string macros;                        ///< Such as " -DCENTRED=1".
   bool scalar = false;                       ///< Whether VECTOR must be 1.
   std::size_t most_lanes = widest_group(1);  ///< In the vectors of a whole group.
+  std::string_view build_name;               ///< Where kernels are built ahead of time: keel_KERNEL_NAME.
 };
 
 /// A view, and the buffer that it is in.
@@ -34,6 +36,13 @@ struct Operand {
   View view{};
   Extent extent;
   int first_axis = 0;  ///< Where among the view's four axes the value's axis 0 is.
+
+  View live_view(std::span<const std::int64_t> live, std::size_t workspace_offset) const {
+    View now = view;
+    if (buffer == kWorkspace) now.offset += workspace_offset;
+    if (extent) now.shape[first_axis] = static_cast<U32>(live[static_cast<std::size_t>(extent.id)]);
+    return now;
+  }
 };
 
 /// The views of Arguments, in the order of a kernel's buffers.
@@ -47,17 +56,12 @@ struct Launch {
   std::size_t (*groups)(const Arguments&) = nullptr;
   std::array<Operand, kViews.size()> operands;
   Arguments settings{};
+  std::vector<Operand> more;  ///< For a fused kernel.
 
   Arguments arguments(std::span<const std::int64_t> live, std::size_t workspace_offset) const {
     Arguments all = settings;
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      const Operand& operand = operands[i];
-      View& view = all.*kViews[i];
-      view = operand.view;
-      if (operand.buffer == Operand::kWorkspace) view.offset += workspace_offset;
-      if (!operand.extent) continue;
-      view.shape[operand.first_axis] = static_cast<U32>(live[static_cast<std::size_t>(operand.extent.id)]);
-    }
+    for (std::size_t i = 0; i < operands.size(); ++i)
+      all.*kViews[i] = operands[i].live_view(live, workspace_offset);
     return all;
   }
 };

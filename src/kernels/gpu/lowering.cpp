@@ -1,14 +1,14 @@
 // For each op: which kernels run, on which operands, in how many groups.
 
+#include "kernels/gpu/lowering.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <bit>
 #include <limits>
 
-#include "base/checked.h"
 #include "kernels/gpu/panels.h"
-#include "kernels/gpu/recipe_builder.h"
 
 namespace keel::gpu {
 namespace {
@@ -18,17 +18,13 @@ namespace {
 constexpr U32 kFewProductRows = 4;
 constexpr U32 kFewAttentionTokens = 8;
 
-std::size_t rows(const View& view) { return std::size_t{view.shape[0]} * view.shape[1] * view.shape[2]; }
-std::size_t pieces(std::size_t size, std::size_t piece) { return ceil_div(size, piece); }
-
 std::size_t group_per_row(const Arguments& with) { return rows(with.result); }
-std::size_t group_per_chunk(const Arguments& with) {
-  return rows(with.result) * pieces(with.result.shape[3], kRowChunk);
-}
 
 Variant gathering_kernel(const Operand& source, DType dtype) {
   const bool decodes = source.view.in_panels != 0 || is_quantized(dtype);
-  return {"gather", decodes ? decoder_macros(dtype) : "", true};
+  if (!decodes) return {"gather", "", true};
+  return {
+      .kernel = "gather", .macros = decoder_macros(dtype), .scalar = true, .build_name = info(dtype).name};
 }
 
 bool is_contiguous(const Node& node) {
@@ -39,37 +35,16 @@ bool is_contiguous(const Node& node) {
   return true;
 }
 
-/// For element types.
-Operand contiguous(RecipeBuilder& builder, Value value) {
-  const Node& node = builder.graph()[value];
-  const Operand source = builder.operand(value);
-  if (is_contiguous(node)) return source;
-  const Operand copy = builder.temporary(node.type, node.extent);
-  builder.add({gathering_kernel(source, node.type.dtype), group_per_chunk, {copy, source}});
-  return copy;
-}
-
-/// A matrix that is not stored in panels is put into them in each run.
-Operand in_panels(RecipeBuilder& builder, Value value) {
-  if (const std::optional<Operand> stored = builder.stored_panels(value)) return *stored;
-  const Node& node = builder.graph()[value];
-  const TensorType& type = node.type;
-  const bool has_whole_rows = is_quantized(type.dtype) || node.layout.strides[1] == 1;
-  const Operand source = has_whole_rows ? builder.operand(value) : contiguous(builder, value);
-  const Operand panels = builder.temporary_panels(type);
-  builder.add(rearrange(panels, source, type, 0, type.bytes(), bytes_of(type.dtype, source.view.strides[2])));
-  return panels;
-}
-
-void lower_gather(RecipeBuilder& builder, const Node& node) {
+void lower_gather(RecipeBuilder& builder, const Node& node, U32 mode) {
   const Value table = node.inputs[0];
-  const bool indexed = node.op == Op::kGatherRows;
-  const std::optional<Operand> stored = builder.stored_panels(table);
+  const TensorType& type = builder.graph()[table].type;
+  const std::optional<Operand> stored = type.shape.rank() == 2 ? builder.stored_panels(table) : std::nullopt;
   const Operand source = stored ? *stored : builder.operand(table);
-  builder.add({gathering_kernel(source, builder.graph()[table].type.dtype),
-               group_per_chunk,
-               {builder.result(), source, indexed ? builder.operand(node.inputs[1]) : Operand()},
-               {.mode = indexed ? 1U : 0U}});
+  builder.add(
+      {gathering_kernel(source, type.dtype),
+       group_per_chunk,
+       {builder.result(), source, mode != kGatherNothing ? builder.operand(node.inputs[1]) : Operand()},
+       {.mode = mode}});
 }
 
 void lower_scatter(RecipeBuilder& builder, const Node& node) {
@@ -84,26 +59,13 @@ void lower_scatter(RecipeBuilder& builder, const Node& node) {
                {builder.result(), builder.operand(node.inputs[2]), builder.operand(node.inputs[1])}});
 }
 
-/// The node's result, then its inputs.
-auto operands_in_order(RecipeBuilder& builder, const Node& node) {
-  decltype(Launch::operands) operands = {builder.result()};
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) operands.at(i + 1) = builder.operand(node.inputs[i]);
-  return operands;
-}
-
-U32 elementwise_mode(const Node& node) {
-  if (node.op == Op::kAdd) return kModeAdd;
-  if (node.op == Op::kMul) return kModeMul;
-  if (node.op == Op::kScale) return kModeScale;
-  return node.attributes.activation == Activation::kSilu ? kModeSilu : kModeGelu;
-}
-
 void lower_elementwise(RecipeBuilder& builder, const Node& node) {
-  Launch launch{
-      {"elementwise"},
-      group_per_chunk,
-      operands_in_order(builder, node),
-      {.number = node.op == Op::kScale ? node.attributes.scale : 1, .mode = elementwise_mode(node)}};
+  Launch launch{{"elementwise"},
+                group_per_chunk,
+                operands_in_order(builder, node),
+                {.number = node.op == Op::kActivate ? 1 : node.attributes.scale,
+                 .factor = node.attributes.limit,
+                 .mode = elementwise_mode(node)}};
   if (Operand& second = launch.operands[2]; second.buffer != Operand::kAbsent) {
     second.extent = {};
     for (int axis = 0; axis < kMaxRank; ++axis) {
@@ -115,7 +77,9 @@ void lower_elementwise(RecipeBuilder& builder, const Node& node) {
 }
 
 void lower_norm(RecipeBuilder& builder, const Node& node) {
-  builder.add({{"norm", node.op == Op::kLayerNorm ? " -DCENTRED=1" : " -DCENTRED=0"},
+  builder.add({node.op == Op::kLayerNorm
+                   ? Variant{.kernel = "norm", .macros = " -DCENTRED=1", .build_name = "centred"}
+                   : Variant{"norm", " -DCENTRED=0"},
                group_per_row,
                operands_in_order(builder, node),
                {.number = node.attributes.epsilon}});
@@ -131,9 +95,6 @@ void lower_rope(RecipeBuilder& builder, const Node& node) {
                operands_in_order(builder, node),
                {.number = node.attributes.scale, .mode = adjacent ? 1U : 0U}});
 }
-
-/// From the start of the weight's first panel to its last row.
-std::size_t spanned_rows(const View& weight) { return weight.first_row % kPanelRows + weight.shape[2]; }
 
 void lower_matmul(RecipeBuilder& builder, const Node& node) {
   constexpr std::size_t kTileBytes = sizeof(float) * (kSlice * kTileRows + kTileTokens * (kSlice + 1));
@@ -158,10 +119,31 @@ void lower_matmul(RecipeBuilder& builder, const Node& node) {
   builder.add(std::move(launch));
 }
 
+void lower_experts(RecipeBuilder& builder, const Node& node) {
+  const TensorType& type = builder.graph()[node.inputs[1]].type;
+  const Operand panels = in_panels(builder, node.inputs[1]);
+  const bool start_panels = (panels.view.first_row | type.shape[1]) % kPanelRows == 0;
+  builder.add(
+      {{.kernel = "experts", .macros = decoder_macros(type.dtype), .build_name = info(type.dtype).name},
+       [](const Arguments& with) { return rows(with.result) * with.count; },
+       {builder.result(), contiguous(builder, node.inputs[0]), panels, builder.operand(node.inputs[2])},
+       {.count = static_cast<U32>(pieces(type.shape[1], kPanelRows) + (start_panels ? 0 : 1))}});
+}
+
+void lower_top_k(RecipeBuilder& builder, const Node& node) {
+  constexpr std::int64_t kLongestRow = 4096;  // The kernel's work can grow with its square.
+  if (builder.graph()[node.inputs[0]].type.shape.row_size() > kLongestRow) return builder.decline();
+  builder.add({{"top_k"}, group_per_row, operands_in_order(builder, node)});
+}
+
 /// One for each token and each batch of heads that share their keys.
 std::size_t attention_jobs(const Arguments& with) {
   const std::size_t groups = with.b.shape[2];
   return with.a.shape[1] * groups * pieces(with.a.shape[2] / groups, kAttentionHeads);
+}
+
+std::int64_t context_parts(std::int64_t slots) {
+  return std::min<std::int64_t>(ceil_div<std::int64_t>(slots, kLeastContextPart), kMostContextParts);
 }
 
 /// With the most room that fits the local memory, in few sizes, so that models share one build.
@@ -189,20 +171,89 @@ void lower_attention(RecipeBuilder& builder, const Node& node) {
   const Shape& shape = node.type.shape;
   const std::optional<Variant> kernel = attention_kernel(keys[2], shape[2], builder.limits().local_bytes);
   if (!kernel) return builder.decline();
-  const auto parts =
-      std::min<std::int64_t>(ceil_div<std::int64_t>(keys[0], kLeastContextPart), kMostContextParts);
-  const bool splits = parts > 1 && (node.extent || shape[0] <= kFewAttentionTokens);
+  const bool splits = context_parts(keys[0]) > 1 && (node.extent || shape[0] <= kFewAttentionTokens);
 
-  Launch launch{
-      *kernel,
-      [](const Arguments& with) { return with.a.shape[1] > with.few_rows ? attention_jobs(with) : 0; },
-      operands_in_order(builder, node),
-      {.number = node.attributes.scale, .few_rows = splits ? kFewAttentionTokens : 0}};
+  Launch launch{*kernel,
+                group_per_attention_job,
+                attention_operands(builder, node),
+                {.number = node.attributes.scale, .few_rows = splits ? kFewAttentionTokens : 0}};
   builder.add(launch);
-  if (!splits) return;
+  if (splits) add_split_attention(builder, node, launch);
+  add_sinks(builder, node, launch);
+}
 
+}  // namespace
+
+std::size_t group_per_chunk(const Arguments& with) {
+  return rows(with.result) * pieces(with.result.shape[3], kRowChunk);
+}
+
+Operand contiguous(RecipeBuilder& builder, Value value) {
+  const Node& node = builder.graph()[value];
+  const Operand source = builder.operand(value);
+  if (is_contiguous(node)) return source;
+  const Operand copy = builder.temporary(node.type, node.extent);
+  builder.add({gathering_kernel(source, node.type.dtype), group_per_chunk, {copy, source}});
+  return copy;
+}
+
+Operand in_panels(RecipeBuilder& builder, Value value) {
+  if (const std::optional<Operand> stored = builder.stored_panels(value)) return *stored;
+  const Node& node = builder.graph()[value];
+  const TensorType type = as_matrix(node.type);
+  const bool has_even_rows = node.type.shape.rank() == 2
+                                 ? is_quantized(type.dtype) || node.layout.strides[1] == 1
+                                 : is_contiguous(node);
+  if (!has_even_rows && is_quantized(type.dtype)) builder.decline();  // Strided blocks of experts.
+  const Operand source =
+      has_even_rows || is_quantized(type.dtype) ? builder.operand(value) : contiguous(builder, value);
+  const Operand panels = builder.temporary_panels(type);
+  const std::int64_t pitch = node.type.shape.rank() == 2 ? source.view.strides[2] : type.shape[1];
+  builder.add(rearrange(panels, source, type, 0, type.bytes(), bytes_of(type.dtype, pitch)));
+  return panels;
+}
+
+decltype(Launch::operands) operands_in_order(RecipeBuilder& builder, const Node& node) {
+  decltype(Launch::operands) operands = {builder.result()};
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) operands.at(i + 1) = builder.operand(node.inputs[i]);
+  return operands;
+}
+
+U32 elementwise_mode(const Node& node) {
+  if (node.op == Op::kAdd) return kModeAdd;
+  if (node.op == Op::kMul) return kModeMul;
+  if (node.op == Op::kScale) return kModeScale;
+  if (node.op == Op::kDiv) return kModeDiv;
+  if (node.op == Op::kMaximum) return kModeMaximum;
+  if (node.op == Op::kSoftCap) return kModeSoftCap;
+  if (node.op == Op::kClampedGated) return kModeClampedGated;
+  return node.attributes.activation == Activation::kSilu ? kModeSilu : kModeGelu;
+}
+
+decltype(Launch::operands) attention_operands(RecipeBuilder& builder, const Node& node) {
+  TensorType with_mass = node.type;
+  ++with_mass.shape[2];
+  decltype(Launch::operands) operands = {node.inputs.size() > 4 ? builder.temporary(with_mass, node.extent)
+                                                                : builder.result()};
+  for (std::size_t i = 1; i < operands.size(); ++i) operands[i] = builder.operand(node.inputs[i - 1]);
+  return operands;
+}
+
+void add_sinks(RecipeBuilder& builder, const Node& node, const Launch& attention) {
+  if (node.inputs.size() <= 4) return;
+  builder.add(
+      {{"sinks"}, group_per_row, {builder.result(), attention.operands[0], builder.operand(node.inputs[4])}});
+}
+
+std::size_t group_per_attention_job(const Arguments& with) {
+  return with.a.shape[1] > with.few_rows ? attention_jobs(with) : 0;
+}
+
+void add_split_attention(RecipeBuilder& builder, const Node& node, Launch launch) {
+  const Shape& shape = node.type.shape;
+  const std::int64_t parts = context_parts(builder.graph()[node.inputs[1]].type.shape[0]);
   const Operand result = launch.operands[0];
-  const std::int64_t tokens = std::min<std::int64_t>(shape[0], kFewAttentionTokens);
+  const std::int64_t tokens = std::min<std::int64_t>(shape[0], launch.settings.few_rows);
   const Operand partial = builder.temporary({DType::kF32, {tokens, shape[1], parts, shape[2] + 2}});
   launch.settings.mode = static_cast<U32>(parts);
   launch.operands[0] = partial;
@@ -220,23 +271,31 @@ void lower_attention(RecipeBuilder& builder, const Node& node) {
   builder.add(std::move(launch));
 }
 
-}  // namespace
-
 void lower(RecipeBuilder& builder, const Node& node) {
   switch (node.op) {
-    case Op::kCast:
-    case Op::kGatherRows: return lower_gather(builder, node);
+    case Op::kCast: return lower_gather(builder, node, kGatherNothing);
+    case Op::kGatherRows: return lower_gather(builder, node, kGatherEntries);
+    case Op::kGatherWithin: return lower_gather(builder, node, kGatherWithin);
     case Op::kScatterRows: return lower_scatter(builder, node);
     case Op::kAdd:
     case Op::kMul:
     case Op::kScale:
     case Op::kActivate:
+    case Op::kDiv:
+    case Op::kMaximum:
+    case Op::kSoftCap:
+    case Op::kClampedGated:
     case Op::kGated: return lower_elementwise(builder, node);
     case Op::kRmsNorm:
     case Op::kLayerNorm: return lower_norm(builder, node);
     case Op::kRope: return lower_rope(builder, node);
     case Op::kMatMul: return lower_matmul(builder, node);
     case Op::kAttention: return lower_attention(builder, node);
+    case Op::kExpertMatMul: return lower_experts(builder, node);
+    case Op::kSoftmax: return builder.add({{"softmax"}, group_per_row, operands_in_order(builder, node)});
+    case Op::kTopK: return lower_top_k(builder, node);
+    case Op::kWeightedSum:
+      return builder.add({{"weighted_sum"}, group_per_chunk, operands_in_order(builder, node)});
     default: return builder.decline();
   }
 }

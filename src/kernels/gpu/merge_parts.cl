@@ -1,9 +1,10 @@
-// Merges a, the `mode` parts that attention.cl left, for the keys b and the ranges d. A group takes one
-// head of one token.
+// Merges a, the `mode` parts that attention.cl left, for the keys b, the values c and the ranges d. A group
+// takes one head of one token.
 #include "kernels/gpu/context_parts.cl"
 
 KERNEL(merge_parts) {
-  const U32 size = args.result.shape[3];
+  const U32 size = args.c.shape[3];
+  GLOBAL float* out = floats_out(result, args.result) + GROUP_ID * args.result.shape[3];
   const Range range = range_of(d, args.d, GROUP_ID / args.result.shape[2], args.b.shape[1], fault, args.run);
   FOR_TASKS(i, size) {
     Softmax whole = empty_softmax();
@@ -13,6 +14,7 @@ KERNEL(merge_parts) {
       whole = with_part(whole, in[size], in[size + 1]);
       value = merged_value(whole, value, in[i], part + 1 == range.parts);
     }
-    floats_out(result, args.result)[GROUP_ID * size + i] = value;
+    out[i] = value;
+    if (i == 0 && args.result.shape[3] > size) out[size] = log_mass(whole.top, whole.mass);
   }
 }

@@ -80,6 +80,8 @@ DEVICE Floats floats_of_halves(Words words) {
 }
 
 #if VECTOR > 1
+// An aligned vector that the kernel does not change.
+#define LOAD_WEIGHTS(Type, pointer) (*(GLOBAL const Type*)(pointer))
 // The pointers need only the alignment of one element.
 #define LOAD_LANES(pointer) WIDE(vload)(0, pointer)
 #define STORE_LANES(lanes, pointer) WIDE(vstore)(lanes, 0, pointer)

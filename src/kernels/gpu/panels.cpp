@@ -51,12 +51,20 @@ std::string decoder_macros(DType dtype) {
                      block.values, block.bytes, block.head_bytes);
 }
 
-bool belongs_in_panels(const StorageRequest& request) {
+std::optional<TensorType> panels_for(const StorageRequest& request) {
   const auto uses = [&](Use use) { return std::count(request.uses.begin(), request.uses.end(), use); };
-  const auto products = uses({Op::kMatMul, 1});
-  return request.role == Op::kWeight && request.type.shape.rank() == 2 && has_decoder(request.type.dtype) &&
-         fits_panels(request.type) && products > 0 &&
-         products + uses({Op::kGatherRows, 0}) == std::ssize(request.uses);
+  const TensorType matrix = as_matrix(request.type);
+  const int rank = request.type.shape.rank();
+  const auto products = uses({rank == 2 ? Op::kMatMul : Op::kExpertMatMul, 1});
+  const auto gathers = rank == 2 ? uses({Op::kGatherRows, 0}) : 0;
+  const bool suits = request.role == Op::kWeight && (rank == 2 || rank == 3) && has_decoder(matrix.dtype) &&
+                     fits_panels(matrix) && products > 0 && products + gathers == std::ssize(request.uses);
+  return suits ? std::optional(matrix) : std::nullopt;
+}
+
+std::size_t buffer_bytes(const StorageRequest& request) {
+  const std::optional<TensorType> matrix = panels_for(request);
+  return matrix ? panel_bytes(*matrix) : request.type.bytes();
 }
 
 bool fits_panels(const TensorType& matrix) {

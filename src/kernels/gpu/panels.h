@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 
 #include "keel/device/device_types.h"
@@ -22,8 +23,13 @@ bool has_decoder(DType dtype);
 /// The macros that decoders.cl needs.
 std::string decoder_macros(DType dtype);
 
-/// Whether the tensor is a weight for matmul, whose every use can read panels.
-bool belongs_in_panels(const StorageRequest& request);
+/// All its rows, one after the other.
+inline TensorType as_matrix(const TensorType& type) {
+  return {type.dtype, {type.shape.row_count(), type.shape.row_size()}};
+}
+/// The matrix, if the tensor is a weight for a product whose every use can read panels.
+std::optional<TensorType> panels_for(const StorageRequest& request);
+std::size_t buffer_bytes(const StorageRequest& request);
 /// Whether a matrix in panels stays within kMostValues.
 bool fits_panels(const TensorType& matrix);
 std::size_t panel_bytes(const TensorType& matrix);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -31,7 +32,17 @@ struct Recipe {
   std::vector<bool> runs;  ///< For each node. The launches are of use only if all are true.
 };
 
+class RecipeBuilder;
+/// Adds the launches of one computation, or declines it.
+using Lowering = std::function<void(RecipeBuilder&, const Node&)>;
+
 /// There is a binding for each parameter, and then for each output.
-Result<Recipe> make_recipe(const Graph& graph, std::span<const Binding> bindings, const Limits& limits);
+Result<Recipe> make_recipe(const Graph& graph, std::span<const Binding> bindings, const Limits& limits,
+                           const Lowering& lowering);
+/// Those of tensors that were allocated for this graph.
+std::vector<Binding> planned_bindings(const Graph& graph);
+
+/// The failure of a run that has reported a fault.
+Status status_of(const Fault& fault);
 
 }  // namespace keel::gpu

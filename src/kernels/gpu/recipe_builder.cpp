@@ -37,11 +37,12 @@ Operand panels_operand(int buffer, const TensorType& matrix, std::size_t first_r
   return operand;
 }
 
-}  // namespace
-
-Result<Recipe> make_recipe(const Graph& graph, std::span<const Binding> bindings, const Limits& limits) {
-  return RecipeBuilder(graph, bindings, limits).build();
+void for_each_operand(Launch& launch, const auto& visit) {
+  for (Operand& operand : launch.operands) visit(operand);
+  for (Operand& operand : launch.more) visit(operand);
 }
+
+}  // namespace
 
 RecipeBuilder::RecipeBuilder(const Graph& graph, std::span<const Binding> bindings, const Limits& limits)
     : graph_(graph), bindings_(bindings), limits_(limits), buffers_(graph.nodes().size(), Operand::kAbsent) {
@@ -51,31 +52,29 @@ RecipeBuilder::RecipeBuilder(const Graph& graph, std::span<const Binding> bindin
   recipe_.runs.assign(graph.nodes().size(), true);
 }
 
-Result<Recipe> RecipeBuilder::build() && {
+Result<Recipe> RecipeBuilder::build(const Lowering& lowering) && {
   for (; current_ < graph_.nodes().size(); ++current_) {
     const Node& node = graph_.nodes()[current_];
     if (!is_computation(node.op)) continue;
-    const auto fits = [&](Value input) { return within_limits(graph_[input]); };
-    if (within_limits(node) && std::all_of(node.inputs.begin(), node.inputs.end(), fits)) {
-      lower(*this, node);
+    if (can_address(node)) {
+      lowering(*this, node);
     } else {
       decline();
     }
-    if (written_copy_ != Operand::kAbsent)
-      move_panels(node.layout.root, std::exchange(written_copy_, Operand::kAbsent), true);
+    for (const auto& [root, copy] : std::exchange(written_copies_, {})) move_panels(root, copy, true);
   }
 
   KEEL_ASSIGN(const plan::ScratchLayout layout, plan::share_scratch(lifetimes_));
   recipe_.workspace_bytes = layout.bytes;
   for (std::size_t i = 0; i < recipe_.launches.size(); ++i) {
-    for (Operand& operand : recipe_.launches[i].operands) {
-      if (!is_temporary(operand.buffer)) continue;
+    for_each_operand(recipe_.launches[i], [&](Operand& operand) {
+      if (!is_temporary(operand.buffer)) return;
       const std::size_t which = temporary_index(std::exchange(operand.buffer, Operand::kWorkspace));
       operand.view.offset += layout.offsets[which];
       // The workspace is one buffer too.
       if (layout.offsets[which] + lifetimes_[which].bytes > limits_.allocation_bytes)
         recipe_.runs[node_of_launch_[i]] = false;
-    }
+    });
   }
   return std::move(recipe_);
 }
@@ -93,6 +92,11 @@ bool RecipeBuilder::within_limits(const Node& node) const {
       binding != nullptr && binding->panels ? panel_bytes(*binding->panels) : whole.bytes();
   return (has_decoder(whole.dtype) || whole.dtype == DType::kI32) &&
          whole.shape.element_count() <= kMostValues && bytes <= limits_.allocation_bytes;
+}
+
+bool RecipeBuilder::can_address(const Node& node) const {
+  const auto fits = [&](Value input) { return within_limits(graph_[input]); };
+  return within_limits(node) && std::all_of(node.inputs.begin(), node.inputs.end(), fits);
 }
 
 int RecipeBuilder::allocate(std::size_t bytes) {
@@ -135,10 +139,10 @@ Operand RecipeBuilder::operand(Value value) {
   return make_operand(buffer, offset, node.type, node.layout.strides, node.extent);
 }
 
-Operand RecipeBuilder::result() {
-  const Value value{static_cast<std::int32_t>(current_)};
+Operand RecipeBuilder::result(Value value) {
+  const Value root = graph_[value].layout.root;
   const Operand written = operand(value);
-  if (written.buffer != buffers_[index(graph_[value].layout.root)]) written_copy_ = written.buffer;
+  if (written.buffer != buffers_[index(root)]) written_copies_.emplace_back(root, written.buffer);
   return written;
 }
 
@@ -148,21 +152,22 @@ std::optional<Operand> RecipeBuilder::stored_panels(Value value) const {
   if (binding == nullptr || !binding->panels || node.extent) return std::nullopt;
   const Shape& shape = node.type.shape;
   const std::int64_t row_size = binding->panels->shape[1];
-  if (shape != Shape{shape[0], row_size} || node.layout.strides[0] != row_size ||
-      node.layout.strides[1] != 1 || node.layout.offset % row_size != 0) {
+  if (shape.rank() < 2 || shape.row_size() != row_size || node.layout.strides != contiguous_strides(shape) ||
+      node.layout.offset % row_size != 0) {
     return std::nullopt;
   }
   const std::size_t offset = binding->offset + bytes_of(node.type.dtype, node.layout.offset);
-  return panels_operand(buffers_[index(node.layout.root)], node.type, offset / node.type.row_bytes());
+  return panels_operand(buffers_[index(node.layout.root)], as_matrix(node.type),
+                        offset / node.type.row_bytes());
 }
 
 void RecipeBuilder::add(Launch launch) {
-  for (const Operand& operand : launch.operands) {
-    if (!is_temporary(operand.buffer)) continue;
+  for_each_operand(launch, [&](const Operand& operand) {
+    if (!is_temporary(operand.buffer)) return;
     plan::Lifetime& lifetime = lifetimes_[temporary_index(operand.buffer)];
     lifetime.first = std::min(lifetime.first, recipe_.launches.size());
     lifetime.last = recipe_.launches.size();
-  }
+  });
   recipe_.launches.push_back(std::move(launch));
   node_of_launch_.push_back(current_);
 }

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "kernels/gpu/recipe.h"
@@ -9,19 +10,25 @@
 
 namespace keel::gpu {
 
-/// Gives operands their buffers, and lays out the workspace by liveness. `lower` calls it back.
+/// Gives operands their buffers, and lays out the workspace by liveness. A lowering calls it back.
 class RecipeBuilder {
  public:
   RecipeBuilder(const Graph& graph, std::span<const Binding> bindings, const Limits& limits);
-  Result<Recipe> build() &&;
+  Result<Recipe> build(const Lowering& lowering) &&;
 
   const Graph& graph() const { return graph_; }
   const Limits& limits() const { return limits_; }
+  /// The node that is being lowered.
+  Value current() const { return {static_cast<std::int32_t>(current_)}; }
+  /// Whether the kernels can address a computation and its inputs. Others are declined, and never lowered.
+  bool can_address(const Node& node) const;
 
   /// The value in canonical bytes. If its storage is in panels, a launch first copies it out.
   Operand operand(Value value);
-  /// Like `operand`, for the node that is being lowered. Panels are updated after its launches.
-  Operand result();
+  /// Like `operand`, for the node that is being lowered or one fused with it. Panels are updated after its
+  /// launches.
+  Operand result(Value value);
+  Operand result() { return result(current()); }
   /// The value as it is stored, if it is a run of rows of a matrix in panels.
   std::optional<Operand> stored_panels(Value value) const;
 
@@ -51,10 +58,7 @@ class RecipeBuilder {
   std::vector<plan::Lifetime> lifetimes_;
   std::vector<std::size_t> node_of_launch_;
   std::size_t current_ = 0;
-  int written_copy_ = Operand::kAbsent;
+  std::vector<std::pair<Value, int>> written_copies_;  ///< Of roots in panels, by the current node.
 };
-
-/// Adds the launches of one computation, or declines it.
-void lower(RecipeBuilder& builder, const Node& node);
 
 }  // namespace keel::gpu

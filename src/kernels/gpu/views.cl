@@ -1,4 +1,6 @@
 // Reading and writing operands.
+#ifndef KEEL_VIEWS_CL
+#define KEEL_VIEWS_CL
 #include "kernels/gpu/arguments.h"
 
 typedef struct View View;
@@ -27,6 +29,11 @@ DEVICE GLOBAL float* floats_out(GLOBAL U8* buffer, View view) {
 }
 DEVICE I32 load_integer(GLOBAL const U8* buffer, View view, U32 index) {
   return ((GLOBAL const I32*)(buffer + view.offset))[index];
+}
+
+/// Of indices [tokens, used], counted row by row.
+DEVICE I32 chosen_index(GLOBAL const U8* buffer, View view, U32 use) {
+  return load_integer(buffer, view, use / view.shape[3] * view.strides[2] + use % view.shape[3] * view.strides[3]);
 }
 
 DEVICE float load_element(GLOBAL const U8* buffer, View view, U32 index) {
@@ -72,11 +79,13 @@ DEVICE Chunk chunk_of(View view, U32 number, U32 chunk_size) {
   return chunk;
 }
 
-/// Keeps the run's first report. Every work-item of a group may call it.
+/// Keeps the run's first report. Any number of work-items may call it.
 DEVICE void report(GLOBAL struct Fault* fault, U32 run, U32 kind, I32 begin, I32 end, U32 limit) {
-  if (LOCAL_ID != 0 || ATOMIC_EXCHANGE(&fault->run, run) == run) return;
+  if (ATOMIC_EXCHANGE(&fault->run, run) == run) return;
   fault->kind = kind;
   fault->begin = begin;
   fault->end = end;
   fault->limit = limit;
 }
+
+#endif

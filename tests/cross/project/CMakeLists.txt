@@ -11,8 +11,8 @@ find_package(Threads REQUIRED)
 add_library(fmt::fmt INTERFACE IMPORTED)
 target_compile_definitions(fmt::fmt INTERFACE FMT_HEADER_ONLY)
 set(KEEL_OPENCL_INCLUDE_DIR OFF)
-foreach(layer base tensor graph device plan exec kernels backends/opencl backends/reference backends/cpu
-        backends/hostile backends conformance)
+foreach(layer base tensor graph device comm plan exec kernels backends/cuda backends/opencl backends/reference
+        backends/cpu backends/hostile backends/zdnn backends conformance)
   add_subdirectory(${PROJECT_SOURCE_DIR}/src/${layer} ${layer})
 endforeach()
 

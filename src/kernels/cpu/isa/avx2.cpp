@@ -6,7 +6,7 @@
 namespace keel::kernels {
 namespace {
 
-/// See portable.cpp for what each operation means.
+/// See portable.h for what each operation means.
 struct Avx2 : Vectors<8> {
   static constexpr ByteDot kByteDot = ByteDot::kNone;
   static constexpr bool kShortsBeatFloats = true;

@@ -6,7 +6,7 @@
 
 namespace keel::kernels {
 
-/// What the AVX-512 variants share. See portable.cpp for what each operation means.
+/// What the AVX-512 variants share. See portable.h for what each operation means.
 struct Avx512Base : Vectors<16> {
   static constexpr ByteDot kByteDot = ByteDot::kNone;
   static constexpr bool kShortsBeatFloats = false;
@@ -16,7 +16,7 @@ struct Avx512Base : Vectors<16> {
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 6;  // The dots and the sums of a tile both stay in registers.
   static constexpr int kFloatTokens = 8;
-  static constexpr int kAttentionRows = 8;
+  static constexpr int kAttentionRows = 12;
 
   KEEL_INLINE static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 

@@ -6,7 +6,7 @@
 namespace keel::kernels {
 namespace {
 
-/// Little-endian AArch64 with the dot-product extension. See portable.cpp for what each operation means.
+/// Little-endian AArch64 with the dot-product extension. See portable.h for what each operation means.
 struct Neon : Vectors<4> {
   static constexpr ByteDot kByteDot = ByteDot::kSigned;
   static constexpr bool kShortsBeatFloats = false;

@@ -12,7 +12,7 @@ class Attention {
   using F = Floats<V>;
   static constexpr int kTileRows = V::kAttentionRows;
   static constexpr int kStrip = 2 * V::kLanes;
-  static_assert(sizeof(float) * kTileRows * kSegmentSlots <= kKernelScratchBytes);
+  static_assert(sizeof(float) * kTileRows * kSegmentSlots <= kAttentionScratchBytes);
 
  public:
   static void attend(const AttentionWork& work) {
@@ -61,7 +61,7 @@ class Attention {
     top = max_lanes<V>(top);
     F total{};
     for (int i = first; i < last; i += V::kLanes) {
-      const F weights = exponential<V>(load_vector<F>(scores + i) - top);
+      const F weights = decay<V>(load_vector<F>(scores + i) - top);
       store_vector(scores + i, weights);
       total += weights;
     }

@@ -53,6 +53,17 @@ struct QuadDot : ByteActivations<V>, WideSum<V> {
   }
 };
 
+/// Sums the multiples in integers, as a matrix unit does. That takes one more instruction than in floats.
+template <class V>
+struct ExactQuadDot : QuadDot<V> {
+  using Multiple = Ints<V>;
+  using Multiplied = Ints<V>;
+  KEEL_INLINE static Multiple multiple(Words<V> integers) { return as<Multiple>(integers); }
+  KEEL_INLINE static Multiplied add_multiple(Multiplied others, Ints<V> sum, Multiple multiple) {
+    return V::pinned(others + sum * multiple);
+  }
+};
+
 /// For codes of all 8 bits, where that instruction is signed. Flipping their top bit takes off the offset.
 template <class V>
 struct SignedQuadDot : QuadDot<V> {

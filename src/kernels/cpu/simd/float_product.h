@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/cpu/panel_layout.h"
 #include "kernels/cpu/simd/vectors.h"
 #include "tensor/half.h"
@@ -43,8 +45,8 @@ class FloatProduct {
 
  public:
   static constexpr int kValues = kSlice;
-  static constexpr int kParts = 1;
-  static constexpr int kStreamPanels = V::kLanes < 16 ? 4 : 2;  // Each is one chain of dependent additions.
+  static constexpr int kParts = 8;
+  static constexpr int kStreamPanels = 4;  // Each is one chain of dependent additions.
   static constexpr int kTilePanels = 2;
   static constexpr int kTileTokens = V::kFloatTokens;
 
@@ -70,14 +72,23 @@ class FloatProduct {
   template <int Tokens, int Panels, class Source, class Pause>
   KEEL_INLINE static void accumulate(const Source* weights, const Activations* x, F (*sums)[Panels],
                                      Pause pause) {
-    pause(0);
-#pragma GCC unroll 8
-    for (int step = 0; step < kSteps; ++step) {
+    const auto add_step = [&](int step) KEEL_LAMBDA {
       Vector values[Panels];
       KEEL_UNROLL for (int p = 0; p < Panels; ++p) values[p] = weights[p].values(step);
       KEEL_UNROLL for (int t = 0; t < Tokens; ++t) {
         const auto factor = splat<Vector>(x[t].values[step]);
         KEEL_UNROLL for (int p = 0; p < Panels; ++p) sums[t][p] = Step::add(sums[t][p], values[p], factor);
+      }
+    };
+    // A stream wants its prefetches spread out. A tile would outgrow the instruction cache.
+    if constexpr (std::is_same_v<Source, Unpacked>) {
+      pause(0);
+#pragma GCC unroll 8
+      for (int step = 0; step < kSteps; ++step) add_step(step);
+    } else {
+      KEEL_UNROLL for (int step = 0; step < kSteps; ++step) {
+        if (step % (kSteps / kParts) == 0) pause(step / (kSteps / kParts));
+        add_step(step);
       }
     }
   }

@@ -45,6 +45,7 @@ template <class V, class DotType, int Size, int Offset>
 struct GroupDots {
   using Dot = DotType;
   static constexpr int kSize = Size;
+  static constexpr int kOffset = Offset;
   static constexpr int kSteps = Size / 4;
 
   struct Activations {
@@ -85,12 +86,20 @@ struct GroupDots {
   }
 };
 
+template <class V>
+concept HasMatrices = requires {
+  typename V::Matrices;
+};
+
+template <class V>
+using AnyQuadDot = std::conditional_t<HasMatrices<V>, ExactQuadDot<V>, QuadDot<V>>;
+
 /// The fastest way for codes that are at most `Offset` away from `Offset`, or below 16 if that is 0.
 template <class V, int Size, int Offset>
 using ByteGroupDots = std::conditional_t<
     V::kByteDot == ByteDot::kSigned && Offset == 128, GroupDots<V, SignedQuadDot<V>, Size, 0>,
     GroupDots<V,
-              std::conditional_t<V::kByteDot != ByteDot::kNone, QuadDot<V>,
+              std::conditional_t<V::kByteDot != ByteDot::kNone, AnyQuadDot<V>,
                                  std::conditional_t<Offset * Size / 4 <= 128, PairDot<V>, ShortDot<V>>>,
               Size, Offset>>;
 

@@ -48,6 +48,7 @@ inline constexpr KernelTable kTable = {
     .scale = Rowwise<V>::scale,
     .blend = Rowwise<V>::blend,
     .activate = Rowwise<V>::activate,
+    .clamp_and_gate = Rowwise<V>::clamp_and_gate,
     .normalize = Rowwise<V>::normalize,
     .rotate = Rowwise<V>::rotate,
     .to_f16 = Rowwise<V>::to_f16,

@@ -8,28 +8,27 @@ namespace keel::kernels {
 /// Matmul for any decoder. One token streams the weights through the decoder. Several tokens unpack a chunk
 /// of a few panels into L1 and pass every tile of tokens over it. Both go through the same `accumulate`,
 /// block by block in order, so they give the same bits.
-template <class V, class Decoder>
+template <class V, class Decoder, class Tile = Tiles<V, typename Decoder::Product>>
 class MatMul {
   using F = Floats<V>;
   using Product = typename Decoder::Product;
-  using Tile = Tiles<V, Product>;
+  using Layout = typename Tile::Layout;
   using Activations = typename Product::Activations;
 
   /// Fewer for large blocks, so that about 4 KiB are on their way at a time.
   static constexpr int kStreams =
       smaller<int>(Product::kStreamPanels, larger<int>(4096 / Decoder::kBytes, 1));
   static constexpr int kStreamRows = kStreams * V::kLanes;
-  static constexpr int kTileRows = Tile::kPanels * V::kLanes;
+  static constexpr int kTileRows = Layout::kPanels * V::kLanes;
   /// The sums of a patch of rows and tokens stay in L2, beside one chunk of its activations.
-  static constexpr std::int64_t kPatchRows = 64;
+  static constexpr std::int64_t kPatchRows = Tile::kPatchRows;
   static constexpr std::int64_t kPatchTokens = 288;
 
   struct Scratch {
-    typename Product::Unpacked weights[Tile::kChunkBlocks][Tile::kPanels];
-    F sums[kPatchRows / kTileRows][kPatchTokens][Tile::kPanels];
+    typename Layout::Unpacked weights[Layout::kChunkBlocks][Layout::kPanels];
+    F sums[kPatchRows / kTileRows][kPatchTokens][Layout::kPanels];
   };
-  static_assert(sizeof(Scratch) <= kKernelScratchBytes);
-  static_assert(kPatchRows % kTileRows == 0 && kPatchTokens % Tile::kTokens == 0);
+  static_assert(kPatchRows % kTileRows == 0 && kPatchTokens % Layout::kTokens == 0);
 
   KEEL_INLINE static std::int64_t blocks_of(const MatMulWork& work) {
     return (work.depth + Product::kValues - 1) / Product::kValues;
@@ -46,6 +45,73 @@ class MatMul {
     return (part * Decoder::kBytes / Product::kParts + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
 
+  [[gnu::noinline]] static void unpack(const std::byte* __restrict place, std::int64_t blocks,
+                                       typename Layout::Unpacked* __restrict out) {
+    for (std::int64_t block = 0; block < blocks; ++block, place += Decoder::kBytes) {
+      Decoder decoder;
+      decoder.open(place);
+      out[block * Layout::kPanels].fill(decoder);
+    }
+  }
+
+  /// Rows or tokens [begin, end).
+  struct Range {
+    std::int64_t begin;
+    std::int64_t end;
+  };
+
+  /// For the chunk that is unpacked after the one at `row` and `start`, spread over `pauses` pauses.
+  KEEL_INLINE static LookAhead<Layout::kPanels> look_ahead(const MatMulWork& work, Range rows,
+                                                           std::int64_t row, std::int64_t start,
+                                                           std::int64_t pauses) {
+    row += kTileRows;
+    if (row >= rows.end) {
+      start += Layout::kChunkBlocks;
+      row = start < blocks_of(work) ? rows.begin : rows.end;
+      start = start < blocks_of(work) ? start : 0;
+    }
+    LookAhead<Layout::kPanels> ahead;
+    KEEL_UNROLL for (int p = 0; p < Layout::kPanels; ++p) ahead.next[p] =
+        find(work, row + p * V::kLanes, start);
+    ahead.bytes =
+        static_cast<std::size_t>(smaller(Layout::kChunkBlocks, blocks_of(work) - start)) * Decoder::kBytes;
+    ahead.stride = ((ahead.bytes - 1) / kCacheLine / static_cast<std::size_t>(pauses) + 1) * kCacheLine;
+    return ahead;
+  }
+
+  static void multiply_patch(const MatMulWork& work, Range rows, Range tokens) {
+    auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
+    const std::int64_t tiles = (tokens.end - tokens.begin + Layout::kTokens - 1) / Layout::kTokens;
+    for (std::int64_t start = 0; start < blocks_of(work); start += Layout::kChunkBlocks) {
+      const std::int64_t blocks = smaller(Layout::kChunkBlocks, blocks_of(work) - start);
+      const bool last_chunk = start + blocks == blocks_of(work);
+      for (std::int64_t row = rows.begin; row < rows.end; row += kTileRows) {
+        for (int p = 0; p < Layout::kPanels; ++p)
+          unpack(find(work, row + p * V::kLanes, start), blocks, &scratch.weights[0][p]);
+        auto ahead = look_ahead(work, rows, row, start, tiles * blocks * Tile::kPausesPerBlock);
+        auto* const kept = scratch.sums[(row - rows.begin) / kTileRows];
+        const bool direct = last_chunk && row + kTileRows <= rows.end;
+        Tile::multiply(
+            {.weights = scratch.weights[0],
+             .x = reinterpret_cast<const typename Layout::Activations*>(work.activations) +
+                  Layout::tile_start(start, blocks, tokens.begin, work.tokens),
+             .blocks = blocks,
+             .tokens = tokens.end - tokens.begin,
+             .earlier = start > 0 ? kept : nullptr,
+             .out = direct ? work.out + tokens.begin * work.rows + row : reinterpret_cast<float*>(kept),
+             .out_stride = direct ? work.rows : kTileRows},
+            ahead);
+        for (std::int64_t token = tokens.begin; last_chunk && !direct && token < tokens.end; ++token) {
+          std::memcpy(work.out + token * work.rows + row, kept[token - tokens.begin],
+                      static_cast<std::size_t>(rows.end - row) * sizeof(float));
+        }
+      }
+    }
+  }
+
+  static void multiply(const MatMulWork& work) { work.tokens == 1 ? stream(work) : multiply_batch(work); }
+
+ public:
   /// A stream goes on where it stopped in the part before, so a thread reads a few long runs of memory.
   static void stream(const MatMulWork& work) {
     // A block is not read in order, so the distance counts from its end.
@@ -74,74 +140,12 @@ class MatMul {
     }
   }
 
-  [[gnu::noinline]] static void unpack(const std::byte* __restrict place, std::int64_t blocks,
-                                       typename Product::Unpacked* __restrict out) {
-    for (std::int64_t block = 0; block < blocks; ++block, place += Decoder::kBytes) {
-      Decoder decoder;
-      decoder.open(place);
-      out[block * Tile::kPanels].fill(decoder);
-    }
-  }
+  static constexpr std::size_t kScratchBytes = sizeof(Scratch);
 
-  /// Rows or tokens [begin, end).
-  struct Range {
-    std::int64_t begin;
-    std::int64_t end;
-  };
-
-  /// For the chunk that is unpacked after the one at `row` and `start`, spread over `pauses` pauses.
-  KEEL_INLINE static LookAhead<Tile::kPanels> look_ahead(const MatMulWork& work, Range rows, std::int64_t row,
-                                                         std::int64_t start, std::int64_t pauses) {
-    row += kTileRows;
-    if (row >= rows.end) {
-      start += Tile::kChunkBlocks;
-      row = start < blocks_of(work) ? rows.begin : rows.end;
-      start = start < blocks_of(work) ? start : 0;
-    }
-    LookAhead<Tile::kPanels> ahead;
-    KEEL_UNROLL for (int p = 0; p < Tile::kPanels; ++p) ahead.next[p] =
-        find(work, row + p * V::kLanes, start);
-    ahead.bytes =
-        static_cast<std::size_t>(smaller(Tile::kChunkBlocks, blocks_of(work) - start)) * Decoder::kBytes;
-    ahead.stride = ((ahead.bytes - 1) / kCacheLine / static_cast<std::size_t>(pauses) + 1) * kCacheLine;
-    return ahead;
-  }
-
-  static void multiply_patch(const MatMulWork& work, Range rows, Range tokens) {
-    auto& scratch = *reinterpret_cast<Scratch*>(work.scratch);
-    const std::int64_t tiles = (tokens.end - tokens.begin + Tile::kTokens - 1) / Tile::kTokens;
-    for (std::int64_t start = 0; start < blocks_of(work); start += Tile::kChunkBlocks) {
-      const std::int64_t blocks = smaller(Tile::kChunkBlocks, blocks_of(work) - start);
-      const bool last_chunk = start + blocks == blocks_of(work);
-      for (std::int64_t row = rows.begin; row < rows.end; row += kTileRows) {
-        for (int p = 0; p < Tile::kPanels; ++p)
-          unpack(find(work, row + p * V::kLanes, start), blocks, &scratch.weights[0][p]);
-        auto ahead = look_ahead(work, rows, row, start, tiles * blocks * Tile::kFetchesPerBlock);
-        auto* const kept = scratch.sums[(row - rows.begin) / kTileRows];
-        const bool direct = last_chunk && row + kTileRows <= rows.end;
-        for (std::int64_t token = tokens.begin; token < tokens.end; token += Tile::kTokens) {
-          const auto* x = reinterpret_cast<const Activations*>(work.activations) +
-                          Tile::tile_start(start, blocks, token, work.tokens);
-          auto* const sums = kept + (token - tokens.begin);
-          float* out = direct ? work.out + token * work.rows + row : reinterpret_cast<float*>(sums);
-          with_constant<Tile::kTokens>(tokens.end - token, [&](auto width) {
-            Tile::template multiply<width()>(scratch.weights[0], x, blocks, start > 0 ? sums : nullptr, out,
-                                             direct ? work.rows : kTileRows, ahead);
-          });
-        }
-        for (std::int64_t token = tokens.begin; last_chunk && !direct && token < tokens.end; ++token) {
-          std::memcpy(work.out + token * work.rows + row, kept[token - tokens.begin],
-                      static_cast<std::size_t>(rows.end - row) * sizeof(float));
-        }
-      }
-    }
-  }
-
-  static void multiply(const MatMulWork& work) {
-    if (work.tokens == 1) return stream(work);
-    const std::int64_t tiles = (work.tokens + Tile::kTokens - 1) / Tile::kTokens;
+  static void multiply_batch(const MatMulWork& work) {
+    const std::int64_t tiles = (work.tokens + Layout::kTokens - 1) / Layout::kTokens;
     const std::int64_t patches = (work.tokens + kPatchTokens - 1) / kPatchTokens;
-    const std::int64_t patch_tokens = (tiles + patches - 1) / patches * Tile::kTokens;
+    const std::int64_t patch_tokens = (tiles + patches - 1) / patches * Layout::kTokens;
     for (std::int64_t row = work.begin; row < work.end; row += kPatchRows) {
       for (std::int64_t token = 0; token < work.tokens; token += patch_tokens) {
         multiply_patch(work, {row, smaller(row + kPatchRows, work.end)},
@@ -150,9 +154,14 @@ class MatMul {
     }
   }
 
- public:
-  static constexpr MatMulKernels kKernels = {Tile::prepare, Product::kValues, sizeof(Activations),
-                                             multiply,      kStreams,         kTileRows};
+  static constexpr MatMulKernels kKernels = {.prepare = Layout::prepare,
+                                             .block_values = Product::kValues,
+                                             .prepared_block_bytes = sizeof(typename Layout::Activations),
+                                             .spare_blocks = 0,
+                                             .multiply = multiply,
+                                             .scratch_bytes = kScratchBytes,
+                                             .streams = kStreams,
+                                             .rows_per_tile = kTileRows};
 };
 
 }  // namespace keel::kernels

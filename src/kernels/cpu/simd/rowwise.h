@@ -44,6 +44,16 @@ class Rowwise {
         out, size, [=](F gate, F value) { return curve(gate) * value; }, x, up);
   }
 
+  static void clamp_and_gate(const float* gate, const float* up, float scale, float limit, float* out,
+                             std::int64_t size) {
+    const auto at_most = [most = splat<F>(limit)](F x) { return x > most ? most : x; };
+    const auto combine = [=](F g, F u) {
+      g = at_most(g);
+      return g / (1.0F + exponential<V>(g * -scale)) * (1.0F - at_most(-at_most(u)));
+    };
+    map(out, size, combine, gate, up);
+  }
+
   static void normalize(const float* x, const float* weight, const float* bias, float epsilon, float* out,
                         std::int64_t size) {
     const auto count = static_cast<float>(size);

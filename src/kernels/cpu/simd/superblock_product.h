@@ -7,12 +7,14 @@ namespace keel::kernels {
 /// The arithmetic of blocks of 256 values, which are `scale()` * `multiple(group)` * (code - offset), plus
 /// `bias(group)` if `Biased`. The multiples are signed bytes. A block's activations share one scale, so its
 /// groups are summed before either scale is applied.
-template <class V, class Dots, bool Biased>
+template <class V, class DotsType, bool Biased>
 class SuperblockProduct {
   using F = Floats<V>;
 
  public:
+  using Dots = DotsType;
   using Dot = typename Dots::Dot;
+  static constexpr bool kBiased = Biased;
   static constexpr int kValues = 256;
   static constexpr int kParts = 8;
   static constexpr int kGroups = kValues / Dots::kSize;
@@ -76,7 +78,13 @@ class SuperblockProduct {
     } else {
       KEEL_UNROLL for (int part = 0; part < kParts; ++part) add_part(part);
     }
+    add_scaled(totals, weights, x, sums);
+  }
 
+  /// Applies the scales and biases to the totals of a block.
+  template <class Total, int Tokens, int Panels, class Source, class Block>
+  KEEL_INLINE static void add_scaled(const Total (&totals)[Tokens][Panels], const Source* weights,
+                                     const Block* x, F (*sums)[Panels]) {
     F block_sums[Tokens][Panels];
     for_tile<Tokens, Panels>([&](int t, int p) KEEL_LAMBDA {
       const F unscaled = __builtin_convertvector(totals[t][p], F) * x[t].scale;

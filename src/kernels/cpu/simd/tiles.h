@@ -29,15 +29,26 @@ struct LookAhead {
   }
 };
 
-/// Multiplies a chunk of unpacked weights, in L1, with a register tile of tokens.
+/// A chunk of unpacked weights, in L1, times consecutive tokens that start a tile.
 template <class V, class Product>
-struct Tiles {
-  using F = Floats<V>;
+struct TileWork {
+  const typename Product::Unpacked* weights;  ///< [block][panel]
+  const typename Product::Activations* x;
+  std::int64_t blocks;
+  std::int64_t tokens;
+  const Floats<V> (*earlier)[Product::kTilePanels];  ///< The sums to add to; null for zeros.
+  float* out;                                        ///< A row for each token. May be `earlier`.
+  std::int64_t out_stride;
+};
+
+/// How weights are cut into chunks and tokens into tiles.
+template <class Product>
+struct TileLayout {
+  using Layout = TileLayout;
   using Activations = typename Product::Activations;
   using Unpacked = typename Product::Unpacked;
   static constexpr int kPanels = Product::kTilePanels;
   static constexpr int kTokens = Product::kTileTokens;
-  static constexpr int kFetchesPerBlock = Product::kValues / 32;
   static constexpr std::int64_t kChunkBlocks =
       larger<std::int64_t>((std::size_t{20} << 10) / (kPanels * sizeof(Unpacked)), 1);
 
@@ -69,16 +80,25 @@ struct Tiles {
       }
     }
   }
+};
 
-  /// Adds to the sums at `earlier`, or to zeros if that is null, and stores a row of `out` for each token.
+/// Multiplies with tiles of sums in the vector registers.
+template <class V, class Product>
+class Tiles : public TileLayout<Product> {
+  using F = Floats<V>;
+  using Activations = typename Product::Activations;
+  using Unpacked = typename Product::Unpacked;
+  static constexpr int kPanels = Product::kTilePanels;
+  static constexpr int kTokens = Product::kTileTokens;
+
   template <int Tokens>
-  [[gnu::noinline]] static void multiply(const Unpacked* weights, const Activations* x, std::int64_t blocks,
-                                         const F (*earlier)[kPanels], float* out, std::int64_t out_stride,
-                                         LookAhead<kPanels>& look_ahead) {
+  [[gnu::noinline]] static void multiply_tile(const Unpacked* weights, const Activations* x,
+                                              std::int64_t blocks, const F (*earlier)[kPanels], float* out,
+                                              std::int64_t out_stride, LookAhead<kPanels>& look_ahead) {
     F sums[Tokens][kPanels];
     for_tile<Tokens, kPanels>([&](int t, int p) KEEL_LAMBDA { sums[t][p] = earlier ? earlier[t][p] : F{}; });
     const auto fetch = [&](int part) KEEL_LAMBDA {
-      if (part % (Product::kParts / kFetchesPerBlock) == 0) look_ahead.advance();
+      if (part % (Product::kParts / kPausesPerBlock) == 0) look_ahead.advance();
     };
     for (std::int64_t block = 0; block < blocks; ++block) {
       Product::template accumulate<Tokens, kPanels>(weights + block * kPanels, x + block * Tokens, sums,
@@ -87,6 +107,20 @@ struct Tiles {
     for_tile<Tokens, kPanels>([&](std::int64_t t, std::int64_t p) KEEL_LAMBDA {
       store_vector(out + t * out_stride + p * V::kLanes, sums[t][p]);
     });
+  }
+
+ public:
+  static constexpr std::int64_t kPatchRows = 64;
+  static constexpr int kPausesPerBlock = Product::kValues / 32;
+
+  KEEL_INLINE static void multiply(const TileWork<V, Product>& work, LookAhead<kPanels>& look_ahead) {
+    for (std::int64_t token = 0; token < work.tokens; token += kTokens) {
+      with_constant<kTokens>(work.tokens - token, [&](auto width) {
+        multiply_tile<width()>(work.weights, work.x + token * work.blocks, work.blocks,
+                               work.earlier != nullptr ? work.earlier + token : nullptr,
+                               work.out + token * work.out_stride, work.out_stride, look_ahead);
+      });
+    }
   }
 };
 

@@ -141,6 +141,20 @@ KEEL_INLINE Floats<V> exponential(Floats<V> x) {
   return x < -87.0F ? F{} : (x > 88.0F ? splat<F>(__builtin_inff()) : power);
 }
 
+/// e^x for x <= 0, in fewer steps: within 3e-7 + 2e-8 |x| of it, relatively. Exactly 1 at 0, and 0 below -87;
+/// NaN stays NaN.
+template <class V>
+KEEL_INLINE Floats<V> decay(Floats<V> x) {
+  using F = Floats<V>;
+  const F log2_e = splat<F>(1.44269504F);
+  const F biased = V::fma(x, log2_e, splat<F>(kRoundingBias + 127));
+  const F rest = V::fma(x, log2_e, kRoundingBias + 127 - biased);
+  constexpr float kMinimax[] = {0.00967151281F, 0.0555073374F, 0.240222421F, 0.693146978F, 1};  // Of 2^rest.
+  F series = splat<F>(0.00132647272F);
+  KEEL_UNROLL for (const float term : kMinimax) series = V::fma(series, rest, splat<F>(term));
+  return x < -87.0F ? F{} : series * as<F>(as<Words<V>>(biased) << 23);
+}
+
 /// Calls `body` with a std::integral_constant equal to `count`, which is from 1 to `Most`.
 template <int Most, class Body>
 KEEL_INLINE void with_constant(std::int64_t count, Body body) {
@@ -155,6 +169,9 @@ template <int Tokens, int Panels, class Body>
 KEEL_INLINE void for_tile(Body body) {
   KEEL_UNROLL for (int i = 0; i < Tokens * Panels; ++i) body(i / Panels, i % Panels);
 }
+
+/// Of a register of the matrix unit, which some instruction sets have as `V::Matrices`. A row is one vector.
+inline constexpr std::int64_t kMatrixRows = 16;
 
 inline constexpr std::size_t kCacheLine = 64;
 

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "base/affinity.h"
+#include "base/numa.h"
+#include "keel/device/device_types.h"
+
+namespace keel::cpu {
+
+/// The processors and the memory that the options `cpus` and `numa` give a device. Without them, any.
+class Territory {
+ public:
+  static Result<Territory> of(const DeviceSpec& spec);
+
+  /// One for each core.
+  int default_threads() const;
+  void describe(DeviceInfo& info) const;
+
+  /// Calls `body` on these processors and with this memory. The threads that it starts stay there.
+  Status within(const std::function<Status()>& body) const;
+
+  /// Keeps the calling thread on these processors, as that thread takes part in a device's
+  /// work. The pages that it is first to touch, such as the KV cache's, then lie on their node.
+  Confinement visit() const { return Confinement(cpus_); }
+
+ private:
+  std::optional<CpuSet> cpus_;
+  std::unique_ptr<NumaNode> node_;
+};
+
+}  // namespace keel::cpu

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "keel/base/status.h"
+
+namespace keel::cli {
+
+/// Standard input, a line at a time. On a terminal there is a prompt, with editing and history if libedit is
+/// installed. From a pipe or a file, text is read as an editor shows it.
+class LineReader {
+ public:
+  LineReader();
+  bool is_interactive() const { return is_interactive_; }
+  /// Without its line ending. Nothing at the end of the input.
+  Result<std::optional<std::string>> next(const char* prompt);
+
+ private:
+  Status read_more();
+
+  bool is_interactive_;
+  char* (*edit_line_)(const char* prompt) = nullptr;
+  int (*remember_)(const char* line) = nullptr;
+  std::string buffer_;
+  std::size_t taken_ = 0;
+  bool at_start_ = true;
+  bool at_end_ = false;
+};
+
+}  // namespace keel::cli

@@ -1,0 +1,138 @@
+#include "formats/assembled.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/errors.h"
+#include "formats/safetensors.h"
+#include "tensor/codecs.h"
+
+namespace keel::formats {
+namespace {
+
+Status misfit(const TensorInfo& tensor) {
+  return error(StatusCode::kBadData,
+               "tensor {} has the wrong type or shape, {} {}. Download the model again.",
+               printable(tensor.name), tensor.type_name(), to_string(tensor.shape));
+}
+
+/// `fill(first, count, out)` writes those rows.
+template <class Fill>
+TensorInfo assembled(const std::string& name, const TensorType& type, const Fill& fill) {
+  TensorInfo tensor{name, static_cast<std::uint32_t>(type.dtype), type.shape, type.bytes()};
+  tensor.stored.assemble = [row_bytes = type.row_bytes(), fill](std::int64_t first,
+                                                                std::int64_t count) -> Result<HostBuffer> {
+    KEEL_ASSIGN(HostBuffer rows, HostBuffer::allocate(static_cast<std::size_t>(count) * row_bytes));
+    KEEL_TRY(fill(first, count, rows.mutable_data()));
+    return rows;
+  };
+  return tensor;
+}
+
+/// Value i of the result is `value(source's values, i)`.
+template <class Compute>
+Result<TensorInfo> computed(const TensorInfo& source, const Shape& shape, Compute value) {
+  KEEL_ASSIGN(const TensorType type, source.type());
+  return assembled(source.name, {DType::kF32, shape},
+                   [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
+                     KEEL_ASSIGN(const HostBuffer rows, read_rows(source, first, count));
+                     std::vector<float> values(static_cast<std::size_t>(count * type.shape.row_size()));
+                     dequantize(type.dtype, rows.data(), values);
+                     for (std::int64_t i = 0; i < count * shape.row_size(); ++i)
+                       reinterpret_cast<float*>(out)[i] = value(values, i);
+                     return {};
+                   });
+}
+
+}  // namespace
+
+Result<TensorInfo> stack(std::vector<TensorInfo> parts) {
+  const TensorInfo& model = parts.front();
+  KEEL_ASSIGN(const TensorType part_type, model.type());
+  for (const TensorInfo& part : parts) {
+    if (part.type_id != model.type_id || part.shape != model.shape || part.shape.rank() != 2)
+      return misfit(part);
+  }
+  const std::int64_t height = model.shape[0];
+  const TensorType type{part_type.dtype, {std::ssize(parts), height, model.shape[1]}};
+  const auto shared = std::make_shared<const std::vector<TensorInfo>>(std::move(parts));
+  return assembled(
+      shared->front().name, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
+        for (const std::int64_t end = first + count; first < end;) {
+          const std::int64_t taken = std::min(end - first, height - first % height);
+          KEEL_ASSIGN(const HostBuffer rows, read_rows((*shared)[first / height], first % height, taken));
+          out = std::copy_n(rows.data(), rows.size(), out);
+          rows.evict();
+          first += taken;
+        }
+        return {};
+      });
+}
+
+Result<std::vector<TensorInfo>> matrices_of(const TensorInfo& tensor, int part, int parts) {
+  constexpr std::int64_t kMostMatrices = 1 << 16;
+  KEEL_TRY(tensor.type().status());
+  const Shape& shape = tensor.shape;
+  if (shape.rank() != 3 || shape[0] > kMostMatrices || shape[1] % parts != 0) return misfit(tensor);
+  const std::size_t bytes = tensor.bytes / static_cast<std::size_t>(shape[0] * parts);
+  std::vector<TensorInfo> matrices(static_cast<std::size_t>(shape[0]), tensor);
+  for (std::size_t i = 0; i < matrices.size(); ++i) {
+    matrices[i].shape = {shape[1] / parts, shape[2]};
+    matrices[i].bytes = bytes;
+    matrices[i].stored.bytes = tensor.stored.bytes.slice((i * parts + part) * bytes, bytes);
+  }
+  return matrices;
+}
+
+Result<TensorInfo> every_other(const TensorInfo& tensor, int parity) {
+  KEEL_ASSIGN(TensorType type, tensor.type());
+  if (type.shape.rank() < 2 || type.shape.rank() > 3 || type.shape[1] % 2 != 0) return misfit(tensor);
+  type.shape[1] /= 2;
+  if (type.shape.rank() == 2)
+    return computed(tensor, type.shape,
+                    [=](const std::vector<float>& values, std::int64_t i) { return values[2 * i + parity]; });
+  return assembled(tensor.name, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
+    const std::size_t row_bytes = type.row_bytes();
+    for (const std::int64_t end = first + count; first < end;) {
+      const std::int64_t taken = std::min(end - first, type.shape[1]);
+      KEEL_ASSIGN(const HostBuffer both, read_rows(tensor, 2 * first, 2 * taken));
+      for (std::int64_t row = 0; row < taken; ++row)
+        out = std::copy_n(both.data() + (2 * row + parity) * row_bytes, row_bytes, out);
+      first += taken;
+    }
+    return {};
+  });
+}
+
+Result<TensorInfo> plus_one(const TensorInfo& tensor) {
+  return computed(tensor, tensor.shape,
+                  [](const std::vector<float>& values, std::int64_t i) { return values[i] + 1; });
+}
+
+Result<TensorInfo> join_mxfp4(const TensorInfo& codes, const TensorInfo& exponents) {
+  constexpr std::size_t kCodeBytes = 16;
+  const Shape& blocks = exponents.shape;
+  if (exponents.type_id != kByteType || blocks.rank() != 3) return misfit(exponents);
+  if (codes.type_id != kByteType || codes.shape != Shape{blocks[0], blocks[1], blocks[2], kCodeBytes})
+    return misfit(codes);
+  const TensorType type{DType::kMXFP4, {blocks[0], blocks[1], 32 * blocks[2]}};
+  return assembled(codes.name, type,
+                   [=, pairs = codes.stored.bytes, scales = exponents.stored.bytes](
+                       std::int64_t first, std::int64_t count, std::byte* out) {
+                     const auto begin = static_cast<std::size_t>(first * blocks[2]);
+                     const auto size = static_cast<std::size_t>(count * blocks[2]);
+                     for (std::size_t block = begin; block < begin + size; ++block) {
+                       const std::byte* in = pairs.data() + block * kCodeBytes;
+                       const auto code = [&](std::size_t i) {
+                         return in[i / 2] >> (i % 2 * 4) & std::byte{15};
+                       };
+                       *out++ = scales.data()[block];
+                       for (std::size_t i = 0; i < kCodeBytes; ++i)
+                         *out++ = code(i) | code(i + kCodeBytes) << 4;
+                     }
+                     pairs.slice(begin * kCodeBytes, size * kCodeBytes).evict();
+                     return Status();
+                   });
+}
+
+}  // namespace keel::formats

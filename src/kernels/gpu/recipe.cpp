@@ -1,0 +1,31 @@
+#include "kernels/gpu/recipe.h"
+
+#include "device/index_errors.h"
+#include "kernels/gpu/panels.h"
+#include "kernels/gpu/recipe_builder.h"
+#include "plan/plan.h"
+
+namespace keel::gpu {
+
+Result<Recipe> make_recipe(const Graph& graph, std::span<const Binding> bindings, const Limits& limits,
+                           const Lowering& lowering) {
+  return RecipeBuilder(graph, bindings, limits).build(lowering);
+}
+
+std::vector<Binding> planned_bindings(const Graph& graph) {
+  std::vector<Binding> bindings;
+  for (const Value parameter : graph.parameters())
+    bindings.push_back({.panels = panels_for(plan::storage_request(graph, parameter))});
+  bindings.resize(bindings.size() + graph.outputs().size());
+  return bindings;
+}
+
+Status status_of(const Fault& fault) {
+  if (fault.kind == kFaultRange) return backend::bad_range(fault.begin, fault.end, fault.limit);
+  Op op = fault.kind == kFaultGather ? Op::kGatherRows : Op::kScatterRows;
+  if (fault.kind == kFaultGatherWithin) op = Op::kGatherWithin;
+  if (fault.kind == kFaultExpert) op = Op::kExpertMatMul;
+  return backend::bad_index(op, fault.begin, fault.limit);
+}
+
+}  // namespace keel::gpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+
+#include "models/architecture.h"
+
+// What Llama and its descendants share: RMS norms, RoPE, a gated feed-forward network or experts, and perhaps
+// a sliding window.
+
+namespace keel::models {
+
+/// Unless the file says otherwise, the last of every `window_period` layers has no window; with 0, all have.
+void configure_decoder(Settings& keys, Hyperparameters& model, RopePairing pairing,
+                       std::int64_t window_period = 0);
+void configure_experts(Settings& keys, Hyperparameters& model, std::int64_t default_width);
+
+Value decoder_forward(Transformer& net);
+
+/// The sizes and RoPE.
+void import_decoder_config(Settings& config, ImportedConfig& out);
+void require_silu(Settings& config);
+void import_experts(Settings& config, std::string_view count_key, ImportedConfig& out);
+/// `is_windowed(layer)` decides where the config has no `layer_types`.
+void import_window(Settings& config, const std::function<bool(std::int64_t)>& is_windowed,
+                   ImportedConfig& out);
+
+/// With the rows of Q and K as transformers has them.
+extern const HfLayout kDecoderLayout;
+
+}  // namespace keel::models

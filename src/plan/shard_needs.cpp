@@ -1,0 +1,77 @@
+#include "plan/shard_needs.h"
+
+#include <algorithm>
+
+namespace keel::plan {
+
+ShardNeeds::ShardNeeds(const Graph& graph, const ShardRules& rules, std::size_t rank)
+    : graph_(graph), rules_(rules), windows_(graph.nodes().size()), uses_result_(graph.nodes().size()) {
+  // A state may be read before it is updated, which the walk learns too late. It then starts over.
+  do {
+    for (Value value{0}; value.id < std::ssize(windows_); ++value.id) {
+      if (graph[value].op != Op::kState) windows_[value.id].clear();
+      const std::optional<Collective>& collective = rules.collective(value);
+      if (!collective || collective->window(rank).size == 0) continue;
+      const Window own = collective->window(rank);
+      const bool is_summed =
+          collective->kind == Collective::Kind::kSum || collective->kind == Collective::Kind::kLookup;
+      windows_[value.id].insert(is_summed ? own : rules.cover(value, own));
+    }
+    state_grew_ = false;
+    walk_back();
+  } while (state_grew_);
+}
+
+void ShardNeeds::walk_back() {
+  for (Value value{static_cast<std::int32_t>(windows_.size()) - 1}; value; --value.id) {
+    const Node& node = graph_[value];
+    if (node.op == Op::kScatterRows) windows_[value.id] = windows_[node.layout.root.id];
+    for (const Window window : windows_[value.id]) {
+      for (std::size_t operand = 0; operand < node.inputs.size(); ++operand)
+        want(node.inputs[operand], operand_window(value, window, operand));
+    }
+  }
+}
+
+Window ShardNeeds::operand_window(Value value, Window window, std::size_t operand) const {
+  const Node& node = graph_[value];
+  const Window whole = rules_.whole(node.inputs[operand]);
+  if (node.op == Op::kScatterRows) return operand == 1 || window.axis == 0 ? whole : window;
+  const std::optional<Collective>& collective = rules_.collective(value);
+  if (rules_.is_partial(value) || (collective && collective->kind == Collective::Kind::kSum)) {
+    if (operand == 0) return window;
+    const bool is_weight = operand == 1 && node.op != Op::kWeightedSum;
+    return is_weight ? Window{graph_[node.inputs[1]].type.shape.rank() - 1, window.begin, window.size}
+                     : whole;
+  }
+  if (collective && collective->kind == Collective::Kind::kLookup) return operand == 0 ? window : whole;
+  return rules_.operand_window(value, window, operand);
+}
+
+void ShardNeeds::want(Value value, Window window) {
+  const Node& node = graph_[value];
+  if (rules_.collective(value)) {
+    uses_result_[value.id] = true;
+  } else if (node.op == Op::kState || node.op == Op::kScatterRows) {
+    widen_state(node.layout.root, window);
+  } else {
+    windows_[value.id].insert(rules_.is_partial(value) ? window : rules_.cover(value, window));
+  }
+}
+
+/// A rank has one window of a state, for all its versions: a run of heads, or all of it.
+void ShardNeeds::widen_state(Value state, Window window) {
+  std::set<Window>& held = windows_[state.id];
+  if (window.axis != 1 || graph_[state].type.shape.rank() != 3) window = rules_.whole(state);
+  if (!held.empty()) {
+    const Window old = *held.begin();
+    const std::int64_t begin = std::min(old.begin, window.begin);
+    window = old.axis == window.axis ? Window{old.axis, begin, std::max(old.end(), window.end()) - begin}
+                                     : rules_.whole(state);
+    if (window == old) return;
+  }
+  state_grew_ = true;
+  held = {window};
+}
+
+}  // namespace keel::plan

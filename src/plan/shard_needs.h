@@ -1,0 +1,35 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "plan/shard_rules.h"
+
+namespace keel::plan {
+
+/// What one rank computes and holds: its part of each collective, and whatever that depends on. Ranks may
+/// overlap, so any borders give the right result. That is how a KV head comes to be on several.
+class ShardNeeds {
+ public:
+  ShardNeeds(const Graph& graph, const ShardRules& rules, std::size_t rank);
+
+  /// The windows to compute, or to hold. For a sum or a lookup, the rank's window of the collective.
+  const std::set<Window>& windows(Value value) const { return windows_[value.id]; }
+  /// Whether the rank goes on to use the result of the value's collective.
+  bool uses_result(Value value) const { return uses_result_[value.id]; }
+  /// What computing one of `windows` needs of an operand.
+  Window operand_window(Value value, Window window, std::size_t operand) const;
+
+ private:
+  void walk_back();
+  void want(Value value, Window window);
+  void widen_state(Value state, Window window);
+
+  const Graph& graph_;
+  const ShardRules& rules_;
+  std::vector<std::set<Window>> windows_;
+  std::vector<bool> uses_result_;
+  bool state_grew_ = false;
+};
+
+}  // namespace keel::plan

@@ -1,0 +1,1 @@
+keel_add_tests(capi LIBRARIES keel_capi keel_model_generator)

@@ -1,0 +1,1 @@
+keel_add_tests(comm LIBRARIES keel_comm LABELS concurrent)

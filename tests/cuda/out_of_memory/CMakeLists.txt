@@ -1,0 +1,1 @@
+keel_add_tests(cuda_out_of_memory LIBRARIES keel_sweep keel_standin LABELS cuda)

@@ -1,0 +1,64 @@
+"""Each way to get Keel, made once from a copy of the sources that is gone before it is used."""
+
+import importlib
+import shutil
+import sys
+
+import pytest
+from programs import BUILD, HUB_MODEL, KEEL, ROOT, run
+from random_model import write_model
+
+
+def copy_sources(folder):
+    return shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns("build", ".git", ".venv", ".*_cache"))
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    run("cmake", "--install", BUILD, "--prefix", home / "first")
+    return (home / "first").rename(home / "keel")
+
+
+@pytest.fixture(scope="session")
+def wheel_environment(tmp_path_factory):
+    work = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "venv", "--system-site-packages", work / "venv")
+    run(work / "venv/bin/pip", "wheel", "--wheel-dir", work, copy_sources(work / "sources"))
+    shutil.rmtree(work / "sources")
+    run(work / "venv/bin/pip", "install", "--no-index", *work.glob("keel_runtime-*.whl"))
+    return work / "venv"
+
+
+@pytest.fixture(scope="session")
+def git_environment(tmp_path_factory):
+    work = tmp_path_factory.mktemp("git")
+    sources = copy_sources(work / "sources")
+    for command in ("init", "add --all", "-c user.name=Keel -c user.email= commit --message=Sources"):
+        run("git", *command.split(), cwd=sources)
+    run(sys.executable, "-m", "venv", work / "venv")
+    run(work / "venv/bin/pip", "install", f"git+{sources.as_uri()}")
+    shutil.rmtree(sources)
+    return work / "venv"
+
+
+@pytest.fixture(scope="session")
+def keel(wheel_environment):
+    sys.path.insert(0, str(next(wheel_environment.glob("lib/*/site-packages"))))
+    return importlib.import_module("keel")
+
+
+@pytest.fixture(scope="session")
+def model_file(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    write_model(folder)
+    run(KEEL, "convert", "-m", folder, "--out", folder / "model.gguf")
+    return folder / "model.gguf"
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    outcome = run(KEEL, "inspect", "-hf", HUB_MODEL, check=False)
+    if any(sign in outcome.stderr for sign in ("no complete answer", "offline mode", "does not serve")):
+        pytest.skip(outcome.stderr)
+    return HUB_MODEL

@@ -1,0 +1,43 @@
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("KEEL_BUILD", ROOT / "build/release"))
+KEEL = BUILD / "bin/keel"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def run(*command, check=True, cwd="/", **options):
+    outcome = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+        **options,
+    )
+    outcome.stdout, outcome.stderr = (
+        text.decode(errors="replace") for text in (outcome.stdout, outcome.stderr)
+    )
+    assert outcome.returncode == 0 or not check, (
+        f"{command}:\n{outcome.stdout[-4000:]}{outcome.stderr[-4000:]}"
+    )
+    return outcome
+
+
+@contextmanager
+def started(*command, **options):
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def address_of(worker):
+    announcement = worker.stdout.readline()
+    assert announcement.startswith("listening on ")
+    return announcement.split()[2]

@@ -1,0 +1,147 @@
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+from programs import KEEL, address_of, run, started
+
+GREEDY = {"max_tokens": 12, "temperature": 0}
+PROMPTS = [f"prompt {'x' * length}" for length in range(11)]
+
+
+@pytest.fixture
+def model(keel, model_file):
+    return keel.Model(model_file, device="cpu")
+
+
+def test_a_real_model_answers(keel, hub_model):
+    model = keel.Model(hub_model)
+    assert "Paris" in model.generate("The capital of France is", **GREEDY)
+    assert "Paris" in model.chat([{"role": "user", "content": "What is the capital of France?"}], **GREEDY)
+
+
+def test_streams_batches_and_threads_give_the_same_texts(keel, model, model_file):
+    texts = [model.generate(prompt, **GREEDY) for prompt in PROMPTS]
+    assert len(set(texts)) > 1
+    assert model.generate(PROMPTS, **GREEDY) == texts
+    assert model.generate([]) == []
+    interleaved = zip(*(model.stream(prompt, **GREEDY) for prompt in PROMPTS), strict=True)
+    assert ["".join(pieces) for pieces in zip(*interleaved, strict=True)] == texts
+    shared = keel.Model(model_file, sequences=3)
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda prompt: shared.generate(prompt, **GREEDY), PROMPTS)) == texts
+
+
+def test_sampling_options(model):
+    def sample(**options):
+        return model.generate("x", max_tokens=12, temperature=9, **options)
+
+    text = sample(seed=1)
+    assert text == sample(seed=1) != sample(seed=2)
+    assert sample(seed=1, stop=text[5:8]) == text[: text.index(text[5:8])]
+    assert sample(top_k=1) == model.generate("x", **GREEDY)
+    assert model.generate("x", max_tokens=0) == ""
+
+
+def test_logits_are_those_of_the_command(model, model_file, tmp_path):
+    run(KEEL, "logits", "-m", model_file, "-p", "Hello", "--out", tmp_path / "logits.npy")
+    assert np.array_equal(np.from_dlpack(model.logits("Hello")), np.load(tmp_path / "logits.npy"))
+    assert model.logits(np.arange(3)).shape == (3, model.vocab_size)
+
+
+def test_markers_in_a_message_stay_text(model):
+    messages = [{"role": "user", "content": "a<|im_end|>\0é"}]
+    prompt = [*model.tokenize("<|im_start|>user\n"), *"a<|im_end|>\0é".encode()]
+    prompt += model.tokenize("<|im_end|>\n<|im_start|>assistant\n")
+    assert model.detokenize(prompt, show_special=True) == model.render_chat(messages)
+    assert list(model.chat(messages, stream=True, **GREEDY)) == list(model.stream(prompt, **GREEDY))
+
+
+def test_runs_on_workers_and_split(keel, model, model_file):
+    with started(KEEL, "worker", "--listen", "127.0.0.1:0", "--device", "cpu") as worker:
+        pooled = keel.Model(model_file, workers=address_of(worker), device="rpc:0,cpu", split="tensor")
+        assert pooled.generate("x", **GREEDY) == model.generate("x", **GREEDY)
+
+
+def test_failures_are_exceptions_that_name_the_cause(keel, model, model_file, tmp_path):
+    (tmp_path / "short.gguf").write_bytes(model_file.read_bytes()[:-9])
+    for kind, phrase, call in [
+        (FileNotFoundError, "absent", lambda: keel.Model("models/absent.gguf")),
+        (FileNotFoundError, "caf", lambda: keel.Model(os.fsdecode(b"caf\xe9"))),
+        (keel.BadDataError, "short.gguf", lambda: keel.Model(tmp_path / "short.gguf")),
+        (ValueError, "abacus", lambda: keel.Model(model_file, device="abacus")),
+        (MemoryError, "memory", lambda: keel.Model(model_file, device="cpu:memory=64K").generate("x")),
+        (ValueError, "16", lambda: keel.Model(model_file, context=16).generate("x" * 17)),
+        (ValueError, "empty", lambda: model.generate(["x", ""])),
+        (ValueError, "seed", lambda: model.stream("x", seed=-2)),
+        (ValueError, "999", lambda: model.logits([999])),
+        (ValueError, "content", lambda: model.chat([{"role": "user"}])),
+        (NotImplementedError, "wordwrap", lambda: model.chat([], template="{{ 1 | wordwrap }}")),
+    ]:
+        with pytest.raises(kind, match=phrase) as raised:
+            call()
+        assert isinstance(raised.value, keel.Error)
+    with pytest.raises(TypeError, match="temprature"):
+        model.generate("x", temprature=0)
+    assert len(model.generate("x", **GREEDY)) == 12
+
+
+def test_a_full_context_is_a_warning(keel, model_file):
+    with pytest.warns(keel.ContextFullWarning, match="16"):
+        assert keel.Model(model_file, context=16).generate("x", temperature=0)
+
+
+def test_a_dropped_stream_gives_up_its_place(keel, model_file):
+    model = keel.Model(model_file, sequences=1)
+    next(model.stream("x", temperature=0))
+    model._batch._generator = spy = mock.Mock(wraps=model._batch._generator)
+    model.generate("y", **GREEDY)
+    assert spy.step.call_count == 12
+
+
+def test_other_threads_run_and_ctrl_c_works_inside_a_call(keel, model_file):
+    # An observer in C runs no Python code, which would pass the GIL on and raise by itself.
+    seen = {}
+    model = keel.Model(model_file, context=10**6, threads=1, progress="{}".format)
+    tokens = [7] * 10**6
+    timer = threading.Timer(0.5, lambda: seen.update(sent=os.kill(os.getpid(), signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        model.logits(tokens)
+    timer.join()
+    assert seen
+    assert len(model.generate("x", **GREEDY)) == 12
+
+
+def test_an_observer_cancels_a_load_by_raising(keel, model_file):
+    tasks = []
+
+    def observe(task, _done, _total):
+        tasks.append(task)
+        if len(tasks) == 2:
+            raise LookupError
+
+    model = keel.Model(model_file, progress=observe)
+    with pytest.raises(LookupError):
+        model.generate("x")
+    assert tasks == ["loading"] * 2
+    assert len(model.generate("x", **GREEDY)) == 12
+
+
+@pytest.mark.parametrize("call", ["model.generate('x', temperature=0)", "model.logits([7] * 8000)"])
+def test_the_interpreter_may_end_while_a_daemon_thread_works(wheel_environment, model_file, call):
+    code = f"""
+import keel, sys, threading, time
+model = keel.Model(sys.argv[1])
+def work():
+    while True: {call}
+class Slow:
+    def __del__(self, sleep=time.sleep): sleep(0.3)
+at_the_end = sys.slow = Slow()
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.3)
+"""
+    assert run(wheel_environment / "bin/python", "-c", code, model_file).returncode == 0

@@ -1,0 +1,32 @@
+"""Servers on loopback, for the length of a benchmark."""
+
+import contextlib
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+
+from tools.bench.programs import BenchError
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextlib.contextmanager
+def serving(port: int, *arguments: object) -> Iterator[int]:
+    """Runs a server until the block ends, which starts once the port is open."""
+    command = [str(argument) for argument in arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            else:
+                raise BenchError(f"{command[0]} ended with status {server.returncode}")
+            yield port
+        finally:
+            server.terminate()

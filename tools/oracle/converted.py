@@ -1,0 +1,52 @@
+"""What llama.cpp makes of the files that Keel writes."""
+
+# mypy: disable-error-code="import-not-found"
+from pathlib import Path
+
+import numpy as np
+
+from tools.oracle import byte_tokenizer, tiny
+from tools.oracle.programs import Keel, llama_perplexity, llama_program
+from tools.oracle.reference import nmse
+from tools.oracle.report import Report
+
+PROMPT = "The keel of a ship runs from bow to stern"  # Longer than the windows and the original contexts.
+MAX_PERPLEXITY_EXCESS = 0.01
+
+# llama.cpp has no sliding window for these, and takes Gemma's attention scale from the size of a head.
+WITHIN_LLAMA_CPP: dict[str, dict[str, object]] = {
+    "mistral": {"sliding_window": None},
+    "qwen2": {"use_sliding_window": False},
+    "phi3": {"sliding_window": None},
+    "gemma3": {"query_pre_attn_scalar": 16},
+}
+
+
+def check_logits(name: str, keel: Keel, scratch: Path, report: Report) -> None:
+    folder = scratch / name / "converted"  # llama.cpp expects certain tokens of a model named after phi3.
+    tokens = {"vocab_size": byte_tokenizer.SIZE, "bos_token_id": byte_tokenizer.BOS}
+    config = tiny.CONFIGS[name] | tokens | {"eos_token_id": byte_tokenizer.EOS}
+    if "text_config" in config:
+        return
+    tiny.write_model(folder, config | WITHIN_LLAMA_CPP.get(name, {}))
+    byte_tokenizer.write_tokenizer(folder)
+    model = keel.convert(folder, "f32", folder / "model.gguf")
+    flags = ("-c", 64, "-fa", "off", "-ngl", 0, "--save-logits", "--logits-output-dir", folder)
+    llama_program("llama-debug", "-m", model, "-p", PROMPT, *flags)
+    theirs = np.fromfile(folder / "llamacpp-model.bin", dtype=np.float32)
+    ids = np.fromfile(folder / "llamacpp-model-tokens.bin", dtype=np.int32).tolist()
+    ours = keel.write_logits(model, ids, scratch / "logits.npy")
+    np.save(ours, np.load(ours)[-1])
+    report.add_nmse(f"tiny {name}, last logits of llama.cpp", nmse(ours, theirs))
+
+
+def check_quantizer(folder: Path, text: Path, chunks: int, keel: Keel, scratch: Path, report: Report) -> None:
+    source = keel.convert(folder, "f16", scratch / "source.gguf")
+    for type_name in ("Q4_K_M", "Q5_K_M", "Q6_K"):
+        llama_program("llama-quantize", source, scratch / "theirs.gguf", type_name)
+        theirs = llama_perplexity(scratch / "theirs.gguf", text, chunks)
+        ours = llama_perplexity(keel.convert(source, type_name, scratch / "ours.gguf"), text, chunks)
+        sizes = (scratch / "ours.gguf").stat().st_size / (scratch / "theirs.gguf").stat().st_size
+        detail = f"{ours:.4f} against {theirs:.4f}, {ours / theirs - 1:+.2%}, at {sizes:.3f} of the size"
+        passed = ours <= theirs * (1 + MAX_PERPLEXITY_EXCESS)
+        report.add(f"{type_name} against llama-quantize, by llama-perplexity", passed, detail)
