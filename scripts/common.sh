@@ -8,10 +8,10 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/keel
 
 # Debian packages by purpose.
 declare -A packages=(
-  [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libcurl4-openssl-dev
-    libfmt-dev libgrpc++-dev libhwloc-dev libopenmpi-dev libpcre2-dev libprotobuf-dev libssl-dev
+  [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libcpp-httplib-dev
+    libcurl4-openssl-dev libfmt-dev libgrpc++-dev libhwloc-dev libopenmpi-dev libpcre2-dev libprotobuf-dev libssl-dev
     libutf8proc-dev libedit2 nlohmann-json3-dev opencl-c-headers openmpi-bin protobuf-compiler"
-  [tests]="libbenchmark-dev libcpp-httplib-dev libgtest-dev libopenblas-dev librapidcheck-dev libsimde-dev
+  [tests]="libbenchmark-dev libgtest-dev libopenblas-dev librapidcheck-dev libsimde-dev
     ocl-icd-libopencl1 oclgrind pocl-opencl-icd python3 qemu-user"
   [packages]="dpkg-dev file git python3-dev python3-jinja2 python3-numpy python3-pytest python3-torch python3-venv"
   [cross]="g++-aarch64-linux-gnu g++-s390x-linux-gnu"
@@ -71,11 +71,11 @@ explain_failure() {
   exit 1
 }
 
-# python_tools NAME
-# Prints the folder of a virtual environment with tools/NAME/requirements.txt, and first makes it if need be.
+# python_tools FOLDER
+# Prints the folder of a virtual environment with FOLDER/requirements.txt, and first makes it if need be.
 python_tools() {
-  local requirements=$root/tools/$1/requirements.txt venv
-  venv=$cache/$1-tools-$(sha256sum <"$requirements" | cut -c 1-12)
+  local requirements=$root/$1/requirements.txt venv
+  venv=$cache/${1##*/}-tools-$(sha256sum <"$requirements" | cut -c 1-12)
   mkdir -p "$cache"
   (
     flock 9

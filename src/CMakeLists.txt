@@ -6,7 +6,7 @@ if(KEEL_HAS_CUDA)
 endif()
 foreach(layer base tensor graph device comm plan exec kernels kernels/gpu ${cuda_kernels} backends/cuda backends/opencl
         backends/reference backends/cpu backends/hostile backends/zdnn backends conformance worker/ggml
-        formats formats/hub text text/jinja models engine capi)
+        formats formats/hub text text/jinja models engine/grammar engine capi)
   add_subdirectory(${layer})
 endforeach()
 
@@ -47,9 +47,11 @@ set_source_files_properties(base/process.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSI
 
 include(${PROJECT_SOURCE_DIR}/cmake/rpc.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/mpi.cmake)
+add_subdirectory(server)
 add_subdirectory(cli)
-foreach(module keel_rpc_module keel_mpi_module)
+foreach(module keel_rpc_module keel_mpi_module keel_http_module)
   if(TARGET ${module})
     add_dependencies(keel_cli ${module})
+    set_property(GLOBAL APPEND PROPERTY KEEL_MODULES ${module})
   endif()
 endforeach()

@@ -240,6 +240,7 @@ typedef struct keel_request {
   const keel_sampling* sampling;  ///< Null: the model's.
   const char* const* stop;        ///< The text ends before the first of these.
   size_t stop_count;
+  const char* json_schema;  ///< If not null, a text that ends with KEEL_END_TOKEN is a value of this schema.
 } keel_request;
 
 enum {
@@ -247,7 +248,8 @@ enum {
   KEEL_END_TOKEN = 1,
   KEEL_STOP_TEXT = 2,
   KEEL_MAX_TOKENS = 3,
-  KEEL_CONTEXT_FULL = 4
+  KEEL_CONTEXT_FULL = 4,
+  KEEL_FAILED = 5  ///< The other requests go on.
 };
 
 /// What a step has added to one request.
@@ -258,6 +260,8 @@ typedef struct keel_generated {
   int32_t finish;
   const char* text;  ///< Whole characters, and then a zero byte.
   size_t text_bytes;
+  keel_status status;   ///< Why it has failed.
+  const char* message;  ///< Likewise.
 } keel_generated;
 
 /// As many requests run at once as the options have sequences, and the others wait.

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from keel import _keel
+from keel._errors import error_type
 from keel._progress import Observer, observing
 
 _CONTEXT_FULL = 4
@@ -25,16 +26,16 @@ class Batch:
             self._generator = _keel.Generator.create(model, length, sequences, report)
         self._observer = observer
         self._turn = threading.Lock()
-        self._news: list[tuple[int, str, int]] = []
-        self._unread: dict[int, deque[tuple[str, int]]] = {}
+        self._news: list[tuple[int, str, int, int]] = []
+        self._unread: dict[int, deque[tuple[str, int, int]]] = {}
         # The garbage collector may drop a stream at any moment, even on a thread that has the turn.
         self._dropped: deque[int] = deque()
 
     def add(
-        self, prompt: Sequence[int], sampling: _keel.Sampling, max_tokens: int, stop: Sequence[str]
+        self, prompt: Sequence[int], sampling: _keel.Sampling, max_tokens: int, stop: Sequence[str], grammar: _keel.Grammar | None
     ) -> int:
         with self._turn:
-            request = self._generator.add(prompt, sampling, max_tokens, stop)
+            request = self._generator.add(prompt, sampling, max_tokens, stop, grammar)
             self._unread[request] = deque()
         return request
 
@@ -44,14 +45,16 @@ class Batch:
     def read(self, request: int) -> Iterator[str]:
         finish = 0
         while not finish:
-            text, finish = self._next(request)
+            text, finish, status = self._next(request)
+            if status:
+                raise error_type(status)(text)
             if text:
                 yield text
         if finish == _CONTEXT_FULL:
             message = f"the text ends because the context of {self.length} tokens is full"
             warnings.warn(message, ContextFullWarning, stacklevel=3)
 
-    def _next(self, request: int) -> tuple[str, int]:
+    def _next(self, request: int) -> tuple[str, int, int]:
         while True:
             with self._turn:
                 self._sort_news()
@@ -66,6 +69,6 @@ class Batch:
             self._generator.cancel(request)
             self._unread.pop(request, None)
         while self._news:
-            request, text, finish = self._news.pop(0)
+            request, text, finish, status = self._news.pop(0)
             if request in self._unread:
-                self._unread[request].append((text, finish))
+                self._unread[request].append((text, finish, status))

@@ -107,6 +107,10 @@ class Placement:
 
 class Sampling: ...
 
+class Grammar:
+    @staticmethod
+    def from_json_schema(schema: str, /) -> Grammar: ...
+
 class Model:
     @staticmethod
     def open(
@@ -133,9 +137,9 @@ class Generator:
         model: Model, length: int, sequences: int, observer: Callable[[str, int, int], object], /
     ) -> Generator: ...
     def add(
-        self, prompt: Sequence[int], sampling: Sampling, max_tokens: int, stop: Sequence[str], /
+        self, prompt: Sequence[int], sampling: Sampling, max_tokens: int, stop: Sequence[str], grammar: Grammar | None
     ) -> int: ...
     def cancel(self, request: int, /) -> None: ...
     def step(
-        self, news: list[tuple[int, str, int]], observer: Callable[[str, int, int], object], /
+        self, news: list[tuple[int, str, int, int]], observer: Callable[[str, int, int], object], /
     ) -> None: ...

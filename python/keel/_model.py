@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
 
     max_tokens: int | None
     stop: str | Sequence[str] | None
+    json_schema: Mapping[str, object] | str | None
     seed: int | None
     temperature: float | None
     top_k: int | None
@@ -39,6 +40,12 @@ class Options(TypedDict, total=False):
 
 def _listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _grammar(schema: Mapping[str, object] | str | None) -> _keel.Grammar | None:
+    if schema is None:
+        return None
+    return _keel.Grammar.from_json_schema(schema if isinstance(schema, str) else json.dumps(schema))
 
 
 class Model:
@@ -182,7 +189,7 @@ class Model:
         for name, value in options.items():
             if name not in Options.__annotations__:
                 raise TypeError(f"there is no option {name!r}")
-            if value is None or name in ("max_tokens", "stop") or (name, value) == ("seed", -1):
+            if value is None or name in ("max_tokens", "stop", "json_schema") or (name, value) == ("seed", -1):
                 continue
             try:
                 setattr(sampling, name, value)
@@ -195,6 +202,7 @@ class Model:
     def _run(
         self, prompts: list[list[int]], sampling: _keel.Sampling, options: Options
     ) -> Iterator[tuple[int, str]]:
+        grammar = _grammar(options.get("json_schema"))
         limit = options.get("max_tokens")
         longest = max(map(len, prompts))
         batch = self._batch_for(longest + (_LEAST_CONTEXT // 2 if limit is None else limit), len(prompts))
@@ -202,7 +210,7 @@ class Model:
         requests: list[int] = []
         try:
             most = -1 if limit is None else min(limit, batch.length)
-            requests.extend(batch.add(prompt, sampling, most, stop) for prompt in prompts)
+            requests.extend(batch.add(prompt, sampling, most, stop, grammar) for prompt in prompts)
             for index, request in enumerate(requests):
                 yield from ((index, piece) for piece in batch.read(request))
         finally:

@@ -128,6 +128,10 @@ void bind_generator(nb::module_& module) {
       .def_rw("presence_penalty", &SamplerOptions::presence_penalty)
       .def_rw("seed", &SamplerOptions::seed);
 
+  nb::class_<Grammar>(module, "Grammar").def_static("from_json_schema", [](const std::string& schema) {
+    return checked(without_gil([&] { return Grammar::from_json_schema(schema); }));
+  });
+
   nb::class_<Generator>(module, "Generator")
       .def_static(
           "create",
@@ -136,17 +140,21 @@ void bind_generator(nb::module_& module) {
               return Generator::create(model, {.length = length, .sequences = sequences}, progress);
             });
           })
-      .def("add",
-           [](Generator& self, const Tokens& prompt, const SamplerOptions& sampling, std::int32_t max_tokens,
-              const std::vector<std::string>& stop) {
-             return checked(self.add({prompt, sampling, max_tokens, stop}));
-           })
+      .def(
+          "add",
+          [](Generator& self, const Tokens& prompt, const SamplerOptions& sampling, std::int32_t max_tokens,
+             const std::vector<std::string>& stop, const std::optional<Grammar>& grammar) {
+            return checked(self.add({prompt, sampling, max_tokens, stop, false, grammar}));
+          },
+          "prompt"_a, "sampling"_a, "max_tokens"_a, "stop"_a, "grammar"_a.none())
       .def("cancel", &Generator::cancel)
       // The results go straight into the caller's list: a signal may raise as soon as this returns.
       .def("step", [](Generator& self, nb::list news, const nb::object& observer) {
         for (const Generated& made :
              interruptibly(observer, [&](const auto& progress) { return self.step(progress); }))
-          news.append(nb::make_tuple(made.request, text_of(made.text), static_cast<int>(made.finish)));
+          news.append(nb::make_tuple(made.request,
+                                     text_of(made.failure.ok() ? made.text : made.failure.message()),
+                                     static_cast<int>(made.finish), static_cast<int>(made.failure.code())));
       });
 }
 

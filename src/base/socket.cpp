@@ -93,12 +93,19 @@ Status Socket::await(short event, std::optional<std::chrono::milliseconds> patie
   return error(StatusCode::kIoError, "the other end has stalled for {} ms", patience->count());
 }
 
+Result<std::size_t> Socket::read_some(std::span<std::byte> bytes,
+                                      std::optional<std::chrono::milliseconds> patience) const {
+  for (;;) {
+    const ssize_t count = recv(descriptor_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+    if (count > 0) return static_cast<std::size_t>(count);
+    KEEL_TRY(count == 0 ? connection_ended() : await(POLLIN, patience));
+  }
+}
+
 Status Socket::read(std::span<std::byte> bytes, std::optional<std::chrono::milliseconds> patience) const {
   while (!bytes.empty()) {
-    const ssize_t count = recv(descriptor_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
-    if (count == 0) return connection_ended();
-    if (count < 0) KEEL_TRY(await(POLLIN, patience));
-    if (count > 0) bytes = bytes.subspan(count);
+    KEEL_ASSIGN(const std::size_t count, read_some(bytes, patience));
+    bytes = bytes.subspan(count);
   }
   return {};
 }
@@ -119,5 +126,6 @@ bool Socket::has_ended() const {
 }
 
 void Socket::shut_down() const { shutdown(descriptor_.get(), SHUT_RDWR); }
+void Socket::finish_writing() const { shutdown(descriptor_.get(), SHUT_WR); }
 
 }  // namespace keel

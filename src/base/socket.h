@@ -25,12 +25,17 @@ class Socket {
   /// Fills all of `bytes`. Fails with kUnavailable at the stream's end, and with kIoError if no byte comes
   /// for this long.
   Status read(std::span<std::byte> bytes, std::optional<std::chrono::milliseconds> patience = {}) const;
+  /// Likewise, but returns as soon as there are any, with their number.
+  Result<std::size_t> read_some(std::span<std::byte> bytes,
+                                std::optional<std::chrono::milliseconds> patience) const;
   Status write(std::span<const std::byte> bytes,
                std::optional<std::chrono::milliseconds> patience = {}) const;
   /// Whether the peer has closed it, or it has been shut down. Does not wait.
   bool has_ended() const;
   /// From any thread: makes the calls that wait, and all later ones, fail.
   void shut_down() const;
+  /// Tells the peer that no more will come. Reading goes on.
+  void finish_writing() const;
 
  private:
   explicit Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}

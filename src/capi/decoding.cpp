@@ -22,7 +22,7 @@ struct keel_generator {
 
 namespace {
 
-static_assert(KEEL_CONTEXT_FULL == static_cast<int>(Finish::kContextFull));
+static_assert(KEEL_FAILED == static_cast<int>(Finish::kFailed));
 
 template <class Decoder>
 Result<Decoder> create_decoder(const keel_model* model, const keel_context_options* options) {
@@ -60,6 +60,9 @@ Result<GenerationRequest> request_of(const keel_request* request, const Model& m
   for (const char* stop : stops) {
     KEEL_TRY(need(stop, "a stop text"));
     settled.stop.emplace_back(stop);
+  }
+  if (given.json_schema != nullptr) {
+    KEEL_ASSIGN(settled.grammar, Grammar::from_json_schema(given.json_schema));
   }
   return settled;
 }
@@ -172,9 +175,14 @@ keel_status keel_generator_step(keel_generator* generator,
     if (take == nullptr) return need(nullptr, "take");
     KEEL_ASSIGN(const auto results, generator->held.first.step(progress_of(progress)));
     for (const Generated& result : results) {
-      const keel_generated news{sizeof news,         result.request,
-                                result.token,        static_cast<int32_t>(result.finish),
-                                result.text.c_str(), result.text.size()};
+      const keel_generated news{sizeof news,
+                                result.request,
+                                result.token,
+                                static_cast<int32_t>(result.finish),
+                                result.text.c_str(),
+                                result.text.size(),
+                                static_cast<keel_status>(result.failure.code()),
+                                result.failure.message().data()};
       take(user, &news);
     }
     if (pending != nullptr) *pending = generator->held.first.pending();

@@ -156,7 +156,7 @@ Status chat(CommandLine& line) {
   flags.declare(line);
   KEEL_TRY(parse_and_join(line));
   if (job_size() > 1)
-    return {StatusCode::kUnsupported, "chat does not run under mpirun. Use --rpc to pool machines."};
+    return {StatusCode::kUnsupported, "chat does not run under mpirun. Use 'keel serve', or --rpc."};
 
   KEEL_ASSIGN(const ChatOptions options, flags.chat.options());
   KEEL_ASSIGN(const std::vector<ChatMessage> opening, flags.opening());

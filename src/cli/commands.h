@@ -13,6 +13,7 @@ struct Command {
 
 extern const Command kRun;
 extern const Command kChat;
+extern const Command kServe;
 extern const Command kLogits;
 extern const Command kTokenize;
 extern const Command kBench;

@@ -68,8 +68,11 @@ constexpr std::array kFlagGroups = std::to_array<FlagGroup>({
     {kRefuse, "Keel samples with logit bias, penalties, top-k, top-p, min-p and temperature, in that order",
      "--samplers --sampler-seq,--sampling-seq --top-nsigma,--top-n-sigma=-1 --xtc-probability=0 "
      "--typical,--typical-p=1 --dry-multiplier=0 --dynatemp-range=0 --mirostat=0 --adaptive-target=-1"},
-    {kRefuse, "Keel cannot constrain its output",
+    {kRefuse, "'run' and 'chat' take --json-schema, and a request to 'serve' takes response_format",
      "--grammar --grammar-file -j,--json-schema -jf,--json-schema-file"},
+    {kIgnore, "each connection has a thread, fixed time limits and the longest cached prefix",
+     "--threads-http -to,--timeout --cache-reuse -sps,--slot-prompt-similarity"},
+    {kRefuse, "put a reverse proxy in front of the server", "--ssl-key-file --ssl-cert-file --api-prefix"},
     {kRefuse, "a conversation takes 'keel chat', which frames each turn with the model's template",
      "-cnv,--conversation -i,--interactive -if,--interactive-first "
      "-sys,--system-prompt -sysf,--system-prompt-file --chat-template --chat-template-file "

@@ -2,15 +2,36 @@
 
 #include "base/errors.h"
 #include "cli/console.h"
+#include "cli/job.h"
 #include "cli/stopwatch.h"
 #include "cli/values.h"
+#include "text/text_file.h"
 
 namespace keel::cli {
+namespace {
+
+/// Whatever is wrong with it is wrong usage.
+Result<Grammar> parse_schema(std::string_view text) {
+  Result<Grammar> grammar = Grammar::from_json_schema(text);
+  if (grammar.ok() || grammar.status().code() == StatusCode::kOutOfMemory) return grammar;
+  return Status(kInvalid, grammar.status().message());
+}
+
+}  // namespace
 
 void GenerationFlags::declare(CommandLine& line) {
   line.add_value("-n,--predict,--n-predict", "N", "Most tokens to generate (default: -1, no limit)",
                  into_integer(max_tokens, -2));
   sampling.declare(line);
+  line.add_value("-j,--json-schema", "JSON", "Write a value of this schema; {} is any",
+                 into(grammar, parse_schema));
+  line.add_value("-jf,--json-schema-file", "FILE", "The same, from a file",
+                 [this](std::string_view path) -> Status {
+                   if (!is_leader()) return {};
+                   KEEL_ASSIGN(const std::string schema, text::read_prompt_file(std::string(path)));
+                   KEEL_ASSIGN(grammar, parse_schema(schema));
+                   return {};
+                 });
   line.add_flag("-sp,--special", "Print control tokens too", [this] { show_special = true; });
   line.add_flag("--no-perf,--no-show-timings", "Do not print the speeds", [this] { show_speeds = false; });
 }
@@ -19,7 +40,8 @@ GenerationRequest GenerationFlags::request(const Model& model, std::vector<Token
   return {.prompt = std::move(prompt),
           .sampling = sampling.options(model.info()),
           .max_tokens = max_tokens,
-          .show_special = show_special};
+          .show_special = show_special,
+          .grammar = grammar};
 }
 
 /// The prompt's pass gives the first token, so generation is timed over the rest.
@@ -55,10 +77,11 @@ Result<Answer> stream_answer(Generator& generator, const GenerationRequest& requ
     print_diagnostic(next.reasoning);
     is_reasoning = is_reasoning || !next.reasoning.empty();
     if (!next.text.empty() && std::exchange(is_reasoning, false)) print_diagnostic("\n\n");
-    outcome = print(next.text);
+    outcome = next.failure.ok() ? print(next.text) : next.failure;
     if (!goes_on(next.token)) break;
   }
   generator.cancel(number);
+  if (request.grammar && answer.finish == Finish::kMaxTokens) print_note("--predict has cut the JSON off");
   if (outcome.ok() || (outcome.code() == StatusCode::kCancelled && !goes_on(-1))) return answer;
   if (!answer.text.empty() && !answer.text.ends_with('\n')) print_diagnostic("\n");
   return outcome;

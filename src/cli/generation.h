@@ -14,6 +14,7 @@ struct GenerationFlags {
   std::int32_t max_tokens = -1;
   bool show_special = false;
   bool show_speeds = true;
+  std::optional<Grammar> grammar;
 
   void declare(CommandLine& line);
   GenerationRequest request(const Model& model, std::vector<Token> prompt) const;

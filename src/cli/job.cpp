@@ -23,7 +23,7 @@ namespace {
 
 constexpr std::string_view kOptionsOfOneRank =
     "--model --hf-repo --hf-token --offline --device --threads --rpc --token-file --insecure --out --verbose "
-    "--log-disable --trace";
+    "--log-disable --trace --api-key --api-key-file";
 /// The leader reports what all ranks know, and its exit makes mpirun end the others within this time.
 constexpr std::chrono::seconds kLeadersTurn{3};
 

@@ -7,6 +7,7 @@
 #include "cli/console.h"
 #include "cli/job.h"
 #include "cli/values.h"
+#include "engine/led_context.h"
 #include "formats/hub/names.h"
 #include "keel/engine/fetch.h"
 #include "models/open.h"
@@ -121,6 +122,11 @@ Result<Context> EngineFlags::create_context(const Model& model, const ContextOpt
 
 Result<Generator> EngineFlags::create_generator(const Model& model, const ContextOptions& options) const {
   return Generator::create(model, completed(options), show_byte_progress);
+}
+
+Status EngineFlags::follow_generator(const Model& model, const ContextOptions& options) const {
+  KEEL_ASSIGN(const auto context, engine::LedContext::create(model, completed(options), {}));
+  return context->follow();
 }
 
 std::vector<BatchItem> make_batch(std::span<const Token> tokens, std::size_t first_with_logits) {

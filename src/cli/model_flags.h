@@ -59,6 +59,8 @@ class EngineFlags {
   ContextOptions completed(ContextOptions options) const;
   Result<Context> create_context(const Model& model, const ContextOptions& options) const;
   Result<Generator> create_generator(const Model& model, const ContextOptions& options) const;
+  /// In its place, on every rank of a job but the first. Returns when that one's generator is gone.
+  Status follow_generator(const Model& model, const ContextOptions& options) const;
 
  private:
   ModelSource source_;

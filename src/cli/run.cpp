@@ -28,6 +28,8 @@ struct RunFlags {
     line.add_value("-r,--reverse-prompt", "TEXT", "Stop after this text; may be repeated",
                    [this](std::string_view text) { return into_text(stop_texts.emplace_back())(text); });
     line.add_check([this] {
+      if (generation.grammar && !stop_texts.empty())
+        return Status(kInvalid, "--reverse-prompt could cut off the value that --json-schema asks for");
       for (std::string& text : stop_texts) text = prompt.expand_argument(text);
       return Status();
     });
@@ -69,9 +71,10 @@ Status run(CommandLine& line) {
   GenerationRequest request = flags.generation.request(model, prompt);
   KEEL_ASSIGN(const Sampler seeded, Sampler::create(request.sampling));
   request.sampling.seed = seeded.seed();
-  KEEL_ASSIGN(Generator generator,
-              flags.engine.create_generator(model, {.length = flags.engine.length().value_or(0),
-                                                    .min_length = static_cast<std::int32_t>(prompt.size())}));
+  const ContextOptions options{.length = flags.engine.length().value_or(0),
+                               .min_length = static_cast<std::int32_t>(prompt.size())};
+  if (!is_leader()) return flags.engine.follow_generator(model, options);
+  KEEL_ASSIGN(Generator generator, flags.engine.create_generator(model, options));
   std::string shown;
   if (text::Utf8Stream stream; flags.show_prompt) {
     shown = stream.push(text);

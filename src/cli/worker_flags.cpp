@@ -51,7 +51,8 @@ void WorkerFlags::declare(CommandLine& line) {
       into_real(timeout_seconds_, RemoteOptions::kShortestTimeout, RemoteOptions::kLongestTimeout));
   line.add_value("--token-file", "FILE", "The workers' secret (default: $KEEL_TOKEN)",
                  into_text(token_file_));
-  line.add_flag("--insecure", "Do not warn of workers without a secret", [this] { insecure_ = true; });
+  line.add_flag("--insecure", "Do without a secret or a key, and without the warning",
+                [this] { insecure_ = true; });
 }
 
 Status WorkerFlags::check(std::span<const DeviceSpec> named) const {

@@ -18,6 +18,7 @@ class WorkerFlags {
   /// Declares --rpc, --rpc-timeout, --token-file and --insecure.
   void declare(CommandLine& line);
   double timeout_seconds() const { return timeout_seconds_; }
+  bool is_insecure() const { return insecure_; }
   bool given() const { return !addresses_.empty(); }
 
   /// Fails if a device needs --rpc and there is none, or has an option that a remote one does not take.

@@ -1,1 +1,1 @@
-keel_add_layer(engine USES backends exec hub jinja models)
+keel_add_layer(engine USES backends exec grammar hub jinja models)

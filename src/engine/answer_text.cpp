@@ -18,7 +18,8 @@ bool AnswerText::follow_channels(std::string_view piece, bool is_control) {
 }
 
 bool AnswerText::add(const Model& model, Token token, Generated& out) {
-  const std::string_view piece = model.piece(token, show_special_);
+  const bool is_end = std::ranges::count(model.info().end_tokens, token) > 0;
+  const std::string_view piece = model.piece(token, show_special_ || (has_grammar_ && !is_end));
   if (!show_special_ && follow_channels(model.piece(token, true), piece.empty())) return false;
   const std::string_view text = stream_.push(piece);
   if (part_ == Part::kText) return add_text(text, out);

@@ -8,8 +8,10 @@ namespace keel::engine {
 /// Turns a request's tokens into its text.
 class AnswerText {
  public:
-  AnswerText(std::vector<std::string> stops, bool show_special)
-      : stops_(std::move(stops)), show_special_(show_special) {}
+  explicit AnswerText(const GenerationRequest& request)
+      : stops_(request.stop),
+        show_special_(request.show_special),
+        has_grammar_(request.grammar.has_value()) {}
 
   /// Appends what can be shown. Returns whether a stop text is complete.
   bool add(const Model& model, Token token, Generated& out);
@@ -26,6 +28,7 @@ class AnswerText {
 
   std::vector<std::string> stops_;
   bool show_special_;
+  bool has_grammar_;  ///< A control token that a grammar allows is a part of its text.
   text::Utf8Stream stream_;
   std::string held_;
   Part part_ = Part::kText;

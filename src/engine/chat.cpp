@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/chat_template.h"
 #include "engine/model_state.h"
+#include "formats/json.h"
 #include "models/vocabulary_keys.h"
 #include "text/jinja/failure.h"
 #include "text/jinja/template.h"
@@ -31,9 +33,25 @@ Text role_text(std::string_view role) {
   return Text(role, std::ranges::count(kRoles, role) > 0 ? Author::kTemplate : Author::kUser);
 }
 
-Result<jinja::Value> message_value(const ChatMessage& message) {
-  const Author author = message.role == "assistant" ? Author::kModel : Author::kUser;
-  Dict members = {{Text("role"), role_text(message.role)}, {Text("content"), Text(message.content, author)}};
+/// Granite 3's template asks for calls in this form, but does not write out those of earlier turns.
+Text content_of(const ChatMessage& message, std::string_view source) {
+  Text content(message.content, message.role == "assistant" ? Author::kModel : Author::kUser);
+  if (message.tool_calls.empty() || source.find(engine::kGraniteCallMarker) == std::string_view::npos ||
+      source.find("tool_calls") != std::string_view::npos)
+    return content;
+  content.append(engine::kGraniteCallMarker);
+  for (const ToolCall& call : message.tool_calls) {
+    content.append(
+        fmt::format(R"({}{{"name": {}, "arguments": {}}})", &call == message.tool_calls.data() ? "[" : ", ",
+                    formats::json_string(call.name), call.arguments.empty() ? "{}" : call.arguments),
+        Author::kUser);
+  }
+  content.append("]");
+  return content;
+}
+
+Result<jinja::Value> message_value(const ChatMessage& message, std::string_view source) {
+  Dict members = {{Text("role"), role_text(message.role)}, {Text("content"), content_of(message, source)}};
   jinja::List calls;
   for (const ToolCall& call : message.tool_calls) {
     KEEL_ASSIGN(const jinja::Value arguments,
@@ -50,8 +68,7 @@ Result<jinja::Value> message_value(const ChatMessage& message) {
   return jinja::Value(std::move(members));
 }
 
-Result<Dict> template_variables(const text::Tokenizer& tokenizer, std::span<const ChatMessage> messages,
-                                const ChatOptions& options) {
+Result<Dict> template_variables(const text::Tokenizer& tokenizer, const ChatOptions& options) {
   Dict variables;
   if (!options.variables.empty()) {
     KEEL_ASSIGN(const jinja::Value given,
@@ -63,11 +80,6 @@ Result<Dict> template_variables(const text::Tokenizer& tokenizer, std::span<cons
   for (const std::string_view name : {"tools", "documents"}) {  // As transformers passes them.
     if (jinja::find(variables, name) == nullptr) variables.emplace_back(Text(name), jinja::None{});
   }
-  jinja::List list;
-  for (const ChatMessage& message : messages) {
-    KEEL_ASSIGN(list.emplace_back(), message_value(message));
-  }
-  jinja::set(variables, Text("messages"), std::move(list));
   jinja::set(variables, Text("add_generation_prompt"), options.add_generation_prompt);
   jinja::set(variables, Text("bos_token"), Text(tokenizer.piece(tokenizer.bos(), true)));
   jinja::set(variables, Text("eos_token"), Text(tokenizer.piece(tokenizer.eos(), true)));
@@ -94,9 +106,14 @@ Result<std::string_view> choose_template(const engine::ModelState& state, const 
 Result<Rendering> render_conversation(const engine::ModelState& state, std::span<const ChatMessage> messages,
                                       const ChatOptions& options) try {
   KEEL_TRY(state.tokenizer.status());
-  KEEL_ASSIGN(const Dict variables, template_variables(*state.tokenizer, messages, options));
+  KEEL_ASSIGN(Dict variables, template_variables(*state.tokenizer, options));
   KEEL_ASSIGN(const std::string_view source,
               choose_template(state, options, jinja::find(variables, "tools")->truth()));
+  jinja::List list;
+  for (const ChatMessage& message : messages) {
+    KEEL_ASSIGN(list.emplace_back(), message_value(message, source));
+  }
+  jinja::set(variables, Text("messages"), std::move(list));
   Result<Text> text = jinja::render(source, variables);
   KEEL_TRY(text.status().within("the chat template"));
   return Rendering{source, *std::move(text)};
@@ -118,6 +135,12 @@ std::vector<bool> literal_bytes(const text::Tokenizer& tokenizer, const Renderin
 }
 
 }  // namespace
+
+Result<std::string_view> engine::chat_template(const Model& model, const ChatOptions& options,
+                                               bool has_tools) {
+  KEEL_TRY(ModelState::of(model).tokenizer.status());
+  return choose_template(ModelState::of(model), options, has_tools);
+}
 
 Result<std::string> render_chat(const Model& model, std::span<const ChatMessage> messages,
                                 const ChatOptions& options) noexcept {

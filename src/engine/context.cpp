@@ -22,7 +22,8 @@ class Context::Decoder {
         history_layout_(layout_),
         history_(std::move(history)),
         sizes_(options.sequences),
-        ends_(options.sequences) {}
+        ends_(options.sequences),
+        is_spare_(options.sequences) {}
 
   const std::shared_ptr<engine::RuntimeSlot>& slot() const { return slot_; }
   const ContextOptions& options() const { return options_; }
@@ -35,6 +36,35 @@ class Context::Decoder {
                    sequence, sizes_[sequence]);
     }
     sizes_[sequence] = size;
+    is_spare_[sequence] = false;
+    return {};
+  }
+
+  void mark_spare(std::int32_t sequence) {
+    if (exists(sequence)) is_spare_[sequence] = true;
+  }
+
+  Status copy(std::int32_t from, std::int32_t to, std::int32_t size) {
+    KEEL_TRY(check_sequence(from));
+    KEEL_TRY(check_sequence(to));
+    if (size < 0 || size > sizes_[from])
+      return error(StatusCode::kOutOfRange, "cannot copy {} tokens of sequence {}, which has {}", size, from,
+                   sizes_[from]);
+    const Token* source = history(from);
+    const auto common = static_cast<std::int32_t>(
+        std::mismatch(source, source + std::min(size, sizes_[to]), history(to)).first - source);
+    KEEL_TRY(truncate(to, common));
+    if (common == size) return {};
+    KEEL_TRY(with_runtime([&](std::unique_ptr<engine::Runtime>& runtime) {
+      if (!runtime) return Status();
+      Status outcome = runtime->copy_slots(layout_.first_slot(from) + common, layout_.first_slot(to) + common,
+                                           size - common);
+      if (outcome.code() != StatusCode::kUnavailable || !recovers_) return outcome;
+      runtime.reset();  // The next decode rebuilds the copy with the rest.
+      return Status();
+    }));
+    std::copy(source + common, source + size, history(to) + common);
+    sizes_[to] = size;
     return {};
   }
 
@@ -42,13 +72,9 @@ class Context::Decoder {
                 const ProgressCallback& progress) {
     KEEL_TRY(check_batch(batch));
     Call call{batch, on_logits, progress};
-    std::unique_ptr<engine::Runtime> runtime = slot_->exchange(nullptr);
-    const Status outcome = guarded([&] { return run_recovering(runtime, call); });
-    if (runtime) runtime->runner->abandon();
-    slot_->exchange(std::move(runtime));
-    if (model_->job && !outcome.ok())
-      model_->job->group().cancel(outcome);  // The other ranks may have gone on.
-    KEEL_TRY(outcome);
+    for (const BatchItem& item : batch) is_spare_[item.sequence] = false;
+    KEEL_TRY(with_runtime(
+        [&](std::unique_ptr<engine::Runtime>& runtime) { return run_recovering(runtime, call); }));
     for (const BatchItem& item : batch) ++sizes_[item.sequence];
     return {};
   }
@@ -63,6 +89,18 @@ class Context::Decoder {
     bool lost_device = false;
   };
 
+  /// The runtime is null while it waits to be rebuilt.
+  template <class Work>
+  Status with_runtime(const Work& work) {
+    std::unique_ptr<engine::Runtime> runtime = slot_->exchange(nullptr);
+    Status outcome = guarded([&] { return work(runtime); });
+    if (runtime) runtime->runner->abandon();
+    slot_->exchange(std::move(runtime));
+    if (model_->job && !outcome.ok())
+      model_->job->group().cancel(outcome);  // The other ranks may have gone on.
+    return outcome;
+  }
+
   /// Leaves a runtime only if its cache holds every sequence.
   Status run_recovering(std::unique_ptr<engine::Runtime>& runtime, Call& call) {
     for (int recoveries = 0;; ++recoveries) {
@@ -70,7 +108,7 @@ class Context::Decoder {
       Status outcome = runtime ? Status() : rebuild(runtime, call);
       if (outcome.ok()) {
         rewind_ends(call.batch);
-        outcome = run_passes(*runtime, call);
+        outcome = call.batch.empty() ? ping(*runtime, call) : run_passes(*runtime, call);
       }
       if (!call.lost_device || !recovers_) return outcome;
       runtime.reset();
@@ -78,7 +116,19 @@ class Context::Decoder {
     }
   }
 
+  static Status ping(const engine::Runtime& runtime, Call& call) {
+    for (const Device& device : runtime.devices) {
+      Status outcome = device.ping();
+      call.lost_device = outcome.code() == StatusCode::kUnavailable;
+      KEEL_TRY(outcome);
+    }
+    return {};
+  }
+
   Status rebuild(std::unique_ptr<engine::Runtime>& runtime, Call& call) {
+    for (std::size_t sequence = 0; sequence < sizes_.size(); ++sequence) {
+      if (is_spare_[sequence]) sizes_[sequence] = 0;
+    }
     const std::int32_t shortest = may_shrink_ ? length_needed(call.batch) : 0;
     KEEL_ASSIGN(auto fresh, engine::create_recovering(*model_, options_, call.progress, shortest));
     layout_ = {fresh->options.length, options_.sequences};
@@ -201,6 +251,7 @@ class Context::Decoder {
   /// A decode writes only slots beyond these sizes and advances them last, so a failure undoes nothing.
   std::vector<std::int32_t> sizes_;
   std::vector<std::int64_t> ends_;  ///< Where each sequence of the current batch has got to.
+  std::vector<bool> is_spare_;
 };
 
 Context::Context(std::unique_ptr<Decoder> decoder) noexcept : decoder_(std::move(decoder)) {}
@@ -240,5 +291,11 @@ std::int32_t Context::size(std::int32_t sequence) const noexcept { return decode
 Status Context::truncate(std::int32_t sequence, std::int32_t size) noexcept {
   return decoder_->truncate(sequence, size);
 }
+
+Status Context::copy(std::int32_t from, std::int32_t to, std::int32_t size) noexcept {
+  return decoder_->copy(from, to, size);
+}
+
+void Context::mark_spare(std::int32_t sequence) noexcept { decoder_->mark_spare(sequence); }
 
 }  // namespace keel

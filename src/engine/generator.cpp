@@ -4,213 +4,206 @@
 #include <list>
 
 #include "base/errors.h"
-#include "engine/answer_text.h"
-#include "engine/model_state.h"
+#include "engine/led_context.h"
+#include "engine/task.h"
 
 namespace keel {
 namespace {
 
-constexpr std::size_t kMaxStops = 64;
-constexpr std::size_t kMaxStopBytes = 1024;
-/// A shorter start is not worth overwriting another conversation for.
-constexpr std::size_t kPrefixWorthKeeping = 32;
+/// Fewer tokens are not worth a copy, or a wait.
+constexpr std::int32_t kWorthReusing = 32;
 
-Status check_stops(std::span<const std::string> stops) {
-  if (stops.size() > kMaxStops)
-    return error(kInvalid, "there may be {} stop texts, not {}", kMaxStops, stops.size());
-  for (const std::string& stop : stops) {
-    if (stop.empty() || stop.size() > kMaxStopBytes || text::valid_utf8_prefix(stop) < stop.size())
-      return error(kInvalid, "a stop text must be 1 to {} bytes of UTF-8, and '{}' is not", kMaxStopBytes,
-                   printable(stop));
-  }
-  return {};
+std::int32_t common_length(std::span<const Token> a, std::span<const Token> b) {
+  return static_cast<std::int32_t>(std::ranges::mismatch(a, b).in1 - a.begin());
 }
 
 }  // namespace
 
 class Generator::Scheduler {
  public:
-  Scheduler(Model model, Context context)
-      : model_(std::move(model)), context_(std::move(context)), seats_(context_.options().sequences) {}
+  Scheduler(Model model, std::unique_ptr<engine::LedContext> context)
+      : model_(std::move(model)), context_(std::move(context)), seats_(options().sequences) {}
 
-  const ContextOptions& options() const { return context_.options(); }
+  const ContextOptions& options() const { return context_->options(); }
   std::size_t pending() const { return running_.size() + waiting_.size(); }
 
   Result<std::uint64_t> add(const GenerationRequest& request) {
-    KEEL_TRY(check(request));
-    KEEL_ASSIGN(Sampler sampler, Sampler::create(request.sampling));
-    KEEL_TRY(sampler.accept(request.prompt));
-    waiting_.push_back({last_number_ + 1,
-                        request.prompt,
-                        std::move(sampler),
-                        {request.stop, request.show_special},
-                        request.max_tokens});
+    KEEL_TRY(engine::check_request(model_, request, options().length));
+    if (request.grammar && !sorted_tokens_) sorted_tokens_ = std::make_unique<engine::SortedTokens>(model_);
+    KEEL_ASSIGN(engine::Task task, engine::Task::create(last_number_ + 1, request, sorted_tokens_.get()));
+    waiting_.push_back({std::move(task)});
     return ++last_number_;
   }
 
   void cancel(std::uint64_t number) {
-    waiting_.remove_if([&](const Task& task) { return task.number == number; });
-    for (Task& task : running_) task.has_ended = task.has_ended || task.number == number;
+    waiting_.remove_if([&](const Guest& guest) { return guest.task.number() == number; });
+    for (Guest& guest : running_) guest.has_ended = guest.task.number() == number;
     release_ended();
   }
 
   Result<std::span<const Generated>> step(const ProgressCallback& progress) {
     results_.clear();
     KEEL_TRY(admit());
-    fill_batch();
-    const auto sample = [this](std::size_t item, std::span<const float> logits) {
-      return choose(*seats_[batch_[item].sequence].task, logits);
+    results_.reserve(running_.size());
+    KEEL_TRY(fill_batch());
+    const auto choose = [this](std::size_t item, std::span<const float> logits) {
+      seats_[batch_[item].sequence].guest->task.choose(model_, logits);
+      return Status();
     };
-    KEEL_TRY(context_.decode(batch_, sample, progress));
-    KEEL_TRY(agree_on_tokens());
-    for (Task& task : running_) KEEL_TRY(advance(task));
+    KEEL_TRY(context_->decode(batch_, choose, progress));
+    for (Guest& guest : running_) {
+      const bool has_token = guest.task.has_chosen() && unread(guest) == 0;
+      if (!has_token && fits(guest)) continue;
+      Generated& result = results_.emplace_back(guest.task.advance(model_, has_token, options().length));
+      result.reused = guest.reused.value_or(0);
+      guest.has_ended = result.finish != Finish::kNotYet;
+    }
     release_ended();
     return std::span<const Generated>(results_);
   }
 
  private:
-  struct Task {
-    std::uint64_t number;
-    std::vector<Token> tokens;  ///< The prompt, and what has been generated.
-    Sampler sampler;
-    engine::AnswerText text;
-    std::int32_t max_tokens;
+  struct Guest {
+    engine::Task task;
     std::int32_t sequence = 0;
-    std::int32_t reused = 0;
-    std::int32_t generated = 0;
-    Token chosen = -1;  ///< Outlasts a failed step, so that a seed gives the same tokens.
+    std::optional<std::int32_t> reused;  ///< Once it has started on its prompt.
+    std::int64_t quota = 0;              ///< Tokens of its prompt in this step.
     bool has_ended = false;
+
+    /// The last token must be decoded for its logits.
+    std::span<const Token> reusable() const {
+      return std::span(task.tokens()).first(task.tokens().size() - 1);
+    }
   };
 
   /// A sequence of the context.
   struct Seat {
-    Task* task = nullptr;
-    std::vector<Token> cached;  ///< While it is free.
-    std::uint64_t last_user = 0;
+    Guest* guest = nullptr;
+    // Of the last guest:
+    std::vector<Token> tokens;
+    std::int32_t prompt_size = 0;
+    std::uint64_t left_at = 0;
   };
 
-  Status check(const GenerationRequest& request) const {
-    const engine::ModelState& state = engine::ModelState::of(model_);
-    if (request.prompt.empty())
-      return {kInvalid, "the prompt is empty, and the model needs at least one token"};
-    if (std::ssize(request.prompt) > options().length) {
-      return error(StatusCode::kOutOfRange,
-                   "the prompt has {} tokens, which is longer than the context of {}. Shorten it, or use a "
-                   "longer context.",
-                   request.prompt.size(), options().length);
-    }
-    for (const Token token : request.prompt) KEEL_TRY(state.check_token(token));
-    for (const LogitBias& bias : request.sampling.logit_bias) KEEL_TRY(state.check_token(bias.token));
-    return check_stops(request.stop);
+  std::int64_t unread(const Guest& guest) const {
+    return std::ssize(guest.task.tokens()) - context_->size(guest.sequence);
+  }
+  /// A context can shrink when it recovers from a lost device.
+  bool fits(const Guest& guest) const { return std::ssize(guest.task.tokens()) <= options().length; }
+
+  /// How much of the guest's prompt a sequence has.
+  std::int32_t cached_in(std::int32_t sequence, const Guest& guest) const {
+    const Seat& seat = seats_[sequence];
+    return std::min(
+        context_->size(sequence),
+        common_length(seat.guest != nullptr ? seat.guest->task.tokens() : seat.tokens, guest.reusable()));
   }
 
-  /// The free seat that has most of the prompt, or else the one that has been free longest; and how much it
-  /// has.
-  std::pair<Seat*, std::size_t> choose_seat(std::span<const Token> prompt) {
-    const auto shared = [&](const Seat& seat) -> std::size_t {
-      return std::ranges::mismatch(seat.cached, prompt.first(prompt.size() - 1)).in1 - seat.cached.begin();
-    };
-    Seat* best = &*std::ranges::find(seats_, nullptr, &Seat::task);
-    std::size_t most = 0;
-    for (Seat& seat : seats_) {
-      if (seat.task != nullptr) continue;
-      std::size_t count = shared(seat);
-      if (count < kPrefixWorthKeeping && 2 * count < seat.cached.size()) count = 0;
-      if (count > most || (count == most && seat.last_user < best->last_user)) best = &seat;
-      most = std::max(most, count);
+  /// The free seat whose conversation this prompt continues, or else the one that has been free longest.
+  std::int32_t choose_seat(const Guest& guest) const {
+    std::int32_t best = -1;
+    std::int32_t most = 0;
+    for (std::int32_t sequence = 0; sequence < std::ssize(seats_); ++sequence) {
+      const Seat& seat = seats_[sequence];
+      if (seat.guest != nullptr) continue;
+      std::int32_t kept = cached_in(sequence, guest);
+      if (seat.prompt_size - kept > std::min(kept, kWorthReusing)) kept = 0;
+      if (best < 0 || kept > most || (kept == most && seat.left_at < seats_[best].left_at)) best = sequence;
+      most = std::max(most, kept);
     }
-    return {best, shared(*best)};
+    return best;
   }
 
   Status admit() {
     while (!waiting_.empty() && running_.size() < seats_.size()) {
-      Task& task = waiting_.front();
-      const auto [seat, shared] = choose_seat(task.tokens);
-      task.sequence = static_cast<std::int32_t>(seat - seats_.data());
-      task.reused = static_cast<std::int32_t>(shared);
-      KEEL_TRY(context_.truncate(task.sequence, task.reused));
-      *seat = {&task, {}, task.number};
+      Guest& guest = waiting_.front();
+      guest.sequence = choose_seat(guest);
+      KEEL_TRY(context_->truncate(guest.sequence, cached_in(guest.sequence, guest)));
+      seats_[guest.sequence] = {&guest};
       running_.splice(running_.end(), waiting_, waiting_.begin());
     }
     return {};
   }
 
-  /// A context can shrink when it recovers from a lost device.
-  bool fits(const Task& task) const { return std::ssize(task.tokens) <= options().length; }
-
-  /// A token for each task that is generating, and then the oldest prompts, as far as one pass holds them.
-  void fill_batch() {
-    batch_.clear();
-    for (const Task& task : running_) {
-      if (task.generated > 0 && fits(task)) batch_.push_back({task.tokens.back(), task.sequence, true});
+  /// Copies the longest start of its prompt that another sequence has, unless an older guest is about to
+  /// compute a longer one.
+  Status try_to_start(Guest& guest) {
+    std::int32_t source = guest.sequence;
+    std::int32_t most = 0;
+    for (std::int32_t sequence = 0; sequence < std::ssize(seats_); ++sequence) {
+      if (const std::int32_t count = cached_in(sequence, guest); count > most)
+        std::tie(source, most) = std::pair(sequence, count);
     }
+    for (auto older = running_.begin(); &*older != &guest; ++older) {
+      if (fits(*older) && common_length(older->task.tokens(), guest.reusable()) >= most + kWorthReusing)
+        return {};
+    }
+    if (most >= context_->size(guest.sequence) + kWorthReusing)
+      KEEL_TRY(context_->copy(source, guest.sequence, most));
+    guest.reused = context_->size(guest.sequence);
+    return {};
+  }
+
+  std::int64_t room_for_prompts() const {
     // With one sequence nobody can be kept waiting, and several passes at once keep several devices busy.
-    const std::int64_t pass = seats_.size() == 1 ? options().length : options().pass_tokens;
-    std::int64_t room = std::max(pass - std::ssize(batch_), (pass + 3) / 4);
-    for (const Task& task : running_) {
-      if (task.generated > 0 || !fits(task)) continue;
-      for (std::int64_t at = context_.size(task.sequence); at < std::ssize(task.tokens) && room > 0;
-           ++at, --room)
-        batch_.push_back({task.tokens[at], task.sequence, at + 1 == std::ssize(task.tokens)});
-    }
+    if (seats_.size() == 1 && !context_->is_in_job()) return options().length;
+    return batch_.empty() ? options().pass_tokens : (options().pass_tokens + 3) / 4;
   }
 
-  static Status choose(Task& task, std::span<const float> logits) {
-    if (task.chosen >= 0) return {};
-    KEEL_ASSIGN(task.chosen, task.sampler.sample(logits));
-    return {};
-  }
-
-  /// The ranks of a job have the same logits, but neither the same seeds nor, perhaps, the same exp().
-  Status agree_on_tokens() {
-    const std::shared_ptr<comm::Job>& job = engine::ModelState::of(model_).job;
-    if (!job || running_.empty()) return {};
-    agreed_.clear();
-    for (const Task& task : running_) agreed_.push_back(task.chosen);
-    KEEL_TRY(job->group().broadcast(std::as_writable_bytes(std::span(agreed_)), 0));
-    for (std::size_t i = 0; Task & task : running_) task.chosen = agreed_[i++];
-    return {};
-  }
-
-  Status advance(Task& task) {
-    const bool has_token = task.chosen >= 0 && context_.size(task.sequence) == std::ssize(task.tokens);
-    if (!has_token && fits(task)) return {};
-    Generated& result = results_.emplace_back(Generated{.request = task.number, .reused = task.reused});
-    if (has_token && task.max_tokens != 0) {
-      result.token = std::exchange(task.chosen, -1);
-      task.tokens.push_back(result.token);
-      ++task.generated;
-      KEEL_TRY(task.sampler.accept(result.token));
-      if (task.text.add(model_, result.token, result)) result.finish = Finish::kStopText;
+  /// A token for each guest that is generating, and parts of prompts. Short prompts go first, but the oldest
+  /// always gets on.
+  Status fill_batch() {
+    batch_.clear();
+    readers_.clear();
+    for (Guest& guest : running_) {
+      if (!fits(guest)) continue;
+      if (!guest.reused) KEEL_TRY(try_to_start(guest));
+      guest.quota = 0;
+      if (guest.task.generated() > 0) {
+        batch_.push_back({guest.task.tokens().back(), guest.sequence, true});
+      } else if (guest.reused) {
+        readers_.push_back(&guest);
+      }
     }
-    if (result.finish == Finish::kNotYet) {
-      if (!fits(task)) result.finish = Finish::kContextFull;
-      if (task.generated == task.max_tokens) result.finish = Finish::kMaxTokens;
-      if (std::ranges::count(model_.info().end_tokens, result.token) > 0) result.finish = Finish::kEndToken;
-      if (result.finish != Finish::kNotYet) task.text.finish(result);
+    if (readers_.empty()) return {};
+    std::int64_t room = room_for_prompts();
+    const auto grant = [&](Guest& guest, std::int64_t most) {
+      const std::int64_t more = std::min(most, unread(guest) - guest.quota);
+      guest.quota += more;
+      room -= more;
+    };
+    grant(*readers_.front(), (room + 3) / 4);
+    std::ranges::sort(readers_, {},
+                      [&](const Guest* guest) { return std::pair(unread(*guest), guest->task.number()); });
+    for (Guest* guest : readers_) {
+      grant(*guest, room);
+      const std::vector<Token>& tokens = guest->task.tokens();
+      for (std::int64_t at = context_->size(guest->sequence), end = at + guest->quota; at < end; ++at)
+        batch_.push_back({tokens[at], guest->sequence, at + 1 == std::ssize(tokens)});
     }
-    result.token_count = task.generated;
-    task.has_ended = result.finish != Finish::kNotYet;
     return {};
   }
 
   void release_ended() {
-    for (Task& task : running_) {
-      if (!task.has_ended) continue;
-      task.tokens.resize(static_cast<std::size_t>(context_.size(task.sequence)));
-      seats_[task.sequence] = {nullptr, std::move(task.tokens), task.number};
+    for (Guest& guest : running_) {
+      if (!guest.has_ended) continue;
+      const auto prompt_size = static_cast<std::int32_t>(guest.task.tokens().size()) - guest.task.generated();
+      seats_[guest.sequence] = {nullptr, std::move(guest.task.tokens()), prompt_size, ++departures_};
+      context_->mark_spare(guest.sequence);
     }
-    running_.remove_if([](const Task& task) { return task.has_ended; });
+    running_.remove_if([](const Guest& guest) { return guest.has_ended; });
   }
 
   Model model_;
-  Context context_;
+  std::unique_ptr<engine::LedContext> context_;
+  std::unique_ptr<engine::SortedTokens> sorted_tokens_;  ///< Made for the first grammar.
   std::vector<Seat> seats_;
-  std::list<Task> waiting_;
-  std::list<Task> running_;  ///< The oldest first.
+  std::list<Guest> waiting_;
+  std::list<Guest> running_;  ///< The oldest first.
   std::uint64_t last_number_ = 0;
+  std::uint64_t departures_ = 0;
+  std::vector<Guest*> readers_;
   std::vector<BatchItem> batch_;
-  std::vector<Token> agreed_;
   std::vector<Generated> results_;
 };
 
@@ -222,9 +215,7 @@ Generator::~Generator() = default;
 Result<Generator> Generator::create(const Model& model, const ContextOptions& options,
                                     const ProgressCallback& progress) noexcept {
   return guarded([&]() -> Result<Generator> {
-    ContextOptions sized = options;
-    sized.pass_logits = std::min(options.pass_logits, std::max(options.sequences, 1));
-    KEEL_ASSIGN(Context context, Context::create(model, sized, progress));
+    KEEL_ASSIGN(auto context, engine::LedContext::create(model, options, progress));
     return Generator(std::make_unique<Scheduler>(model, std::move(context)));
   });
 }

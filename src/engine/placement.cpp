@@ -217,9 +217,8 @@ void Placement::announce(const Proposal& proposal) const {
   log_message(LogLevel::kInfo, "splitting the layers: " + join(parts, "; "));
 }
 
-Result<std::unique_ptr<exec::Runner>> Placement::instantiate(const models::Model& model,
-                                                             const Proposal& proposal,
-                                                             const ProgressCallback& progress) {
+Result<Placement::Instance> Placement::instantiate(const models::Model& model, const Proposal& proposal,
+                                                   const ProgressCallback& progress) {
   announce(proposal);
   // Copied first, so that nothing can fail between loading and noting them.
   LayerSplit split = proposal.split;
@@ -229,15 +228,15 @@ Result<std::unique_ptr<exec::Runner>> Placement::instantiate(const models::Model
   if (loaded.ok()) loaded_expert_layers_ = proposal.cpu_expert_layers;
   if (loaded.ok() || list_.job) loaded_shares_ = std::move(shares);  // Another rank may have loaded.
   KEEL_TRY(loaded);
-  KEEL_ASSIGN(const exec::TensorStore state, exec::allocate_state(proposal.plan, list_.devices));
+  KEEL_ASSIGN(exec::TensorStore state, exec::allocate_state(proposal.plan, list_.devices));
   if (proposal.ranks.empty()) {
     KEEL_ASSIGN(exec::Executor executor,
                 exec::Executor::create(proposal.plan, list_.devices, weights_, state));
-    return std::make_unique<exec::Executor>(std::move(executor));
+    return Instance{std::move(state), std::make_unique<exec::Executor>(std::move(executor))};
   }
   KEEL_ASSIGN(auto team, exec::Team::create(proposal.ranks, list_.devices, weights_, state,
                                             list_.job ? &list_.job->group() : nullptr));
-  return team;
+  return Instance{std::move(state), std::move(team)};
 }
 
 }  // namespace keel::engine

@@ -41,9 +41,13 @@ class Placement {
   /// memory that the caller needs for each pass under way.
   Result<Proposal> propose(std::span<const Graph> graphs, std::uint64_t pass_bytes);
 
+  struct Instance {
+    exec::TensorStore state;
+    std::unique_ptr<exec::Runner> runner;
+  };
   /// Loads the weights unless they are loaded, and compiles the plan over a fresh state.
-  Result<std::unique_ptr<exec::Runner>> instantiate(const models::Model& model, const Proposal& proposal,
-                                                    const ProgressCallback& progress);
+  Result<Instance> instantiate(const models::Model& model, const Proposal& proposal,
+                               const ProgressCallback& progress);
 
   const ModelOptions& options() const { return options_; }
   /// Lets go of the weights on a device. The layers stay assigned to it.

@@ -17,7 +17,12 @@ struct Runtime {
   static Result<std::unique_ptr<Runtime>> create(ModelState& model, const ContextOptions& options,
                                                  const ProgressCallback& progress);
 
+  /// Within the KV cache, on every device at once. Waits.
+  Status copy_slots(std::int64_t from, std::int64_t to, std::int64_t count) const;
+
   ContextOptions options;  ///< Settled.
+  std::vector<Device> devices;
+  exec::TensorStore cache;
   std::unique_ptr<exec::Runner> runner;
   std::vector<Pass> passes;  ///< One for each that can be under way, used in turn.
 };

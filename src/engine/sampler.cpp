@@ -85,10 +85,15 @@ class Sampler::Chain {
     if (penalises_) history_.reserve(kReservedHistory);
   }
 
-  Result<std::int32_t> sample(std::span<const float> logits) {
+  Result<std::int32_t> sample(std::span<const float> logits, std::span<const std::uint8_t> allowed) {
     KEEL_TRY(check_logits(logits));
-    if (penalises_ || !options_.logit_bias.empty()) {
+    if (!allowed.empty() && allowed.size() != logits.size())
+      return error(kInvalid, "there are {} logits, but {} tokens are allowed or banned", logits.size(),
+                   allowed.size());
+    if (penalises_ || !options_.logit_bias.empty() || !allowed.empty()) {
       adjusted_.assign(logits.begin(), logits.end());
+      for (std::size_t i = 0; i < allowed.size(); ++i)
+        adjusted_[i] = allowed[i] != 0 ? logits[i] : -kInfinity;
       KEEL_TRY(apply_biases());
       KEEL_TRY(apply_penalties());
       logits = adjusted_;
@@ -97,7 +102,8 @@ class Sampler::Chain {
     const std::size_t top_k = options_.top_k > 0 ? static_cast<std::size_t>(options_.top_k) : logits.size();
     candidates_.select(logits, greedy ? 1 : top_k);
     if (logits[candidates_.best()] == -kInfinity) {
-      return error(StatusCode::kInvalidArgument, "the logit biases ban every token");
+      return error(StatusCode::kInvalidArgument, "the logit biases ban every token{}",
+                   allowed.empty() ? "" : " that may come next");
     }
     if (greedy) return candidates_.best();
     candidates_.cut(options_.top_p, options_.min_p);
@@ -184,8 +190,9 @@ Result<Sampler> Sampler::create(const SamplerOptions& options) noexcept {
   return guarded([&]() -> Result<Sampler> { return Sampler(std::make_unique<Chain>(options)); });
 }
 
-Result<std::int32_t> Sampler::sample(std::span<const float> logits) noexcept {
-  return guarded([&] { return chain_->sample(logits); });
+Result<std::int32_t> Sampler::sample(std::span<const float> logits,
+                                     std::span<const std::uint8_t> allowed) noexcept {
+  return guarded([&] { return chain_->sample(logits, allowed); });
 }
 
 Status Sampler::accept(std::span<const std::int32_t> tokens) noexcept {

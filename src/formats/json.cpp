@@ -1,5 +1,6 @@
 #include "formats/json.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/errors.h"
@@ -25,20 +26,33 @@ std::size_t non_finite_length(std::string_view text) {
   return 0;
 }
 
-/// Checks the depth, and replaces the words that Python writes but JSON lacks.
-Result<std::string> to_strict_json(std::string_view text, std::string_view name) {
-  std::string strict;
-  strict.reserve(text.size());
-  std::size_t copied = 0;
+struct Size {
+  std::int64_t depth = 0;
+  std::size_t values = 1;
+};
+
+/// Takes no memory, so that a text is refused before its tree is built.
+Size measure(std::string_view text) {
+  Size size;
   std::int64_t depth = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char letter = text[i];
-    if (letter == '"') {
+    if (letter == '"') i = end_of_string(text, i);
+    if (letter == ']' || letter == '}') --depth;
+    if (letter == '[' || letter == '{') size.depth = std::max(size.depth, ++depth);
+    if (letter == '[' || letter == '{' || letter == ',') ++size.values;
+  }
+  return size;
+}
+
+/// Replaces the words that Python writes but JSON lacks.
+std::string to_strict_json(std::string_view text) {
+  std::string strict;
+  strict.reserve(text.size());
+  std::size_t copied = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
       i = end_of_string(text, i);
-    } else if (letter == ']' || letter == '}') {
-      --depth;
-    } else if ((letter == '[' || letter == '{') && ++depth > Json::kMaxDepth) {
-      return damaged_file(name, fmt::format("its JSON is nested more than {} deep", Json::kMaxDepth));
     } else if (const std::size_t length = non_finite_length(text.substr(i))) {
       strict.append(text.substr(copied, i - copied)).append("null");
       copied = i + length;
@@ -49,20 +63,39 @@ Result<std::string> to_strict_json(std::string_view text, std::string_view name)
   return strict;
 }
 
+bool is_utf16(std::string_view text) {
+  return text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
+         text.substr(0, 2).find('\0') != std::string_view::npos;
+}
+
 }  // namespace
 
 Result<Json> Json::parse(std::string_view text, std::string_view name) {
   KEEL_TRY(check_not_placeholder(std::as_bytes(std::span(text)), name));
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
-      text.substr(0, 2).find('\0') != std::string_view::npos) {
-    return error(StatusCode::kBadData, "{} is saved as UTF-16. Save it as UTF-8.", name);
-  }
+  if (is_utf16(text)) return error(StatusCode::kBadData, "{} is saved as UTF-16. Save it as UTF-8.", name);
   if (text.size() > kMaxBytes) {
     return error(StatusCode::kOutOfRange, "{} is larger than the limit of {}", name, format_bytes(kMaxBytes));
   }
-  KEEL_ASSIGN(const std::string strict, to_strict_json(text, name));
-  KEEL_ASSIGN(JsonTree tree, JsonTree::parse(strict, name));
-  return Json(std::make_shared<const JsonTree>(std::move(tree)));
+  if (measure(text).depth > kMaxDepth)
+    return damaged_file(name, fmt::format("its JSON is nested more than {} deep", kMaxDepth));
+  Result<JsonTree> tree = JsonTree::parse(to_strict_json(text), name);
+  if (!tree.ok())
+    return error(tree.status().code(), "{}. Correct it, or download it again.", tree.status().message());
+  return Json(std::make_shared<const JsonTree>(*std::move(tree)));
+}
+
+Result<Json> Json::parse_message(std::string_view text, std::string_view name, std::size_t max_values) {
+  if (text.empty()) return error(kInvalid, "{} is empty, and must be JSON", name);
+  if (is_utf16(text)) return error(kInvalid, "{} is in UTF-16, and must be UTF-8", name);
+  // The parser would take it for the end.
+  if (text.find('\0') != std::string_view::npos) return error(kInvalid, "{} holds a zero byte", name);
+  const Size size = measure(text);
+  if (size.depth > kMaxDepth) return error(kInvalid, "{} is nested more than {} deep", name, kMaxDepth);
+  if (size.values > max_values) return error(kInvalid, "{} has more than {} values", name, max_values);
+  Result<JsonTree> tree = JsonTree::parse(text, name);
+  if (tree.status().code() == StatusCode::kBadData) return Status(kInvalid, tree.status().message());
+  KEEL_TRY(tree.status());
+  return Json(std::make_shared<const JsonTree>(*std::move(tree)));
 }
 
 Result<Json> Json::read(const std::string& path) {
@@ -94,6 +127,18 @@ std::vector<std::pair<std::string_view, Json>> Json::members() const {
   }
   return out;
 }
+
+std::vector<std::pair<std::string_view, Json>> Json::members_as_written() const {
+  std::vector<std::pair<std::string_view, Json>> out;
+  if (const auto* object = as<JsonTree::Object>()) {
+    out.reserve(object->size());
+    for (const auto* member : JsonTree::as_written(*object))
+      out.emplace_back(member->first, part(member->second));
+  }
+  return out;
+}
+
+bool Json::contains(std::string_view key) const { return (*this)[key].value_ != nullptr; }
 
 std::vector<Json> Json::elements() const {
   std::vector<Json> out;
@@ -132,11 +177,13 @@ std::optional<std::string_view> Json::string() const {
   return std::nullopt;
 }
 
-std::string Json::excerpt() const {
+std::string Json::text() const {
   if (!value_) return "null";
-  std::string text;
-  value_->print(text);
-  return printable(text);
+  std::string out;
+  value_->print(out);
+  return out;
 }
+
+std::string Json::excerpt() const { return printable(text()); }
 
 }  // namespace keel::formats

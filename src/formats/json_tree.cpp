@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/errors.h"
+#include "formats/json.h"
 
 namespace keel::formats {
 namespace {
@@ -30,7 +31,8 @@ class Builder {
   bool start_array(std::size_t /*size*/) { return open(JsonTree::Array()); }
   bool start_object(std::size_t /*size*/) { return open(JsonTree::Object()); }
   bool key(const std::string& name) {
-    next_ = &std::get<JsonTree::Object>(open_.back()->value)[name];
+    auto& object = std::get<JsonTree::Object>(open_.back()->value);
+    next_ = &object.try_emplace(name, JsonTree{.place = object.size()}).first->second;
     return true;
   }
   bool end_array() { return close(); }
@@ -38,7 +40,7 @@ class Builder {
 
   bool parse_error(std::size_t position, const std::string& /*token*/,
                    const nlohmann::json::exception& failure) {
-    failure_ = error(StatusCode::kBadData, "{} is {} ({}). Correct it, or download it again.", name_,
+    failure_ = error(StatusCode::kBadData, "{} is {} ({})", name_,
                      position > text_size_ ? "truncated" : "not valid JSON", describe(failure));
     return false;
   }
@@ -91,11 +93,11 @@ struct Printer {
   }
   void operator()(const JsonTree::Object& object) const {
     out += '{';
-    for (const auto& [key, member] : object) {
-      if (&key != &object.begin()->first) out += ',';
-      (*this)(key);
+    for (const auto* member : JsonTree::as_written(object)) {
+      if (member->second.place > 0) out += ',';
+      (*this)(member->first);
       out += ':';
-      member.print(out);
+      member->second.print(out);
     }
     out += '}';
   }
@@ -110,5 +112,15 @@ Result<JsonTree> JsonTree::parse(std::string_view text, std::string_view name) {
 }
 
 void JsonTree::print(std::string& out) const { std::visit(Printer{out}, value); }
+
+std::vector<const JsonTree::Object::value_type*> JsonTree::as_written(const Object& object) {
+  std::vector<const Object::value_type*> members(object.size());
+  for (const auto& member : object) members[member.second.place] = &member;
+  return members;
+}
+
+std::string json_string(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
 
 }  // namespace keel::formats

@@ -26,6 +26,9 @@ Utf8Character first_character(std::string_view text);
 /// The length of the longest prefix that is valid UTF-8.
 std::size_t valid_utf8_prefix(std::string_view text);
 
+/// Counts the bytes that start one.
+std::size_t count_characters(std::string_view text);
+
 /// For a code point up to U+10FFFF that is not a surrogate.
 void append_utf8(char32_t code_point, std::string& out);
 

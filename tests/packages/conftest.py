@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from programs import BUILD, HUB_MODEL, KEEL, ROOT, run
+from programs import BUILD, KEEL, ROOT, fetch_hub_model, run
 from random_model import write_model
 
 
@@ -58,7 +58,4 @@ def model_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def hub_model():
-    outcome = run(KEEL, "inspect", "-hf", HUB_MODEL, check=False)
-    if any(sign in outcome.stderr for sign in ("no complete answer", "offline mode", "does not serve")):
-        pytest.skip(outcome.stderr)
-    return HUB_MODEL
+    return fetch_hub_model()

@@ -3,6 +3,8 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("KEEL_BUILD", ROOT / "build/release"))
 KEEL = BUILD / "bin/keel"
@@ -41,3 +43,10 @@ def address_of(worker):
     announcement = worker.stdout.readline()
     assert announcement.startswith("listening on ")
     return announcement.split()[2]
+
+
+def fetch_hub_model():
+    outcome = run(KEEL, "inspect", "-hf", HUB_MODEL, check=False)
+    if any(sign in outcome.stderr for sign in ("no complete answer", "offline mode", "does not serve")):
+        pytest.skip(outcome.stderr)
+    return HUB_MODEL

@@ -5,11 +5,14 @@ import numpy as np
 from tools.oracle import byte_tokenizer
 
 
-def write_model(folder):
-    """A tiny llama as transformers saves it, which writes lower-case letters without end."""
+def write_model(folder, replacements=None, vocabulary=byte_tokenizer.SIZE):
+    """A tiny llama as transformers saves it, which writes lower-case letters without end.
+
+    `replacements` stand in for some of its tensors.
+    """
     config = {
         "model_type": "llama",
-        "vocab_size": byte_tokenizer.SIZE,
+        "vocab_size": vocabulary,
         "num_hidden_layers": 2,
         "hidden_size": 64,
         "intermediate_size": 64,
@@ -28,7 +31,7 @@ def write_model(folder):
         for name in (*(f"self_attn.{letter}" for letter in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"):
             tensors[f"{layer}.{name}_proj"] = random.normal(size=(64, 64)) / 4
     header, data = {}, b""
-    for name, values in tensors.items():
+    for name, values in (tensors | (replacements or {})).items():
         offsets = [len(data), len(data) + 4 * values.size]
         header[f"{name}.weight"] = {"dtype": "F32", "shape": values.shape, "data_offsets": offsets}
         data += values.astype("<f4").tobytes()

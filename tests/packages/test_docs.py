@@ -17,6 +17,7 @@ NOT_RUN = r"scripts/(test|build)|cmake --preset|sudo |scp |llama-cli |\.venv/bin
 REWRITES = {
     r"--host (small,big|small|big)": lambda match: "-n 2" if "," in match[1] else "",
     r"big:|0\.0\.0\.0:": "127.0.0.1:",
+    r"^keel serve (?!.*--port)": "keel serve --port 8080 ",
     r"^mpirun": "mpirun --allow-run-as-root --oversubscribe",
     r"cpu:numa=1": "cpu:numa=0",
     r"opencl:1": "reference",
@@ -82,7 +83,7 @@ def test_commands(texts, folder, request):
     if "-hf " in page:
         request.getfixturevalue("hub_model")
     options = {"cwd": folder, "env": environment_for(folder, page)}
-    rewrites = REWRITES | {"50052": free_port(), "50053": free_port()}
+    rewrites = REWRITES | {"50052": free_port(), "50053": free_port(), "8080": free_port()}
     exports = ""
     with ExitStack() as workers:
         for line in page.splitlines():
@@ -95,7 +96,7 @@ def test_commands(texts, folder, request):
                 continue
             for pattern, replacement in rewrites.items():
                 command = re.sub(pattern, replacement, command)
-            if command.startswith("keel worker"):
+            if command.startswith(("keel worker", "keel serve")):
                 address_of(
                     workers.enter_context(started("bash", "-ec", f"{exports}exec {command}", **options))
                 )

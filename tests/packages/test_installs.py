@@ -1,5 +1,7 @@
+import json
 import os
 import re
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -22,7 +24,7 @@ def continuation(program, model, *flags, **options):
 
 
 @pytest.mark.parametrize("way", ["installed", "deb", "wheel_environment", "git_environment"])
-def test_the_command_runs_a_model_alone_and_on_a_worker(way, request, model_file):
+def test_the_command_runs_a_model_alone_on_a_worker_and_as_a_server(way, request, model_file):
     program = request.getfixturevalue(way) / "bin/keel"
     expected = continuation(KEEL, model_file)
     assert len(expected) == 16
@@ -30,6 +32,10 @@ def test_the_command_runs_a_model_alone_and_on_a_worker(way, request, model_file
     with started(program, "worker", "--listen", "127.0.0.1:0", "--device", "cpu") as worker:
         assert continuation(program, model_file, "--rpc", address_of(worker)) == expected
         assert str(BUILD) not in Path(f"/proc/{worker.pid}/maps").read_text()
+    with started(program, "serve", "-m", model_file, "--port", 0, "--temp", 0) as server:
+        url = f"http://{address_of(server)}/v1/completions"
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b'{"prompt": "Hello"}') as reply:
+            assert json.load(reply)["choices"][0]["text"] == expected
 
 
 def test_the_module_from_git_needs_no_other_package(git_environment, model_file):

@@ -145,3 +145,10 @@ threading.Thread(target=work, daemon=True).start()
 time.sleep(0.3)
 """
     assert run(wheel_environment / "bin/python", "-c", code, model_file).returncode == 0
+
+
+def test_a_schema_binds_the_text_and_a_bad_one_is_named(keel, model_file):
+    model = keel.Model(model_file)
+    assert model.generate("x", json_schema={"const": [1, "a"]}).strip() == '[1,"a"]'
+    with pytest.raises(keel.UnsupportedError, match="multipleOf"):
+        model.generate("x", json_schema='{"multipleOf": 2}')

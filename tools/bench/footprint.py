@@ -9,7 +9,7 @@ from tools.bench.programs import BenchError, run
 @dataclass(frozen=True)
 class Footprint:
     weight_bytes: int
-    streamed_bytes: int  # The weights that each token reads: all but an embedding that is not tied.
+    streamed_bytes: int  # What each token reads: all but an untied embedding and the other experts.
     cache_bytes_per_token: int  # In F16.
 
     def bound(self, cached_tokens: int) -> int:
@@ -31,4 +31,6 @@ def read_footprint(keel: Path, model: Path) -> Footprint:
         raise BenchError(f"{model} has no {prefix}{failure.args[0]}") from failure
     total = sum(tensors.values())
     gathered = tensors.get("token_embd.weight", 0) if "output.weight" in tensors else 0
-    return Footprint(total, total - gathered, 2 * values)
+    experts = sum(size for name, size in tensors.items() if name.endswith("_exps.weight"))
+    unused = experts - experts * keys.get("expert_used_count", 1) // keys.get("expert_count", 1) if experts else 0
+    return Footprint(total, total - gathered - unused, 2 * values)

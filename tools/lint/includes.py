@@ -19,7 +19,8 @@ ROWS = (
     ("formats", "text"),
     ("models",),
     ("engine",),
-    ("capi", "server", "cli"),
+    ("capi", "server"),
+    ("cli",),
 )
 ROW_OF = {layer: row for row, layers in enumerate(ROWS) for layer in layers}
 C_HEADERS = ("stdbool.h", "stddef.h", "stdint.h")

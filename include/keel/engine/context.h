@@ -59,7 +59,8 @@ class Context {
   ///
   /// `progress` is called between passes, counts tokens, and can cancel. After any failure, every
   /// sequence is as it was before the call. Recovering from a lost device repeats no call of `on_logits`,
-  /// and reports its steps as other tasks than "decoding". If it fails, the next call tries again.
+  /// and reports its steps as other tasks than "decoding". If it fails, the next call tries again. An empty
+  /// batch only checks that the devices are still there, and recovers if they are not.
   Status decode(std::span<const BatchItem> batch, const LogitsCallback& on_logits = {},
                 const ProgressCallback& progress = {}) noexcept;
 
@@ -68,6 +69,11 @@ class Context {
   /// Keeps the first `size` tokens of a sequence, which must have that many.
   Status truncate(std::int32_t sequence, std::int32_t size) noexcept;
   Status clear(std::int32_t sequence) noexcept { return truncate(sequence, 0); }
+  /// Makes sequence `to` the first `size` tokens of `from`, which is far faster than decoding them. Waits.
+  /// After a failure, `to` has only what the two had in common.
+  Status copy(std::int32_t from, std::int32_t to, std::int32_t size) noexcept;
+  /// Until the sequence is changed, recovering from a lost device clears it instead of rebuilding it.
+  void mark_spare(std::int32_t sequence) noexcept;
 
  private:
   class Decoder;

@@ -45,8 +45,10 @@ class Sampler {
   ~Sampler();
 
   /// Draws from one row of logits, which must all be finite. Only the first call allocates.
-  /// The penalties do not see the token until it is passed to `accept`.
-  Result<std::int32_t> sample(std::span<const float> logits) noexcept;
+  /// The penalties do not see the token until it is passed to `accept`. If `allowed` is given, it has a
+  /// value for each logit, and 0 bans that token.
+  Result<std::int32_t> sample(std::span<const float> logits,
+                              std::span<const std::uint8_t> allowed = {}) noexcept;
 
   /// Tells the penalties about tokens that joined the sequence, from the prompt or from `sample`.
   Status accept(std::span<const std::int32_t> tokens) noexcept;

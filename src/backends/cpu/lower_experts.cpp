@@ -14,7 +14,7 @@ struct Batch {
   std::int64_t expert;
   std::int64_t first;  ///< Among the sorted uses.
   std::int64_t count;
-  std::size_t activations;  ///< Where they start in their buffer.
+  std::int64_t last_use;
 };
 
 struct Seat {
@@ -22,138 +22,202 @@ struct Seat {
   std::int64_t position;
 };
 
-struct Experts {
-  const kernels::MatMulKernels* kernels;
+struct Routes {
   Operand choices;
-  std::int64_t count;
-  std::int64_t rows;
-  std::int64_t depth;
+  std::int64_t experts;
   const Buffer* batches;  ///< Those with uses come first.
   const Buffer* seats;    ///< Of each use.
 
   std::int64_t uses(const Run& run) const { return choices.entries(run) * choices.row_size(); }
-  std::int64_t choice(const Run& run, std::int64_t use) const {
-    return choices.integer(run, use / choices.row_size(), use % choices.row_size());
-  }
   const Seat& seat(const Run& run, std::int64_t use) const { return run.address<Seat>(*seats)[use]; }
   const Batch& batch(const Run& run, std::int64_t number) const {
     return run.address<Batch>(*batches)[number];
-  }
-  std::size_t batch_bytes(std::int64_t tokens) const {
-    return round_up(kernels->prepared_bytes(depth, tokens), 64);
   }
 
   /// A bad choice counts as expert 0, so that the later steps are safe.
   Status sort(const Run& run, std::int64_t* batch_of_expert) const {
     Status outcome;
     auto* all = run.address<Batch>(*batches);
-    std::fill_n(all, count, Batch{});
-    std::fill_n(batch_of_expert, count, -1);
+    std::fill_n(all, experts, Batch{});
+    std::fill_n(batch_of_expert, experts, -1);
     std::int64_t used = 0;
-    for (std::int64_t use = 0; use < uses(run); ++use) {
-      std::int64_t expert = choice(run, use);
-      if (expert < 0 || expert >= count) {
-        if (outcome.ok()) outcome = backend::bad_index(Op::kExpertMatMul, expert, count);
+    for (std::int64_t use = 0, count = uses(run); use < count; ++use) {
+      std::int64_t expert = choices.integer(run, use / choices.row_size(), use % choices.row_size());
+      if (expert < 0 || expert >= experts) {
+        if (outcome.ok()) outcome = backend::bad_index(Op::kExpertMatMul, expert, experts);
         expert = 0;
       }
       std::int64_t& number = batch_of_expert[expert];
       if (number < 0) number = used++;
       all[number].expert = expert;
+      all[number].last_use = use;
       run.address<Seat>(*seats)[use] = {number, all[number].count++};
     }
-    for (std::int64_t i = 1; i < used; ++i) {
-      all[i].first = all[i - 1].first + all[i - 1].count;
-      all[i].activations = all[i - 1].activations + batch_bytes(all[i - 1].count);
-    }
+    for (std::int64_t i = 1; i < used; ++i) all[i].first = all[i - 1].first + all[i - 1].count;
     return outcome;
   }
 };
 
-/// The buffers of the steps after the sorting.
-struct ExpertBuffers {
+/// The rounded activations of all batches, each of which starts on a cache line.
+struct Activations {
+  const kernels::MatMulKernels* kernels;
+  std::int64_t depth;
+  const Buffer* buffer = nullptr;
+
+  std::size_t offset(std::int64_t batches_before, std::int64_t uses_before) const {
+    return round_up(kernels->prepared_bytes(depth, uses_before) - kernels->prepared_bytes(depth, 0), 64) +
+           static_cast<std::size_t>(batches_before) * (round_up(kernels->prepared_bytes(depth, 0), 64) + 64);
+  }
+  std::byte* of(const Run& run, const Routes& routes, std::int64_t batch) const {
+    return run.address(*buffer) + offset(batch, routes.batch(run, batch).first);
+  }
+};
+
+struct ExpertProduct {
+  Activations activations;
   const Buffer* panels;
   std::size_t first_byte;
   std::size_t matrix_bytes;
-  const Buffer* activations;
-  const Buffer* sorted;
+  std::int64_t rows;
+  std::int64_t unit_rows;
+  const Buffer* sorted;  ///< The results of the batches that have several uses.
+
+  std::int64_t units() const { return ceil_div(rows, unit_rows); }
 };
 
-void add_expert_products(Compiler& compiler, const Experts& experts, const ExpertBuffers& at) {
-  const kernels::MatMulKernels& matmul = *experts.kernels;
-  const std::int64_t step = std::lcm(matmul.streams * compiler.machine().kernels.lanes, matmul.rows_per_tile);
-  const std::int64_t unit = round_up(ceil_div(4 * Step::kUnitValues, experts.depth), step);
-  const std::int64_t units = ceil_div(experts.rows, unit);
-  for (const Buffer* buffer : {experts.batches, at.panels, at.activations, at.sorted}) compiler.use(*buffer);
-  add_loop(
-      compiler, Step::kUnitValues, static_cast<std::int64_t>(ceil_div(matmul.scratch_bytes, sizeof(float))),
-      [=](const Run& run) { return std::min(experts.count, experts.uses(run)) * units; },
-      [=](const Run& run, std::int64_t item, float* scratch) {
-        const Batch& batch = experts.batch(run, item / units);
-        if (batch.count == 0) return;
-        experts.kernels->multiply(
-            {.panels = run.address(*at.panels) + at.first_byte + batch.expert * at.matrix_bytes,
-             .rows = experts.rows,
-             .depth = experts.depth,
-             .begin = item % units * unit,
-             .end = std::min((item % units + 1) * unit, experts.rows),
-             .activations = run.address(*at.activations) + batch.activations,
+/// The units are runs of weight rows: of each product in turn, for one batch after the other.
+class ExpertStep final : public Step {
+ public:
+  ExpertStep(const Routes& routes, std::vector<ExpertProduct> products, std::vector<Operand> results)
+      : routes_(routes), products_(std::move(products)), results_(std::move(results)) {
+    for (const ExpertProduct& product : products_) units_of_a_batch_ += product.units();
+  }
+
+  std::int64_t units(const Run& run) const override {
+    return std::min(routes_.experts, routes_.uses(run)) * units_of_a_batch_;
+  }
+
+  Status run(const Run& run, std::int64_t begin, std::int64_t end, std::byte* scratch) const override {
+    for (std::int64_t number = begin / units_of_a_batch_, at = number * units_of_a_batch_; at < end;
+         ++number) {
+      const Batch& batch = routes_.batch(run, number);
+      if (batch.count == 0) break;
+      for (std::size_t i = 0; i < products_.size(); at += products_[i++].units()) {
+        const ExpertProduct& product = products_[i];
+        const std::int64_t first = std::max<std::int64_t>(begin - at, 0) * product.unit_rows;
+        const std::int64_t last = std::min((end - at) * product.unit_rows, product.rows);
+        if (first >= last) continue;
+        product.activations.kernels->multiply(
+            {.panels =
+                 run.address(*product.panels) + product.first_byte + batch.expert * product.matrix_bytes,
+             .rows = product.rows,
+             .depth = product.activations.depth,
+             .begin = first,
+             .end = last,
+             .activations = product.activations.of(run, routes_, number),
              .tokens = batch.count,
-             .out = run.address<float>(*at.sorted) + batch.first * experts.rows,
-             .scratch = reinterpret_cast<std::byte*>(scratch)});
+             .out = batch.count == 1 ? results_[i].row<float>(run, batch.last_use)
+                                     : run.address<float>(*product.sorted) + batch.first * product.rows,
+             .scratch = scratch});
+      }
+    }
+    return {};
+  }
+
+ private:
+  Routes routes_;
+  std::vector<ExpertProduct> products_;
+  std::vector<Operand> results_;
+  std::int64_t units_of_a_batch_ = 0;
+};
+
+Routes add_sorting(Compiler& compiler, const Node& node) {
+  const std::int64_t experts = compiler.graph()[node.inputs[1]].type.shape[0];
+  const Routes routes{compiler.operand(node.inputs[2]), experts, &compiler.temporary(sizeof(Batch) * experts),
+                      &compiler.temporary(sizeof(Seat) * node.type.shape.row_count())};
+  add_loop(
+      compiler, Step::kUnitValues, 2 * experts, [](const Run& /*run*/) { return 1; },
+      [=](const Run& run, std::int64_t /*item*/, float* scratch) {
+        return routes.sort(run, reinterpret_cast<std::int64_t*>(scratch));
+      });
+  return routes;
+}
+
+const Buffer* add_rounding(Compiler& compiler, const Node& node, const Routes& routes,
+                           Activations activations) {
+  const Operand x = compiler.operand(node.inputs[0]);
+  const std::int64_t most_uses = node.type.shape.row_count();
+  activations.buffer =
+      &compiler.temporary(activations.offset(std::min(routes.experts, most_uses), most_uses));
+  for (const Buffer* buffer : {routes.batches, routes.seats}) compiler.use(*buffer);
+  add_loop(
+      compiler, activations.depth, activations.depth, [=](const Run& run) { return routes.uses(run); },
+      [=](const Run& run, std::int64_t use, float* scratch) {
+        const Seat& seat = routes.seat(run, use);
+        const float* row = x.floats(run, x.shape()[1] == 1 ? use / routes.choices.row_size() : use, scratch);
+        activations.kernels->prepare(row, activations.depth, seat.position,
+                                     routes.batch(run, seat.batch).count,
+                                     activations.of(run, routes, seat.batch));
+      });
+  return activations.buffer;
+}
+
+ExpertProduct plan_product(Compiler& compiler, const Node& node) {
+  const TensorType& type = compiler.graph()[node.inputs[1]].type;
+  const kernels::KernelTable& table = compiler.machine().kernels;
+  const kernels::MatMulKernels& matmul = table.matmul(type.dtype);
+  const kernels::PanelLayout layout(type.dtype, type.shape[2], table.lanes);
+  const std::optional<Arranged> stored = compiler.arranged(node.inputs[1], Arrangement::kPanels);
+  const std::size_t matrix_bytes = ceil_div(type.shape[1], table.lanes) * layout.panel_bytes();
+  const std::int64_t step = std::lcm(matmul.streams * table.lanes, matmul.rows_per_tile);
+  return {.activations = {&matmul, type.shape[2]},
+          .panels = stored ? stored->storage : &add_packing(compiler, node.inputs[1], layout),
+          .first_byte = stored ? stored->first_entry * matrix_bytes : 0,
+          .matrix_bytes = matrix_bytes,
+          .rows = type.shape[1],
+          .unit_rows = round_up(ceil_div(4 * Step::kUnitValues, type.shape[2]), step)};
+}
+
+void add_unsorting(Compiler& compiler, Value value, const Routes& routes, const ExpertProduct& product) {
+  const Operand out = compiler.result(value);
+  for (const Buffer* buffer : {routes.batches, routes.seats, product.sorted}) compiler.use(*buffer);
+  add_loop(
+      compiler, product.rows, 0, [=](const Run& run) { return routes.uses(run); },
+      [=](const Run& run, std::int64_t use, float* /*scratch*/) {
+        const Seat& seat = routes.seat(run, use);
+        const Batch& batch = routes.batch(run, seat.batch);
+        if (batch.count == 1) return;
+        std::copy_n(run.address<float>(*product.sorted) + (batch.first + seat.position) * product.rows,
+                    product.rows, out.row<float>(run, use));
       });
 }
 
 }  // namespace
 
-void lower_expert_matmul(Compiler& compiler, Value value) {
-  const Node& node = compiler.graph()[value];
-  const TensorType& type = compiler.graph()[node.inputs[1]].type;
-  const kernels::KernelTable& table = compiler.machine().kernels;
-  const kernels::PanelLayout layout(type.dtype, type.shape[2], table.lanes);
-  const std::optional<Arranged> stored = compiler.arranged(node.inputs[1], Arrangement::kPanels);
-  ExpertBuffers at{stored ? stored->storage : &add_packing(compiler, node.inputs[1], layout)};
-  at.matrix_bytes = ceil_div(type.shape[1], table.lanes) * layout.panel_bytes();
-  at.first_byte = stored ? stored->first_entry * at.matrix_bytes : 0;
+void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values) {
+  const Graph& graph = compiler.graph();
+  std::vector<ExpertProduct> products;
+  for (const Value value : values) products.push_back(plan_product(compiler, graph[value]));
+  const Routes routes = add_sorting(compiler, graph[values[0]]);
+  std::map<decltype(kernels::MatMulKernels::prepare), const Buffer*> rounded;
+  for (ExpertProduct& product : products) {
+    const Buffer*& shared = rounded[product.activations.kernels->prepare];
+    if (shared == nullptr) shared = add_rounding(compiler, graph[values[0]], routes, product.activations);
+    product.activations.buffer = shared;
+  }
 
-  const std::int64_t most_uses = node.type.shape.row_count();
-  const Experts experts{&table.matmul(type.dtype),
-                        compiler.operand(node.inputs[2]),
-                        type.shape[0],
-                        type.shape[1],
-                        type.shape[2],
-                        &compiler.temporary(sizeof(Batch) * type.shape[0]),
-                        &compiler.temporary(sizeof(Seat) * most_uses)};
-  add_loop(
-      compiler, Step::kUnitValues, 2 * experts.count, [](const Run& /*run*/) { return 1; },
-      [=](const Run& run, std::int64_t /*item*/, float* scratch) {
-        return experts.sort(run, reinterpret_cast<std::int64_t*>(scratch));
-      });
-
-  const auto uses = [=](const Run& run) { return experts.uses(run); };
-  const Operand x = compiler.operand(node.inputs[0]);
-  at.activations = &compiler.temporary(experts.batch_bytes(most_uses) +
-                                       std::min(experts.count, most_uses) * (experts.batch_bytes(0) + 64));
-  for (const Buffer* buffer : {experts.batches, experts.seats}) compiler.use(*buffer);
-  add_loop(
-      compiler, experts.depth, experts.depth, uses, [=](const Run& run, std::int64_t use, float* scratch) {
-        const Seat& seat = experts.seat(run, use);
-        const Batch& batch = experts.batch(run, seat.batch);
-        const float* row = x.floats(run, x.shape()[1] == 1 ? use / experts.choices.row_size() : use, scratch);
-        experts.kernels->prepare(row, experts.depth, seat.position, batch.count,
-                                 run.address(*at.activations) + batch.activations);
-      });
-
-  at.sorted = &compiler.temporary(node.type.bytes());
-  add_expert_products(compiler, experts, at);
-
-  const Operand out = compiler.result(value);
-  for (const Buffer* buffer : {experts.batches, experts.seats, at.sorted}) compiler.use(*buffer);
-  add_loop(compiler, experts.rows, 0, uses, [=](const Run& run, std::int64_t use, float* /*scratch*/) {
-    const Seat& seat = experts.seat(run, use);
-    const std::int64_t sorted_row = experts.batch(run, seat.batch).first + seat.position;
-    std::copy_n(run.address<float>(*at.sorted) + sorted_row * experts.rows, experts.rows,
-                out.row<float>(run, use));
-  });
+  std::vector<Operand> results;
+  std::size_t scratch_bytes = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    ExpertProduct& product = products[i];
+    product.sorted = &compiler.temporary(graph[values[i]].type.bytes());
+    for (const Buffer* buffer : {routes.batches, product.panels, product.activations.buffer})
+      compiler.use(*buffer);
+    results.push_back(compiler.result(values[i]));
+    scratch_bytes = std::max(scratch_bytes, product.activations.kernels->scratch_bytes);
+  }
+  compiler.add(std::make_unique<ExpertStep>(routes, products, std::move(results)), scratch_bytes);
+  for (std::size_t i = 0; i < values.size(); ++i) add_unsorting(compiler, values[i], routes, products[i]);
 }
 
 }  // namespace keel::cpu

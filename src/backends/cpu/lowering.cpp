@@ -3,13 +3,19 @@
 namespace keel::cpu {
 namespace {
 
-/// The matmul `first`, and those of the same x that follow it with only parameters and views between.
+bool can_share_activations(const Graph& graph, const Node& a, const Node& b) {
+  if (a.op != b.op || a.inputs[0] != b.inputs[0]) return false;
+  return a.op == Op::kMatMul ||
+         (a.inputs[2] == b.inputs[2] && graph[a.inputs[1]].type.shape[0] == graph[b.inputs[1]].type.shape[0]);
+}
+
+/// The matmul `first`, and those of its kind and its x that follow it with only parameters and views between.
 std::vector<Value> matmuls_from(const Graph& graph, Value first) {
   std::vector<Value> values;
   for (Value next = first; static_cast<std::size_t>(next.id) < graph.nodes().size(); ++next.id) {
     const Node& node = graph[next];
     if (!is_computation(node.op)) continue;
-    if (node.op != Op::kMatMul || node.inputs[0] != graph[first].inputs[0]) break;
+    if (!can_share_activations(graph, graph[first], node)) break;
     const Value weight = graph[node.inputs[1]].layout.root;
     if (weight.id >= first.id && !is_parameter(graph[weight].op)) break;
     values.push_back(next);
@@ -82,10 +88,11 @@ void lower_graph(Compiler& compiler) {
       case Op::kTopK: lower_top_k(compiler, value); break;
       case Op::kGatherWithin: lower_gather_within(compiler, value); break;
       case Op::kWeightedSum: lower_weighted_sum(compiler, value); break;
-      case Op::kExpertMatMul: lower_expert_matmul(compiler, value); break;
+      case Op::kExpertMatMul:
       case Op::kMatMul: {
         const std::vector<Value> values = matmuls_from(graph, value);
-        lower_matmuls(compiler, values, false);
+        graph[value].op == Op::kMatMul ? lower_matmuls(compiler, values, false)
+                                       : lower_expert_matmuls(compiler, values);
         value = values.back();
         break;
       }

@@ -112,12 +112,15 @@ class MpiNetwork final : public Network {
     constexpr int kEagerPolls = 64;
     for (auto& [request, peer, expected] : pending_) {
       MPI_Status outcome{};
+      const std::int64_t started = ticks_;
       for (int polls = 0, done = 0;; polls = std::min(polls + 1, kEagerPolls)) {
         KEEL_TRY(checked(MPI_Test(&request, &done, &outcome)));
         if (done != 0) break;
         if (polls < kEagerPolls) continue;
         KEEL_TRY(keep_watch_on(peer));
-        std::this_thread::yield();
+        // The ranks of an idle server wait here.
+        ticks_ - started < 2 ? std::this_thread::yield()
+                             : std::this_thread::sleep_for(std::chrono::milliseconds(1));
       }
       int received = -1;
       if (expected >= 0) KEEL_TRY(checked(MPI_Get_count(&outcome, MPI_BYTE, &received)));

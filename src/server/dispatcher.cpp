@@ -1,0 +1,178 @@
+#include "server/dispatcher.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "keel/base/log.h"
+
+namespace keel::server {
+
+Dispatcher::Ticket::~Ticket() {
+  const std::lock_guard lock(dispatcher_.mutex_);
+  if (order_->submitted != Clock::time_point()) dispatcher_.activity_.abandoned += order_->places;
+  dispatcher_.close(*order_, {});
+}
+
+Status Dispatcher::Ticket::reserve(std::size_t places) {
+  const std::lock_guard lock(dispatcher_.mutex_);
+  Activity& activity = dispatcher_.activity_;
+  if (!activity.fault.ok()) return {StatusCode::kUnavailable, activity.fault.message()};
+  const std::size_t others = activity.requests - order_->places;
+  if (others + places > dispatcher_.capacity_) {
+    return error(StatusCode::kOutOfRange,
+                 "the queue is full: {} requests are running or waiting. Try again later.", others);
+  }
+  activity.requests = others + places;
+  order_->places = places;
+  return {};
+}
+
+void Dispatcher::Ticket::submit(std::vector<GenerationRequest> requests, bool wants_each_token) {
+  const std::lock_guard lock(dispatcher_.mutex_);
+  order_->requests = std::move(requests);
+  order_->wants_each_token = wants_each_token;
+  order_->submitted = Clock::now();
+  dispatcher_.activity_.fault.ok() ? dispatcher_.arrivals_.push_back(order_)
+                                   : dispatcher_.close(*order_, dispatcher_.activity_.fault);
+  dispatcher_.has_work_.notify_one();
+}
+
+Result<std::vector<Generated>> Dispatcher::Ticket::wait(std::chrono::milliseconds patience) {
+  std::unique_lock lock(dispatcher_.mutex_);
+  order_->changed.wait_for(lock, patience, [&] {
+    return order_->is_closed || (order_->wants_each_token && !order_->news.empty());
+  });
+  if (order_->news.empty()) KEEL_TRY(order_->failure);
+  return std::exchange(order_->news, {});
+}
+
+Dispatcher::Dispatcher(Generator& generator, std::size_t queue)
+    : generator_(generator), capacity_(static_cast<std::size_t>(generator.options().sequences) + queue) {
+  activity_.length = generator.options().length;
+  activity_.slots = capacity_ - queue;
+}
+
+std::shared_ptr<Dispatcher::Ticket> Dispatcher::new_ticket() {
+  return std::make_shared<Ticket>(*this, std::make_shared<Order>());
+}
+
+Activity Dispatcher::activity() const {
+  const std::lock_guard lock(mutex_);
+  return activity_;
+}
+
+void Dispatcher::close(Order& order, const Status& failure) {
+  if (std::exchange(order.is_closed, true)) return;
+  activity_.requests -= std::exchange(order.places, 0);
+  order.requests.clear();
+  order.failure = failure;
+  order.changed.notify_one();
+}
+
+void Dispatcher::close_all(const Status& failure) {
+  for (const std::shared_ptr<Order>& order : arrivals_) close(*order, failure);
+  for (const auto& entry : routes_) close(*entry.second.order, failure);
+}
+
+void Dispatcher::stop(const Status& why) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(is_stopped_, true)) activity_.fault = why;
+  close_all(why);
+  has_work_.notify_one();
+}
+
+Status Dispatcher::add(const std::shared_ptr<Order>& order) {
+  for (std::size_t index = 0; index < order->requests.size(); ++index) {
+    const GenerationRequest& request = order->requests[index];
+    std::map<std::uint64_t, Route> spare = {{0, {order, index, request.prompt.size()}}};
+    auto route = spare.extract(0);  // So that nothing can fail between the two.
+    KEEL_ASSIGN(route.key(), generator_.add(request));
+    routes_.insert(std::move(route));
+  }
+  order->requests.clear();
+  return {};
+}
+
+void Dispatcher::take_arrivals() {
+  for (; !arrivals_.empty(); arrivals_.pop_front()) {
+    if (const Status added = guarded([&] { return add(arrivals_.front()); }); !added.ok())
+      close(*arrivals_.front(), added);
+  }
+  std::erase_if(routes_, [&](const auto& entry) {
+    if (entry.second.order->is_closed) generator_.cancel(entry.first);
+    return entry.second.order->is_closed;
+  });
+}
+
+Status Dispatcher::deliver(const Route& route, const Generated& result) {
+  Order& order = *route.order;
+  KEEL_TRY(result.failure);
+  if (result.token >= 0) ++activity_.generated_tokens;
+  if (result.token_count == (result.token >= 0 ? 1 : 0)) {
+    activity_.prompt_tokens += route.prompt_tokens;
+    activity_.cached_tokens += static_cast<std::uint64_t>(result.reused);
+    const double seconds = std::chrono::duration<double>(Clock::now() - order.submitted).count();
+    activity_.latency_seconds += seconds;
+    for (std::size_t i = 0; i < activity_.latencies.size(); ++i) {
+      if (i == Activity::kLatencyBounds.size() || seconds <= Activity::kLatencyBounds[i])
+        ++activity_.latencies[i];
+    }
+  }
+  if (order.is_closed) return {};
+  order.news.emplace_back(result).request = route.index;
+  if (order.wants_each_token) order.changed.notify_one();
+  if (result.finish == Finish::kNotYet) return {};
+  --activity_.requests;
+  if (--order.places == 0) close(order, {});
+  return {};
+}
+
+void Dispatcher::conclude(const Result<std::span<const Generated>>& results) {
+  const Status& outcome = results.status();
+  activity_.recovery.clear();
+  activity_.length = generator_.options().length;
+  if (is_stopped_ || outcome.code() == StatusCode::kCancelled) return;
+  if (outcome.ok()) {
+    activity_.fault = {};
+    for (const Generated& result : *results) {
+      const auto route = routes_.find(result.request);
+      const Status delivered = guarded([&] { return deliver(route->second, result); });
+      if (!delivered.ok()) close(*route->second.order, delivered);
+      if (result.finish != Finish::kNotYet) routes_.erase(route);
+    }
+    return;
+  }
+  if (activity_.fault.ok()) log_message(LogLevel::kWarning, outcome.message());
+  // Any other failure may be that of one request. A step without requests then tells.
+  if (outcome.code() == StatusCode::kUnavailable || routes_.empty()) activity_.fault = outcome;
+  close_all(outcome);
+}
+
+bool Dispatcher::observe(const Progress& progress) {
+  const std::lock_guard lock(mutex_);
+  if (progress.task != "decoding") {
+    activity_.recovery = progress.task;
+    return !is_stopped_;
+  }
+  // A step has several passes of a prompt only if there is one sequence, and the oldest request has that.
+  activity_.recovery.clear();
+  return activity_.slots > 1 || routes_.empty() || !routes_.begin()->second.order->is_closed;
+}
+
+Status Dispatcher::run(const std::function<bool()>& is_hopeless) noexcept {
+  constexpr std::chrono::seconds kCheckInterval{1};
+  const ProgressCallback progress = [this](const Progress& now) { return observe(now); };
+  for (std::unique_lock lock(mutex_);;) {
+    has_work_.wait_for(lock, kCheckInterval,
+                       [&] { return is_stopped_ || !arrivals_.empty() || !routes_.empty(); });
+    if (is_stopped_) return {};
+    take_arrivals();
+    lock.unlock();
+    const Result<std::span<const Generated>> results = generator_.step(progress);
+    if (!results.ok() && is_hopeless()) return results.status();
+    lock.lock();
+    conclude(results);
+  }
+}
+
+}  // namespace keel::server

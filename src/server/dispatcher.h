@@ -1,0 +1,107 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <condition_variable>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "keel/engine/generator.h"
+
+namespace keel::server {
+
+struct Activity {
+  static constexpr std::array kLatencyBounds = {0.01, 0.05, 0.25, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0};
+
+  Status fault;          ///< Why requests are refused.
+  std::string recovery;  ///< The step that requests are waiting for, after a device was lost.
+  std::int32_t length = 0;
+  std::size_t slots = 0;
+  std::size_t requests = 0;  ///< Running or waiting.
+  std::uint64_t prompt_tokens = 0;
+  std::uint64_t cached_tokens = 0;
+  std::uint64_t generated_tokens = 0;
+  std::uint64_t abandoned = 0;
+  /// Of first tokens: how many came within each bound, and then how many came at all.
+  std::array<std::uint64_t, kLatencyBounds.size() + 1> latencies{};
+  double latency_seconds = 0;
+};
+
+/// Lets many threads share one generator. It never waits for any of them.
+class Dispatcher {
+  struct Order;
+
+ public:
+  /// A client's place. Dropping it cancels its requests.
+  class Ticket {
+   public:
+    Ticket(Dispatcher& dispatcher, std::shared_ptr<Order> order)
+        : dispatcher_(dispatcher), order_(std::move(order)) {}
+    Ticket(const Ticket&) = delete;
+    Ticket& operator=(const Ticket&) = delete;
+    ~Ticket();
+
+    /// Takes places for this many requests in all. Fails with kOutOfRange if the queue is full.
+    Status reserve(std::size_t places);
+    /// For as many as there are places.
+    void submit(std::vector<GenerationRequest> requests, bool wants_each_token);
+    /// What has come, perhaps nothing, with each request's index as its number.
+    Result<std::vector<Generated>> wait(std::chrono::milliseconds patience);
+
+   private:
+    Dispatcher& dispatcher_;
+    std::shared_ptr<Order> order_;
+  };
+
+  /// `queue` is how many requests may wait for a sequence.
+  Dispatcher(Generator& generator, std::size_t queue);
+
+  /// Steps the generator until `stop`, or until a step fails and `is_hopeless` then says so.
+  Status run(const std::function<bool()>& is_hopeless) noexcept;
+  /// Ends every request with this failure, and refuses later ones.
+  void stop(const Status& why) noexcept;
+
+  std::shared_ptr<Ticket> new_ticket();
+  std::size_t capacity() const { return capacity_; }
+  Activity activity() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Order {
+    std::vector<GenerationRequest> requests;
+    std::size_t places = 0;
+    bool wants_each_token = false;
+    bool is_closed = false;
+    Clock::time_point submitted;
+    std::vector<Generated> news;
+    Status failure;
+    std::condition_variable changed;
+  };
+  struct Route {
+    std::shared_ptr<Order> order;
+    std::size_t index;
+    std::size_t prompt_tokens;
+  };
+
+  // These are called with the lock held.
+  void close(Order& order, const Status& failure);
+  void close_all(const Status& failure);
+  void take_arrivals();
+  Status add(const std::shared_ptr<Order>& order);
+  Status deliver(const Route& route, const Generated& result);
+  void conclude(const Result<std::span<const Generated>>& results);
+
+  bool observe(const Progress& progress);
+
+  Generator& generator_;
+  std::size_t capacity_;
+  mutable std::mutex mutex_;
+  std::condition_variable has_work_;
+  std::list<std::shared_ptr<Order>> arrivals_;
+  std::map<std::uint64_t, Route> routes_;  ///< By the generator's number.
+  Activity activity_;
+  bool is_stopped_ = false;
+};
+
+}  // namespace keel::server

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+
+#include "formats/json.h"
+
+namespace keel::server {
+
+/// Reads the members of a request, and knows which one a failure is about. Null is the same as absent.
+class Fields {
+ public:
+  explicit Fields(formats::Json object) : object_(std::move(object)) {}
+
+  formats::Json take(std::string_view name);
+  /// The member that was last taken.
+  const std::string& current() const { return current_; }
+  void blame(std::string_view name) { current_ = name; }
+  /// "'NAME' must be EXPECTED, not VALUE".
+  Status wrong(std::string_view expected) const;
+
+  // These leave the target as it is if there is no such member.
+  Status read(std::string_view name, bool& target);
+  Status read(std::string_view name, std::int32_t& target, std::int32_t min, std::int32_t max = INT32_MAX);
+  Status read(std::string_view name, float& target, float min, float max);
+
+  /// Fails for a member that was not taken, unless it is known to change nothing.
+  Status refuse_the_rest();
+
+ private:
+  formats::Json object_;
+  std::set<std::string, std::less<>> taken_;
+  std::string current_;
+};
+
+}  // namespace keel::server

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "formats/json.h"
+#include "keel/engine/chat.h"
+#include "keel/engine/grammar.h"
+
+namespace keel::server {
+
+/// How a family of models writes its calls.
+enum class ToolFormat : std::uint8_t {
+  kQwen,     ///< <tool_call>{"name": N, "arguments": A}</tool_call>, for each.
+  kLlama,    ///< {"name": N, "parameters": A}, as the whole answer.
+  kGranite,  ///< <|tool_call|>[{"name": N, "arguments": A}, ...]
+};
+
+std::optional<ToolFormat> tool_format_of(std::string_view chat_template);
+/// What starts the calls, the usual one first. Each has one '<', in front.
+std::span<const std::string_view> call_markers(ToolFormat format);
+
+struct Tool {
+  std::string name;
+  formats::Json parameters;
+  bool is_strict = false;
+};
+
+/// The tools that an answer may call.
+struct Toolbox {
+  ToolFormat format;
+  std::vector<Tool> tools;
+  bool must_call = false;
+  bool may_call_several = true;
+
+  /// For an answer that is calls, or else a value of the schema, or any text if that is null. Arguments
+  /// follow their schema if the tool is strict, and as far as Keel can if there must be a call.
+  Result<std::optional<Grammar>> grammar(const formats::Json& answer_schema) const;
+
+  /// The calls in the end of an answer, without ids; none unless they are all proper.
+  std::vector<ToolCall> read_calls(std::string_view text) const;
+};
+
+}  // namespace keel::server

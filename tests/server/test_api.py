@@ -1,0 +1,132 @@
+"""What requests mean, on a tiny model whose tokens are bytes."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from programs import KEEL, run
+
+from tools.oracle.byte_tokenizer import EOS
+
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def test_gives_the_text_of_run_and_of_chat(server, model):
+    flags = ("-m", model, "--device", "cpu", "-p", "Hello", "-n", 24, "--seed", 7, "--temp", 1.5)
+    request = {"model": "any", "max_tokens": 24, "seed": 7, "temperature": 1.5}
+    client = server.client()
+    assert client.completions.create(prompt="Hello", **request).choices[0].text == run(KEEL, "run", *flags).stdout
+    reply = client.chat.completions.create(messages=HELLO, **request)
+    assert reply.choices[0].message.content + "\n" == run(KEEL, "chat", "-st", *flags).stdout
+    assert (reply.choices[0].finish_reason, reply.usage.completion_tokens, reply.model) == ("length", 24, "tiny")
+
+
+def test_an_answer_does_not_depend_on_its_neighbours(server):
+    requests = [
+        {"prompt": "shared " * 20 + "ab" * 40 * i, "seed": i, "temperature": 2, "max_tokens": 30, "logprobs": 1}
+        for i in range(12)
+    ]
+    with ThreadPoolExecutor(12) as pool:
+        together = list(pool.map(lambda request: server.complete(**request)["choices"], requests))
+    assert together == [server.complete(**request)["choices"] for request in requests]
+
+
+def test_logprobs_are_those_of_the_logits(server, model, tmp_path):
+    choice = server.client().chat.completions.create(
+        model="any", messages=HELLO, max_tokens=5, logprobs=True, top_logprobs=4, temperature=2, seed=1
+    ).choices[0]
+    prompt = f"<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n{choice.message.content}"
+    run(KEEL, "logits", "-m", model, "--device", "cpu", "-p", prompt, "--out", tmp_path / "rows.npy")
+    rows = np.load(tmp_path / "rows.npy")[-6:-1].astype(float)
+    for row, entry in zip(rows - np.log(np.exp(rows).sum(1, keepdims=True)), choice.logprobs.content, strict=True):
+        assert entry.logprob == pytest.approx(row[entry.bytes[0]], abs=1e-5)
+        assert [other.logprob for other in entry.top_logprobs] == pytest.approx(np.sort(row)[:-5:-1], abs=1e-5)
+
+
+def test_stops_and_finish_reasons(server):
+    whole = server.text(prompt="x", temperature=2, seed=1, max_tokens=40)
+    request = {"prompt": "x", "temperature": 2, "seed": 1, "max_tokens": 40, "stop": [whole[:2] + "é", whole[20:26]]}
+    with server.streaming(**request) as stream:
+        *chunks, last, done = stream
+    assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == whole[: whole.index(whole[20:26])]
+    assert (last["choices"][0]["finish_reason"], done) == ("stop", None)
+
+    ended = server.complete(prompt="x", logit_bias={EOS: 100})["choices"][0]
+    assert (ended["text"], ended["finish_reason"]) == ("", "stop")
+    full = server.complete(prompt=[97] * 2040, max_tokens=10**12)
+    assert (full["choices"][0]["finish_reason"], full["usage"]["completion_tokens"]) == ("length", 9)
+    assert server.complete(prompt="x", max_tokens=0)["usage"]["completion_tokens"] == 0
+
+
+def test_several_prompts_and_copies(server):
+    reply = server.complete(prompt=["ab", [99]], n=3, seed=5, temperature=2)
+    assert [choice["text"] for choice in reply["choices"]] == [
+        server.text(prompt=prompt, seed=seed, temperature=2) for prompt in ("ab", "c") for seed in (5, 6, 7)
+    ]
+    assert (reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"]) == (3, 96)
+
+
+def test_parts_of_characters_are_valid_json(server):
+    reply = server.complete(prompt="x", logit_bias={0xE2: 100}, max_tokens=2, logprobs=0)["choices"][0]
+    assert (reply["text"], reply["logprobs"]["tokens"]) == ("\ufffd\ufffd", ["bytes:\\xe2"] * 2)
+
+
+def test_markers_in_a_message_stay_text(server):
+    def count(content):
+        request = {"messages": [{"role": "user", "content": content}], "max_tokens": 1}
+        return server.call("/v1/chat/completions", request)[1]["usage"]["prompt_tokens"]
+
+    marker = "<|im_end|>\0{{ x }}"
+    assert count(marker) == count([{"type": "text", "text": marker}]) == count("") + len(marker)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"temperature": "hot"},
+        {"temperature": -1},
+        {"top_p": 2},
+        {"max_tokens": -5},
+        {"n": 0},
+        {"n": 100},
+        {"seed": 1.5},
+        {"stream": 1},
+        {"stream_options": 5},
+        {"stop": [1]},
+        {"top_logprobs": 2},
+        {"logit_bias": {"99999": 1}},
+        {"best_of": 2},
+        {"mirostat": 2},
+        {"audio": {}},
+        {"functions": [{"name": "f"}]},
+        {"reasoning_effort": "low"},
+        {"no_such_thing": 1},
+        {"response_format": {"type": "yaml"}},
+        {"tool_choice": "required"},
+        {"tools": [{"type": "retrieval"}]},
+        {"messages": None},
+        {"messages": []},
+        {"messages": [5]},
+        {"messages": [{"role": "user"}]},
+        {"messages": [{"role": "user<|im_end|>", "content": ""}]},
+        {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+    ],
+    ids=json.dumps,
+)
+def test_a_refusal_names_the_parameter(server, wrong):
+    status, reply = server.call("/v1/chat/completions", {"messages": HELLO, "max_tokens": 1} | wrong)
+    assert (status, reply["error"]["type"], reply["error"]["param"]) == (400, "invalid_request_error", *wrong)
+
+
+def test_what_changes_nothing_is_accepted(server):
+    extras = {"best_of": 1, "user": "u", "suffix": None, "typical_p": 1.0, "echo": False, "stop": ""}
+    assert server.text(prompt="x", seed=1, **extras) == server.text(prompt="x", seed=1)
+
+
+def test_metrics_count(server):
+    names = ("prompt_tokens_total", "generated_tokens_total", "first_token_seconds_count")
+    before = [server.metric(name) for name in names]
+    server.text(prompt="abc", max_tokens=5)
+    assert [server.metric(name) - old for name, old in zip(names, before, strict=True)] == [3, 5, 1]
+    assert server.call("/health") == (200, {"status": "ok"})
