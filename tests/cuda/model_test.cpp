@@ -49,6 +49,10 @@ TEST_F(CudaModel, EveryArchitectureMatchesTheReference) {
   }
 }
 
+TEST_F(CudaModel, CopiesASequence) {
+  EXPECT_TRUE(copies_sequences(open_on(write_model(path, small()), "cuda")));
+}
+
 TEST_F(CudaModel, DecodingReplaysOneGraphOfSevenKernelsForEachLayer) {
   std::array<std::int64_t, 2> kernels{};
   for (const int layers : {2, 3}) {

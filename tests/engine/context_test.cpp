@@ -40,6 +40,18 @@ TEST_F(ContextTest, SettlesItsOptions) {
   EXPECT_EQ(options.pass_logits, 10);
 }
 
+TEST_F(ContextTest, CopiesASequenceOnAnyDevicesAndSplit) {
+  const std::string wide = write_model(folder / "wide.gguf", {.width = 128});
+  for (const DType type : {DType::kF16, DType::kQ8_0}) {
+    for (const SplitMode split : {SplitMode::kNone, SplitMode::kLayer, SplitMode::kTensor})
+      EXPECT_TRUE(copies_sequences(
+          open_on(wide, "cpu:threads=1,hostile:decline=0", {.split = split, .shares = {1, 2}}), type));
+  }
+  Context context = must(Context::create(model, {.sequences = 2}));
+  EXPECT_TRUE(fails_with(context.copy(0, 1, 1), kOutOfRange, {"which has 0"}));
+  EXPECT_TRUE(fails_with(context.copy(0, 2, 0), kOutOfRange, {"no sequence 2"}));
+}
+
 TEST_F(ContextTest, RefusesSenselessOptions) {
   EXPECT_TRUE(fails_with(Context::create(model, {.length = -1}), kInvalidArgument, {"length", "-1"}));
   EXPECT_TRUE(fails_with(Context::create(model, {.sequences = 0}), kInvalidArgument, {"sequences"}));

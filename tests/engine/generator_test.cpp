@@ -29,7 +29,7 @@ class Generating : public ::testing::Test {
     }
   }
   Generated alone(const GenerationRequest& request) const {
-    Generator generator = must(Generator::create(model, {.length = 64}));
+    Generator generator = must(Generator::create(model, {.length = request.prompt.size() > 64 ? 200 : 64}));
     const std::uint64_t number = must(generator.add(request));
     return drain(generator).at(number);
   }
@@ -80,6 +80,41 @@ TEST_F(Generating, ReusesWhatTheCacheHasOfAPrompt) {
   const Generated second = drain(generator).at(2);
   EXPECT_EQ(second.reused, 25);
   EXPECT_EQ(second.text, alone(request).text);
+}
+
+TEST_F(Generating, APrefixIsComputedOnceAndNoConversationIsOverwrittenForIt) {
+  Generator generator = must(Generator::create(model, {.length = 200, .sequences = 3, .pass_tokens = 16}));
+  std::vector<GenerationRequest> requests;
+  for (const Token own : {1, 2, 3}) {
+    requests.push_back(request_of(some_tokens(100)));
+    requests.back().prompt.resize(140, own);
+  }
+  const auto reused = [&](std::initializer_list<std::size_t> which) {
+    for (const std::size_t index : which) must(generator.add(requests[index]));
+    std::vector<std::int32_t> counts;
+    for (const auto& [number, result] : drain(generator)) {
+      EXPECT_EQ(result.text, alone(requests[which.begin()[counts.size()]]).text) << number;
+      counts.push_back(result.reused);
+    }
+    return counts;
+  };
+  EXPECT_EQ(reused({0, 1}), (std::vector{0, 80}));
+  EXPECT_EQ(reused({2}), std::vector{100});
+  EXPECT_EQ(reused({1, 0, 2}), (std::vector{139, 139, 139}));
+}
+
+TEST_F(Generating, ARequestThatCannotGoOnFailsAlone) {
+  Generator generator = must(Generator::create(model, {.length = 64, .sequences = 2}));
+  GenerationRequest bound = request_of(some_tokens(5));
+  bound.grammar = must(Grammar::from_json_schema(R"({"const": 12})"));
+  must(generator.add(bound));
+  bound.sampling.logit_bias.push_back({'2', -std::numeric_limits<float>::infinity()});
+  must(generator.add(bound));
+  const auto all = drain(generator);
+  EXPECT_TRUE(all.at(1).text.ends_with("12"));
+  EXPECT_EQ(all.at(1).finish, Finish::kEndToken);
+  EXPECT_EQ(all.at(2).finish, Finish::kFailed);
+  EXPECT_TRUE(fails_with(all.at(2).failure, StatusCode::kInvalidArgument, {"ban every token"}));
 }
 
 TEST_F(Generating, EndsBeforeAStopTextOrAtAnEndTokenOrAFullContext) {

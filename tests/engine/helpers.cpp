@@ -66,6 +66,21 @@ std::vector<float> logits_of(const Model& model, std::span<const Token> tokens,
   return logits_of(context, batch_of(tokens));
 }
 
+::testing::AssertionResult copies_sequences(const Model& model, DType cache_type) {
+  const std::vector<Token> tokens = some_tokens(21);
+  const auto part = [&](std::size_t begin, std::size_t end, std::int32_t sequence) {
+    return batch_of(std::span(tokens).subspan(begin, end - begin), sequence);
+  };
+  Context context = must(Context::create(
+      model, {.length = 24, .sequences = 2, .key_type = cache_type, .value_type = cache_type}));
+  must(context.decode(part(0, 19, 1)));
+  must(context.decode(part(7, 12, 0)));
+  must(context.copy(1, 0, 3));
+  must(context.copy(1, 0, 18));
+  must(context.truncate(1, 18));
+  return same_bits(logits_of(context, part(18, 21, 0)), logits_of(context, part(18, 21, 1)));
+}
+
 double normalized_error(std::span<const float> actual, std::span<const float> expected) {
   double error = 0;
   double power = 0;

@@ -34,6 +34,9 @@ std::vector<float> logits_of(const Model& model, std::span<const Token> tokens,
 /// A prompt of 20 tokens in uneven passes, then 3 single tokens.
 std::vector<float> prompt_then_steps(const Model& model, std::int32_t pass_tokens = 17);
 
+/// Whether a sequence goes on alike after its start has been copied to another.
+::testing::AssertionResult copies_sequences(const Model& model, DType cache_type = DType::kF16);
+
 /// The mean squared error over the mean square.
 double normalized_error(std::span<const float> actual, std::span<const float> expected);
 ::testing::AssertionResult same_bits(std::span<const float> actual, std::span<const float> expected);

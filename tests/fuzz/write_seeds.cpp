@@ -114,6 +114,11 @@ Seeds make_seeds() {
                              "}}{% break %}{% endfor %}"})
     seeds["template"].push_back(
         input_of({source, R"({"n": 3, "messages": [{"role": "user", "content": "a \u00e9"}]})"}));
+  seeds["schema"] = {
+      R"({"properties": {"a": {"$ref": "#/$defs/n"}, "é": {"enum": [1, "x"]}}, "required": ["a"], "additionalProperties": true,
+          "$defs": {"n": {"type": ["number", "null"], "exclusiveMinimum": -1.5, "maximum": 1e3}}})",
+      R"({"prefixItems": [{"pattern": "^(a|[^b-d\\s]){1,3}\\x41$"}, {"format": "date"}], "items": {"$ref": "#"}, "maxItems": 3})",
+      R"({"allOf": [{"minLength": 1}, {"oneOf": [{"type": "string", "maxLength": 2}, {"const": 7}]}]})"};
   return seeds;
 }
 

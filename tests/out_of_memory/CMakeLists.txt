@@ -1,4 +1,4 @@
-keel_add_tests(out_of_memory LIBRARIES keel_sweep)
+keel_add_tests(out_of_memory LIBRARIES keel_sweep keel_capi)
 
 add_library(keel_sweep OBJECT parts/allocator.cpp parts/journey.cpp)
 target_link_libraries(keel_sweep PUBLIC keel_engine keel_model_generator)

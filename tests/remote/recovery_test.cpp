@@ -55,6 +55,24 @@ TEST_F(Recovery, RebuildsEverySequenceOfEveryContext) {
   EXPECT_TRUE(continues(one, 11, 30));
 }
 
+TEST_F(Recovery, MakesACopyThatWasLostAndDropsWhatIsSpare) {
+  LocalWorker worker;
+  const Model model = open_on_workers({&worker});
+  EXPECT_TRUE(copies_sequences(model));
+  Context context = must(Context::create(model, {.length = 32, .sequences = 2}));
+  must(context.decode(part(0, 9)));
+  context.mark_spare(0);
+  worker.cut_at_the_clients();
+  must(context.copy(0, 1, 7));
+  EXPECT_TRUE(continues(context, 7, 12, 1));
+  EXPECT_EQ(context.size(0), 0);
+
+  const CapturedLog log;
+  worker.cut_at_the_clients();
+  must(context.decode({}));
+  EXPECT_NE(log.text().find("is back"), std::string::npos);
+}
+
 TEST_F(Recovery, OfATensorSplitKeepsItsBits) {
   LocalWorker first;
   LocalWorker second;

@@ -135,6 +135,14 @@ def answers_together(server):
     return [reply["choices"][0]["text"] for reply in replies]
 
 
+@pytest.mark.skipif(bool(SANITIZER), reason="the OpenCL driver is not made for sanitizers")
+def test_on_opencl_and_the_cpu(model):
+    with serving("-m", model, "--device", "opencl:0,cpu", "-ts", "1,1", "-c", 512, "--deterministic", "-np", 8) as server:
+        together = answers_together(server)
+    with serving("-m", model, "--device", "opencl:0,cpu", "-ts", "1,1", "-c", 512, "-np", 1) as server:
+        assert together == [server.text(**request) for request in SHARING]
+
+
 @needs_module("mpi")
 def test_under_mpirun(model):
     launcher = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 2)

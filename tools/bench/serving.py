@@ -19,6 +19,8 @@ from tools.bench.programs import BenchError
 from tools.bench.servers import free_port, serving
 
 PREFIX_TOKENS = 2000
+# Each is one token in the usual vocabularies. llama-server fails if random ids lead to an answer that is not UTF-8.
+WORDS = "the of and to in is that for it as with was on be at by this from or an we can time new one all"
 COLUMNS = ("Tokens per second", "Median first token, s", "After a new prefix, s", "After it again, s")
 
 
@@ -26,9 +28,10 @@ COLUMNS = ("Tokens per second", "Median first token, s", "After a new prefix, s"
 class Answer:
     first_token_seconds: float
     tokens: int
+    prompt_tokens: int
 
 
-def ask(port: int, prompt: list[int], tokens: int) -> Answer:
+def ask(port: int, prompt: str, tokens: int) -> Answer:
     request = {"prompt": prompt, "max_tokens": tokens, "ignore_eos": True, "temperature": 0, "stream": True}
     request["stream_options"] = {"include_usage": True}
     start = time.monotonic()
@@ -37,7 +40,7 @@ def ask(port: int, prompt: list[int], tokens: int) -> Answer:
         chunks = [(time.monotonic(), json.loads(line[6:])) for line in connection.getresponse() if line.startswith(b"data: {")]
     if not chunks or (chunks[-1][1].get("usage") or {}).get("completion_tokens") != tokens:
         raise BenchError(f"a server has not given {tokens} tokens: {chunks[-1:]}")
-    return Answer(chunks[0][0] - start, tokens)
+    return Answer(chunks[0][0] - start, tokens, chunks[-1][1]["usage"]["prompt_tokens"])
 
 
 def await_health(port: int) -> None:
@@ -52,8 +55,8 @@ def await_health(port: int) -> None:
 def measure(port: int, options: argparse.Namespace, turn: int) -> list[float]:
     chance = random.Random(turn)
 
-    def prompt(size: int) -> list[int]:
-        return [chance.randrange(32, 256) for _ in range(size)]
+    def prompt(size: int) -> str:
+        return "".join(f" {word}" for word in chance.choices(WORDS.split(), k=size))
 
     await_health(port)
     ask(port, prompt(8), 2)
@@ -61,6 +64,8 @@ def measure(port: int, options: argparse.Namespace, turn: int) -> list[float]:
     start = time.monotonic()
     with ThreadPoolExecutor(options.clients) as pool:
         answers = list(pool.map(lambda each: ask(port, each, options.generated), prompts))
+    if any(abs(answer.prompt_tokens - options.prompt) > 1 for answer in answers):
+        raise BenchError("this model's vocabulary does not have a token for each of the words")
     figures = [
         sum(answer.tokens for answer in answers) / (time.monotonic() - start),
         statistics.median(answer.first_token_seconds for answer in answers),

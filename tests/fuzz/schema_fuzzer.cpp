@@ -1,0 +1,30 @@
+// An input is a JSON schema. A walk through its grammar must never get stuck, and must end in JSON.
+
+#include <random>
+
+#include "engine/grammar/matcher.h"
+#include "formats/json.h"
+#include "inputs.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace keel;
+  using namespace keel::test;
+  using grammar::Matcher;
+  const Result<Grammar> compiled = Grammar::from_json_schema(as_text(data, size));
+  if (!accepted(compiled.status())) return 0;
+  Matcher matcher(grammar::Rules::of(*compiled));
+  std::minstd_rand random(size + 1);
+  std::string text;
+  Matcher::State state = matcher.start();
+  while (matcher.can_go_on(state) && text.size() < formats::Json::kMaxDepth) {
+    auto byte = static_cast<std::uint8_t>(random());
+    for (int tried = 0; matcher.next(state, byte) == Matcher::kDead; ++byte) {
+      if (matcher.is_exhausted()) return 0;
+      require(++tried < 256, "some byte can follow");
+    }
+    text += static_cast<char>(byte);
+    state = matcher.renew(matcher.next(state, byte));
+  }
+  if (matcher.is_whole(state)) require(formats::Json::parse_message(text, "it", text.size() + 1).ok(), text);
+  return 0;
+}

@@ -1,0 +1,1 @@
+keel_add_tests(grammar LIBRARIES keel_grammar)
