@@ -13,7 +13,7 @@ declare -A packages=(
     libutf8proc-dev libedit2 nlohmann-json3-dev opencl-c-headers openmpi-bin protobuf-compiler"
   [tests]="libbenchmark-dev libgtest-dev libopenblas-dev librapidcheck-dev libsimde-dev
     ocl-icd-libopencl1 oclgrind pocl-opencl-icd python3 qemu-user"
-  [packages]="dpkg-dev file git python3-dev python3-jinja2 python3-numpy python3-pytest python3-torch python3-venv"
+  [packages]="curl dpkg-dev file git python3-dev python3-jinja2 python3-numpy python3-pytest python3-torch python3-venv"
   [cross]="g++-aarch64-linux-gnu g++-s390x-linux-gnu"
   [fuzz]="clang-22 libclang-rt-22-dev"
   [lint]="clang-format-14 clang-tidy-22 git python3-venv shellcheck"

@@ -49,7 +49,10 @@ Result<std::optional<std::string>> LineReader::next(const char* prompt) {
     return line ? std::optional<std::string>(line.get()) : std::nullopt;
   }
   if (is_interactive_) print_diagnostic(prompt);
-  while (!at_end_ && buffer_.find('\n', taken_) == std::string::npos) KEEL_TRY(read_more());
+  for (std::size_t searched = 0; !at_end_ && buffer_.find('\n', taken_ + searched) == std::string::npos;) {
+    searched = buffer_.size() - taken_;
+    KEEL_TRY(read_more());
+  }
   if (std::exchange(at_start_, false)) {
     // UTF-16 cannot be cut into lines before it is decoded, and comes from files, which end.
     const bool is_wide =

@@ -109,7 +109,8 @@ Reply Api::refuse(const RequestHead& head, int status, std::string_view why) {
 
 Reply Api::finished(const RequestHead& head, Reply reply) {
   access_.add_cors_headers(head, reply);
-  log_message(LogLevel::kInfo, fmt::format("{} {}: {}", head.method, printable(head.path), reply.status));
+  log_message(reply.status >= 400 && head.method == "POST" ? LogLevel::kInfo : LogLevel::kDebug,
+              fmt::format("{} {}: {}", head.method, printable(head.path), reply.status));
   const std::lock_guard lock(mutex_);
   ++replies_[reply.status];
   return reply;

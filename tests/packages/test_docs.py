@@ -18,6 +18,7 @@ REWRITES = {
     r"--host (small,big|small|big)": lambda match: "-n 2" if "," in match[1] else "",
     r"big:|0\.0\.0\.0:": "127.0.0.1:",
     r"^keel serve (?!.*--port)": "keel serve --port 8080 ",
+    r"^curl ": "curl --fail --noproxy 127.0.0.1 ",
     r"^mpirun": "mpirun --allow-run-as-root --oversubscribe",
     r"cpu:numa=1": "cpu:numa=0",
     r"opencl:1": "reference",
