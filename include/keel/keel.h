@@ -11,7 +11,8 @@
 ///   it. A context, a sampler or a generator is for one thread at a time.
 /// - Handles may be freed in any order: each keeps alive what it needs.
 /// - A struct that the caller provides starts with `size`, which must be its sizeof. Later versions only add
-///   fields, for which 0 means what it does without them. Options may be null, for the defaults.
+///   fields, for which 0 means what it does without them. Options may be null, for the defaults. The structs
+///   without a size never change.
 /// - Text is UTF-8.
 
 // NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C.
@@ -152,16 +153,24 @@ enum {
 };
 
 typedef struct keel_message {
+  size_t size;
   const char* role;
   const char* content;
 } keel_message;
 
+typedef struct keel_chat_options {
+  size_t size;
+  const char* template_source;  ///< Jinja, in place of the model's own.
+  const char* variables;        ///< A JSON object with more for the template.
+} keel_chat_options;
+
 keel_status keel_tokenize(const keel_model* model, const char* text, size_t bytes, uint32_t flags,
                           keel_token* tokens, size_t capacity, size_t* count);
 /// Through the model's chat template, up to the start of the assistant's turn. Markers in the messages stay
-/// text. `variables` is null, or a JSON object with more for the template.
+/// text.
 keel_status keel_tokenize_chat(const keel_model* model, const keel_message* messages, size_t message_count,
-                               const char* variables, keel_token* tokens, size_t capacity, size_t* count);
+                               const keel_chat_options* options, keel_token* tokens, size_t capacity,
+                               size_t* count);
 /// The count includes a final zero byte.
 keel_status keel_detokenize(const keel_model* model, const keel_token* tokens, size_t token_count,
                             uint32_t flags, char* text, size_t capacity, size_t* count);
@@ -236,7 +245,8 @@ typedef struct keel_request {
   size_t size;
   const keel_token* prompt;
   size_t prompt_count;
-  int32_t max_tokens;             ///< 0: no limit.
+  int32_t max_tokens;             ///< Negative: no limit.
+  bool show_special;              ///< Whether control tokens appear in the text.
   const keel_sampling* sampling;  ///< Null: the model's.
   const char* const* stop;        ///< The text ends before the first of these.
   size_t stop_count;
@@ -260,8 +270,10 @@ typedef struct keel_generated {
   int32_t finish;
   const char* text;  ///< Whole characters, and then a zero byte.
   size_t text_bytes;
-  keel_status status;   ///< Why it has failed.
-  const char* message;  ///< Likewise.
+  const char* reasoning;  ///< Likewise. In place of text, while gpt-oss writes outside its final channel.
+  size_t reasoning_bytes;
+  keel_status status;  ///< Why it has failed.
+  const char* message;
 } keel_generated;
 
 /// As many requests run at once as the options have sequences, and the others wait.

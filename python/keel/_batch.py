@@ -20,7 +20,8 @@ class Batch:
     """Whoever needs a piece of text steps the generator, and leaves the others theirs."""
 
     def __init__(self, model: _keel.Model, length: int, sequences: int, observer: Observer | None) -> None:
-        self.length = length
+        """A length of 0 is the model's own, shrunk to fit."""
+        self.length = length or model.context_length
         self.sequences = sequences
         with observing(observer) as report:
             self._generator = _keel.Generator.create(model, length, sequences, report)
@@ -31,13 +32,12 @@ class Batch:
         # The garbage collector may drop a stream at any moment, even on a thread that has the turn.
         self._dropped: deque[int] = deque()
 
-    def add(
-        self, prompt: Sequence[int], sampling: _keel.Sampling, max_tokens: int, stop: Sequence[str], grammar: _keel.Grammar | None
-    ) -> int:
+    def add(self, request: _keel.Request, prompt: Sequence[int]) -> int:
+        request.prompt = prompt
         with self._turn:
-            request = self._generator.add(prompt, sampling, max_tokens, stop, grammar)
-            self._unread[request] = deque()
-        return request
+            number = self._generator.add(request)
+            self._unread[number] = deque()
+        return number
 
     def drop(self, request: int) -> None:
         self._dropped.append(request)
@@ -51,7 +51,7 @@ class Batch:
             if text:
                 yield text
         if finish == _CONTEXT_FULL:
-            message = f"the text ends because the context of {self.length} tokens is full"
+            message = f"the text ends because the context of {self._generator.length} tokens is full"
             warnings.warn(message, ContextFullWarning, stacklevel=3)
 
     def _next(self, request: int) -> tuple[str, int, int]:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 VERSION: str
@@ -81,7 +81,7 @@ class GraphBuilder:
     def build(self, *outputs: Value) -> Graph: ...
 
 class Graph:
-    def compile(self, device: Device | str, /, **weights: _SupportsDLPack) -> Program:
+    def compile(self, device: Device | str, weights: Mapping[str, _SupportsDLPack] = ...) -> Program:
         """Copies the weights to the device, which must run every op."""
 
 class Program:
@@ -107,9 +107,13 @@ class Placement:
 
 class Sampling: ...
 
-class Grammar:
-    @staticmethod
-    def from_json_schema(schema: str, /) -> Grammar: ...
+class Request:
+    prompt: Sequence[int]
+    sampling: Sampling
+    max_tokens: int
+    stop: Sequence[str]
+    show_special: bool
+    def follow(self, schema: str, /) -> None: ...
 
 class Model:
     @staticmethod
@@ -136,9 +140,9 @@ class Generator:
     def create(
         model: Model, length: int, sequences: int, observer: Callable[[str, int, int], object], /
     ) -> Generator: ...
-    def add(
-        self, prompt: Sequence[int], sampling: Sampling, max_tokens: int, stop: Sequence[str], grammar: Grammar | None
-    ) -> int: ...
+    @property
+    def length(self) -> int: ...
+    def add(self, request: Request, /) -> int: ...
     def cancel(self, request: int, /) -> None: ...
     def step(
         self, news: list[tuple[int, str, int, int]], observer: Callable[[str, int, int], object], /

@@ -19,6 +19,7 @@ _SPLITS = ("none", "layer", "tensor")
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(:\w+)?(?<!\.gguf)")
 _LEAST_CONTEXT = 4096
 _MOST_SEQUENCES = 8
+_NOT_SAMPLING = ("max_tokens", "stop", "json_schema", "show_special")
 
 
 class Options(TypedDict, total=False):
@@ -27,6 +28,7 @@ class Options(TypedDict, total=False):
     max_tokens: int | None
     stop: str | Sequence[str] | None
     json_schema: Mapping[str, object] | str | None
+    show_special: bool | None
     seed: int | None
     temperature: float | None
     top_k: int | None
@@ -40,12 +42,6 @@ class Options(TypedDict, total=False):
 
 def _listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def _grammar(schema: Mapping[str, object] | str | None) -> _keel.Grammar | None:
-    if schema is None:
-        return None
-    return _keel.Grammar.from_json_schema(schema if isinstance(schema, str) else json.dumps(schema))
 
 
 class Model:
@@ -133,13 +129,13 @@ class Model:
         prompts = [self.tokenize(text) for text in _listed(prompt)]
         texts = [""] * len(prompts)
         if prompts:
-            for index, piece in self._run(prompts, self._sampling(options), options):
+            for index, piece in self._run(prompts, self._request(options)):
                 texts[index] += piece
         return texts[0] if isinstance(prompt, str) else texts
 
     def stream(self, prompt: str | Sequence[int], **options: Unpack[Options]) -> Iterator[str]:
         """The same text in pieces, as it comes. Dropping the iterator stops it."""
-        return (piece for _, piece in self._run([self._tokens(prompt)], self._sampling(options), options))
+        return (piece for _, piece in self._run([self._tokens(prompt)], self._request(options)))
 
     @overload
     def chat(
@@ -184,38 +180,40 @@ class Model:
     def _tokens(self, prompt: str | Sequence[int]) -> list[int]:
         return self.tokenize(prompt) if isinstance(prompt, str) else [operator.index(t) for t in prompt]
 
-    def _sampling(self, options: Options) -> _keel.Sampling:
+    def _request(self, options: Options) -> _keel.Request:
         sampling = self._model.sampling()
         for name, value in options.items():
             if name not in Options.__annotations__:
                 raise TypeError(f"there is no option {name!r}")
-            if value is None or name in ("max_tokens", "stop", "json_schema") or (name, value) == ("seed", -1):
+            if value is None or name in _NOT_SAMPLING or (name, value) == ("seed", -1):
                 continue
             try:
                 setattr(sampling, name, value)
             except TypeError:
                 raise InvalidArgumentError(f"{name} cannot be {value!r}") from None
-        if (options.get("max_tokens") or 0) < 0:
-            raise InvalidArgumentError("max_tokens must not be negative; None means no limit")
-        return sampling
-
-    def _run(
-        self, prompts: list[list[int]], sampling: _keel.Sampling, options: Options
-    ) -> Iterator[tuple[int, str]]:
-        grammar = _grammar(options.get("json_schema"))
         limit = options.get("max_tokens")
-        longest = max(map(len, prompts))
-        batch = self._batch_for(longest + (_LEAST_CONTEXT // 2 if limit is None else limit), len(prompts))
-        stop = _listed(options.get("stop") or ())
-        requests: list[int] = []
+        if limit is not None and limit < 0:
+            raise InvalidArgumentError("max_tokens must not be negative; None means no limit")
+        request = _keel.Request()
+        request.sampling = sampling
+        request.max_tokens = -1 if limit is None else min(limit, 2**31 - 1)
+        request.stop = _listed(options.get("stop") or ())
+        request.show_special = bool(options.get("show_special"))
+        if (schema := options.get("json_schema")) is not None:
+            request.follow(schema if isinstance(schema, str) else json.dumps(schema))
+        return request
+
+    def _run(self, prompts: list[list[int]], request: _keel.Request) -> Iterator[tuple[int, str]]:
+        room = _LEAST_CONTEXT // 2 if request.max_tokens < 0 else request.max_tokens
+        batch = self._batch_for(max(map(len, prompts)) + room, len(prompts))
+        numbers: list[int] = []
         try:
-            most = -1 if limit is None else min(limit, batch.length)
-            requests.extend(batch.add(prompt, sampling, most, stop, grammar) for prompt in prompts)
-            for index, request in enumerate(requests):
-                yield from ((index, piece) for piece in batch.read(request))
+            numbers.extend(batch.add(request, prompt) for prompt in prompts)
+            for index, number in enumerate(numbers):
+                yield from ((index, piece) for piece in batch.read(number))
         finally:
-            for request in requests:
-                batch.drop(request)
+            for number in numbers:
+                batch.drop(number)
 
     def _batch_for(self, tokens: int, prompts: int) -> Batch:
         """The last batch if that is large enough. Streams that still run keep the one they started in."""
@@ -226,5 +224,6 @@ class Model:
         with self._resizing:
             if self._batch is None or self._batch.length < length or self._batch.sequences < sequences:
                 self._batch = None  # Its cache makes room for the new one.
-                self._batch = Batch(self._model, length, sequences, self._progress)
+                may_shrink = not self._context and length == self.context_length
+                self._batch = Batch(self._model, 0 if may_shrink else length, sequences, self._progress)
             return self._batch

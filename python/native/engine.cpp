@@ -17,7 +17,6 @@
 namespace keel::python {
 namespace {
 
-using namespace nb::literals;
 using Tokens = std::vector<Token>;
 
 struct Placement {
@@ -128,9 +127,16 @@ void bind_generator(nb::module_& module) {
       .def_rw("presence_penalty", &SamplerOptions::presence_penalty)
       .def_rw("seed", &SamplerOptions::seed);
 
-  nb::class_<Grammar>(module, "Grammar").def_static("from_json_schema", [](const std::string& schema) {
-    return checked(without_gil([&] { return Grammar::from_json_schema(schema); }));
-  });
+  nb::class_<GenerationRequest>(module, "Request")
+      .def(nb::init<>())
+      .def_rw("prompt", &GenerationRequest::prompt)
+      .def_rw("sampling", &GenerationRequest::sampling)
+      .def_rw("max_tokens", &GenerationRequest::max_tokens)
+      .def_rw("stop", &GenerationRequest::stop)
+      .def_rw("show_special", &GenerationRequest::show_special)
+      .def("follow", [](GenerationRequest& self, const std::string& schema) {
+        self.grammar = checked(without_gil([&] { return Grammar::from_json_schema(schema); }));
+      });
 
   nb::class_<Generator>(module, "Generator")
       .def_static(
@@ -140,13 +146,9 @@ void bind_generator(nb::module_& module) {
               return Generator::create(model, {.length = length, .sequences = sequences}, progress);
             });
           })
-      .def(
-          "add",
-          [](Generator& self, const Tokens& prompt, const SamplerOptions& sampling, std::int32_t max_tokens,
-             const std::vector<std::string>& stop, const std::optional<Grammar>& grammar) {
-            return checked(self.add({prompt, sampling, max_tokens, stop, false, grammar}));
-          },
-          "prompt"_a, "sampling"_a, "max_tokens"_a, "stop"_a, "grammar"_a.none())
+      .def_prop_ro("length", [](const Generator& self) { return self.options().length; })
+      .def("add",
+           [](Generator& self, const GenerationRequest& request) { return checked(self.add(request)); })
       .def("cancel", &Generator::cancel)
       // The results go straight into the caller's list: a signal may raise as soon as this returns.
       .def("step", [](Generator& self, nb::list news, const nb::object& observer) {

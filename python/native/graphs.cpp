@@ -82,10 +82,10 @@ auto activation_of(Activation activation) {
 }
 
 /// The arrays for the parameters of one role, in the graph's order.
-std::vector<SharedArray> arguments_for(const Graph& graph, Op role, const nb::kwargs& given) {
+std::vector<SharedArray> arguments_for(const Graph& graph, Op role, nb::handle given) {
   const std::string kind = role == Op::kInput ? "input" : "weight";
   std::vector<SharedArray> arrays;
-  const auto rest = nb::cast<nb::dict>(given.attr("copy")());
+  const auto rest = nb::cast<nb::dict>(nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(given));
   for (const Value parameter : graph.parameters()) {
     const Node& node = graph[parameter];
     if (node.op != role) continue;
@@ -215,13 +215,13 @@ void bind_graphs(nb::module_& module) {
       .def("__str__", [](const Graph& self) { return to_string(self); })
       .def(
           "compile",
-          [](const Graph& self, const DeviceOrName& device, const nb::kwargs& given) {
+          [](const Graph& self, const DeviceOrName& device, const nb::object& given) {
             const std::vector<SharedArray> weights = arguments_for(self, Op::kWeight, given);
             auto program = std::make_unique<BoundProgram>(self, device_of(device));
             checked(without_gil([&] { return program->compile(weights); }));
             return program.release();
           },
-          nb::rv_policy::take_ownership);
+          "device"_a, "weights"_a = nb::tuple(), nb::rv_policy::take_ownership);
   bind_builder(module);
 }
 

@@ -49,30 +49,48 @@ keel_status destroy(Handle* handle, std::string_view name) noexcept {
   return conclude(outcome);
 }
 
-/// `least` is the struct's size in the version that introduced it.
+/// Each struct's size in the version that introduced it. These stay as they are when fields are added.
+template <class Struct>
+inline constexpr std::size_t kFirstSize = 0;
+#define KEEL_FIRST_ENDS_WITH(Struct, field)         \
+  template <>                                       \
+  inline constexpr std::size_t kFirstSize<Struct> = \
+      offsetof(Struct, field) + sizeof(decltype(Struct::field))
+KEEL_FIRST_ENDS_WITH(keel_device_info, memory_free);
+KEEL_FIRST_ENDS_WITH(keel_array_info, bytes);
+KEEL_FIRST_ENDS_WITH(keel_model_options, progress);
+KEEL_FIRST_ENDS_WITH(keel_model_info, end_token_count);
+KEEL_FIRST_ENDS_WITH(keel_message, content);
+KEEL_FIRST_ENDS_WITH(keel_chat_options, variables);
+KEEL_FIRST_ENDS_WITH(keel_context_options, progress);
+KEEL_FIRST_ENDS_WITH(keel_sampling, presence_penalty);
+KEEL_FIRST_ENDS_WITH(keel_request, json_schema);
+#undef KEEL_FIRST_ENDS_WITH
+
 Status check_size(std::size_t size, std::size_t least);
 
 /// The caller's struct, or zeros for null. One from a later version must leave the fields that this lacks at
 /// 0.
 template <class Struct>
-Result<Struct> read_struct(const Struct* given) {
+requires(kFirstSize<Struct> > 0) Result<Struct> read_struct(const Struct* given) {
   Struct known{};
   if (given == nullptr) return known;
-  KEEL_TRY(check_size(given->size, sizeof known));
+  KEEL_TRY(check_size(given->size, kFirstSize<Struct>));
+  const std::size_t common = std::min(given->size, sizeof known);
   const std::span bytes(reinterpret_cast<const unsigned char*>(given), given->size);
-  if (std::ranges::any_of(bytes.subspan(sizeof known), [](unsigned char byte) { return byte != 0; }))
+  if (std::ranges::any_of(bytes.subspan(common), [](unsigned char byte) { return byte != 0; }))
     return Status(StatusCode::kUnsupported, "a struct sets a field that this version of Keel does not know");
-  std::memcpy(&known, given, sizeof known);
+  std::memcpy(&known, given, common);
   return known;
 }
 
 /// Leaves the size, and any fields of a later version, as they are.
 template <class Struct>
-Status write_struct(Struct* target, Struct value) {
+requires(kFirstSize<Struct> > 0) Status write_struct(Struct* target, Struct value) {
   KEEL_TRY(need(target, "the struct to fill"));
-  KEEL_TRY(check_size(target->size, sizeof value));
+  KEEL_TRY(check_size(target->size, kFirstSize<Struct>));
   value.size = target->size;
-  *target = value;
+  std::memcpy(target, &value, std::min(value.size, sizeof value));
   return {};
 }
 

@@ -55,7 +55,8 @@ Result<GenerationRequest> request_of(const keel_request* request, const Model& m
   KEEL_ASSIGN(const auto prompt, span_of(given.prompt, given.prompt_count, "the prompt"));
   KEEL_ASSIGN(const auto stops, span_of(given.stop, given.stop_count, "stop"));
   GenerationRequest settled{.prompt = {prompt.begin(), prompt.end()},
-                            .max_tokens = given.max_tokens == 0 ? -1 : given.max_tokens};
+                            .max_tokens = given.max_tokens,
+                            .show_special = given.show_special};
   KEEL_ASSIGN(settled.sampling, sampler_options_of(given.sampling, model.info().sampling));
   for (const char* stop : stops) {
     KEEL_TRY(need(stop, "a stop text"));
@@ -175,14 +176,18 @@ keel_status keel_generator_step(keel_generator* generator,
     if (take == nullptr) return need(nullptr, "take");
     KEEL_ASSIGN(const auto results, generator->held.first.step(progress_of(progress)));
     for (const Generated& result : results) {
-      const keel_generated news{sizeof news,
-                                result.request,
-                                result.token,
-                                static_cast<int32_t>(result.finish),
-                                result.text.c_str(),
-                                result.text.size(),
-                                static_cast<keel_status>(result.failure.code()),
-                                result.failure.message().data()};
+      if (result.request == 0) continue;
+      const keel_generated news{.size = sizeof news,
+                                .request = result.request,
+                                .token = result.token,
+                                .finish = static_cast<int32_t>(result.finish),
+                                .text = result.text.c_str(),
+                                .text_bytes = result.text.size(),
+                                .reasoning = result.reasoning.c_str(),
+                                .reasoning_bytes = result.reasoning.size(),
+                                .status = static_cast<keel_status>(result.failure.code()),
+                                // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it ends in zero.
+                                .message = result.failure.message().data()};
       take(user, &news);
     }
     if (pending != nullptr) *pending = generator->held.first.pending();

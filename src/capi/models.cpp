@@ -96,18 +96,23 @@ keel_status keel_tokenize(const keel_model* model, const char* text, size_t byte
 }
 
 keel_status keel_tokenize_chat(const keel_model* model, const keel_message* messages, size_t message_count,
-                               const char* variables, keel_token* tokens, size_t capacity, size_t* count) {
+                               const keel_chat_options* options, keel_token* tokens, size_t capacity,
+                               size_t* count) {
   return call([&] {
     KEEL_TRY(need(model, "the model"));
-    KEEL_ASSIGN(const auto given, span_of(messages, message_count, "messages"));
+    KEEL_TRY(span_of(messages, message_count, "messages").status());
+    KEEL_ASSIGN(const keel_chat_options given, read_struct(options));
     std::vector<ChatMessage> conversation;
-    for (const auto& [role, content] : given) {
-      KEEL_TRY(need(role, "a message's role"));
-      KEEL_TRY(need(content, "a message's content"));
-      conversation.push_back({role, content});
+    for (const keel_message* next = messages; conversation.size() < message_count;) {
+      KEEL_ASSIGN(const keel_message message, read_struct(next));
+      KEEL_TRY(need(message.role, "a message's role"));
+      KEEL_TRY(need(message.content, "a message's content"));
+      conversation.push_back({message.role, message.content});
+      next = reinterpret_cast<const keel_message*>(reinterpret_cast<const char*>(next) + message.size);
     }
-    KEEL_ASSIGN(const std::vector<Token> result,
-                tokenize_chat(model->model, conversation, {.variables = std::string(or_empty(variables))}));
+    const ChatOptions settled{.template_source = std::string(or_empty(given.template_source)),
+                              .variables = std::string(or_empty(given.variables))};
+    KEEL_ASSIGN(const std::vector<Token> result, tokenize_chat(model->model, conversation, settled));
     return hand_over<Token>(result, tokens, capacity, count);
   });
 }

@@ -12,6 +12,7 @@
 #include "cli/model_flags.h"
 #include "cli/prompt.h"
 #include "cli/values.h"
+#include "engine/answer_text.h"
 #include "text/text_file.h"
 
 namespace keel::cli {
@@ -72,8 +73,15 @@ class Conversation {
     messages.push_back({"user", std::move(message)});
     KEEL_ASSIGN(std::vector<Token> prompt, fit(messages));
     const InterruptCatcher catcher;
-    const auto goes_on = [](Token /*token*/) { return !InterruptCatcher::caught(); };
-    KEEL_ASSIGN(Answer answer, stream_answer(generator_, flags_.request(model_, std::move(prompt)), goes_on));
+    engine::AnswerText plain(
+        GenerationRequest{});  // The history has no control tokens, even if they are shown.
+    Generated said;
+    const auto goes_on = [&](Token token) {
+      if (token >= 0) plain.add(model_, token, said);
+      return !InterruptCatcher::caught();
+    };
+    KEEL_ASSIGN(const Answer answer,
+                stream_answer(generator_, flags_.request(model_, std::move(prompt)), goes_on));
     KEEL_TRY(print("\n"));
     if (answer.finish == Finish::kNotYet) print_note("interrupted");
     if (answer.finish == Finish::kContextFull)
@@ -82,7 +90,7 @@ class Conversation {
     if (answer.finish == Finish::kNotYet && answer.generated == 0) return {};
     if (flags_.show_speeds)
       print_diagnostic(fmt::format("[{}]\n{}", answer.speeds(), is_interactive_ ? "\n" : ""));
-    messages.push_back({"assistant", std::move(answer.text)});
+    messages.push_back({"assistant", std::move(said.text)});
     messages_ = std::move(messages);
     return {};
   }

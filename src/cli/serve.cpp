@@ -48,6 +48,12 @@ struct ServeFlags {
     line.add_value("--api-key-file", "FILE", "The same, one on each line", into_text(key_file));
     line.add_value("--cors", "ORIGIN,...", "Web pages that may call, such as http://localhost:3000, or *",
                    [this](std::string_view text) { return add_origins(text); });
+    line.add_value("--allow-host", "NAME,...", "Names besides localhost for a loopback server without a key",
+                   [this](std::string_view text) {
+                     for (const std::string_view name : split(text, ','))
+                       access.hosts.push_back(ascii_lower(trim(name)));
+                     return Status();
+                   });
     line.add_value("-a,--alias", "NAME", "The model's name in replies", into_text(alias));
     line.add_value("--drain-timeout", "SECONDS", "How long answers may go on after SIGTERM (default: 60)",
                    into_real(drain_seconds, 0, 1e6));
@@ -91,8 +97,8 @@ struct ServeFlags {
       address.host = address.host.substr(1, address.host.size() - 2);
     KEEL_ASSIGN(const std::vector<Address> numeric, address.resolve());
     address = numeric.front();
-    access.any_host = is_insecure || !access.keys.empty();
-    if (access.any_host || address.is_loopback()) return {};
+    if (!access.keys.empty() || !address.is_loopback()) access.hosts = {"*"};
+    if (!access.keys.empty() || address.is_loopback() || is_insecure) return {};
     return error(kInvalid,
                  "other machines can reach {}, so it needs --api-key, or --insecure to let anybody in",
                  address.host);
@@ -153,6 +159,7 @@ Status serve_until_stopped(const ServeFlags& flags, const Socket& socket, server
   const Terminations terminations(socket);
   KEEL_ASSIGN(const Address bound, socket.own_address());
   KEEL_TRY(print(fmt::format("listening on {}\n", bound.text())));
+  offer.length = generator.options().length;
   server::Dispatcher dispatcher(generator, static_cast<std::size_t>(flags.queue));
   const auto log_prompt = [](std::string_view body) { print_diagnostic(fmt::format("request: {}\n", body)); };
   server::Api api(std::move(offer), flags.access, dispatcher,

@@ -17,13 +17,13 @@ bool AnswerText::follow_channels(std::string_view piece, bool is_control) {
   return true;
 }
 
-bool AnswerText::add(const Model& model, Token token, Generated& out) {
+bool AnswerText::add(const Model& model, Token token, Generated& out, bool may_stop) {
   const bool is_end = std::ranges::count(model.info().end_tokens, token) > 0;
   const std::string_view piece = model.piece(token, show_special_ || (has_grammar_ && !is_end));
   if (!show_special_ && follow_channels(model.piece(token, true), piece.empty())) return false;
   const std::string_view text = stream_.push(piece);
-  if (part_ == Part::kText) return add_text(text, out);
-  out.reasoning += text;
+  if (part_ == Part::kText && may_stop) return add_text(text, out);
+  part_ == Part::kText ? out.text.append(std::exchange(held_, {})).append(text) : out.reasoning.append(text);
   return false;
 }
 

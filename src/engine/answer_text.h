@@ -14,7 +14,7 @@ class AnswerText {
         has_grammar_(request.grammar.has_value()) {}
 
   /// Appends what can be shown. Returns whether a stop text is complete.
-  bool add(const Model& model, Token token, Generated& out);
+  bool add(const Model& model, Token token, Generated& out, bool may_stop = true);
   /// Appends what was held back.
   void finish(Generated& out);
 

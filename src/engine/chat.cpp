@@ -50,13 +50,14 @@ Text content_of(const ChatMessage& message, std::string_view source) {
   return content;
 }
 
-Result<jinja::Value> message_value(const ChatMessage& message, std::string_view source) {
+jinja::Value message_value(const ChatMessage& message, std::string_view source) {
   Dict members = {{Text("role"), role_text(message.role)}, {Text("content"), content_of(message, source)}};
   jinja::List calls;
   for (const ToolCall& call : message.tool_calls) {
-    KEEL_ASSIGN(const jinja::Value arguments,
-                jinja::parse_json(call.arguments.empty() ? "{}" : call.arguments, Author::kUser,
-                                  "a tool call's arguments"));
+    // Agents send back the malformed calls of other models too.
+    const Result<jinja::Value> parsed =
+        jinja::parse_json(call.arguments.empty() ? "{}" : call.arguments, Author::kUser, "the arguments");
+    const jinja::Value arguments = parsed.ok() ? *parsed : Text(call.arguments, Author::kUser);
     calls.emplace_back(Dict{{Text("id"), Text(call.id, Author::kUser)},
                             {Text("type"), Text("function")},
                             {Text("function"), Dict{{Text("name"), Text(call.name, Author::kUser)},
@@ -65,7 +66,10 @@ Result<jinja::Value> message_value(const ChatMessage& message, std::string_view 
   if (!calls.empty()) members.emplace_back(Text("tool_calls"), std::move(calls));
   if (!message.tool_call_id.empty())
     members.emplace_back(Text("tool_call_id"), Text(message.tool_call_id, Author::kUser));
-  return jinja::Value(std::move(members));
+  if (!message.name.empty()) members.emplace_back(Text("name"), Text(message.name, Author::kUser));
+  if (!message.reasoning.empty())
+    members.emplace_back(Text("reasoning_content"), Text(message.reasoning, Author::kModel));
+  return members;
 }
 
 Result<Dict> template_variables(const text::Tokenizer& tokenizer, const ChatOptions& options) {
@@ -110,9 +114,7 @@ Result<Rendering> render_conversation(const engine::ModelState& state, std::span
   KEEL_ASSIGN(const std::string_view source,
               choose_template(state, options, jinja::find(variables, "tools")->truth()));
   jinja::List list;
-  for (const ChatMessage& message : messages) {
-    KEEL_ASSIGN(list.emplace_back(), message_value(message, source));
-  }
+  for (const ChatMessage& message : messages) list.push_back(message_value(message, source));
   jinja::set(variables, Text("messages"), std::move(list));
   Result<Text> text = jinja::render(source, variables);
   KEEL_TRY(text.status().within("the chat template"));
@@ -121,14 +123,19 @@ Result<Rendering> render_conversation(const engine::ModelState& state, std::span
   return failure.status.within("the conversation");
 }
 
-/// A marker such as <tool_call> is often no control token. Where the template uses one, users may not.
+/// A marker such as <tool_call> is often no control token. Users may not write one that the template has, and
+/// only the template may write one that looks like a role's.
 std::vector<bool> literal_bytes(const text::Tokenizer& tokenizer, const Rendering& rendering) {
   const Text& text = rendering.text;
+  const std::set<std::string_view> of_template = tokenizer.user_defined_in(rendering.source);
   std::vector<bool> literal(text.size());
-  for (const std::string_view marker : tokenizer.user_defined_in(rendering.source)) {
-    if (!marker.starts_with('<') && !marker.starts_with('[')) continue;
+  for (const std::string_view marker : tokenizer.user_defined_in(text.view())) {
+    const bool is_role = marker.starts_with("<|") && marker.ends_with("|>");
+    const bool is_tag = marker.starts_with('<') || marker.starts_with('[');
+    if (!is_role && !marker.ends_with("think>") && !(is_tag && of_template.contains(marker))) continue;
     for (std::size_t at = text.find(marker); at != std::string::npos; at = text.find(marker, at + 1)) {
-      for (std::size_t i = at; i < at + marker.size(); ++i) literal[i] = text.author(i) == Author::kUser;
+      for (std::size_t i = at; i < at + marker.size(); ++i)
+        literal[i] = text.author(i) == Author::kUser || (is_role && text.author(i) == Author::kModel);
     }
   }
   return literal;

@@ -33,6 +33,8 @@ class Constraint {
   Result<std::span<const std::uint8_t>> allowed(const Model& model, const SortedTokens& tokens);
   /// Takes an allowed token.
   Status accept(const Model& model, Token token);
+  /// Whether the answer is at a place in free text, where it may be cut.
+  bool is_free() const { return grammar::Rules::of(grammar_).has_free_text && matcher_.is_whole(state_); }
   /// Whether the answer is whole, and nothing can follow.
   bool is_over() const { return state_ != grammar::Matcher::kDead && !matcher_.can_go_on(state_); }
 

@@ -36,6 +36,7 @@ class Generator::Scheduler {
   }
 
   void cancel(std::uint64_t number) {
+    for (Generated& result : results_) result.request = result.request == number ? 0 : result.request;
     waiting_.remove_if([&](const Guest& guest) { return guest.task.number() == number; });
     for (Guest& guest : running_) guest.has_ended = guest.task.number() == number;
     release_ended();

@@ -49,6 +49,8 @@ class Placement {
   Result<Instance> instantiate(const models::Model& model, const Proposal& proposal,
                                const ProgressCallback& progress);
 
+  /// Whether the weights are loaded, and where they went depended on the context that loaded them.
+  bool has_chosen_split() const { return loaded_split_ && splitter_.fills() && list_.listed > 1; }
   const ModelOptions& options() const { return options_; }
   /// Lets go of the weights on a device. The layers stay assigned to it.
   void unload(std::size_t device);

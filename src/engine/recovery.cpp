@@ -1,5 +1,6 @@
 #include "engine/recovery.h"
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 
@@ -39,9 +40,12 @@ class Recovery {
       KEEL_TRY(reconnect());
     }
     if (!lost_.empty()) return create_on_the_rest();
+    const bool may_move = model_.placement.has_chosen_split() &&
+                          std::ranges::all_of(model_.slots, [](const auto& slot) { return slot.expired(); });
     Attempt runtime = Runtime::create(model_, options_, progress_);
     if (!lacks_memory(runtime)) return runtime;
-    if (had_loss) return plan_again();  // A device has come back with less memory.
+    if (had_loss) return plan_again();                  // A device has come back with less memory.
+    if (may_move) return try_the_rest(true, options_);  // The split was for a smaller context, which is gone.
     return shrinking_ ? Runtime::create(model_, *shrinking_, progress_) : std::move(runtime);
   }
 

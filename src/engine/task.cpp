@@ -77,7 +77,7 @@ Task::Task(std::uint64_t number, const GenerationRequest& request, Sampler sampl
 Result<Task> Task::create(std::uint64_t number, const GenerationRequest& request,
                           const SortedTokens* sorted) {
   KEEL_ASSIGN(Sampler sampler, Sampler::create(request.sampling));
-  KEEL_TRY(sampler.accept(request.prompt));
+  if (request.penalizes_prompt) KEEL_TRY(sampler.accept(request.prompt));
   return Task(number, request, std::move(sampler), sorted);
 }
 
@@ -100,9 +100,11 @@ Status Task::append(const Model& model, Generated& result) {
   ++generated_;
   KEEL_TRY(sampler_.accept(result.token));
   const bool is_end = std::ranges::count(model.info().end_tokens, result.token) > 0;
+  const bool was_free = !constraint_ || constraint_->is_free();
   if (constraint_ && !is_end) KEEL_TRY(constraint_->accept(model, result.token));
+  const bool may_stop = was_free && (!constraint_ || constraint_->is_free());
   if (is_end || (constraint_ && constraint_->is_over())) result.finish = Finish::kEndToken;
-  if (text_.add(model, result.token, result)) result.finish = Finish::kStopText;
+  if (text_.add(model, result.token, result, may_stop)) result.finish = Finish::kStopText;
   return {};
 }
 

@@ -138,6 +138,11 @@ std::vector<std::pair<std::string_view, Json>> Json::members_as_written() const 
   return out;
 }
 
+Json Json::element(std::size_t index) const {
+  const auto* array = as<JsonTree::Array>();
+  return array != nullptr && index < array->size() ? part((*array)[index]) : Json();
+}
+
 bool Json::contains(std::string_view key) const { return (*this)[key].value_ != nullptr; }
 
 std::vector<Json> Json::elements() const {

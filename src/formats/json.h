@@ -42,6 +42,8 @@ class Json {
   std::vector<std::pair<std::string_view, Json>> members() const;
   std::vector<std::pair<std::string_view, Json>> members_as_written() const;
   std::vector<Json> elements() const;
+  /// Null if there is none.
+  Json element(std::size_t index) const;
   /// Unlike `operator[]`, tells an absent member from a null one.
   bool contains(std::string_view key) const;
 

@@ -14,6 +14,7 @@
 #include "models/hf_tokenizer_tokens.h"
 #include "models/vocabulary_keys.h"
 #include "text/known_markers.h"
+#include "text/pre_tokenizers.h"
 #include "text/text_file.h"
 
 namespace keel::models {
@@ -145,6 +146,20 @@ Status set_chat_templates(const std::string& folder, const Json& configured, Met
   return {};
 }
 
+void set_sampling(const Json& generation, Metadata& metadata) {
+  if (generation["do_sample"].boolean() == false) return;
+  for (const auto& [name, key] : {std::pair{"temperature", "general.sampling.temp"},
+                                  {"top_p", "general.sampling.top_p"},
+                                  {"min_p", "general.sampling.min_p"},
+                                  {"repetition_penalty", "general.sampling.penalty_repeat"}}) {
+    if (const std::optional<double> value = generation[name].real(); value >= 0 && value < 1e6)
+      metadata.set(key, static_cast<float>(*value));
+  }
+  if (const std::optional<std::int64_t> count = generation["top_k"].integer();
+      count >= 0 && count <= INT32_MAX)
+    metadata.set("general.sampling.top_k", static_cast<std::int32_t>(*count));
+}
+
 Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, std::size_t vocab_size,
                       Metadata& metadata) {
   KEEL_ASSIGN(const HfPipeline pipeline, read_hf_pipeline(tokenizer));
@@ -157,6 +172,11 @@ Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, st
   if (!pipeline.prepend_scheme.empty()) metadata.set(keys::kPrependScheme, pipeline.prepend_scheme);
   if (pipeline.composes) metadata.set(keys::kComposes, true);
   if (!tokens.swallowing.empty()) metadata.set(keys::kSwallowingMarkers, tokens.swallowing);
+  if (!tokens.leading.empty()) metadata.set(keys::kLeadingMarkers, tokens.leading);
+  if (pipeline.byte_level && tokenizer["model"]["ignore_merges"].boolean() != true) {
+    KEEL_ASSIGN(const text::PreTokenizer* named, text::find_pre_tokenizer(pipeline.pre_tokenizer));
+    if (named->whole_words) metadata.set(keys::kMergesEveryWord, true);
+  }
   metadata.set(keys::kTokens, std::move(tokens.spellings));
   metadata.set(keys::kTypes, tokens.types);
   if (pipeline.byte_level) {
@@ -181,6 +201,7 @@ Status import_hf_tokenizer(const std::string& folder, std::size_t vocab_size, Me
   KEEL_TRY(tokenizer.status());
   KEEL_ASSIGN(const TokenizerConfig settings, read_settings(folder));
   KEEL_TRY(set_vocabulary(*tokenizer, settings, vocab_size, metadata).within(path));
+  set_sampling(settings.generation, metadata);
   return set_chat_templates(folder, settings.tokenizer["chat_template"], metadata);
 }
 

@@ -63,6 +63,8 @@ Result<std::string_view> pattern_of(const Json& step) {
     const bool removes_nothing =
         behavior == "Removed" && step["invert"].boolean().value_or(false) && pattern->ends_with(R"(|\s+)");
     if (behavior == "Isolated" || removes_nothing) return *pattern;
+    return unsupported_hf_feature(
+        fmt::format("the pre-tokenizer 'Split' with the behavior {}", step["behavior"].excerpt()));
   }
   return unsupported_step("pre-tokenizer", step);
 }
@@ -80,6 +82,9 @@ Result<std::string_view> name_byte_level(std::span<const Json> steps, bool ignor
   if (steps.back()["use_regex"].boolean().value_or(true)) patterns.push_back(text::kByteLevelPattern);
   for (const text::PreTokenizer& known : text::pre_tokenizers()) {
     if (known.patterns == patterns && known.whole_words == ignore_merges) return known.names.front();
+  }
+  for (const text::PreTokenizer& known : text::pre_tokenizers()) {
+    if (known.patterns == patterns && !ignore_merges) return known.names.front();
   }
   return unsupported_hf_feature(fmt::format("the pre-tokenizer with ignore_merges {} and the patterns '{}'",
                                             ignore_merges, printable(join(patterns, "', '"))));

@@ -88,11 +88,9 @@ class TokenReader {
                               printable(content), *number));
       return {};
     }
-    for (const std::string_view flag : {"single_word", "lstrip"}) {
-      if (token[flag].boolean().value_or(false)) {
-        return unsupported_hf_feature(fmt::format("{} on the added token '{}'", flag, printable(content)));
-      }
-    }
+    if (token["single_word"].boolean().value_or(false))
+      return unsupported_hf_feature(fmt::format("single_word on the added token '{}'", printable(content)));
+    if (token["lstrip"].boolean().value_or(false)) tokens_.leading.push_back(static_cast<std::int32_t>(*id));
     if (token["rstrip"].boolean().value_or(false))
       tokens_.swallowing.push_back(static_cast<std::int32_t>(*id));
     if (!byte_level_ && content == model_["unk_token"].string()) {

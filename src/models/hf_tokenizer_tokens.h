@@ -17,6 +17,7 @@ struct HfTokens {
   std::vector<std::string> merges;       ///< Byte-level BPE only.
   std::vector<float> scores;             ///< SentencePiece only.
   std::vector<std::int32_t> swallowing;  ///< The added tokens that take the white space after them.
+  std::vector<std::int32_t> leading;     ///< And before them.
 };
 
 /// Exactly `count` tokens, with fillers for the ids that have none. `config` is tokenizer_config.json.

@@ -113,6 +113,10 @@ Status read_special_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
     if (id != kNoToken) vocabulary.end_tokens.push_back(id);
   }
   KEEL_ASSIGN(vocabulary.composes, metadata.boolean(keys::kComposes, false));
+  KEEL_ASSIGN(vocabulary.merges_every_word, metadata.boolean(keys::kMergesEveryWord, false));
+  if (metadata.contains(keys::kLeadingMarkers)) {
+    KEEL_ASSIGN(vocabulary.leading_markers, metadata.integers(keys::kLeadingMarkers));
+  }
   if (metadata.contains(keys::kSwallowingMarkers)) {
     KEEL_ASSIGN(vocabulary.swallowing_markers, metadata.integers(keys::kSwallowingMarkers));
     return {};

@@ -27,6 +27,10 @@ inline constexpr std::string_view kChatTemplateNames = "tokenizer.chat_templates
 inline constexpr std::string_view kComposes = "tokenizer.keel.nfc";
 /// The added tokens with `rstrip`.
 inline constexpr std::string_view kSwallowingMarkers = "tokenizer.keel.rstrip_token_ids";
+/// And with `lstrip`.
+inline constexpr std::string_view kLeadingMarkers = "tokenizer.keel.lstrip_token_ids";
+/// Set if `ignore_merges` is false, and the pre-tokenizer's name says otherwise.
+inline constexpr std::string_view kMergesEveryWord = "tokenizer.keel.merges_every_word";
 /// Of a Metaspace pre-tokenizer.
 inline constexpr std::string_view kPrependScheme = "tokenizer.keel.prepend_scheme";
 

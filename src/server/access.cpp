@@ -17,15 +17,14 @@ bool is_same_secret(std::string_view given, std::string_view secret) {
 }
 
 /// No name server decides what these stand for.
-bool is_fixed_name(std::string_view host) {
-  const std::string name = ascii_lower(host.substr(0, host.find(':')));
+bool is_fixed_name(std::string_view name) {
   return name == "localhost" || name.ends_with(".localhost") || name.starts_with('[') ||
          name.find_first_not_of("0123456789.") == std::string::npos;
 }
 
-bool lists_origin(const Access& access, std::string_view origin) {
-  return std::ranges::any_of(access.origins,
-                             [&](std::string_view listed) { return listed == "*" || listed == origin; });
+bool lists(std::span<const std::string> allowed, std::string_view given) {
+  return std::ranges::any_of(allowed,
+                             [&](std::string_view listed) { return listed == "*" || listed == given; });
 }
 
 }  // namespace
@@ -41,17 +40,17 @@ bool Access::has_key(const RequestHead& head) const {
 }
 
 std::string Access::objection(const RequestHead& head) const {
-  if (const std::string_view origin = head.header("origin"); !origin.empty() && !lists_origin(*this, origin))
+  if (const std::string_view origin = head.header("origin"); !origin.empty() && !lists(origins, origin))
     return fmt::format("the origin '{}' may not call this server. Start it with --cors ORIGIN.",
                        printable(origin));
-  if (any_host || is_fixed_name(head.header("host"))) return {};
-  return fmt::format("under the name '{}', this server needs --api-key or --insecure",
-                     printable(head.header("host")));
+  const std::string host = ascii_lower(split(head.header("host"), ':').front());
+  if (is_fixed_name(host) || lists(hosts, host)) return {};
+  return fmt::format("under the name '{}', this server needs --api-key or --allow-host", printable(host));
 }
 
 void Access::add_cors_headers(const RequestHead& head, Reply& reply) const {
   const std::string_view origin = head.header("origin");
-  if (origin.empty() || !lists_origin(*this, origin)) return;
+  if (origin.empty() || !lists(origins, origin)) return;
   reply.headers.insert(reply.headers.end(),
                        {{"Access-Control-Allow-Origin", std::string(origin)}, {"Vary", "Origin"}});
   if (head.method != "OPTIONS") return;

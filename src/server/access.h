@@ -8,9 +8,9 @@ namespace keel::server {
 struct Access {
   std::vector<std::string> keys;     ///< With none, anybody may.
   std::vector<std::string> origins;  ///< Of web pages that may; "*" is any.
-  /// Whether the Host header may be any name. A page can point its own name at loopback, and so pass for
-  /// local.
-  bool any_host = false;
+  /// What the Host header may be, besides loopback's own names; "*" is any. A page can point its name at
+  /// loopback.
+  std::vector<std::string> hosts;
 
   bool has_key(const RequestHead& head) const;
   /// Why the request must come from a web page that may not call; empty if it need not.

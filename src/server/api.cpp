@@ -37,7 +37,9 @@ Reply error_reply(int status, std::string_view message, std::string_view param =
 Reply request_error(const Status& failure, std::string_view param = {}) {
   if (failure.code() == StatusCode::kOutOfMemory) return error_reply(503, failure.message());
   return error_reply(400, failure.message(), param,
-                     failure.code() == StatusCode::kUnsupported ? "unsupported_parameter" : "");
+                     failure.message().starts_with(kTooLong)      ? "context_length_exceeded"
+                     : failure.code() == StatusCode::kUnsupported ? "unsupported_parameter"
+                                                                  : "");
 }
 
 Reply generation_error(const Status& failure) {
@@ -184,6 +186,8 @@ std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::
   };
   // A place comes first, so that the queue's size also bounds the work and the memory of parsing.
   if (const Status placed = ticket.reserve(1); !placed.ok()) return no_place(placed);
+  std::unique_lock turn(large_bodies_, std::defer_lock);
+  if (body.size() > kLargeText) turn.lock();
   const Result<formats::Json> json = formats::Json::parse_message(body, "the body", kMostValues);
   if (!json.ok()) return refuse_with(request_error(json.status()));
   if (!json->is_object()) return refuse_with(error_reply(400, "the body must be a JSON object"));
@@ -196,10 +200,8 @@ std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::
   for (const std::vector<Token>& prompt : call->prompts) {
     request.prompt = prompt;
     const Status checked = engine::check_request(offer_.model, request, length);
-    if (std::ssize(prompt) > length)
-      return refuse_with(
-          error_reply(400, checked.message(), is_chat ? "messages" : "prompt", "context_length_exceeded"));
-    if (!checked.ok()) return refuse_with(request_error(checked));
+    const std::string_view param = std::ssize(prompt) <= length ? "" : is_chat ? "messages" : "prompt";
+    if (!checked.ok()) return refuse_with(request_error(checked, param));
   }
   if (call->choices() > dispatcher_.capacity()) {
     return refuse_with(

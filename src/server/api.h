@@ -34,6 +34,7 @@ class Api final : public Site {
   Dispatcher& dispatcher_;
   Log log_prompt_;
   std::int64_t started_;
+  mutable std::mutex large_bodies_;  ///< They take turns, since tokenizing takes many times their size.
   std::mutex mutex_;
   std::map<int, std::uint64_t> replies_;
 };

@@ -48,8 +48,10 @@ Status read_sampling(Fields& fields, const Model& model, SamplerOptions& samplin
   for (const std::string_view name : {"repeat_penalty", "repetition_penalty"})
     KEEL_TRY(fields.read(name, sampling.repeat_penalty, 0.01F, 100));
   if (const Json seed = fields.take("seed"); !seed.is_null()) {
-    if (!seed.integer()) return fields.wrong("a whole number of 64 bits");
-    sampling.seed = seed.integer() == -1 ? std::nullopt : std::optional<std::uint64_t>(*seed.integer());
+    sampling.seed = seed.integer() ? static_cast<std::uint64_t>(*seed.integer())
+                                   : parse_number<std::uint64_t>(seed.text());
+    if (!sampling.seed) return fields.wrong("a whole number of 64 bits");
+    if (seed.integer() == -1) sampling.seed.reset();
   }
   return read_biases(fields, model, sampling);
 }
@@ -99,7 +101,7 @@ Result<Json> read_format(Fields& fields) {
       R"(of the type "text", "json_object" or "json_schema", the last with json_schema.schema)");
 }
 
-Status read_prompts(const Model& model, Fields& fields, Call& call) {
+Status read_prompts(const Offer& offer, Fields& fields, Call& call) {
   constexpr std::string_view kExpected =
       "a string, an array of the model's token ids, or an array of up to 128 of either";
   const Json given = fields.take("prompt");
@@ -109,12 +111,13 @@ Status read_prompts(const Model& model, Fields& fields, Call& call) {
   for (const Json& prompt : prompts) {
     std::vector<Token>& tokens = call.prompts.emplace_back();
     if (prompt.string()) {
-      KEEL_ASSIGN(tokens, model.tokenize(*prompt.string()));
+      KEEL_TRY(offer.check_text_size(prompt.string()->size()));
+      KEEL_ASSIGN(tokens, offer.model.tokenize(*prompt.string()));
     } else if (!prompt.is_array()) {
       return fields.wrong(kExpected);
     }
     for (const Json& id : prompt.elements()) {
-      const std::optional<Token> token = token_in(id.integer(), model);
+      const std::optional<Token> token = token_in(id.integer(), offer.model);
       if (!token) return fields.wrong(kExpected);
       tokens.push_back(*token);
     }
@@ -123,6 +126,16 @@ Status read_prompts(const Model& model, Fields& fields, Call& call) {
 }
 
 }  // namespace
+
+Status Offer::check_text_size(std::size_t bytes) const {
+  if (bytes < kLargeText) return {};
+  std::size_t longest = 1;
+  for (Token token = 0; token < model.info().vocab_size; ++token)
+    longest = std::max(longest, model.piece(token, true).size());
+  if (bytes / longest <= static_cast<std::size_t>(length)) return {};
+  return error(StatusCode::kOutOfRange, "{}at least {} tokens, which is longer than the context of {}",
+               kTooLong, bytes / longest, length);
+}
 
 std::vector<GenerationRequest> Call::requests() const {
   std::vector<GenerationRequest> all(choices(), request);
@@ -141,6 +154,9 @@ Result<Call> read_call(const Offer& offer, Fields& fields, bool is_chat) {
     KEEL_TRY(fields.read(name, request.max_tokens, -1));
   KEEL_TRY(fields.read("n", call.copies, 1, kMostChoices));
   KEEL_TRY(read_sampling(fields, offer.model, request.sampling));
+  // OpenAI's two penalties see the whole answer and no more. llama.cpp's see a window.
+  request.penalizes_prompt = request.sampling.repeat_penalty != 1 || !fields.take("repeat_last_n").is_null();
+  if (!request.penalizes_prompt) request.sampling.repeat_last_n = -1;
   KEEL_TRY(read_logprobs(fields, call));
   KEEL_TRY(read_streaming(fields, call));
   KEEL_TRY(read_stops(fields, request.stop));
@@ -148,13 +164,7 @@ Result<Call> read_call(const Offer& offer, Fields& fields, bool is_chat) {
   if (!schema.is_null()) {
     KEEL_ASSIGN(request.grammar, Grammar::from_json_schema(schema.text()));
   }
-  if (request.grammar && !request.stop.empty()) {
-    fields.blame("stop");
-    return Status(StatusCode::kUnsupported,
-                  "'stop' is not supported together with a schema, whose value it could cut off");
-  }
-  KEEL_TRY(is_chat ? read_conversation(offer, fields, schema, call)
-                   : read_prompts(offer.model, fields, call));
+  KEEL_TRY(is_chat ? read_conversation(offer, fields, schema, call) : read_prompts(offer, fields, call));
   KEEL_TRY(fields.refuse_the_rest());
   return call;
 }

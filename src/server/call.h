@@ -7,12 +7,20 @@
 
 namespace keel::server {
 
+inline constexpr std::size_t kLargeText = std::size_t{1} << 20;
+/// How the failure for a prompt beyond the context starts.
+inline constexpr std::string_view kTooLong = "the prompt has ";
+
 /// The model, and what applies unless a request says otherwise.
 struct Offer {
   Model model;
   std::string name;
   ChatOptions chat;
   GenerationRequest defaults;
+  std::int32_t length = 0;  ///< Of the context, at its longest.
+
+  /// Refuses a huge text that cannot fit, before it costs seconds to tokenize.
+  Status check_text_size(std::size_t bytes) const;
 };
 
 /// A request for a completion, of a chat or of a text.

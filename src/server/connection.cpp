@@ -16,6 +16,10 @@ constexpr auto kBodyTime = 60s;
 constexpr auto kWritePatience = 60s;
 constexpr auto kLingerTime = 3s;
 constexpr std::size_t kMaxHeadBytes = std::size_t{64} << 10;
+constexpr std::size_t kMaxHeldBytes = std::size_t{512} << 20;
+
+/// Of the bodies that are still arriving, on all connections. Small ones always get in.
+std::atomic<std::size_t> all_held_bytes = 0;
 
 }  // namespace
 
@@ -36,6 +40,7 @@ void Connection::serve(HttpModule http) noexcept {
       allowance_ = kMaxHeadBytes;
       deadline_ = Clock::now() + kHeadTime;
       const bool goes_on = http(*this);
+      release_body();
       stage_ = Stage::kIdle;
       if (goes_on) continue;
       linger();
@@ -43,6 +48,7 @@ void Connection::serve(HttpModule http) noexcept {
     }
     return Status();
   }));
+  release_body();
   cut();
   stage_ = Stage::kOver;
 }
@@ -93,13 +99,22 @@ std::optional<Reply> Connection::start(std::string_view method, std::string_view
   return site_.start(head_);
 }
 
+bool Connection::may_hold(std::size_t bytes) {
+  held_ += bytes;
+  return (all_held_bytes += bytes) <= kMaxHeldBytes || held_ <= kMaxHeadBytes;
+}
+
+void Connection::release_body() { all_held_bytes -= std::exchange(held_, 0); }
+
 Reply Connection::answer(std::string body) {
+  release_body();
   stage_ = Stage::kAnswering;
   return site_.answer(head_, std::move(body), [this] { return socket_.has_ended(); });
 }
 
 Reply Connection::reject(int status) {
-  if (status == 503) return site_.refuse(head_, status, "the server is out of memory");
+  if (status == 503)
+    return site_.refuse(head_, status, "the server is out of memory for requests. Try again later.");
   if (allowance_ == 0 && is_in_head_)
     return site_.refuse(
         head_, 431, fmt::format("the headers are larger than the limit of {}", format_bytes(kMaxHeadBytes)));

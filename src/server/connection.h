@@ -32,10 +32,12 @@ class Connection final : private Exchange {
 
   bool fill(Clock::time_point deadline);
   void linger();
+  void release_body();
 
   std::size_t read(std::span<char> bytes) override;
   bool write(std::string_view bytes) override;
   std::optional<Reply> start(std::string_view method, std::string_view path) override;
+  bool may_hold(std::size_t bytes) override;
   Reply answer(std::string body) override;
   Reply reject(int status) override;
   bool is_last() const override { return is_retired_; }
@@ -49,6 +51,7 @@ class Connection final : private Exchange {
   RequestHead head_;
   bool is_in_head_ = true;
   std::size_t allowance_ = 0;  ///< Bytes that this part of the request may still have.
+  std::size_t held_ = 0;       ///< Of the body.
   Clock::time_point deadline_;
 };
 

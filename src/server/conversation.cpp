@@ -44,6 +44,8 @@ Result<ChatMessage> read_message(const Json& given, std::string_view source) {
   if (!given["function_call"].is_null())
     return Status(StatusCode::kUnsupported, "'function_call' is not supported; use 'tool_calls'");
   message.tool_call_id = given["tool_call_id"].string().value_or("");
+  message.name = given["name"].string().value_or("");
+  message.reasoning = given["reasoning_content"].string().value_or("");
   const Json calls = given["tool_calls"];
   if (!calls.is_null() && !calls.is_array()) return Status(kInvalid, "'tool_calls' must be an array");
   for (const Json& call : calls.elements()) {
@@ -147,8 +149,6 @@ Status read_conversation(const Offer& offer, Fields& fields, const Json& schema,
           "of Qwen, Llama 3 and Granite"};
     }
     toolbox.format = *format;
-    KEEL_ASSIGN(call.request.grammar, toolbox.grammar(schema));
-    call.toolbox = std::move(toolbox);
   }
 
   ChatOptions options = offer.chat;
@@ -160,8 +160,15 @@ Status read_conversation(const Offer& offer, Fields& fields, const Json& schema,
     messages.push_back(*std::move(message));
   }
   if (messages.empty()) return fields.wrong("an array of at least one message");
+  std::size_t bytes = 0;
+  for (const ChatMessage& message : messages) bytes += message.content.size();
+  KEEL_TRY(offer.check_text_size(bytes));
   KEEL_ASSIGN(call.prompts.emplace_back(), tokenize_chat(offer.model, messages, options));
   if (!is_bound) call.thinking = thinking_after(offer.model, call.prompts.front(), source);
+  if (!has_tools) return {};
+  fields.blame("tools");
+  KEEL_ASSIGN(call.request.grammar, toolbox.grammar(schema, call.thinking));
+  call.toolbox = std::move(toolbox);
   return {};
 }
 

@@ -3,21 +3,12 @@
 #include <algorithm>
 
 namespace keel::server {
-namespace {
-
-constexpr std::string_view kThinkStart = "<think>";
-constexpr std::string_view kThinkEnd = "</think>";
-
-}  // namespace
 
 Splitter::Splitter(const Toolbox* toolbox, Thinking thinking)
     : toolbox_(toolbox),
       part_(thinking == Thinking::kNever      ? Part::kBeforeContent
             : thinking == Thinking::kMayStart ? Part::kBeforeThinking
-                                              : Part::kThinking) {
-  if (toolbox != nullptr) std::ranges::copy(call_markers(toolbox->format), std::back_inserter(markers_));
-  markers_.push_back(kThinkEnd);
-}
+                                              : Part::kThinking) {}
 
 std::string_view Splitter::pass_until(std::span<const std::string_view> markers, std::string& out) {
   std::size_t at = held_.find('<');
@@ -49,9 +40,9 @@ bool Splitter::advance(AnswerParts& out) {
       }
       break;
     case Part::kThinking:
-      if (const std::string_view marker = pass_until(markers_, out.reasoning); !marker.empty()) {
+      if (!pass_until({&kThinkEnd, 1}, out.reasoning).empty()) {
         has_thought_ = true;
-        if (marker == kThinkEnd) held_.erase(0, marker.size());
+        held_.erase(0, kThinkEnd.size());
         part_ = Part::kBeforeContent;
       }
       break;
@@ -63,7 +54,10 @@ bool Splitter::advance(AnswerParts& out) {
       if (has_thought_) held_.erase(0, blank);
       break;
     case Part::kContent:
-      if (!pass_until(std::span(markers_).first(markers_.size() - 1), out.content).empty())
+      if (!pass_until(
+               toolbox_ != nullptr ? call_markers(toolbox_->format) : std::span<const std::string_view>(),
+               out.content)
+               .empty())
         part_ = Part::kCalls;
       break;
     case Part::kCalls: break;
@@ -76,7 +70,11 @@ void Splitter::add(const Generated& generated, AnswerParts& out) {
   held_ += generated.text;
   while (advance(out)) continue;
   if (generated.finish == Finish::kNotYet) return;
-  if (part_ == Part::kCalls && generated.finish == Finish::kEndToken) out.calls = toolbox_->read_calls(held_);
+  if (part_ == Part::kCalls) out.calls = toolbox_->read_calls(held_);
+  // Half of a call is of use to nobody, but Llama's may be an answer in JSON.
+  if (part_ == Part::kCalls && toolbox_->format != ToolFormat::kLlama &&
+      generated.finish != Finish::kEndToken)
+    return;
   if (out.calls.empty()) (part_ == Part::kThinking ? out.reasoning : out.content) += held_;
 }
 

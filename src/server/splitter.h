@@ -5,9 +5,6 @@
 
 namespace keel::server {
 
-/// Whether a model puts its reasoning between <think> and </think>.
-enum class Thinking : std::uint8_t { kNever, kMayStart, kHasStarted };
-
 struct AnswerParts {
   std::string content;
   std::string reasoning;
@@ -32,7 +29,6 @@ class Splitter {
   std::string_view pass_until(std::span<const std::string_view> markers, std::string& out);
 
   const Toolbox* toolbox_;
-  std::vector<std::string_view> markers_;
   Part part_;
   bool has_thought_ = false;
   std::string held_;

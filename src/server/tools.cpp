@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "engine/chat_template.h"
 #include "engine/grammar/schema.h"
 
@@ -21,7 +22,7 @@ class CallGrammar {
  public:
   explicit CallGrammar(const Toolbox& toolbox) : toolbox_(toolbox) {}
 
-  Result<Grammar> build(const Json& answer_schema) {
+  Result<Grammar> build(const Json& answer_schema, Thinking thinking) {
     KEEL_ASSIGN(any_schema_, Json::parse_message("{}", "", 2));
     KEEL_ASSIGN(any_object_, add_schema(syntax_, any_schema_, effort_, grammar::kObject));
     KEEL_ASSIGN(const RuleId calls, after_the_marker());
@@ -30,9 +31,12 @@ class CallGrammar {
     rules_.allow_marker(kCallEnd);
     const RuleId root =
         rules_.choice({rules_.sequence({rules_.text(markers.empty() ? "" : markers[0]), calls})});
-    if (!toolbox_.must_call && answer_schema.is_null())
-      return std::move(rules_).finish(markers.empty() ? rules_.choice({root, text_that_is_no_object()})
-                                                      : text_until(markers, calls));
+    if (!toolbox_.must_call && answer_schema.is_null()) {
+      rules_.has_free_text = true;
+      const RuleId answer =
+          markers.empty() ? rules_.choice({root, text_that_is_no_object()}) : text_until(markers, calls);
+      return std::move(rules_).finish(after_thinking(answer, thinking));
+    }
     if (!toolbox_.must_call) {
       KEEL_ASSIGN(const RuleId value, add_schema(syntax_, answer_schema, effort_));
       rules_.extend(root, value);
@@ -45,7 +49,8 @@ class CallGrammar {
     if (!tool.is_strict && !toolbox_.must_call) return any_object_;
     if (tool.parameters.is_null()) return rules_.text("{}");
     const Result<RuleId> exact = add_schema(syntax_, tool.parameters, effort_, grammar::kObject);
-    if (exact.status().code() == StatusCode::kUnsupported && !tool.is_strict) return any_object_;
+    if (!exact.ok() && exact.status().code() != StatusCode::kOutOfRange && !tool.is_strict)
+      return any_object_;
     KEEL_TRY(exact.status().within(fmt::format("the tool '{}'", printable(tool.name))));
     return *exact;
   }
@@ -65,7 +70,18 @@ class CallGrammar {
       return rules_.sequence({syntax_.space, syntax_.array({}, call, 1, most)});
     const RuleId closed = rules_.sequence({syntax_.space, call, syntax_.space, rules_.text(kCallEnd)});
     const RuleId another = rules_.sequence({syntax_.space, rules_.text(kCallStart), closed});
-    return rules_.sequence({closed, rules_.repeat(another, 0, most == 1 ? 0 : most)});
+    return rules_.sequence({closed, rules_.repeat(another, 0, most == 1 ? 0 : most),
+                            most == 1 ? Rules::kEmptyText : syntax_.space});
+  }
+
+  /// A model may name a marker while it thinks.
+  RuleId after_thinking(RuleId answer, Thinking thinking) {
+    if (thinking == Thinking::kNever) return answer;
+    for (const std::string_view marker : {kThinkStart, kThinkEnd}) rules_.allow_marker(marker);
+    const RuleId blank = rules_.repeat(rules_.one_of(" \t\r\n"), 0, 8);
+    const RuleId thought = text_until({&kThinkEnd, 1}, rules_.sequence({blank, answer}));
+    if (thinking == Thinking::kHasStarted) return thought;
+    return rules_.choice({answer, rules_.sequence({blank, rules_.text(kThinkStart), thought})});
   }
 
   RuleId text_that_is_no_object() {
@@ -122,6 +138,14 @@ std::string_view take_object(std::string_view& text) {
   return object;
 }
 
+/// Printing the arguments anew would round their long numbers.
+std::string as_written(const Json& arguments, std::string_view call) {
+  call.remove_prefix(std::min(call.find('{', 1), call.size()));
+  const std::string_view first = take_object(call);
+  const Result<Json> parsed = Json::parse_message(first, "the arguments", first.size());
+  return parsed.ok() && parsed->text() == arguments.text() ? std::string(first) : arguments.text();
+}
+
 }  // namespace
 
 std::optional<ToolFormat> tool_format_of(std::string_view chat_template) {
@@ -138,12 +162,12 @@ std::span<const std::string_view> call_markers(ToolFormat format) {
   return std::span(kMarkers).last(format == ToolFormat::kGranite ? 2 : format == ToolFormat::kQwen ? 1 : 0);
 }
 
-Result<std::optional<Grammar>> Toolbox::grammar(const Json& answer_schema) const {
+Result<std::optional<Grammar>> Toolbox::grammar(const Json& answer_schema, Thinking thinking) const {
   // Llama has no marker, so only the whole answer tells whether it is a call.
   if (format == ToolFormat::kLlama && !must_call && answer_schema.is_null() &&
       std::ranges::none_of(tools, &Tool::is_strict))
     return std::optional<Grammar>();
-  KEEL_ASSIGN(Grammar built, CallGrammar(*this).build(answer_schema));
+  KEEL_ASSIGN(Grammar built, CallGrammar(*this).build(answer_schema, thinking));
   return std::optional(std::move(built));
 }
 
@@ -151,13 +175,18 @@ std::vector<ToolCall> Toolbox::read_calls(std::string_view text) const {
   std::vector<ToolCall> calls;
   while (text.find('{') != std::string_view::npos) {
     text.remove_prefix(text.find('{'));
-    const Result<Json> call = Json::parse_message(take_object(text), "a call", text.max_size());
-    if (!call.ok()) return {};
-    const std::string_view name = (*call)["name"].string().value_or("");
-    const Json arguments = (*call)[call->contains("arguments") ? "arguments" : "parameters"];
-    if (!arguments.is_object() || std::ranges::count(tools, name, &Tool::name) == 0) return {};
-    calls.push_back({{}, std::string(name), arguments.text()});
+    const std::string_view written = take_object(text);
+    const Result<Json> call = Json::parse_message(written, "a call", written.size());
+    const std::string_view name = call.ok() ? (*call)["name"].string().value_or("") : "";
+    const Json arguments =
+        call.ok() ? (*call)[call->contains("arguments") ? "arguments" : "parameters"] : Json();
+    if (!arguments.is_object() || std::ranges::count(tools, name, &Tool::name) == 0) {
+      text = written;
+      break;
+    }
+    calls.push_back({{}, std::string(name), as_written(arguments, written)});
   }
+  if (format == ToolFormat::kLlama && !trim(text).empty()) return {};
   if (!may_call_several && calls.size() > 1) calls.resize(1);
   return calls;
 }

@@ -20,6 +20,11 @@ std::optional<ToolFormat> tool_format_of(std::string_view chat_template);
 /// What starts the calls, the usual one first. Each has one '<', in front.
 std::span<const std::string_view> call_markers(ToolFormat format);
 
+/// Whether a model puts its reasoning between <think> and </think>.
+enum class Thinking : std::uint8_t { kNever, kMayStart, kHasStarted };
+inline constexpr std::string_view kThinkStart = "<think>";
+inline constexpr std::string_view kThinkEnd = "</think>";
+
 struct Tool {
   std::string name;
   formats::Json parameters;
@@ -35,9 +40,9 @@ struct Toolbox {
 
   /// For an answer that is calls, or else a value of the schema, or any text if that is null. Arguments
   /// follow their schema if the tool is strict, and as far as Keel can if there must be a call.
-  Result<std::optional<Grammar>> grammar(const formats::Json& answer_schema) const;
+  Result<std::optional<Grammar>> grammar(const formats::Json& answer_schema, Thinking thinking) const;
 
-  /// The calls in the end of an answer, without ids; none unless they are all proper.
+  /// The calls in the end of an answer, without ids, as far as they are whole and proper.
   std::vector<ToolCall> read_calls(std::string_view text) const;
 };
 

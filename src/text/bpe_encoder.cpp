@@ -187,7 +187,7 @@ Result<std::unique_ptr<FragmentEncoder>> make_bpe_encoder(const Vocabulary& voca
   KEEL_ASSIGN(const PreTokenizer* pre_tokenizer, find_pre_tokenizer(vocabulary.pre_tokenizer));
   KEEL_ASSIGN(WordSplitter splitter, WordSplitter::create(pre_tokenizer->patterns));
   auto encoder = std::make_unique<BpeEncoder>(table, std::move(splitter));
-  KEEL_TRY(encoder->load(vocabulary, pre_tokenizer->whole_words));
+  KEEL_TRY(encoder->load(vocabulary, pre_tokenizer->whole_words && !vocabulary.merges_every_word));
   return encoder;
 }
 

@@ -16,13 +16,14 @@ bool is_ascii_space(char byte) { return byte == ' ' || (byte >= '\t' && byte <= 
 MarkerFinder::MarkerFinder(const TokenTable& table, const Vocabulary& vocabulary) {
   const std::set<TokenId> swallowing(vocabulary.swallowing_markers.begin(),
                                      vocabulary.swallowing_markers.end());
+  const std::set<TokenId> leading(vocabulary.leading_markers.begin(), vocabulary.leading_markers.end());
   for (TokenId id = 0; id < table.size(); ++id) {
     if (!table.is_marker(id)) continue;
     const std::string_view text = table.bytes(id);
     const bool swallows = swallowing.contains(id) || (vocabulary.markers_swallow_space && text != "<unk>" &&
                                                       text != "<s>" && text != "<|endoftext|>");
-    markers_.push_back(
-        {text, id, table.is_special(id) ? MarkerAccess::kAll : MarkerAccess::kUserDefined, swallows});
+    markers_.push_back({text, id, table.is_special(id) ? MarkerAccess::kAll : MarkerAccess::kUserDefined,
+                        swallows, leading.contains(id)});
     first_bytes_.set(static_cast<unsigned char>(text.front()));
   }
   std::sort(markers_.begin(), markers_.end(),
@@ -92,8 +93,13 @@ std::vector<Symbol> MarkerFinder::find(std::string_view text, std::vector<Marker
                is_ascii_space(text[end])) {
           ++end;
         }
-        std::fill(access.begin() + begin, access.begin() + end, MarkerAccess::kNone);
-        found.push_back({begin, end, marker->id});
+        std::uint32_t start = begin;
+        while (marker->swallows_leading_space && start > 0 && access[start - 1] != MarkerAccess::kNone &&
+               is_ascii_space(text[start - 1])) {
+          --start;
+        }
+        std::fill(access.begin() + start, access.begin() + end, MarkerAccess::kNone);
+        found.push_back({start, end, marker->id});
       } else if (marker != nullptr) {
         waiting_by_length[marker->text.size()].push_back({begin, marker});
       }

@@ -32,6 +32,7 @@ class MarkerFinder {
     TokenId id = kNoToken;
     MarkerAccess needs = MarkerAccess::kAll;
     bool swallows_space = false;
+    bool swallows_leading_space = false;
     const Marker* prefix = nullptr;  ///< The longest other marker that this one starts with.
   };
 

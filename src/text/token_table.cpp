@@ -54,15 +54,17 @@ Result<TokenTable> TokenTable::create(const Vocabulary& vocabulary) {
   table.types_.reserve(count);
   for (std::size_t id = 0; id < count; ++id) {
     const TokenType type = vocabulary.types.empty() ? TokenType::kNormal : vocabulary.types[id];
-    KEEL_TRY(table.add(vocabulary.tokens[id], type, vocabulary.algorithm));
+    KEEL_TRY(table.add(vocabulary.tokens[id], type, vocabulary));
   }
   table.settle_end_tokens(vocabulary);
   return table;
 }
 
-Status TokenTable::add(std::string_view spelling, TokenType type, Algorithm algorithm) {
+Status TokenTable::add(std::string_view spelling, TokenType type, const Vocabulary& vocabulary) {
   const TokenId id = size();
-  const MarkerRole role = role_by_spelling(spelling);
+  // Qwen and Gemma have HTML's tag. SentencePiece's own is token 2, whatever its type.
+  const bool is_html = spelling == "</s>" && type != TokenType::kControl && id != 2 && id != vocabulary.eos;
+  const MarkerRole role = is_html ? MarkerRole::kNone : role_by_spelling(spelling);
   if (role != MarkerRole::kNone) type = TokenType::kControl;
   if (role == MarkerRole::kEndsGeneration) end_tokens_.push_back(id);
   types_.push_back(type);
@@ -82,7 +84,7 @@ Status TokenTable::add(std::string_view spelling, TokenType type, Algorithm algo
     }
     bytes_ += static_cast<char>(*byte);
   } else if (type == TokenType::kNormal) {
-    if (algorithm == Algorithm::kSentencePiece) {
+    if (vocabulary.algorithm == Algorithm::kSentencePiece) {
       append_with_spaces(spelling, bytes_);
     } else if (!append_byte_level_bytes(spelling, bytes_)) {
       bytes_ += spelling;

@@ -41,7 +41,7 @@ class TokenTable {
   std::span<const TokenId> end_tokens() const { return end_tokens_; }
 
  private:
-  Status add(std::string_view spelling, TokenType type, Algorithm algorithm);
+  Status add(std::string_view spelling, TokenType type, const Vocabulary& vocabulary);
   void settle_end_tokens(const Vocabulary& vocabulary);
 
   std::string bytes_;

@@ -51,7 +51,9 @@ struct Vocabulary {
   /// Phi-3's rule: most markers swallow the white space that follows them.
   bool markers_swallow_space = false;
   std::vector<TokenId> swallowing_markers;  ///< These do, whatever that rule says.
-  bool composes = false;                    ///< Whether text is put into Unicode's form NFC.
+  std::vector<TokenId> leading_markers;     ///< These swallow the white space before them.
+  bool merges_every_word = false;  ///< Even where the pre-tokenizer would take a word that is a token.
+  bool composes = false;           ///< Whether text is put into Unicode's form NFC.
 };
 
 }  // namespace keel::text

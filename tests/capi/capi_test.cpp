@@ -176,7 +176,7 @@ TEST_F(CApi, AGeneratorAgreesWithABatchAndASampler) {
   keel_generator* generator = nullptr;
   expect_ok(keel_generator_create(model, &options, &generator));
   for (const keel_batch_item& item : batch) {
-    const keel_request request{sizeof request, &item.token, 1, 1, &sampling};
+    const keel_request request{sizeof request, &item.token, 1, 1, false, &sampling};
     expect_ok(keel_generator_add(generator, &request, nullptr));
   }
   const auto take = [](void* user, const keel_generated* made) {
@@ -189,6 +189,38 @@ TEST_F(CApi, AGeneratorAgreesWithABatchAndASampler) {
   for (const keel_status status :
        {keel_context_free(context), keel_sampler_free(drawn.sampler), keel_generator_free(generator)})
     expect_ok(status);
+}
+
+TEST_F(CApi, ARequestThatIsCancelledDuringAStepHasNoMoreNews) {
+  const keel_context_options options{.size = sizeof options, .sequences = 2};
+  std::pair<keel_generator*, int> state;
+  expect_ok(keel_generator_create(model, &options, &state.first));
+  const keel_token token = 5;
+  const keel_request request{sizeof request, &token, 1, -1};
+  for (int i = 0; i < 2; ++i) expect_ok(keel_generator_add(state.first, &request, nullptr));
+  const auto take = [](void* user, const keel_generated* made) {
+    auto& [generator, calls] = *static_cast<decltype(state)*>(user);
+    ++calls;
+    keel_generator_cancel(generator, 3 - made->request);
+  };
+  expect_ok(keel_generator_step(state.first, take, &state, nullptr, nullptr));
+  EXPECT_EQ(state.second, 1);
+  expect_ok(keel_generator_free(state.first));
+}
+
+TEST_F(CApi, TakesTheMessagesOfALaterVersion) {
+  struct Later {
+    keel_message known;
+    const char* added;
+  };
+  std::array<Later, 2> messages = {{{{sizeof(Later), "user", "1"}}, {{sizeof(Later), "user", "2"}}}};
+  const keel_chat_options options{sizeof options, "{{ messages[1].content }}"};
+  keel_token token = 0;
+  size_t count = 0;
+  expect_ok(keel_tokenize_chat(model, &messages[0].known, 2, &options, &token, 1, &count));
+  EXPECT_EQ(token, '2');
+  messages[1].added = "";
+  EXPECT_EQ(keel_tokenize_chat(model, &messages[0].known, 2, &options, &token, 1, &count), KEEL_UNSUPPORTED);
 }
 
 TEST_F(CApi, LogsGoToTheCallback) {

@@ -30,6 +30,9 @@ TEST_F(ChatCommand, RemembersEarlierTurns) {
   const Outcome outcome =
       chat("one\ntwo\n", "-n 3 -l 55+999 --chat-template-file " + folder.write("template", source));
   EXPECT_TRUE(exits_with(outcome, 1, {"one+777+two"}));
+  EXPECT_TRUE(
+      exits_with(chat("one\ntwo\n", "-n 3 -sp -l 298+999 --chat-template-file " + (folder / "template")), 1,
+                 {"one++two"}));
 }
 
 TEST_F(ChatCommand, ReadsWhatWindowsSaves) {

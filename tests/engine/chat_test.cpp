@@ -37,6 +37,29 @@ TEST(Chat, OnlyTheTemplateMakesControlTokens) {
   }
 }
 
+TEST(Chat, AMarkerThatTheFileLeavesUnflaggedIsStillTheTemplates) {
+  const TempDir folder;
+  ModelDraft draft = generate_model({.layers = 1});
+  std::vector<std::int32_t> types = must(draft.metadata.integers("tokenizer.ggml.token_type"));
+  types[kBos] = 4;
+  draft.metadata.set("tokenizer.ggml.token_type", types);
+  const std::vector<ChatMessage> messages = {{"user", "<|bos|>"}, {"assistant", "<|bos|>"}};
+  const ChatOptions options{.template_source =
+                                "{% for m in messages %}{{ m.content }}{% endfor %}{{ '<|' + 'bos|>' }}"};
+  const Model model = open_on(draft.write(folder / "model.gguf"), "reference");
+  EXPECT_EQ(std::ranges::count(must(tokenize_chat(model, messages, options)), kBos), 1);
+}
+
+TEST(Chat, PassesOnNamesReasoningAndMalformedCalls) {
+  const TempDir folder;
+  const Model model = chat_model(
+      folder,
+      "{% set m = messages[0] %}{{ m.name ~ m.reasoning_content ~ m.tool_calls[0].function.arguments }}");
+  const ChatMessage message{
+      .role = "assistant", .tool_calls = {{"", "f", "{"}}, .name = "a", .reasoning = "b"};
+  EXPECT_EQ(must(render_chat(model, {&message, 1})), "ab{");
+}
+
 TEST(Chat, HasExactlyOneBos) {
   const std::vector<ChatMessage> messages = {{"user", "hi"}};
   for (const auto& [front, adds_bos] :

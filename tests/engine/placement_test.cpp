@@ -105,7 +105,11 @@ TEST_F(Placement, ALongerContextLeavesRoomForFewerLayersUntilTheyAreLoaded) {
   must(Context::create(model, brief));
   EXPECT_NE(log.text().find("cpu#2 has 0-"), std::string::npos) << log.text();
   EXPECT_EQ(layers_of(model, brief), first);
-  EXPECT_TRUE(fails_with(Context::create(model, lengthy), kOutOfMemory, {"cpu#1", "already loaded"}));
+  {
+    const Context alive = must(Context::create(model, brief));
+    EXPECT_TRUE(fails_with(Context::create(model, lengthy), kOutOfMemory, {"cpu#1", "already loaded"}));
+  }
+  EXPECT_TRUE(is_ok(Context::create(model, lengthy).status()));
 }
 
 TEST_F(Placement, WeightsNeverSpillOntoAnUnlistedDevice) {

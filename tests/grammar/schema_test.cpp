@@ -102,6 +102,11 @@ TEST(Schema, FollowsPatternsAndFormats) {
                   {R"("x.cppz")", R"("a")"});
   expect_language(R"({"format": "date"})", {R"("2024-02-29")", R"("2000-02-29")", R"("1999-12-31")"},
                   {R"("2100-02-29")", R"("2023-04-31")"});
+  expect_language(R"({"pattern": "^a+$", "minLength": 2, "maxLength": 3})", {R"("aa")", R"("aaa")"},
+                  {R"("a")", R"("aaaa")"});
+  expect_language(R"({"format": "duration"})", {R"("P1Y2M")", R"("PT5M")", R"("P3DT1H")"},
+                  {R"("P")", R"("P1H")"});
+  EXPECT_TRUE(Judge(R"({"pattern": "(\\S+\\s*){1,5000}"})").takes('"' + std::string(3000, 'a') + '"'));
   expect_language(R"({"format": "uri"})", {R"("https://example.org/a%20b?c=d")"}, {R"("example")"});
 }
 
@@ -120,7 +125,7 @@ TEST(Schema, NamesWhatItRefuses) {
            {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", kUnsupported, "'oneOf'"},
            {R"({"format": "regex"})", kUnsupported, "regex"},
            {R"json({"pattern": "(?=a)"})json", kUnsupported, "(?="},
-           {R"({"pattern": "^a+$", "maxLength": 3})", kUnsupported, "'maxLength'"},
+           {R"({"pattern": "^aaaa$", "maxLength": 3})", kUnsupported, "'maxLength'"},
            {R"({"$ref": "other.json"})", kUnsupported, "'$ref'"},
            {R"({"pattern": "[a"})", kInvalidArgument, "regular expression"},
            {R"({"$ref": "#/absent"})", kInvalidArgument, "nowhere"},

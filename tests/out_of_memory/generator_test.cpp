@@ -9,13 +9,15 @@ namespace {
 /// It allocates nothing of its own.
 struct Answering {
   keel_status ask(const keel_model* model, keel_generator* generator) {
-    const keel_message message{"user", "A question that is long enough to be copied, and not computed again"};
+    const keel_message message{sizeof message, "user",
+                               "A question that is long enough to be copied, and not computed again"};
+    const keel_chat_options options{sizeof options, nullptr, R"({"a": [1]})"};
     std::array<keel_token, 128> prompt{};
     const keel_sampling greedy{.size = sizeof greedy, .top_p = 1, .repeat_penalty = 1};
-    keel_request request{sizeof request, prompt.data(), 0, 8,
-                         &greedy,        nullptr,       0, R"({"items": {"enum": [1, "a"]}})"};
-    status = keel_tokenize_chat(model, &message, 1, R"({"a": [1]})", prompt.data(), prompt.size(),
-                                &request.prompt_count);
+    keel_request request{
+        sizeof request, prompt.data(), 0, 8, false, &greedy, nullptr, 0, R"({"items": {"enum": [1, "a"]}})"};
+    status =
+        keel_tokenize_chat(model, &message, 1, &options, prompt.data(), prompt.size(), &request.prompt_count);
     std::array<std::uint64_t, 2> numbers{};
     for (std::uint64_t& number : numbers) note(keel_generator_add(generator, &request, &number));
     const auto take = [](void* user, const keel_generated* news) {

@@ -76,7 +76,7 @@ def test_a_graph_runs_on_any_device(keel, device):
     normed = builder.rms_norm(x, builder.weight("gain", (32,)), epsilon=1e-5)
     scores = builder.matmul(builder.silu(normed), builder.weight("w", (6, 32)))
     graph = builder.build(builder.softmax(scores), builder.top_k(scores, k=1))
-    program = graph.compile(device, gain=VALUES[0, 0], w=VALUES[1])
+    program = graph.compile(device, {"gain": VALUES[0, 0], "w": VALUES[1]})
     runs = [(given, program(x=given)) for given in (VALUES, -VALUES)]
     for given, (shares, best) in runs:
         rows = torch.tensor(given).reshape(24, 32)

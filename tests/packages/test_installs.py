@@ -34,7 +34,9 @@ def test_the_command_runs_a_model_alone_on_a_worker_and_as_a_server(way, request
         assert str(BUILD) not in Path(f"/proc/{worker.pid}/maps").read_text()
     with started(program, "serve", "-m", model_file, "--port", 0, "--temp", 0) as server:
         url = f"http://{address_of(server)}/v1/completions"
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b'{"prompt": "Hello"}') as reply:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            url, b'{"prompt": "Hello"}'
+        ) as reply:
             assert json.load(reply)["choices"][0]["text"] == expected
 
 

@@ -112,17 +112,24 @@ def trl(wheel_environment):
     return zipfile.Path(wheel, "trl/chat_templates/")
 
 
+def with_granite_calls(message):
+    """Granite's template would drop them, so Keel writes them into the content."""
+    calls = [call["function"] for call in message.get("tool_calls", ())]
+    return message | {"content": f"<|tool_call|>{json.dumps(calls)}"} if calls else message
+
+
 def compare(keel, model, source):
     rendered = 0
     for messages, variables in CONVERSATIONS:
+        spelled = list(map(with_granite_calls, messages)) if "<|tool_call|>" in source else messages
         try:
-            before = render(source, messages, variables)
+            before = render(source, spelled, variables)
         except (jinja2.TemplateError, TypeError):
             with pytest.raises(keel.InvalidArgumentError):
                 model.render_chat(messages, template=source, variables=variables)
             continue
         ours = model.render_chat(messages, template=source, variables=variables)
-        assert ours == before or ours == render(source, messages, variables)  # The date may have changed.
+        assert ours == before or ours == render(source, spelled, variables)  # The date may have changed.
         rendered += 1
     assert rendered >= 2
 

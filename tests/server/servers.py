@@ -53,7 +53,9 @@ class Server:
 
     def client(self, key="none"):
         direct = openai.DefaultHttpxClient(trust_env=False)
-        return openai.OpenAI(base_url=f"http://127.0.0.1:{self.port}/v1", api_key=key, max_retries=0, http_client=direct)
+        return openai.OpenAI(
+            base_url=f"http://127.0.0.1:{self.port}/v1", api_key=key, max_retries=0, http_client=direct
+        )
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), PATIENCE)
@@ -90,10 +92,14 @@ class Server:
     def metric(self, name):
         with self.open("/metrics") as reply:
             families = text_string_to_metric_families(reply.read().decode())
-        return sum(each.value for family in families for each in family.samples if each.name == f"keel_{name}")
+        return sum(
+            each.value for family in families for each in family.samples if each.name == f"keel_{name}"
+        )
 
     def await_requests(self, running, waiting=0):
-        eventually(lambda: (self.metric("requests_running"), self.metric("requests_waiting")) == (running, waiting))
+        eventually(
+            lambda: (self.metric("requests_running"), self.metric("requests_waiting")) == (running, waiting)
+        )
 
 
 @contextmanager
@@ -101,7 +107,19 @@ def serving(*flags, launcher=(), **options):
     """The server must live until the block ends, and then stop cleanly."""
     with (
         tempfile.TemporaryFile() as log,
-        started(*launcher, KEEL, "serve", "--port", 0, "-t", 1, *flags, stderr=log, stdin=subprocess.DEVNULL, **options) as process,
+        started(
+            *launcher,
+            KEEL,
+            "serve",
+            "--port",
+            0,
+            "-t",
+            1,
+            *flags,
+            stderr=log,
+            stdin=subprocess.DEVNULL,
+            **options,
+        ) as process,
     ):
         try:
             yield Server(process, log)

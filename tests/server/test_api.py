@@ -16,15 +16,28 @@ def test_gives_the_text_of_run_and_of_chat(server, model):
     flags = ("-m", model, "--device", "cpu", "-p", "Hello", "-n", 24, "--seed", 7, "--temp", 1.5)
     request = {"model": "any", "max_tokens": 24, "seed": 7, "temperature": 1.5}
     client = server.client()
-    assert client.completions.create(prompt="Hello", **request).choices[0].text == run(KEEL, "run", *flags).stdout
+    assert (
+        client.completions.create(prompt="Hello", **request).choices[0].text
+        == run(KEEL, "run", *flags).stdout
+    )
     reply = client.chat.completions.create(messages=HELLO, **request)
     assert reply.choices[0].message.content + "\n" == run(KEEL, "chat", "-st", *flags).stdout
-    assert (reply.choices[0].finish_reason, reply.usage.completion_tokens, reply.model) == ("length", 24, "tiny")
+    assert (reply.choices[0].finish_reason, reply.usage.completion_tokens, reply.model) == (
+        "length",
+        24,
+        "tiny",
+    )
 
 
 def test_an_answer_does_not_depend_on_its_neighbours(server):
     requests = [
-        {"prompt": "shared " * 20 + "ab" * 40 * i, "seed": i, "temperature": 2, "max_tokens": 30, "logprobs": 1}
+        {
+            "prompt": "shared " * 20 + "ab" * 40 * i,
+            "seed": i,
+            "temperature": 2,
+            "max_tokens": 30,
+            "logprobs": 1,
+        }
         for i in range(12)
     ]
     with ThreadPoolExecutor(12) as pool:
@@ -33,20 +46,34 @@ def test_an_answer_does_not_depend_on_its_neighbours(server):
 
 
 def test_logprobs_are_those_of_the_logits(server, model, tmp_path):
-    choice = server.client().chat.completions.create(
-        model="any", messages=HELLO, max_tokens=5, logprobs=True, top_logprobs=4, temperature=2, seed=1
-    ).choices[0]
+    choice = (
+        server.client()
+        .chat.completions.create(
+            model="any", messages=HELLO, max_tokens=5, logprobs=True, top_logprobs=4, temperature=2, seed=1
+        )
+        .choices[0]
+    )
     prompt = f"<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n{choice.message.content}"
     run(KEEL, "logits", "-m", model, "--device", "cpu", "-p", prompt, "--out", tmp_path / "rows.npy")
     rows = np.load(tmp_path / "rows.npy")[-6:-1].astype(float)
-    for row, entry in zip(rows - np.log(np.exp(rows).sum(1, keepdims=True)), choice.logprobs.content, strict=True):
+    for row, entry in zip(
+        rows - np.log(np.exp(rows).sum(1, keepdims=True)), choice.logprobs.content, strict=True
+    ):
         assert entry.logprob == pytest.approx(row[entry.bytes[0]], abs=1e-5)
-        assert [other.logprob for other in entry.top_logprobs] == pytest.approx(np.sort(row)[:-5:-1], abs=1e-5)
+        assert [other.logprob for other in entry.top_logprobs] == pytest.approx(
+            np.sort(row)[:-5:-1], abs=1e-5
+        )
 
 
 def test_stops_and_finish_reasons(server):
     whole = server.text(prompt="x", temperature=2, seed=1, max_tokens=40)
-    request = {"prompt": "x", "temperature": 2, "seed": 1, "max_tokens": 40, "stop": [whole[:2] + "é", whole[20:26]]}
+    request = {
+        "prompt": "x",
+        "temperature": 2,
+        "seed": 1,
+        "max_tokens": 40,
+        "stop": [whole[:2] + "é", whole[20:26]],
+    }
     with server.streaming(**request) as stream:
         *chunks, last, done = stream
     assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == whole[: whole.index(whole[20:26])]
@@ -122,6 +149,19 @@ def test_a_refusal_names_the_parameter(server, wrong):
 def test_what_changes_nothing_is_accepted(server):
     extras = {"best_of": 1, "user": "u", "suffix": None, "typical_p": 1.0, "echo": False, "stop": ""}
     assert server.text(prompt="x", seed=1, **extras) == server.text(prompt="x", seed=1)
+
+
+def test_openais_penalties_see_only_the_answer(server):
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    request = {
+        "prompt": letters + server.text(prompt=letters, temperature=0)[:8],
+        "temperature": 0,
+        "max_tokens": 60,
+    }
+    plain = server.text(**request)
+    assert plain != (penalised := server.text(**request, frequency_penalty=2))
+    first_repeat = next(i for i, letter in enumerate(plain) if letter in plain[:i])
+    assert penalised[:first_repeat] == plain[:first_repeat]
 
 
 def test_metrics_count(server):

@@ -28,6 +28,7 @@ SHORT = {"prompt": "x", "max_tokens": 1}
         (b'{"prompt": [' + b"1," * 2_000_000 + b"1]}", 400, "values"),
         (b'{"prompt": ""}', 400, "empty"),
         (b'{"prompt": "%s"}' % (b"a" * 3000), 400, "3000 tokens, which is longer than the context of 2048"),
+        (b'{"prompt": "%s"}' % (b"a" * 12_000_000), 400, "at least 1000000 tokens"),
         (b" " * (17 << 20), 413, "16.0 MiB"),
         ([b" " * (1 << 20)] * 17, 413, "16.0 MiB"),
     ],
@@ -71,13 +72,18 @@ def test_bodies_as_programs_send_them(server):
         (gzip.compress(body), {"Content-Encoding": "gzip", "Accept-Encoding": "br, gzip"}),
     ]:
         assert server.call("/v1/completions", data, headers)[1]["choices"] == expected
-    assert server.call("/v1/completions", gzip.compress(b" " * (20 << 20)), {"Content-Encoding": "gzip"})[0] == 413
+    assert (
+        server.call("/v1/completions", gzip.compress(b" " * (20 << 20)), {"Content-Encoding": "gzip"})[0]
+        == 413
+    )
 
 
 def test_an_unread_body_is_never_taken_for_a_request(server):
     inner = b"GET /health HTTP/1.1\r\n\r\n"
     with server.connect() as connection:
-        connection.sendall(inner + b"POST /absent HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(inner) + inner)
+        connection.sendall(
+            inner + b"POST /absent HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(inner) + inner
+        )
         replies = connection.makefile("rb").read()
     assert (replies.count(b"HTTP/1.1 200"), replies.count(b"HTTP/1.1 404")) == (1, 1)
 
@@ -85,8 +91,14 @@ def test_an_unread_body_is_never_taken_for_a_request(server):
 def test_another_address_needs_a_key(model):
     # The model is absent, so that nothing can come to listen there.
     refused = run(KEEL, "serve", "-m", model / "absent", "--host", "0.0.0.0", "--port", 0, check=False)
-    assert (refused.returncode, "--api-key" in refused.stderr, "--insecure" in refused.stderr) == (2, True, True)
-    assert run(KEEL, "serve", "-m", model / "absent", "--port", 0, "--api-key", "", check=False).returncode == 2
+    assert (refused.returncode, "--api-key" in refused.stderr, "--insecure" in refused.stderr) == (
+        2,
+        True,
+        True,
+    )
+    assert (
+        run(KEEL, "serve", "-m", model / "absent", "--port", 0, "--api-key", "", check=False).returncode == 2
+    )
 
 
 def test_a_port_that_is_taken_is_named(server, model):
@@ -103,8 +115,12 @@ def test_keys(model, tmp_path):
             with pytest.raises(openai.AuthenticationError):
                 server.client(key).models.list()
         assert [server.call(path)[0] for path in ("/metrics", "/absent", "/health")] == [401, 401, 200]
-        assert [word for word in ("private", "second", "/v1/completions") if word in server.log()] == ["/v1/completions"]
-    with serving("-m", model, "--device", "cpu", "--log-prompts", env=os.environ | {"KEEL_API_KEY": "k"}) as server:
+        assert [word for word in ("private", "second", "/v1/completions") if word in server.log()] == [
+            "/v1/completions"
+        ]
+    with serving(
+        "-m", model, "--device", "cpu", "--log-prompts", env=os.environ | {"KEEL_API_KEY": "k"}
+    ) as server:
         assert server.call("/v1/completions", SHORT)[0] == 401
         server.client("k").completions.create(model="any", prompt="private words")
         assert "private words" in server.log()
@@ -115,7 +131,12 @@ def test_web_pages_get_in_only_if_named(server, model):
     with server.open("/v1/completions", SHORT, page) as reply:
         assert (reply.status, reply.getheader("Access-Control-Allow-Origin")) == (403, None)
     assert server.call("/v1/models", headers={"Host": "rebound.example"})[0] == 403
-    with serving("-m", model, "--device", "cpu", "--cors", "http://localhost:3000/", "--api-key", "k") as other:
+    with serving("-m", model, "--device", "cpu", "--insecure", "--allow-host", "Proxy.example") as other:
+        names = ("proxy.example:80", "rebound.example")
+        assert [other.call("/v1/models", headers={"Host": name})[0] for name in names] == [200, 403]
+    with serving(
+        "-m", model, "--device", "cpu", "--cors", "http://localhost:3000/", "--api-key", "k"
+    ) as other:
         asking = page | {"Access-Control-Request-Headers": "authorization"}
         with other.open("/v1/completions", headers=asking, method="OPTIONS") as reply:
             assert (reply.status, reply.getheader("Access-Control-Allow-Headers")) == (204, "authorization")

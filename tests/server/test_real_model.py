@@ -19,7 +19,11 @@ def test_a_chat_whole_and_streamed(real):
     whole = real.chat.completions.create(**QUESTION)
     (choice,) = whole.choices
     assert "Paris" in choice.message.content
-    assert (choice.finish_reason, choice.message.role, whole.model) == ("stop", "assistant", next(iter(real.models.list())).id)
+    assert (choice.finish_reason, choice.message.role, whole.model) == (
+        "stop",
+        "assistant",
+        next(iter(real.models.list())).id,
+    )
 
     with real.chat.completions.stream(**QUESTION, stream_options={"include_usage": True}) as stream:
         pieces = [event.delta for event in stream if event.type == "content.delta"]
@@ -31,7 +35,9 @@ def test_a_chat_whole_and_streamed(real):
 
 
 def test_a_text_with_a_stop_and_logprobs(real):
-    reply = real.completions.create(model="any", prompt="One, two, three,", temperature=0, stop=[" six"], logprobs=3)
+    reply = real.completions.create(
+        model="any", prompt="One, two, three,", temperature=0, stop=[" six"], logprobs=3
+    )
     (choice,) = reply.choices
     assert (choice.text, choice.finish_reason) == (" four, five,", "stop")
     assert choice.logprobs.tokens[:2] == [" four", ","]
@@ -56,7 +62,11 @@ class City(pydantic.BaseModel):
 
 
 def test_a_schema(real):
-    city = real.chat.completions.parse(**QUESTION | {"max_tokens": 300}, response_format=City).choices[0].message.parsed
+    city = (
+        real.chat.completions.parse(**QUESTION | {"max_tokens": 300}, response_format=City)
+        .choices[0]
+        .message.parsed
+    )
     assert isinstance(city.country.continent, Continent)
     with pytest.raises(openai.LengthFinishReasonError):
         real.chat.completions.parse(**QUESTION | {"max_tokens": 3}, response_format=City)

@@ -17,14 +17,22 @@ WALK = {
     "top_p": 1,
     "min_p": 0,
     "max_tokens": 1500,
-    "logit_bias": dict.fromkeys(range(ord("a"), ord("z") + 1), -12) | dict.fromkeys(b'"]}', 4) | {ord("\\"): 5},
+    "logit_bias": dict.fromkeys(range(ord("a"), ord("z") + 1), -12)
+    | dict.fromkeys(b'"]}', 4)
+    | {ord("\\"): 5},
 }
-FORMATS = jsonschema.FormatChecker(["date", "email", "ipv4", "uuid"])
-FORMATS.checks("date-time", ValueError)(lambda text: not isinstance(text, str) or datetime.fromisoformat(text))
+FORMATS = jsonschema.FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
+FORMATS.checks("date-time", ValueError)(
+    lambda text: not isinstance(text, str) or datetime.fromisoformat(text)
+)
 
 
 def pet(kind):
-    return {"type": "object", "properties": {"kind": {"const": kind}, kind: {"type": "boolean"}}, "required": ["kind"]}
+    return {
+        "type": "object",
+        "properties": {"kind": {"const": kind}, kind: {"type": "boolean"}},
+        "required": ["kind"],
+    }
 
 
 SCHEMAS = [
@@ -38,14 +46,34 @@ SCHEMAS = [
     {"type": "number", "exclusiveMinimum": 1e17},
     {"pattern": r"^(\d{2,3}|[^\s\x00-`é-\uffff]+?|\"\\)\.[α-ω😀]$"},  # noqa: RUF001
     {"pattern": "^a|b$", "minLength": 1},
+    {"pattern": ".{100,1000}"},
+    {"pattern": r"^(\S+\s*){1,50}$"},
+    {"pattern": "^x[a-z]+-?$", "minLength": 5, "maxLength": 8},
+    {"format": "uri", "minLength": 1, "maxLength": 2083},
+    {"type": "integer", "minimum": 2**64 - 3},
     *({"type": "string", "format": name} for name in FORMATS.checkers),
-    {"prefixItems": [{"const": 1}, {"type": "null"}], "items": {"type": "boolean"}, "minItems": 1, "maxItems": 4},
+    {
+        "prefixItems": [{"const": 1}, {"type": "null"}],
+        "items": {"type": "boolean"},
+        "minItems": 1,
+        "maxItems": 4,
+    },
     {"prefixItems": [{"const": 1}], "items": False},
-    {"properties": {"": {"const": 1}, "\\": {"const": 2}, '\\"': False}, "additionalProperties": {"type": "null"}},
+    {
+        "properties": {"": {"const": 1}, "\\": {"const": 2}, '\\"': False},
+        "additionalProperties": {"type": "null"},
+    },
     {"required": ["a"], "additionalProperties": {"type": "integer"}},
     {"type": "object", "propertyNames": {"enum": ["a", "b"]}},
-    {"properties": {"v": {"type": "null"}, "next": {"anyOf": [{"$ref": "#"}, {"const": 0}]}}, "required": ["next"]},
-    {"$defs": {"a/b": {"minimum": 3}}, "allOf": [{"$ref": "#/$defs/a~1b"}, {"maximum": 5}], "type": "integer"},
+    {
+        "properties": {"v": {"type": "null"}, "next": {"anyOf": [{"$ref": "#"}, {"const": 0}]}},
+        "required": ["next"],
+    },
+    {
+        "$defs": {"a/b": {"minimum": 3}},
+        "allOf": [{"$ref": "#/$defs/a~1b"}, {"maximum": 5}],
+        "type": "integer",
+    },
     {"allOf": [{"properties": {"a": {}}, "additionalProperties": False}, {"properties": {"b": {}}}]},
     {"oneOf": [pet("cat"), pet("dog"), {"type": "integer"}]},
 ]
@@ -53,7 +81,9 @@ SCHEMAS = [
 
 def answers(server, schema, count):
     format_ = {"type": "json_schema", "json_schema": {"name": "test", "schema": schema}}
-    status, reply = server.call("/v1/completions", WALK | {"response_format": format_, "seed": 1, "n": count})
+    status, reply = server.call(
+        "/v1/completions", WALK | {"response_format": format_, "seed": 1, "n": count, "stop": "1"}
+    )
     if status != 200:
         return reply["error"]["message"]
     values = [json.loads(choice["text"]) for choice in reply["choices"] if choice["finish_reason"] == "stop"]
@@ -85,7 +115,11 @@ def random_schema(chance, depth):
     }
     if depth > 0:
         keywords |= dict.fromkeys(("allOf", "anyOf", "oneOf", "prefixItems"), lambda: [inner(), inner()])
-        keywords |= {"items": inner, "additionalProperties": inner, "properties": lambda: {"a": inner(), "b": inner()}}
+        keywords |= {
+            "items": inner,
+            "additionalProperties": inner,
+            "properties": lambda: {"a": inner(), "b": inner()},
+        }
     return {name: keywords[name]() for name in chance.sample(sorted(keywords), chance.randint(1, 4))}
 
 
@@ -104,7 +138,10 @@ def test_every_value_of_a_small_range_can_come(server):
 
 def test_an_ambiguous_schema_fails_its_request_alone(server):
     nested = [{"prefixItems": [{"$ref": "#"}, {"const": i}], "items": False} for i in range(2)]
-    request = {"response_format": {"type": "json_object", "schema": {"anyOf": nested}}, "logit_bias": {91: 100}}
+    request = {
+        "response_format": {"type": "json_object", "schema": {"anyOf": nested}},
+        "logit_bias": {91: 100},
+    }
     status, reply = server.call("/v1/completions", request | {"prompt": "x", "max_tokens": 99})
     assert (status, "too ambiguous" in reply["error"]["message"]) == (400, True)
     assert server.text(prompt="x")

@@ -49,7 +49,10 @@ def test_a_request_waits_its_turn_unless_the_queue_is_full(model):
 
 
 def test_streams_flow_and_short_prompts_pass_while_a_long_one_is_read(model):
-    with tiny(model, *VAST, "-ub", 64) as server, closing(server.send("/v1/completions", {"prompt": "a" * 390_000})):
+    with (
+        tiny(model, *VAST, "-ub", 64) as server,
+        closing(server.send("/v1/completions", {"prompt": "a" * 390_000})),
+    ):
         server.await_requests(1)
         assert len(server.text(prompt="b" * 300, max_tokens=50)) == 50
         assert server.metric("first_token_seconds_count") == 1
@@ -68,10 +71,16 @@ def test_slow_readers_and_senders_stall_nobody(model):
 
 
 def test_sigterm_drains(model):
-    with tiny(model, "-c", 4096, "-np", 1) as server, server.connect(), server.streaming(prompt="x", max_tokens=4000) as stream:
+    with (
+        tiny(model, "-c", 4096, "-np", 1) as server,
+        server.connect(),
+        server.streaming(prompt="x", max_tokens=4000) as stream,
+    ):
         first = next(stream)
         waiting = server.send("/v1/completions", {"prompt": "x"})
-        eventually(lambda: server.metric("requests_waiting") == 1 or server.metric("first_token_seconds_count") == 2)
+        eventually(
+            lambda: server.metric("requests_waiting") == 1 or server.metric("first_token_seconds_count") == 2
+        )
         server.process.terminate()
         assert len(text_of([first, *stream])) == 4000
         assert waiting.getresponse().status == 200
@@ -131,13 +140,17 @@ SHARING = [{"prompt": "common " * 30 + "xyz"[i % 3] * 9 * i, "seed": i, "tempera
 def answers_together(server):
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda request: server.complete(**request), SHARING))
-    assert sum(reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies) >= 7 * (210 - 32)
+    assert sum(reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies) >= 7 * (
+        210 - 32
+    )
     return [reply["choices"][0]["text"] for reply in replies]
 
 
 @pytest.mark.skipif(bool(SANITIZER), reason="the OpenCL driver is not made for sanitizers")
 def test_on_opencl_and_the_cpu(model):
-    with serving("-m", model, "--device", "opencl:0,cpu", "-ts", "1,1", "-c", 512, "--deterministic", "-np", 8) as server:
+    with serving(
+        "-m", model, "--device", "opencl:0,cpu", "-ts", "1,1", "-c", 512, "--deterministic", "-np", 8
+    ) as server:
         together = answers_together(server)
     with serving("-m", model, "--device", "opencl:0,cpu", "-ts", "1,1", "-c", 512, "-np", 1) as server:
         assert together == [server.text(**request) for request in SHARING]
@@ -165,8 +178,14 @@ def resident_bytes(process):
 
 
 def soak_request(chance):
-    request = {"max_tokens": chance.randint(1, 12), "seed": chance.randint(0, 3), "stream": chance.random() < 0.5}
-    text = chance.choice(["", "a long shared start " * 6]) + "abcdef"[chance.randint(0, 5) :] * chance.randint(1, 9)
+    request = {
+        "max_tokens": chance.randint(1, 12),
+        "seed": chance.randint(0, 3),
+        "stream": chance.random() < 0.5,
+    }
+    text = chance.choice(["", "a long shared start " * 6]) + "abcdef"[
+        chance.randint(0, 5) :
+    ] * chance.randint(1, 9)
     request |= chance.choice([{}, {}, {"n": 2}, {"stop": "a"}, {"response_format": {"type": "json_object"}}])
     if chance.random() < 0.5:
         return "/v1/completions", request | {"prompt": text, "logprobs": 2}
@@ -197,7 +216,9 @@ def test_soak(model):
     lock = threading.Lock()
     with ExitStack() as stack:
         workers = [stack.enter_context(working())]
-        server = stack.enter_context(tiny(model, "-c", 256, "--rpc", workers[0].address, "--rpc-retry", PATIENCE))
+        server = stack.enter_context(
+            tiny(model, "-c", 256, "--rpc", workers[0].address, "--rpc-retry", PATIENCE)
+        )
 
         def client(number):
             chance = random.Random(number)

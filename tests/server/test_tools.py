@@ -15,7 +15,11 @@ QWEN = '<tool_call>{"name": N, "arguments": A}</tool_call>{# <think> #}' + TURNS
 LLAMA = '<|start_header_id|>{"name": N, "parameters": A}' + TURNS
 GRANITE = "<|tool_call|>" + TURNS
 
-PARAMETERS = {"properties": {"city": {"$ref": "#/$defs/c"}}, "required": ["city"], "$defs": {"c": {"const": "Oslo"}}}
+PARAMETERS = {
+    "properties": {"city": {"$ref": "#/$defs/c"}},
+    "required": ["city"],
+    "$defs": {"c": {"const": "Oslo"}},
+}
 CITY = {"city": 'a "}</tool_call>é'}
 ARGUMENTS = json.dumps(CITY, ensure_ascii=False)
 
@@ -32,7 +36,11 @@ def reciting(folder, template, script):
     for place, token in enumerate([*range(SIZE, size), EOS]):
         head[token, place] = 10
         embedding[token, place + 1] = 1
-    silent = {f"model.layers.{i}.{name}_proj": np.zeros((64, 64)) for i in (0, 1) for name in ("self_attn.o", "mlp.down")}
+    silent = {
+        f"model.layers.{i}.{name}_proj": np.zeros((64, 64))
+        for i in (0, 1)
+        for name in ("self_attn.o", "mlp.down")
+    }
     write_model(folder, silent | {"model.embed_tokens": embedding, "lm_head": head}, size)
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     for token, piece in enumerate(script, SIZE):
@@ -75,13 +83,34 @@ SECOND = '{"name": "time", "arguments": {}}'
     [
         (
             QWEN,
-            ["<th", "ink>Hm.</", "think>\n\nIs 1 <", " 2? <tool", f"_call>\n{FIRST}\n</tool_call>", f"\n<tool_call>{SECOND}</tool_call>"],
+            [
+                "<th",
+                "ink>Hm.</",
+                "think>\n\nIs 1 <",
+                " 2? <tool",
+                f"_call>\n{FIRST}\n</tool_call>",
+                f"\n<tool_call>{SECOND}</tool_call>",
+            ],
             ("Hm.", "Is 1 < 2? ", BOTH, "tool_calls"),
+        ),
+        (
+            QWEN,
+            ["<think>In <tool_call> tags.</think>", f"<tool_call>{FIRST}</tool_call>", "\n\t"],
+            ("In <tool_call> tags.", "", BOTH[:1], "tool_calls"),
+        ),
+        (
+            QWEN,
+            [f'<tool_call>{{"name": "time", "arguments": {{"id": {7**30}}}}}</tool_call>'],
+            ("", "", [("time", {"id": 7**30})], "tool_calls"),
         ),
         (QWEN, ["No <tool", "s needed <"], ("", "No <tools needed <", [], "stop")),
         (GRANITE, ["<|tool_call|>", f"[{FIRST}, ", f"{SECOND}]"], ("", "", BOTH, "tool_calls")),
         (GRANITE, ["<tool_call>[", f"{FIRST}]"], ("", "", BOTH[:1], "tool_calls")),
-        (LLAMA, ["<|python_tag|>", '{"name": "weather", ', f'"parameters": {ARGUMENTS}}}'], ("", "", BOTH[:1], "tool_calls")),
+        (
+            LLAMA,
+            ["<|python_tag|>", '{"name": "weather", ', f'"parameters": {ARGUMENTS}}}'],
+            ("", "", BOTH[:1], "tool_calls"),
+        ),
         (LLAMA, ['{"name": "Ada"', ', "age": 36}'], ("", '{"name": "Ada", "age": 36}', [], "stop")),
     ],
 )
@@ -95,7 +124,12 @@ def test_a_call_can_be_forced_or_forbidden(tmp_path, template):
     with reciting(tmp_path, template, ["No thanks."]) as server:
         assert ask(server, tool_choice="none") == ("", "No thanks.", [], "stop")
         named = {"type": "function", "function": {"name": "time"}}
-        assert ask(server, tool_choice=named) == ("", "", [("time", {"city": "Oslo"})], "tool_calls")
+        assert ask(server, tool_choice=named, stop=['"', "}"]) == (
+            "",
+            "",
+            [("time", {"city": "Oslo"})],
+            "tool_calls",
+        )
         assert len(ask(server, tool_choice="required", parallel_tool_calls=False)[2]) == 1
         assert ask(server, tool_choice="required", max_tokens=20)[2:] == ([], "length")
 
@@ -104,6 +138,9 @@ def test_a_strict_tool_gets_only_valid_arguments(tmp_path):
     with reciting(tmp_path, QWEN, ["<tool_call>", FIRST, "</tool_call>"]) as server:
         strict = tool("weather", strict=True)
         assert ask(server, tools=[strict], parallel_tool_calls=False)[2] == [("weather", {"city": "Oslo"})]
+        loose = tool("weather")
+        loose["function"]["parameters"] = {"properties": {"n": {"exclusiveMinimum": True}}}
+        assert ask(server, tools=[loose], tool_choice="required", parallel_tool_calls=False)[2] == BOTH[:1]
         strict["function"]["parameters"] = {"minProperties": 1}
         with pytest.raises(openai.BadRequestError, match=r"weather.*minProperties"):
             ask(server, tools=[strict])
@@ -111,8 +148,18 @@ def test_a_strict_tool_gets_only_valid_arguments(tmp_path):
 
 def test_tools_and_earlier_calls_reach_the_template_in_order(tmp_path):
     call = {"id": "c", "type": "function", "function": {"name": "weather", "arguments": '{"b": 1}'}}
-    messages = [{"role": "assistant", "content": None, "tool_calls": [call]}, {"role": "tool", "content": "4"}]
-    template = "{{ raise_exception(messages[0].content ~ (tools[0].function.parameters | list)) }}<|tool_call|>"
+    messages = [
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "content": "4"},
+    ]
+    template = (
+        "{{ raise_exception(messages[0].content ~ (tools[0].function.parameters | list)) }}<|tool_call|>"
+    )
     with reciting(tmp_path, template, ["unused"]) as server:
-        message = server.call("/v1/chat/completions", {"messages": messages, "tools": [tool("weather")]})[1]["error"]["message"]
-    assert """<|tool_call|>[{"name": "weather", "arguments": {"b": 1}}]['properties', 'required', '$defs']""" in message
+        message = server.call("/v1/chat/completions", {"messages": messages, "tools": [tool("weather")]})[1][
+            "error"
+        ]["message"]
+    assert (
+        """<|tool_call|>[{"name": "weather", "arguments": {"b": 1}}]['properties', 'required', '$defs']"""
+        in message
+    )

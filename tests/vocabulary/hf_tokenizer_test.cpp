@@ -4,10 +4,12 @@
 
 #include <map>
 
+#include "formats/json.h"
 #include "models/vocabulary.h"
 #include "models/vocabulary_keys.h"
 #include "support/status_checks.h"
 #include "support/temp_dir.h"
+#include "text/pre_tokenizers.h"
 
 namespace keel::models {
 namespace {
@@ -102,6 +104,42 @@ TEST(HfTokenizer, ComposesCharactersIfItNormalizes) {
   EXPECT_EQ(encode(imported(byte_level, parts), "e\u0301<b>\u00e9"), (std::vector{1, 2, 5, 1, 2}));
 }
 
+TEST(HfTokenizer, AnAddedTokenMayTakeTheSpaceOnEitherSide) {
+  const Parts parts = {
+      {"added_tokens",
+       R"([{"id": 5, "content": "<l>", "lstrip": true}, {"id": 6, "content": "<r>", "rstrip": true}])"}};
+  EXPECT_EQ(encode(imported(byte_level, parts), "a  <l> a <r>  <l>"), (std::vector{0, 5, 2, 0, 2, 6, 5}));
+}
+
+TEST(HfTokenizer, FollowsIgnoreMergesWhateverThePatternsName) {
+  const std::string pattern =
+      formats::json_string(must(text::find_pre_tokenizer("gpt-4o"))->patterns.front());
+  Parts parts = {
+      {"pre_tokenizer",
+       before_byte_level(
+           R"({"type": "Split", "behavior": "Isolated", "pattern": {"Regex": )" + pattern + "}}", "false")},
+      {"model.merges", "[]"}};
+  EXPECT_EQ(encode(imported(byte_level, parts), "ab"), (std::vector{0, 1}));
+  parts["model.ignore_merges"] = "true";
+  EXPECT_EQ(encode(imported(byte_level, parts), "ab"), std::vector{3});
+}
+
+TEST(HfTokenizer, TheTagThatEndsStruckTextEndsNothingElse) {
+  const auto ends = [](const std::string& special) {
+    const Parts parts = {{"added_tokens", R"([{"id": 5, "content": "</s>", "special": )" + special + "}]"}};
+    return must(load_tokenizer(must(imported(byte_level, parts)))).ends_generation(5);
+  };
+  EXPECT_FALSE(ends("false"));
+  EXPECT_TRUE(ends("true"));
+}
+
+TEST(HfTokenizer, KeepsTheRecommendedSampling) {
+  const Metadata metadata =
+      must(imported(byte_level, {{"generation_config.json", R"({"temperature": 0.5, "top_k": 20})"}}));
+  EXPECT_EQ(must(metadata.real("general.sampling.temp")), 0.5);
+  EXPECT_EQ(must(metadata.integer("general.sampling.top_k")), 20);
+}
+
 TEST(HfTokenizer, TakesMergesAsStringsOrPairs) {
   const Metadata pairs = must(imported(byte_level, {{"model.merges", R"([["a", "b"], ["Ġ", "ab"]])"}}));
   EXPECT_TRUE(*pairs.find(keys::kMerges) == *must(imported(byte_level)).find(keys::kMerges));
@@ -186,8 +224,8 @@ TEST(HfTokenizer, RefusesByNameWhatWouldChangeTheIds) {
   EXPECT_TRUE(refused(byte_level, "pre_tokenizer", split_on_words("", R"("Contiguous")"), "Contiguous"));
   EXPECT_TRUE(refused(byte_level, "post_processor", R"({"type": "BertProcessing"})", "BertProcessing"));
   EXPECT_TRUE(refused(byte_level, "post_processor", template_adding("5, 6"), "template"));
-  EXPECT_TRUE(
-      refused(byte_level, "added_tokens", R"([{"id": 5, "content": "<m>", "lstrip": true}])", "lstrip"));
+  EXPECT_TRUE(refused(byte_level, "added_tokens", R"([{"id": 5, "content": "<m>", "single_word": true}])",
+                      "single_word"));
   EXPECT_TRUE(refused(sentencepiece_parts, "normalizer", R"({"type": "Lowercase"})", "Lowercase"));
   EXPECT_TRUE(refused(sentencepiece_parts, "pre_tokenizer", R"({"type": "Whitespace"})", "Whitespace"));
   EXPECT_TRUE(refused(sentencepiece_parts, "model.byte_fallback", "false", "byte_fallback"));

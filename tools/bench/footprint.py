@@ -32,5 +32,7 @@ def read_footprint(keel: Path, model: Path) -> Footprint:
     total = sum(tensors.values())
     gathered = tensors.get("token_embd.weight", 0) if "output.weight" in tensors else 0
     experts = sum(size for name, size in tensors.items() if name.endswith("_exps.weight"))
-    unused = experts - experts * keys.get("expert_used_count", 1) // keys.get("expert_count", 1) if experts else 0
+    unused = (
+        experts - experts * keys.get("expert_used_count", 1) // keys.get("expert_count", 1) if experts else 0
+    )
     return Footprint(total, total - gathered - unused, 2 * values)

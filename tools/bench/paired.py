@@ -17,7 +17,9 @@ def absolute(text: str) -> Path:
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=name, description=description)
     parser.add_argument("--keel", type=absolute, default=Path(__file__).parents[2] / "build/release/bin/keel")
-    parser.add_argument("--llama-cpp", type=absolute, metavar="LLAMA_BENCH", help="with its servers beside it")
+    parser.add_argument(
+        "--llama-cpp", type=absolute, metavar="LLAMA_BENCH", help="with its servers beside it"
+    )
     parser.add_argument("-p", "--prompt", type=int, default=512)
     parser.add_argument("-n", "--generated", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=3)

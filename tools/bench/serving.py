@@ -19,7 +19,7 @@ from tools.bench.programs import BenchError
 from tools.bench.servers import free_port, serving
 
 PREFIX_TOKENS = 2000
-# Each is one token in the usual vocabularies. llama-server fails if random ids lead to an answer that is not UTF-8.
+# Each is one token in most vocabularies. Random ids lead to broken UTF-8, on which llama-server fails.
 WORDS = "the of and to in is that for it as with was on be at by this from or an we can time new one all"
 COLUMNS = ("Tokens per second", "Median first token, s", "After a new prefix, s", "After it again, s")
 
@@ -37,7 +37,11 @@ def ask(port: int, prompt: str, tokens: int) -> Answer:
     start = time.monotonic()
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request("POST", "/v1/completions", json.dumps(request))
-        chunks = [(time.monotonic(), json.loads(line[6:])) for line in connection.getresponse() if line.startswith(b"data: {")]
+        chunks = [
+            (time.monotonic(), json.loads(line[6:]))
+            for line in connection.getresponse()
+            if line.startswith(b"data: {")
+        ]
     if not chunks or (chunks[-1][1].get("usage") or {}).get("completion_tokens") != tokens:
         raise BenchError(f"a server has not given {tokens} tokens: {chunks[-1:]}")
     return Answer(chunks[0][0] - start, tokens, chunks[-1][1]["usage"]["prompt_tokens"])
@@ -71,7 +75,9 @@ def measure(port: int, options: argparse.Namespace, turn: int) -> list[float]:
         statistics.median(answer.first_token_seconds for answer in answers),
     ]
     prefix = prompt(PREFIX_TOKENS)
-    return figures + [ask(port, prefix + prompt(16), 1).first_token_seconds for _ in range(2 if turn == 0 else 0)]
+    return figures + [
+        ask(port, prefix + prompt(16), 1).first_token_seconds for _ in range(2 if turn == 0 else 0)
+    ]
 
 
 def compare() -> None:
@@ -99,7 +105,11 @@ def compare() -> None:
     print(f"{options.model.stem} on {machine.describe(options.keel)}; {options.clients} clients.\n")
     print("| Server |", " | ".join(COLUMNS), "|\n| --- |" + " ---: |" * len(COLUMNS))
     for name in settings:
-        print(f"| {name} |", " | ".join(f"{statistics.median(figures[name, column]):.2f}" for column in COLUMNS), "|")
+        print(
+            f"| {name} |",
+            " | ".join(f"{statistics.median(figures[name, column]):.2f}" for column in COLUMNS),
+            "|",
+        )
 
 
 if __name__ == "__main__":

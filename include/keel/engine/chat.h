@@ -19,6 +19,8 @@ struct ChatMessage {
   std::string content;
   std::vector<ToolCall> tool_calls;  ///< That an assistant made.
   std::string tool_call_id;          ///< That a tool answers.
+  std::string name;                  ///< Of the participant or the tool, for templates that use it.
+  std::string reasoning;             ///< Before an assistant's content, likewise.
 };
 
 struct ChatOptions {

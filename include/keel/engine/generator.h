@@ -16,12 +16,14 @@ struct GenerationRequest {
   std::vector<Token> prompt;
   SamplerOptions sampling;
   std::int32_t max_tokens = -1;  ///< Negative: no limit.
-  /// The text ends before the first of these. At most 64, of at most 1,024 bytes each.
+  /// The text ends before the first of these. At most 64, of at most 1,024 bytes each. They never cut into
+  /// what a grammar demands.
   std::vector<std::string> stop;
   bool show_special = false;       ///< Whether control tokens appear in the text.
   std::optional<Grammar> grammar;  ///< A text that ends with kEndToken matches it.
   /// From 0 to 100, asks for each token's `logprob` and for this many `alternatives`.
   std::int32_t logprobs = -1;
+  bool penalizes_prompt = true;  ///< Whether the penalties see the prompt's tokens.
 };
 
 /// Why a request has ended. Values are append-only.
@@ -74,7 +76,8 @@ class Generator {
 
   /// Checks the request, and returns its number, from 1 on. Does not wait.
   Result<std::uint64_t> add(const GenerationRequest& request) noexcept;
-  /// Ends a request at once, without another result. One that has ended already is no error.
+  /// Ends a request at once, without another result: if the last step has one, its `request` becomes 0. One
+  /// that has ended already is no error.
   void cancel(std::uint64_t request) noexcept;
   /// The requests that have not ended.
   std::size_t pending() const noexcept;

@@ -82,7 +82,8 @@ class Model {
   /// Opens a GGUF file (any shard of a set) or a Hugging Face folder, and checks that Keel can run it.
   ///
   /// No weights move yet: the first Context loads them, once it is known that everything fits, and
-  /// they stay where it put them until the model and all its contexts are gone, or a device is lost.
+  /// they stay where it put them, unless a device is lost, or all contexts are gone and a new one needs more
+  /// room.
   static Result<Model> open(const std::string& path, const ModelOptions& options = {}) noexcept;
 
   const ModelInfo& info() const noexcept;

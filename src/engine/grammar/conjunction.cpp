@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "engine/grammar/keywords.h"
 
 namespace keel::grammar {
@@ -29,7 +30,9 @@ std::int32_t count_in(const Json& count, std::int32_t fallback) {
 /// About the work of reading a schema, without the schemas inside it.
 std::size_t own_size(const Json& schema) {
   std::size_t size = (schema["enum"].text().size() + schema["const"].text().size()) / 8;
-  for (const auto& member : schema.members()) size += 1 + member.second.elements().size();
+  for (const auto& member : schema.members())
+    size += 1 + member.second.elements().size() +
+            (member.first == "$ref" ? member.second.string()->size() / 8 : 0);
   return size + 1;
 }
 
@@ -61,7 +64,9 @@ unsigned type_of(const Json& value) {
 
 std::optional<Exact> exact_value(const Json& value) {
   if (const std::optional<std::int64_t> whole = value.integer()) return static_cast<Exact>(*whole);
-  return value.real();
+  if (!value.real()) return std::nullopt;
+  const std::optional<std::uint64_t> large = parse_number<std::uint64_t>(value.text());
+  return large ? static_cast<Exact>(*large) : *value.real();
 }
 
 Status Conjunction::add(const Subschema& schema, Effort& effort) {

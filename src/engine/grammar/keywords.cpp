@@ -160,9 +160,9 @@ Result<Subschema> follow_reference(const Subschema& schema) {
   Subschema target{schema.root, schema.root};
   const std::vector<std::string_view> steps = split(reference, '/');
   for (const std::string_view step : std::span(steps).subspan(1)) {
-    const std::vector<Json> elements = target.json.elements();
-    const std::size_t index = parse_number<std::size_t>(step).value_or(elements.size());
-    target = target.inner(index < elements.size() ? elements[index] : target.json[pointer_step(step)]);
+    target = target.inner(target.json.is_array()
+                              ? target.json.element(parse_number<std::size_t>(step).value_or(SIZE_MAX))
+                              : target.json[pointer_step(step)]);
   }
   if (!target.json.is_null()) return target;
   return error(kInvalid, "the schema's '$ref' to '{}' leads nowhere", printable(reference));

@@ -9,21 +9,28 @@ namespace {
 constexpr std::size_t kWorkOfAFrame = 24;
 constexpr std::size_t kWorkOfAState = 512;
 
+std::uint64_t mix(std::uint64_t hash, std::int32_t value) {
+  hash = (hash + static_cast<std::uint64_t>(value) + 1) * 0x9E3779B97F4A7C15;
+  return hash ^ hash >> 32;
+}
+
 }  // namespace
 
 std::size_t Matcher::FrameHash::operator()(const Frame& frame) const {
-  constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
-  return ((static_cast<std::uint64_t>(frame.rule) * kOdd + frame.done) * kOdd + frame.then) * kOdd >> 16;
+  return mix(mix(mix(0, frame.rule), frame.done), frame.then);
 }
 
-Matcher::Matcher(const Rules& rules) : rules_(&rules), frames_(1), seen_in_(1) { settle({}); }
+Matcher::Matcher(const Rules& rules) : rules_(&rules), frames_(1), traits_(1) { settle({}); }
 
 Matcher::FrameId Matcher::intern(const Frame& frame) {
   const auto [entry, is_new] = frame_ids_.try_emplace(frame, static_cast<FrameId>(frames_.size()));
   work_ += is_new ? kWorkOfAFrame : 4;
   if (is_new) {
     frames_.push_back(frame);
-    seen_in_.push_back(0);
+    const bool repeats = (*rules_)[frame.rule].kind == Rule::Kind::kRepeat;
+    const Traits rest = traits_[frame.then];
+    traits_.push_back({mix(mix(rest.shape, frame.rule), repeats ? 0 : frame.done),
+                       rest.repeats + (repeats ? frame.done : 0)});
   }
   return entry->second;
 }
@@ -50,6 +57,24 @@ void Matcher::unfold(const Frame& frame, std::vector<FrameId>& open) {
   }
 }
 
+/// In a pattern such as (a+b*){1,50}, a text can have reached any count. Leaving ways out never lets a wrong
+/// text in, and the lowest and the highest counts are those that allow the longest and the shortest rest.
+void Matcher::thin_out(std::vector<FrameId>& settled) const {
+  constexpr std::size_t kKeptAtEachEnd = 3;
+  if (settled.size() <= 2 * kKeptAtEachEnd) return;
+  std::ranges::sort(settled, {},
+                    [&](FrameId id) { return std::tuple(traits_[id].shape, traits_[id].repeats, id); });
+  std::vector<FrameId> kept;
+  for (std::size_t i = 0; i < settled.size(); ++i) {
+    const auto is_alike = [&](std::size_t other) {
+      return other < settled.size() && traits_[settled[other]].shape == traits_[settled[i]].shape;
+    };
+    if (i < kKeptAtEachEnd || !is_alike(i - kKeptAtEachEnd) || !is_alike(i + kKeptAtEachEnd))
+      kept.push_back(settled[i]);
+  }
+  settled = std::move(kept);
+}
+
 Matcher::State Matcher::settle(std::vector<FrameId> open) {
   ++settlings_;
   std::vector<FrameId> settled;
@@ -57,11 +82,12 @@ Matcher::State Matcher::settle(std::vector<FrameId> open) {
     if (is_exhausted()) return kDead;
     const FrameId id = open.back();
     open.pop_back();
-    if (std::exchange(seen_in_[id], settlings_) == settlings_) continue;
+    if (std::exchange(traits_[id].seen_in, settlings_) == settlings_) continue;
     const Frame frame = frames_[id];
     id == kDone || (*rules_)[frame.rule].kind == Rule::Kind::kByte ? settled.push_back(id)
                                                                    : unfold(frame, open);
   }
+  thin_out(settled);
   std::ranges::sort(settled);
   work_ += 4 * settled.size();
   const auto [entry, is_new] = state_ids_.try_emplace(settled, static_cast<State>(states_.size()));

@@ -51,6 +51,11 @@ class Matcher {
   struct FrameHash {
     std::size_t operator()(const Frame& frame) const;
   };
+  struct Traits {
+    std::uint64_t shape = 0;   ///< The same for frames that differ only in the counts of their repeats.
+    std::int64_t repeats = 0;  ///< Those counts, added up.
+    std::size_t seen_in = 0;   ///< The last call of `settle` that met it.
+  };
   struct Node {
     std::vector<FrameId> frames;  ///< Each starts with a byte.
     bool is_whole;
@@ -60,11 +65,12 @@ class Matcher {
   FrameId intern(const Frame& frame);
   State discover(State state, std::uint8_t byte);
   State settle(std::vector<FrameId> open);
+  void thin_out(std::vector<FrameId>& settled) const;
   void unfold(const Frame& frame, std::vector<FrameId>& open);
 
   const Rules* rules_;
   std::vector<Frame> frames_;
-  std::vector<std::size_t> seen_in_;  ///< For each frame, the last call of `settle` that met it.
+  std::vector<Traits> traits_;  ///< Of each frame.
   std::unordered_map<Frame, FrameId, FrameHash> frame_ids_;
   std::vector<Node> states_;
   std::map<std::vector<FrameId>, State> state_ids_;

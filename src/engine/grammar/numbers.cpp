@@ -12,27 +12,31 @@
 namespace keel::grammar {
 namespace {
 
-constexpr std::size_t kWholeDigits = 18;
-constexpr Exact kLargestWhole = 999'999'999'999'999'999.0L;
+constexpr std::size_t kWholeDigits = 20;
+constexpr std::int32_t kUnboundedDigits = 80;
 constexpr int kDigitsOfADouble = 15;
 
 /// digits / 10^decimals
 struct Decimal {
-  std::int64_t digits;
+  Exact digits;
   int decimals = 0;
 
   Decimal negated() const { return {-digits, decimals}; }
-  double rounded() const { return parse_number<double>(fmt::format("{}e-{}", digits, decimals)).value_or(0); }
+  std::uint64_t magnitude() const { return static_cast<std::uint64_t>(std::abs(digits)); }
+  double rounded() const {
+    return parse_number<double>(fmt::format("{}{}e-{}", digits < 0 ? "-" : "", magnitude(), decimals))
+        .value_or(0);
+  }
   /// With kWholeDigits before a point that is left out. A negative number gives zeros.
   std::string padded(int all_decimals) const {
-    return fmt::format("{:0{}}", std::max<std::int64_t>(digits, 0), kWholeDigits + decimals) +
+    return fmt::format("{:0{}}", digits < 0 ? 0 : magnitude(), kWholeDigits + decimals) +
            std::string(static_cast<std::size_t>(all_decimals - decimals), '0');
   }
 };
 
 Decimal least_integer(Exact bound, bool excludes) {
   const Exact least = excludes ? std::floor(bound) + 1 : std::ceil(bound);
-  return {static_cast<std::int64_t>(std::clamp(least, -kLargestWhole, kLargestWhole + 1))};
+  return {std::clamp(least, -kLargestExact, kLargestExact + 1)};
 }
 
 /// With so few digits that a double tells it from its neighbours. A bound of 0 is as fine as the other one.
@@ -48,7 +52,7 @@ Decimal least_number(Exact bound, bool excludes, Exact other_bound) {
   const int decimals = std::clamp(kDigitsOfADouble - whole_digits, 0, kMostDecimals);
   std::string digits = fmt::format("{:.{}f}", near, decimals);
   std::erase(digits, '.');
-  Decimal least{parse_number<std::int64_t>(digits).value_or(0), decimals};
+  Decimal least{static_cast<Exact>(parse_number<std::int64_t>(digits).value_or(0)), decimals};
   if (least.rounded() < near || (excludes && least.rounded() == near)) ++least.digits;
   return least;
 }
@@ -89,7 +93,7 @@ class DigitRange {
 
 /// The part of the range that is not negative.
 RuleId magnitudes(Rules& rules, Decimal min, Decimal max, int decimals) {
-  if (max.digits < 0 || static_cast<Exact>(min.digits) > kLargestWhole) return Rules::kImpossible;
+  if (max.digits < 0 || min.digits > kLargestExact) return Rules::kImpossible;
   const std::string least = min.padded(decimals);
   const std::string most = max.padded(decimals);
   const RuleId all = rules.choice({});
@@ -115,6 +119,14 @@ RuleId decimals_between(Rules& rules, Decimal min, Decimal max, int decimals) {
        rules.sequence({rules.text("-"), magnitudes(rules, least_negative, min.negated(), decimals)})});
 }
 
+RuleId any_integer(Rules& rules) {
+  const RuleId whole = rules.sequence(
+      {rules.byte_from('1', '9'), rules.repeat(rules.byte_from('0', '9'), 0, kUnboundedDigits - 1)});
+  return rules.sequence({rules.optional(rules.text("-")), rules.choice({rules.text("0"), whole})});
+}
+
+bool is_unbounded(const NumberRange& range) { return std::isinf(range.min) && std::isinf(range.max); }
+
 }  // namespace
 
 void NumberRange::raise_min(Exact bound, bool excludes) {
@@ -126,20 +138,18 @@ void NumberRange::lower_max(Exact bound, bool excludes) {
 }
 
 RuleId integers_in(Rules& rules, const NumberRange& range) {
+  if (is_unbounded(range)) return any_integer(rules);
   return decimals_between(rules, least_integer(range.min, range.excludes_min),
                           least_integer(-range.max, range.excludes_max).negated(), 0);
 }
 
 RuleId numbers_in(Rules& rules, const NumberRange& range) {
-  if (std::isinf(range.min) && std::isinf(range.max)) {
+  if (is_unbounded(range)) {
     const RuleId digit = rules.byte_from('0', '9');
-    const RuleId whole =
-        rules.sequence({rules.byte_from('1', '9'), rules.repeat(digit, 0, kWholeDigits - 1)});
-    const RuleId fraction = rules.sequence({rules.text("."), rules.repeat(digit, 1, kWholeDigits)});
+    const RuleId fraction = rules.sequence({rules.text("."), rules.repeat(digit, 1, kUnboundedDigits)});
     const RuleId exponent =
         rules.sequence({rules.one_of("eE"), rules.optional(rules.one_of("+-")), rules.repeat(digit, 1, 2)});
-    return rules.sequence({rules.optional(rules.text("-")), rules.choice({rules.text("0"), whole}),
-                           rules.optional(fraction), rules.optional(exponent)});
+    return rules.sequence({any_integer(rules), rules.optional(fraction), rules.optional(exponent)});
   }
   const Decimal min = least_number(range.min, range.excludes_min, range.max);
   const Decimal max = least_number(-range.max, range.excludes_max, range.min).negated();

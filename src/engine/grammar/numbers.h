@@ -8,6 +8,7 @@ namespace keel::grammar {
 
 /// Wide enough for any 64-bit integer and any double.
 using Exact = long double;
+inline constexpr Exact kLargestExact = std::numeric_limits<std::uint64_t>::max();
 
 struct NumberRange {
   Exact min = -std::numeric_limits<Exact>::infinity();
@@ -22,7 +23,7 @@ struct NumberRange {
   }
 };
 
-/// These have at most 18 digits before the point.
+/// If there is a bound, these are within kLargestExact.
 RuleId integers_in(Rules& rules, const NumberRange& range);
 /// They are in the range after they are rounded to a double. Only without bounds may they have an exponent.
 RuleId numbers_in(Rules& rules, const NumberRange& range);

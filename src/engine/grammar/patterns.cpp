@@ -12,6 +12,19 @@ namespace {
 constexpr std::size_t kLongestPattern = 16384;
 constexpr int kDeepestGroup = 64;
 
+/// The characters of a string, and bounds on their number.
+struct Characters {
+  RuleId rule = Rules::kEmptyText;
+  std::int64_t fewest = 0;
+  std::int64_t most = 0;  ///< At most kUnbounded.
+};
+
+/// What the counts of each repeat are brought within, as far as they allow it.
+struct Narrowing {
+  std::int32_t min = 0;
+  std::int32_t max = kUnbounded;
+};
+
 std::int64_t capped(std::int64_t length) { return std::min<std::int64_t>(length, kUnbounded); }
 
 /// Validators differ in which other characters are letters or spaces. Where the class is negated, it has
@@ -38,7 +51,8 @@ std::optional<CharacterSet> named_class(char letter, bool is_negated) {
 
 class PatternParser {
  public:
-  PatternParser(JsonSyntax& syntax, std::string_view pattern) : syntax_(syntax), rest_(pattern) {}
+  PatternParser(JsonSyntax& syntax, std::string_view pattern, Narrowing narrowing)
+      : syntax_(syntax), rest_(pattern), narrowing_(narrowing) {}
 
   Result<Characters> whole() {
     KEEL_ASSIGN(const Characters all, alternatives(0));
@@ -76,7 +90,7 @@ class PatternParser {
       parts.push_back(part.rule);
       all = {0, capped(all.fewest + part.fewest), capped(all.most + part.most)};
     };
-    const auto leave_open = [&] { append({syntax_.rules.repeat(syntax_.any_character, 0), 0, kUnbounded}); };
+    const auto leave_open = [&] { append(repeat({syntax_.any_character, 1, 1}, 0, kUnbounded)); };
     if (depth == 0 && !take("^")) leave_open();
     bool is_anchored = false;
     while (!at_end_of_alternative()) {
@@ -108,7 +122,13 @@ class PatternParser {
     const auto times = counts();
     if (!times) return single;
     take("?");  // Being lazy changes the match, but not whether there is one.
-    const auto [min, max] = *times;
+    return repeat(single, times->first, times->second);
+  }
+
+  Characters repeat(const Characters& single, std::int32_t min, std::int32_t max) {
+    max = std::min(max, std::max(narrowing_.max, min));
+    // What is optional stays so.
+    if (max > 1) min = std::max(min, std::min(narrowing_.min, max));
     return {syntax_.rules.repeat(single.rule, min, max), capped(single.fewest * min),
             capped(single.most * max)};
   }
@@ -171,14 +191,47 @@ class PatternParser {
 
   JsonSyntax& syntax_;
   std::string_view rest_;
+  Narrowing narrowing_;
 };
 
 }  // namespace
 
-Result<Characters> strings_matching(JsonSyntax& syntax, std::string_view pattern) {
+Result<RuleId> strings_matching(JsonSyntax& syntax, std::string_view pattern, std::int32_t min_length,
+                                std::int32_t max_length) {
   if (pattern.size() > kLongestPattern)
     return error(StatusCode::kOutOfRange, "it is longer than the limit of {} bytes", kLongestPattern);
-  return PatternParser(syntax, pattern).whole();
+  const auto fits = [&](const Characters& found) {
+    return found.fewest >= min_length && found.most <= max_length;
+  };
+  KEEL_ASSIGN(Characters found, PatternParser(syntax, pattern, {}).whole());
+  if (fits(found)) return found.rule;
+
+  const auto lengths = [&](Narrowing narrowing) {
+    Rules scratch;
+    JsonSyntax trial(scratch);
+    return *PatternParser(trial, pattern, narrowing).whole();
+  };
+  // The first count up to `last` for which `holds` does, or else `last`.
+  const auto first_count = [](std::int32_t last, const auto& holds) {
+    std::int32_t first = 0;
+    while (first < last) {
+      const std::int32_t middle = first + (last - first) / 2;
+      holds(middle) ? last = middle : first = middle + 1;
+    }
+    return first;
+  };
+  Narrowing narrowing;
+  if (found.most > max_length)
+    narrowing.max = first_count(max_length, [&](std::int32_t count) {
+      return lengths({0, count + 1}).most > max_length;
+    });
+  narrowing.min = first_count(min_length, [&](std::int32_t count) {
+    return lengths({count, narrowing.max}).fewest >= min_length;
+  });
+  KEEL_ASSIGN(found, PatternParser(syntax, pattern, narrowing).whole());
+  if (fits(found)) return found.rule;
+  return Status(StatusCode::kUnsupported,
+                "it is not supported together with this 'minLength' or 'maxLength'");
 }
 
 std::string_view pattern_of_format(std::string_view format) {
@@ -190,6 +243,7 @@ std::string_view pattern_of_format(std::string_view format) {
     const std::string minute = R"(([01]\d|2[0-3]):[0-5]\d)";
     const std::string time = minute + R"(:[0-5]\d(\.\d{1,6})?(Z|[+-])" + minute + ")";
     const std::string host = "([a-z0-9]([a-z0-9]{0,30}-?[a-z0-9]{1,20})?\\.){1,4}[a-z]{2,20}";
+    const std::string hours = R"(T(\d+H(\d+M(\d+S)?)?|\d+M(\d+S)?|\d+S))";
     const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
     const std::string plain = R"(([\w.~/=&+,;:@-]|%[0-9A-F]{2})*)";
     return std::map<std::string_view, std::string>{
@@ -199,6 +253,9 @@ std::string_view pattern_of_format(std::string_view format) {
         {"hostname", "^" + host + "$"},
         {"email", R"(^[\w+-]{1,20}(\.[\w+-]{1,20}){0,2}@)" + host + "$"},
         {"ipv4", "^(" + octet + "\\.){3}" + octet + "$"},
+        {"ipv6",
+         "^[0-9a-f]{1,4}((:[0-9a-f]{1,4}){7}|(:[0-9a-f]{1,4}){0,3}::([0-9a-f]{1,4}(:[0-9a-f]{1,4}){0,2})?)$"},
+        {"duration", R"(^P(\d+W|(\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)()" + hours + ")?|" + hours + ")$"},
         {"uri", "^https?://" + host + "(/" + plain + "(\\?" + plain + ")?)?$"},
         {"uuid", "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"}};
   }();

@@ -57,6 +57,8 @@ class Rules {
   RuleId root() const { return root_; }
   const std::vector<std::string>& markers() const { return markers_; }
 
+  bool has_free_text = false;  ///< Whether stop texts apply where a text is whole.
+
  private:
   RuleId add(Rule rule);
   void find_possible();

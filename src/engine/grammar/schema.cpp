@@ -101,6 +101,8 @@ class SchemaCompiler {
     for (const Json& value : *all.values) {
       const unsigned type = type_of(value);
       if ((type & all.types) == 0 || (value.real() && !all.range.holds(*exact_value(value)))) continue;
+      if (value.real() && (*exact_value(value) > kLargestExact || *exact_value(value) < INT64_MIN))
+        return cannot_combine("'enum' or 'const'", "a number beyond 64 bits");
       if (type == kString && has_pattern) return cannot_combine("'enum' or 'const'", "'pattern' or 'format'");
       if ((type & all.described_types & (kArray | kObject)) != 0)
         return cannot_combine("'enum' or 'const'", "keywords about items or properties");
@@ -123,7 +125,8 @@ class SchemaCompiler {
   Result<RuleId> strings(const Conjunction& all) {
     std::set<std::string_view> patterns;
     for (const Subschema& pattern : all.all("pattern")) patterns.insert(*pattern.json.string());
-    for (const Subschema& format : all.all("format")) {
+    // Generators write a format's own pattern beside it.
+    for (const Subschema& format : patterns.empty() ? all.all("format") : std::vector<Subschema>()) {
       const std::string_view pattern = pattern_of_format(*format.json.string());
       if (pattern.empty())
         return error(StatusCode::kUnsupported, "the schema's 'format' {} is not supported",
@@ -132,13 +135,16 @@ class SchemaCompiler {
     }
     if (patterns.empty())
       return syntax_.quoted(rules_.repeat(syntax_.any_character, all.min_length, all.max_length));
-    if (patterns.size() > 1) return cannot_combine("'pattern'", "'format', or another pattern");
-    const Result<Characters> matching = strings_matching(syntax_, *patterns.begin());
-    KEEL_TRY(
-        matching.status().within(fmt::format("the schema's 'pattern' '{}'", printable(*patterns.begin()))));
-    if (matching->fewest < all.min_length || matching->most > all.max_length)
-      return cannot_combine("'pattern' or 'format'", "a 'minLength' or 'maxLength' that narrows it");
-    return syntax_.quoted(matching->rule);
+    if (patterns.size() > 1) return cannot_combine("'pattern' or 'format'", "another one");
+    const std::string_view pattern = *patterns.begin();
+    KEEL_TRY(effort_.spend(pattern.size() / 64));
+    const auto [known, is_new] = patterns_.try_emplace({pattern, all.min_length, all.max_length});
+    if (!is_new) return known->second;
+    const bool is_narrowed = all.min_length > 0 || all.max_length < kUnbounded;
+    KEEL_TRY(effort_.spend(is_narrowed ? 16 * (pattern.size() + 64) : pattern.size()));
+    const Result<RuleId> matching = strings_matching(syntax_, pattern, all.min_length, all.max_length);
+    KEEL_TRY(matching.status().within(fmt::format("the schema's pattern '{}'", printable(pattern))));
+    return known->second = syntax_.quoted(*matching);
   }
 
   Result<RuleId> arrays(const Conjunction& all) {
@@ -182,6 +188,7 @@ class SchemaCompiler {
   Effort& effort_;
   std::map<std::pair<std::set<const void*>, unsigned>, RuleId> known_;
   std::map<std::tuple<Exact, Exact, bool, bool, bool>, RuleId> numbers_;
+  std::map<std::tuple<std::string_view, std::int32_t, std::int32_t>, RuleId> patterns_;
   std::vector<Undefined> open_;
 };
 

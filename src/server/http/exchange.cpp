@@ -96,13 +96,13 @@ class OneRequest final : public httplib::Server {
 
   Reply read_and_answer(const httplib::ContentReader& reader) {
     std::string body;
-    bool fits = true;
+    int refusal = 400;
     has_unread_bytes_ = !reader([&](const char* bytes, std::size_t size) {
-      fits = body.size() + size <= kMaxBodyBytes;
-      if (fits) body.append(bytes, size);
-      return fits;
+      refusal = body.size() + size > kMaxBodyBytes ? 413 : exchange_.may_hold(size) ? 400 : 503;
+      if (refusal == 400) body.append(bytes, size);
+      return refusal == 400;
     });
-    return has_unread_bytes_ ? exchange_.reject(fits ? 400 : 413) : exchange_.answer(std::move(body));
+    return has_unread_bytes_ ? exchange_.reject(refusal) : exchange_.answer(std::move(body));
   }
 
   void put(Reply reply, httplib::Response& response) {

@@ -36,6 +36,8 @@ class Exchange {
 
   /// After the headers. A reply from here leaves the body unread.
   virtual std::optional<Reply> start(std::string_view method, std::string_view path) = 0;
+  /// Whether there is room for this much more of the body.
+  virtual bool may_hold(std::size_t bytes) = 0;
   virtual Reply answer(std::string body) = 0;
   /// For a request that is not proper HTTP.
   virtual Reply reject(int status) = 0;

@@ -40,13 +40,15 @@ Value tojson(std::string_view name, const Value& value, const Arguments& argumen
   JsonStyle style{.ascii = arguments.get(0, "ensure_ascii").truth(),
                   .sorted = arguments.get(3, "sort_keys").truth()};
   if (const Value indent = arguments.get(1, "indent", None{}); !indent.is<None>()) {
-    style.indent = spaces(indent).view();
-    style.after_item = ",";
+    style.indent = spaces(indent);
+    style.after_item = Text(",");
   }
   if (const Value separators = arguments.get(2, "separators"); separators.truth()) {
-    style.after_item = separators.at(count_value(0)).text().view();
-    style.after_key = separators.at(count_value(1)).text().view();
+    style.after_item = separators.at(count_value(0)).text();
+    style.after_key = separators.at(count_value(1)).text();
   }
+  spend_on_bytes((style.indent ? style.indent->size() : 0) + style.after_item.size() +
+                 style.after_key.size());
   return to_json(value, style);
 }
 

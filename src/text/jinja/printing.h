@@ -12,9 +12,9 @@ Text to_text(const Value& value);
 
 /// The arguments of Python's json.dumps, with transformers' defaults.
 struct JsonStyle {
-  std::optional<std::string> indent;
-  std::string after_item = ", ";
-  std::string after_key = ": ";
+  std::optional<Text> indent;
+  Text after_item{", "};
+  Text after_key{": "};
   bool ascii = false;
   bool sorted = false;
 };
