@@ -52,10 +52,12 @@ keel_status destroy(Handle* handle, std::string_view name) noexcept {
 /// Each struct's size in the version that introduced it. These stay as they are when fields are added.
 template <class Struct>
 inline constexpr std::size_t kFirstSize = 0;
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration.
 #define KEEL_FIRST_ENDS_WITH(Struct, field)         \
   template <>                                       \
   inline constexpr std::size_t kFirstSize<Struct> = \
       offsetof(Struct, field) + sizeof(decltype(Struct::field))
+// NOLINTEND(bugprone-macro-parentheses)
 KEEL_FIRST_ENDS_WITH(keel_device_info, memory_free);
 KEEL_FIRST_ENDS_WITH(keel_array_info, bytes);
 KEEL_FIRST_ENDS_WITH(keel_model_options, progress);

@@ -77,7 +77,8 @@ struct ServeFlags {
 
   Status add_origins(std::string_view text) {
     for (std::string_view origin : split(text, ',')) {
-      if ((origin = trim(origin)).ends_with('/')) origin.remove_suffix(1);
+      origin = trim(origin);
+      if (origin.ends_with('/')) origin.remove_suffix(1);
       if (origin != "*" && origin != "null" && origin.find("://") == std::string_view::npos)
         return wrong_value(origin, "an origin, such as http://localhost:3000");
       access.origins.push_back(ascii_lower(origin));

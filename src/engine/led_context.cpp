@@ -39,6 +39,7 @@ Status LedContext::copy(std::int32_t from, std::int32_t to, std::int32_t size) {
 
 Status LedContext::decode(std::span<BatchItem> batch, const LogitsCallback& on_logits,
                           const ProgressCallback& progress) {
+  if (batch.empty()) return context_.decode(batch, on_logits, progress);  // The others may sleep on.
   KEEL_TRY(tell({kDecode, static_cast<std::int32_t>(batch.size())}));
   KEEL_TRY(share(std::as_writable_bytes(batch)));
   return context_.decode(batch, on_logits, progress);

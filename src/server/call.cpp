@@ -93,7 +93,7 @@ Result<Json> read_format(Fields& fields) {
   const std::optional<std::string_view> type = format["type"].string();
   if (format.is_null() || type == "text") return Json();
   // llama-server has it one level up.
-  const Json schema = format.contains("schema") ? format["schema"] : format["json_schema"]["schema"];
+  Json schema = format.contains("schema") ? format["schema"] : format["json_schema"]["schema"];
   if (type == "json_object")
     return schema.is_null() ? Json::parse_message(R"({"type": "object"})", "", 2) : schema;
   if (type == "json_schema" && !schema.is_null()) return schema;

@@ -14,7 +14,8 @@ using formats::Json;
 
 /// The same for equal numbers, strings, booleans and nulls.
 std::string spelling_of(const Json& value) {
-  return type_of(value) == kInteger ? fmt::format("{:.0f}", *exact_value(value) + 0) : value.text();
+  return type_of(value) == kInteger ? fmt::format("{:.0f}", exact_value(value).value_or(0) + 0)
+                                    : value.text();
 }
 
 std::set<std::string> spellings_of(const std::vector<Json>& values) {
@@ -48,7 +49,8 @@ Json other_items(const Json& schema) {
 
 Status Effort::spend(std::size_t steps) {
   constexpr std::size_t kMostSteps = 2'000'000;
-  if ((spent_ += steps) <= kMostSteps) return {};
+  spent_ += steps;
+  if (spent_ <= kMostSteps) return {};
   return error(StatusCode::kOutOfRange, "the schema is too complex: it takes over {} steps to compile",
                kMostSteps);
 }

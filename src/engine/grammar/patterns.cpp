@@ -181,8 +181,9 @@ class PatternParser {
     if (letter != 'x' && letter != 'u') return lacking(fmt::format("\\{}", letter));
     const std::size_t length = letter == 'x' ? 2 : 4;
     std::uint32_t code = 0;
-    if (rest_.size() < length ||
-        std::from_chars(rest_.data(), rest_.data() + length, code, 16).ptr != rest_.data() + length)
+    const std::string_view digits = rest_.substr(0, length);
+    const char* end = digits.data() + digits.size();
+    if (digits.size() < length || std::from_chars(digits.data(), end, code, 16).ptr != end)
       return malformed();
     if (code >= 0xD800 && code <= 0xDFFF) return lacking("a surrogate");
     rest_.remove_prefix(length);
