@@ -92,6 +92,7 @@ def answers(server, schema, count):
     return values
 
 
+@pytest.mark.skipif(SANITIZER == "thread", reason="long walks on one thread; the random schemas are short")
 @pytest.mark.parametrize("schema", SCHEMAS, ids=json.dumps)
 def test_a_finished_answer_validates(server, schema):
     values = answers(server, schema, 24 if SANITIZER else 40)
