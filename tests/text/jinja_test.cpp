@@ -45,11 +45,11 @@ TEST(Jinja, ALongSumIsNotDeep) {
 
 TEST(Jinja, StopsAtItsLimits) {
   const std::string grow = "{% set n = namespace(v='x') %}{% for i in range(999) %}{% set n.v = ";
+  const std::string wide = "{% set s = 'a' * 999 * 9999 %}";
   for (const std::string& source : std::initializer_list<std::string>{
            "{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}",
            "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "{{ 'x' * 99999999999 }}",
-           "{% set s = 'a' * 999 * 9999 %}{% for i in range(99999) %}{% set y = 1 | tojson(indent=s) %}{% "
-           "endfor %}",
+           wide + "{% for i in range(99999) %}{% set y = 1 | tojson(indent=s) %}{% endfor %}",
            "{{ range(99999999999) }}", grow + "n.v ~ n.v %}{% endfor %}", grow + "[n.v] %}{% endfor %}",
            grow + "[n.v, n.v] %}{% endfor %}", "{{ " + repeated("(", 9999) + " }}",
            "{{ a" + repeated("|list", 9999) + " }}", "{{ " + repeated("not ", 9999) + "1 }}",

@@ -181,7 +181,7 @@ class PatternParser {
     if (letter != 'x' && letter != 'u') return lacking(fmt::format("\\{}", letter));
     const std::size_t length = letter == 'x' ? 2 : 4;
     std::uint32_t code = 0;
-    const std::string_view digits = rest_.substr(0, length);
+    const std::string digits(rest_.substr(0, length));
     const char* end = digits.data() + digits.size();
     if (digits.size() < length || std::from_chars(digits.data(), end, code, 16).ptr != end)
       return malformed();
