@@ -128,6 +128,7 @@ void Service::serve(Visitor& visitor) noexcept {
 Status Service::converse(Visitor& visitor, wire::Link& link) {
   rpc::Reply greeting;
   greeting.set_serial(1);
+  std::string departure;
   const Result<rpc::Reply> last = guarded([&]() -> Result<rpc::Reply> {
     KEEL_ASSIGN(const rpc::Hello hello, receive_hello(link));
     KEEL_TRY(check(hello));
@@ -136,7 +137,7 @@ Status Service::converse(Visitor& visitor, wire::Link& link) {
     rpc::Welcome& welcome = *greeting.mutable_welcome();
     welcome.set_version(std::min(hello.newest_version(), wire::kNewestVersion));
     welcome.set_caches(cache_.has_value());
-    if (hello.has_device()) return host(visitor, link, hello, greeting);
+    if (hello.has_device()) return host(visitor, link, hello, greeting, departure);
     for (std::size_t position = 0; position < devices_.size(); ++position) {
       KEEL_ASSIGN(const auto device, devices_.share(position));
       devices_.describe(*device, *welcome.add_devices());
@@ -144,6 +145,8 @@ Status Service::converse(Visitor& visitor, wire::Link& link) {
     return greeting;
   });
   discharge(visitor);
+  // Whoever reads this line may count on the client's memory and place being free.
+  if (!departure.empty()) log_message(LogLevel::kInfo, departure);
   if (last.ok()) return last->serial() == 0 ? Status() : send_reply(link, *last);
   log_message(LogLevel::kWarning, fmt::format("refused {}: {}", visitor.peer, last.status().message()));
   greeting.clear_welcome();
@@ -196,7 +199,7 @@ void Service::evict(const std::string& session) {
 }
 
 Result<rpc::Reply> Service::host(Visitor& visitor, wire::Link& link, const rpc::Hello& hello,
-                                 rpc::Reply greeting) {
+                                 rpc::Reply greeting, std::string& departure) {
   KEEL_ASSIGN(*greeting.mutable_welcome()->mutable_session(), enrol(visitor));
   KEEL_ASSIGN(const auto device, devices_.share(hello.device()));
   KEEL_ASSIGN(Queue queue, device->make_queue(QueueStart::kOnWait));
@@ -211,11 +214,10 @@ Result<rpc::Reply> Service::host(Visitor& visitor, wire::Link& link, const rpc::
     KEEL_TRY(send_reply(link, greeting));
     return answer_requests(link, session, serial, received);
   });
-  log_message(
-      LogLevel::kInfo,
+  departure =
       fmt::format("client {} {}: it sent {}, took {} from the cache, and held up to {}", visitor.peer,
                   end.ok() ? "left" : fmt::format("is gone ({})", end.message()), format_bytes(received),
-                  format_bytes(session.bytes_from_cache()), format_bytes(session.most_bytes_held())));
+                  format_bytes(session.bytes_from_cache()), format_bytes(session.most_bytes_held()));
   rpc::Reply farewell;
   if (end.ok()) farewell.set_serial(serial + 1);
   return farewell;

@@ -55,8 +55,9 @@ class Service {
   Result<std::string> enrol(Visitor& visitor);
   void discharge(Visitor& visitor) noexcept;
   void evict(const std::string& session);
-  /// Returns the reply that is to go out once everything is freed, if any.
-  Result<rpc::Reply> host(Visitor& visitor, wire::Link& link, const rpc::Hello& hello, rpc::Reply greeting);
+  /// Returns the reply, if any, and sets the line for the log. Both are to go out once everything is freed.
+  Result<rpc::Reply> host(Visitor& visitor, wire::Link& link, const rpc::Hello& hello, rpc::Reply greeting,
+                          std::string& departure);
 
   std::size_t max_clients_;
   std::uint64_t quota_;

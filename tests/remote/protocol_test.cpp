@@ -6,6 +6,7 @@
 
 #include "backends/remote/connection.h"
 #include "base/errors.h"
+#include "keel/base/log.h"
 #include "local_worker.h"
 #include "support/status_checks.h"
 #include "support/temp_dir.h"
@@ -310,6 +311,26 @@ TEST(Isolation, AQuotaIsForEachClientAndCountsWhatProgramsKeep) {
   EXPECT_TRUE(is_ok(RawClient(worker).allocate(5, "1024")));
   client.release(4);
   EXPECT_TRUE(is_ok(client.allocate(5, "1024")));
+}
+
+TEST(Departure, IsLoggedOnlyOnceTheMemoryIsFree) {
+  LocalWorker worker("cpu:threads=1:memory=1M");
+  const auto free_bytes = [&] {
+    return RawClient(worker, "newest_version: 1").reply.welcome().devices(0).memory_limit();
+  };
+  std::vector<std::uint64_t> free_when_logged;
+  const RawClient resident(worker);  // Keeps the device, and its budget, open.
+  const std::uint64_t before = free_bytes();
+  set_log_sink([&](LogLevel, std::string_view line) {
+    if (line.find("held up to") != std::string_view::npos) free_when_logged.push_back(free_bytes());
+  });
+  {
+    RawClient client(worker);
+    EXPECT_TRUE(is_ok(client.allocate(1, "4096")));
+    EXPECT_LT(free_bytes(), before);
+  }
+  set_log_sink({});
+  EXPECT_EQ(free_when_logged, std::vector{before});
 }
 
 TEST(Isolation, TheCacheTakesAndGivesWeightsOnly) {
