@@ -19,6 +19,14 @@ std::string_view trim(std::string_view text) {
   return text.substr(begin, text.find_last_not_of(kSpace) - begin + 1);
 }
 
+std::vector<std::string_view> list_items(std::string_view text, char separator) {
+  std::vector<std::string_view> items;
+  for (const std::string_view piece : split(text, separator)) {
+    if (const std::string_view item = trim(piece); !item.empty()) items.push_back(item);
+  }
+  return items;
+}
+
 std::string ascii_lower(std::string_view text) {
   std::string out(text);
   for (char& letter : out) {

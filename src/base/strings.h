@@ -14,6 +14,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 /// Without ASCII white space at either end.
 std::string_view trim(std::string_view text);
 
+/// The trimmed pieces between separators, without the blank ones. They point into `text`.
+std::vector<std::string_view> list_items(std::string_view text, char separator = ',');
+
 std::string ascii_lower(std::string_view text);
 
 template <class Strings>

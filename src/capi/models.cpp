@@ -23,10 +23,8 @@ Result<ModelOptions> model_options_of(const keel_model_options& given) {
                        .split = kModes[given.split],
                        .shares = {shares.begin(), shares.end()},
                        .deterministic = given.deterministic};
-  std::vector<std::string> workers;
-  for (const std::string_view address : split(or_empty(given.workers), ',')) {
-    if (!trim(address).empty()) workers.emplace_back(trim(address));
-  }
+  const std::vector<std::string_view> addresses = list_items(or_empty(given.workers));
+  const std::vector<std::string> workers(addresses.begin(), addresses.end());
   KEEL_ASSIGN(const auto named, DeviceSpec::parse_list(or_empty(given.devices)));
   KEEL_ASSIGN(const auto remote, list_remote_devices(workers, {std::string(or_empty(given.secret))}));
   KEEL_ASSIGN(options.devices, resolve_devices(named, remote));

@@ -50,8 +50,8 @@ struct ServeFlags {
                    [this](std::string_view text) { return add_origins(text); });
     line.add_value("--allow-host", "NAME,...", "Names besides localhost for a loopback server without a key",
                    [this](std::string_view text) {
-                     for (const std::string_view name : split(text, ','))
-                       access.hosts.push_back(ascii_lower(trim(name)));
+                     for (const std::string_view name : list_items(text))
+                       access.hosts.push_back(ascii_lower(name));
                      return Status();
                    });
     line.add_value("-a,--alias", "NAME", "The model's name in replies", into_text(alias));
@@ -68,16 +68,13 @@ struct ServeFlags {
   }
 
   Status add_keys(std::string_view text, char separator) {
-    const std::size_t before = access.keys.size();
-    for (const std::string_view key : split(text, separator)) {
-      if (!trim(key).empty()) access.keys.emplace_back(trim(key));
-    }
-    return access.keys.size() > before ? Status() : Status(kInvalid, "the key is empty");
+    const std::vector<std::string_view> keys = list_items(text, separator);
+    access.keys.insert(access.keys.end(), keys.begin(), keys.end());
+    return keys.empty() ? Status(kInvalid, "the key is empty") : Status();
   }
 
   Status add_origins(std::string_view text) {
-    for (std::string_view origin : split(text, ',')) {
-      origin = trim(origin);
+    for (std::string_view origin : list_items(text)) {
       if (origin.ends_with('/')) origin.remove_suffix(1);
       if (origin != "*" && origin != "null" && origin.find("://") == std::string_view::npos)
         return wrong_value(origin, "an origin, such as http://localhost:3000");

@@ -66,6 +66,7 @@ TEST(ByteOrder, ReadsBothOrdersAtAnyAlignment) {
 
 TEST(Strings, SplitJoinAndParse) {
   EXPECT_EQ(join(split(",a,,b", ','), "|"), "|a||b");
+  EXPECT_EQ(join(list_items(" a b ,, ,c\r"), "|"), "a b|c");
   EXPECT_EQ(parse_number<int>("-12"), -12);
   for (const char* text : {"", "1x", " 1", "99999999999"}) EXPECT_FALSE(parse_number<int>(text)) << text;
 }
