@@ -12,6 +12,7 @@
 #include "backends/rpc_module.h"
 #include "backends/zdnn/driver.h"
 #include "base/errors.h"
+#include "base/lasting.h"
 #include "base/strings.h"
 
 namespace keel {
@@ -19,11 +20,11 @@ namespace {
 
 /// The most preferred first.
 auto built_in_drivers() {
-  static const cuda::Driver cuda(cpu::driver());
-  static const hostile::Driver hostile(cpu::driver());
-  static const zdnn::Driver zdnn;
+  static const Lasting<const cuda::Driver> cuda(cpu::driver());
+  static const Lasting<const hostile::Driver> hostile(cpu::driver());
+  static const Lasting<const zdnn::Driver> zdnn;
   return std::to_array<const backend::Driver*>(
-      {&cuda, &opencl::driver(), &cpu::driver(), &zdnn, &rpc_driver(), &reference::driver(), &hostile});
+      {&*cuda, &opencl::driver(), &cpu::driver(), &*zdnn, &rpc_driver(), &reference::driver(), &*hostile});
 }
 
 DriverReport report_on(std::string_view name, const backend::Driver& driver) {

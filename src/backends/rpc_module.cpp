@@ -2,6 +2,7 @@
 
 #include "backends/remote/client.h"
 #include "base/errors.h"
+#include "base/lasting.h"
 #include "base/process.h"
 #include "base/strings.h"
 #include "keel/backends/remote.h"
@@ -55,8 +56,8 @@ Result<SharedLibrary> load_rpc_module() {
 }
 
 const backend::Driver& rpc_driver() {
-  static const RpcDriver instance;
-  return instance;
+  static const Lasting<const RpcDriver> instance;
+  return *instance;
 }
 
 Result<std::vector<RemoteDevice>> list_remote_devices(std::span<const std::string> workers,

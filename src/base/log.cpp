@@ -3,28 +3,34 @@
 #include <cstdio>
 #include <mutex>
 
+#include "base/lasting.h"
+
 namespace keel {
 namespace {
 
 std::recursive_mutex log_mutex;
-LogSink current_sink;
+
+LogSink& current_sink() {
+  static const Lasting<LogSink> sink;
+  return *sink;
+}
 
 }  // namespace
 
 void set_log_sink(LogSink sink) noexcept {
   const std::lock_guard lock(log_mutex);
-  current_sink = std::move(sink);
+  current_sink() = std::move(sink);
 }
 
 void log_message(LogLevel level, std::string_view message) noexcept {
   const std::lock_guard lock(log_mutex);
-  if (!current_sink) {
+  if (!current_sink()) {
     if (level != LogLevel::kWarning) return;
     std::fprintf(stderr, "keel: warning: %.*s\n", static_cast<int>(message.size()), message.data());
     return;
   }
   try {
-    current_sink(level, message);
+    current_sink()(level, message);
   } catch (...) {
     return;  // A failing sink must not fail the work that it reports on.
   }

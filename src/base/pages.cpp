@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "base/checked.h"
+#include "base/lasting.h"
 
 namespace keel {
 namespace {
@@ -107,16 +108,16 @@ Pages make_pages(Args&&... args) {
 
 Pages take_from_slab(std::size_t size) {
   static std::mutex mutex;
-  static std::weak_ptr<Slab> current;
+  static const Lasting<std::weak_ptr<Slab>> current;
   static std::size_t used = 0;
 
   size = round_up(size, page_size());
   const std::lock_guard lock(mutex);
-  std::shared_ptr<Slab> slab = current.lock();
+  std::shared_ptr<Slab> slab = current->lock();
   if (!slab || used + size > kSlabBytes) {
     slab = std::make_shared<Slab>();
     if (slab->data() == nullptr) return make_pages<Mapping>(size);
-    current = slab;
+    *current = slab;
     used = 0;
   }
   used += size;

@@ -4,12 +4,16 @@
 
 #include "base/errors.h"
 #include "base/files.h"
+#include "base/lasting.h"
 #include "keel/base/version.h"
 
 namespace keel {
 namespace {
 
-std::optional<std::string> given_library_folder;
+std::optional<std::string>& given_library_folder() {
+  static const Lasting<std::optional<std::string>> folder;
+  return *folder;
+}
 
 }  // namespace
 
@@ -28,12 +32,12 @@ Result<void*> SharedLibrary::find(const char* symbol) const {
   return error(StatusCode::kUnsupported, "{} has no function {}; it may be too old", name_, symbol);
 }
 
-void set_library_folder(std::string folder) { given_library_folder = std::move(folder); }
+void set_library_folder(std::string folder) { given_library_folder() = std::move(folder); }
 
 std::string program_path() { return real_path("/proc/self/exe"); }
 
 std::optional<std::string> own_library_folder() {
-  if (given_library_folder) return given_library_folder;
+  if (given_library_folder()) return given_library_folder();
   static const char kAnchor = 0;
   Dl_info found{};
   if (dladdr(&kAnchor, &found) == 0 || found.dli_fname == nullptr) return std::nullopt;

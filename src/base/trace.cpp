@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/files.h"
+#include "base/lasting.h"
 
 namespace keel::trace {
 namespace {
@@ -21,8 +22,8 @@ struct Recording {
 };
 
 Recording& recording() {
-  static Recording only;
-  return only;
+  static const Lasting<Recording> only;
+  return *only;
 }
 
 /// Names are Keel's own or a device's, so anything unusual in one can simply be left out.

@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/host.h"
+#include "base/lasting.h"
 #include "base/strings.h"
 
 namespace keel::detail {
@@ -51,9 +52,9 @@ struct MemoryBudget::Pool {
 MemoryBudget::MemoryBudget(const DeviceInfo& info, std::uint64_t limit)
     : limit_(std::min(limit, info.memory_limit)), on_host_(info.memory_pool == "host") {
   static std::mutex mutex;
-  static std::map<std::string, std::weak_ptr<Pool>> pools;
+  static const Lasting<std::map<std::string, std::weak_ptr<Pool>>> pools;
   const std::lock_guard pools_lock(mutex);
-  std::weak_ptr<Pool>& known = pools[info.memory_pool];
+  std::weak_ptr<Pool>& known = (*pools)[info.memory_pool];
   if (!info.memory_pool.empty()) pool_ = known.lock();
   if (!pool_) known = pool_ = std::make_shared<Pool>();
   // A reading taken while the pool is in use cannot tell our untouched pages from free ones.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/lasting.h"
 #include "base/strings.h"
 
 namespace keel::text {
@@ -27,7 +28,7 @@ constexpr std::string_view kGpt4o =
 }  // namespace
 
 std::span<const PreTokenizer> pre_tokenizers() {
-  static const std::vector<PreTokenizer> all = {
+  static const Lasting<const std::vector<PreTokenizer>> all(std::vector<PreTokenizer>{
       {.names = {"default"}, .patterns = {kPunctuation, kByteLevelPattern, kNumberPattern, kThreeDigits}},
       {.names = {"gpt-2", "phi-2", "mpt", "olmo", "granite-docling", "gigachat", "mellum", "trillion"},
        .patterns = {kByteLevelPattern}},
@@ -41,8 +42,8 @@ std::span<const PreTokenizer> pre_tokenizers() {
       {.names = {"qwen2", "deepseek-r1-qwen", "stablelm2", "megrez"}, .patterns = {kQwen2}},
       {.names = {"gpt-4o"}, .patterns = {kGpt4o}, .whole_words = true},
       {.names = {"tekken"}, .patterns = {kTekken}, .whole_words = true, .adds_bos = true},
-  };
-  return all;
+  });
+  return *all;
 }
 
 Result<const PreTokenizer*> find_pre_tokenizer(std::string_view name) {

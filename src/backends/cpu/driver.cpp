@@ -6,6 +6,7 @@
 #include "backends/cpu/territory.h"
 #include "base/errors.h"
 #include "base/host.h"
+#include "base/lasting.h"
 #include "base/strings.h"
 #include "plan/plan.h"
 
@@ -147,8 +148,8 @@ Result<std::unique_ptr<backend::Device>> Driver::open(const DeviceSpec& spec) co
 }
 
 const backend::Driver& driver() {
-  static const Driver instance(kernels::instruction_sets());
-  return instance;
+  static const Lasting<const Driver> instance(kernels::instruction_sets());
+  return *instance;
 }
 
 }  // namespace keel::cpu

@@ -2,6 +2,7 @@
 
 #include "backends/opencl/queue.h"
 #include "base/errors.h"
+#include "base/lasting.h"
 #include "kernels/gpu/lowering.h"
 #include "kernels/gpu/panels.h"
 
@@ -125,8 +126,8 @@ class Driver final : public backend::Driver {
 }  // namespace
 
 const backend::Driver& driver() {
-  static const Driver instance;
-  return instance;
+  static const Lasting<const Driver> instance;
+  return *instance;
 }
 
 }  // namespace keel::opencl

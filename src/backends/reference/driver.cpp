@@ -1,6 +1,7 @@
 #include "backends/reference/driver.h"
 
 #include "backends/reference/ops.h"
+#include "base/lasting.h"
 #include "device/host_storage.h"
 #include "plan/liveness.h"
 
@@ -107,8 +108,8 @@ class Driver final : public backend::Driver {
 }  // namespace
 
 const backend::Driver& driver() {
-  static const Driver instance;
-  return instance;
+  static const Lasting<const Driver> instance;
+  return *instance;
 }
 
 }  // namespace keel::reference

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/errors.h"
+#include "base/lasting.h"
 #include "wire/limits.h"
 
 namespace keel::remote {
@@ -29,7 +30,7 @@ class LostSessions {
 };
 
 LostSessions& lost_sessions() {
-  static auto* const sessions = new LostSessions;  // A device may be closed after static objects are gone.
+  static const Lasting<LostSessions> sessions;
   return *sessions;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/lasting.h"
 #include "base/strings.h"
 #include "text/utf8.h"
 
@@ -236,7 +237,7 @@ Result<RuleId> strings_matching(JsonSyntax& syntax, std::string_view pattern, st
 }
 
 std::string_view pattern_of_format(std::string_view format) {
-  static const std::map<std::string_view, std::string> kPatterns = [] {
+  static const Lasting<const std::map<std::string_view, std::string>> kPatterns([] {
     const std::string leap_year = R"(([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00))";
     const std::string day =
         R"(((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31))";
@@ -259,9 +260,9 @@ std::string_view pattern_of_format(std::string_view format) {
         {"duration", R"(^P(\d+W|(\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)()" + hours + ")?|" + hours + ")$"},
         {"uri", "^https?://" + host + "(/" + plain + "(\\?" + plain + ")?)?$"},
         {"uuid", "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"}};
-  }();
-  const auto found = kPatterns.find(format);
-  return found != kPatterns.end() ? std::string_view(found->second) : std::string_view();
+  }());
+  const auto found = kPatterns->find(format);
+  return found != kPatterns->end() ? std::string_view(found->second) : std::string_view();
 }
 
 }  // namespace keel::grammar

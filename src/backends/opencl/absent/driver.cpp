@@ -2,6 +2,8 @@
 
 #include "backends/opencl/driver.h"
 
+#include "base/lasting.h"
+
 namespace keel::opencl {
 namespace {
 
@@ -23,8 +25,8 @@ class AbsentDriver final : public backend::Driver {
 }  // namespace
 
 const backend::Driver& driver() {
-  static const AbsentDriver instance;
-  return instance;
+  static const Lasting<const AbsentDriver> instance;
+  return *instance;
 }
 
 }  // namespace keel::opencl
