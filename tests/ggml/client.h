@@ -115,6 +115,8 @@ class Worker {
   const Address& address() const { return address_; }
   const Device& device() const { return devices_.front(); }
   std::string log() const;
+  /// Meanwhile, the worker stops at its next line for the log.
+  std::unique_lock<std::mutex> hold_log() const { return std::unique_lock(mutex_); }
   std::size_t programs_compiled() const;
 
  private:

@@ -188,6 +188,7 @@ TEST(GgmlPrograms, ThoseNotInUseStayWithinTheQuota) {
 TEST(GgmlPrograms, AGraphIsGivenUpWhenItsClientHasGone) {
   const Worker worker;
   {
+    const auto held = worker.hold_log();
     const Client client(worker.address());
     client.compute(strided_copies(client.allocate(2 << 20), 5000));
   }

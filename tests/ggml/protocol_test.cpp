@@ -3,6 +3,7 @@
 #include <cmath>
 #include <csignal>
 #include <fstream>
+#include <future>
 
 #include "base/hash.h"
 #include "cli/worker_process.h"
@@ -147,6 +148,16 @@ TEST(GgmlProtocol, AClientThatGoesOnSendingAfterAFailureIsReleased) {
 TEST(GgmlProtocol, TheOnlyClientMayConnectAgainAtOnce) {
   const Worker worker("cpu:threads=1", {.max_clients = 1});
   for (int i = 0; i < 50; ++i) EXPECT_NE(Client(worker.address()).allocate(1 << 20).handle, 0);
+}
+
+TEST(GgmlProtocol, TheOnlyClientWaitsForItsLastConnectionHoweverSlowlyThatEnds) {
+  const Worker worker("cpu:threads=1", {.max_clients = 1});
+  auto held = worker.hold_log();
+  Client(worker.address()).send_raw(std::string(1, '\0'));  // A request that is cut short is logged.
+  auto handle = std::async(std::launch::async, [&] { return Client(worker.address()).allocate(64).handle; });
+  EXPECT_EQ(handle.wait_for(std::chrono::milliseconds(1500)), std::future_status::timeout);
+  held.unlock();
+  EXPECT_NE(handle.get(), 0);
 }
 
 TEST(GgmlProtocol, BuffersAreRefusedBeyondTheDeviceAndTheQuota) {

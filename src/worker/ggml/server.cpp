@@ -1,5 +1,6 @@
 #include "worker/ggml/server.h"
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <list>
@@ -71,20 +72,29 @@ class Server final : public Worker {
   /// llama.cpp connects again at once, while its last connection may still be letting go of its memory.
   bool await_room() {
     std::unique_lock lock(mutex_);
-    return closed_.wait_for(lock, std::chrono::seconds(1), [this] {
+    const auto has_room = [this] {
       connections_.remove_if([](Connection& connection) {
         if (!connection.socket) connection.thread.join();
         return !connection.socket;
       });
       return std::ssize(connections_) < most_clients_;
-    });
+    };
+    constexpr std::chrono::seconds kStep{1};
+    for (auto waited = kStep; !closed_.wait_for(lock, kStep, has_room); waited += kStep) {
+      const bool one_is_leaving = std::ranges::any_of(connections_, &Connection::has_ended);
+      if (!one_is_leaving || waited >= kLongestStall || is_stopping_) return false;
+    }
+    return true;
   }
 
   Status accept_one() {
     KEEL_ASSIGN(Socket socket, listener_->accept());
-    if (!await_room())
-      return error(StatusCode::kUnavailable, "refused a client: there are {} already (--max-clients)",
-                   most_clients_);
+    if (!await_room()) {
+      // Before the socket closes, so that whoever was refused finds the cause in the log.
+      log_message(LogLevel::kWarning,
+                  fmt::format("refused a client: there are {} already (--max-clients)", most_clients_));
+      return {};
+    }
     std::list<Connection> fresh;
     Connection& connection = fresh.emplace_back(std::move(socket));
     KEEL_ASSIGN(connection.thread, start_thread([this, &connection] { serve(connection); }));
