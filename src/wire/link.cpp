@@ -67,6 +67,11 @@ Result<std::string> Link::receive() {
   return message;
 }
 
+Status Link::cause_of_end() {
+  const std::lock_guard lock(mutex_);
+  return end_;
+}
+
 void Link::expect_soon() {
   spin_a_while([&] {
     const Lock lock(mutex_, std::try_to_lock);

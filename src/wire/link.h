@@ -33,6 +33,8 @@ class Link {
   bool send(std::string message);
   /// Waits for a message that is no heartbeat. Once none is left or will come, fails with the reason.
   Result<std::string> receive();
+  /// Why no more messages will come, if that is known. Does not wait.
+  Status cause_of_end();
   /// Keeps this thread on its core for a moment, or until a message comes. One that sleeps between two tokens
   /// often wakes on the core of a thread that it is about to work with.
   void expect_soon();

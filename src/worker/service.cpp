@@ -17,7 +17,9 @@ constexpr std::size_t kNameBytes = 16;
 
 Status send_reply(wire::Link& link, const rpc::Reply& reply, wire::Bytes payload = {}) {
   KEEL_ASSIGN(std::string message, wire::encode(reply, {&payload, 1}));
-  return link.send(std::move(message)) ? Status() : Status(StatusCode::kUnavailable, "it disconnected");
+  if (link.send(std::move(message))) return {};
+  KEEL_TRY(link.cause_of_end());
+  return {StatusCode::kUnavailable, "it disconnected"};
 }
 
 Result<rpc::Hello> receive_hello(wire::Link& link) {
