@@ -169,7 +169,7 @@ Status serve_until_stopped(const ServeFlags& flags, const Socket& socket, server
                 auto deadline = Clock::now() + std::chrono::duration<double>(flags.drain_seconds);
                 listener.drain([&] { return Terminations::count == 1 && Clock::now() < deadline; });
                 dispatcher.stop({StatusCode::kUnavailable, "the server is shutting down"});
-                deadline = Clock::now() + std::chrono::seconds(1);  // For that to reach the clients.
+                deadline = Clock::now() + std::chrono::seconds(5);  // For that to reach the clients.
                 listener.drain([&] { return Clock::now() < deadline; });
               }));
   Status outcome = dispatcher.run([] { return !job_failure().ok(); });

@@ -14,7 +14,7 @@ constexpr auto kIdleTime = 75s;
 constexpr auto kHeadTime = 20s;
 constexpr auto kBodyTime = 60s;
 constexpr auto kWritePatience = 60s;
-constexpr auto kLingerTime = 3s;
+constexpr auto kLingerSilence = 3s;
 constexpr std::size_t kMaxHeadBytes = std::size_t{64} << 10;
 constexpr std::size_t kMaxHeldBytes = std::size_t{512} << 20;
 
@@ -61,10 +61,10 @@ void Connection::retire() {
 /// Closing a socket that has unread bytes would reset it, and the client might never see its reply.
 void Connection::linger() {
   socket_.finish_writing();
-  const Clock::time_point deadline = Clock::now() + kLingerTime;
+  const Clock::time_point deadline = Clock::now() + kBodyTime;
   do {
     unread_ = {};
-  } while (fill(deadline));
+  } while (fill(std::min(deadline, Clock::now() + kLingerSilence)));
 }
 
 bool Connection::fill(Clock::time_point deadline) {

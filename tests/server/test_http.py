@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import os
+import time
 
 import openai
 import pytest
@@ -143,3 +144,12 @@ def test_web_pages_get_in_only_if_named(server, model):
         with other.open("/v1/completions", SHORT, page | {"Authorization": "Bearer k"}) as reply:
             assert (reply.status, reply.getheader("Access-Control-Allow-Origin")) == (200, page["Origin"])
         assert other.call("/health", headers={"Origin": "http://localhost:3001"})[0] == 403
+
+
+def test_a_slow_upload_that_is_too_large_gets_its_refusal(server):
+    with server.connect() as client:
+        client.sendall(POST + b"Content-Length: 99999999\r\n\r\n")
+        for _ in range(80):
+            client.sendall(b" " * 1000)
+            time.sleep(0.05)
+        assert client.recv(100).startswith(b"HTTP/1.1 413")
