@@ -26,7 +26,8 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 
 std::vector<std::string> environment_for(const Launch& launch, const std::string& home) {
   std::map<std::string, std::string> variables(launch.environment.begin(), launch.environment.end());
-  variables.insert({{"HOME", home}, {"HF_HUB_OFFLINE", "1"}});
+  // An mpirun that ends removes the folder that another may be about to use.
+  variables.insert({{"HOME", home}, {"HF_HUB_OFFLINE", "1"}, {"OMPI_MCA_orte_tmpdir_base", home}});
   for (const char* name : {"PATH", "LD_LIBRARY_PATH", "OPENBLAS_CORETYPE", "POCL_CACHE_DIR", "ASAN_OPTIONS",
                            "LSAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"}) {
     if (const char* value = std::getenv(name)) variables.emplace(name, value);
@@ -96,7 +97,10 @@ std::string Process::errors_so_far() const { return must(read_file(home_ / "stde
 }
 
 void Process::send(int signal) const {
-  if (id_ > 0) kill(id_, signal);
+  if (id_ <= 0) return;
+  kill(id_, signal);
+  // Its threads go on working until one of them has taken the signal.
+  if (siginfo_t info{}; signal == SIGSTOP) waitid(P_PID, id_, &info, WSTOPPED | WEXITED | WNOWAIT);
 }
 
 Outcome Process::wait() {

@@ -82,6 +82,11 @@ TEST_F(Clients, TwoHundredInTurnLeaveTheWorkersMemoryFlat) {
   if (!kSanitized) {
     EXPECT_LT(last_kibibytes, warm_kibibytes + 3072);
   }
+  // The last clients' threads and sockets may still be closing.
+  for (int tries = 0; tries < 3000; ++tries) {
+    if (status_field(worker, "Threads") <= warm_threads + 4 && open_files(worker) <= warm_files + 4) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
   EXPECT_LE(status_field(worker, "Threads"), warm_threads + 4);
   EXPECT_LE(open_files(worker), warm_files + 4);
   worker.send(SIGTERM);

@@ -58,7 +58,7 @@ TEST_P(Recovering, OnTheOtherWorkerGivesTheSameText) {
   const WorkerProcess other;
   strike();
   expect_recovery(
-      generate("--rpc-timeout 2 --rpc-retry 0 -ts 1,1 --rpc", {other.address() + "," + relay.address()}),
+      generate("--rpc-timeout 5 --rpc-retry 0 -ts 1,1 --rpc", {other.address() + "," + relay.address()}),
       "carrying on without rpc:1");
 }
 
@@ -68,7 +68,7 @@ TEST_P(Recovering, OnceTheWorkerIsBackGivesTheSameText) {
     relay.on_next_connection(
         [&] { GetParam().signal == SIGSTOP ? victim->send(SIGCONT) : relay.redirect(successor.port()); });
   });
-  expect_recovery(generate("--rpc-timeout 2 --rpc", {relay.address()}), "rpc:0 is back");
+  expect_recovery(generate("--rpc-timeout 5 --rpc", {relay.address()}), "rpc:0 is back");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Recovering,
@@ -109,8 +109,8 @@ TEST_F(Failing, AtTheStartIsAnError) {
 TEST_F(Failing, FailsTheRowOfABenchmarkAndNotTheNext) {
   const WorkerProcess successor;
   during_decode([&] {
-    victim->send(SIGKILL);
     relay.redirect(successor.port());
+    victim->send(SIGKILL);
   });
   const Outcome outcome = keel(on_model("bench -p 0 -n 64,8 -r 1 -o jsonl --rpc", {relay.address()}));
   EXPECT_TRUE(exits_with(outcome, 1, {relay.address()}));

@@ -48,7 +48,7 @@ class HubTest : public ::testing::Test {
     settings.endpoint = hub.endpoint();
     settings.cache = dir / "hub";
     settings.first_retry_delay = hub::Seconds(0.001);
-    settings.metadata_timeout = settings.download_timeout = hub::Seconds(1.5e9);
+    settings.metadata_timeout = settings.download_timeout = settings.brief_timeout = hub::Seconds(1.5e9);
   }
 
   Result<std::string> fetch(const std::string& suffix = "", const ProgressCallback& progress = {}) const {

@@ -31,6 +31,7 @@ TEST_F(Repository, CostsOneRequestOnceCachedAndNoneOffline) {
 
 TEST_F(Repository, ComesFromTheCacheWhenTheHubFails) {
   const std::string path = must(fetch());
+  settings.brief_timeout = hub::Seconds(0.5);
   for (const Twist& twist : {Twist{503}, Twist{401}, Twist{200, {}, "<html>"}, Twist{.stall = true}}) {
     twist_all(twist);
     EXPECT_EQ(must(fetch()), path);

@@ -172,20 +172,20 @@ TEST_F(Mpi, EndsWhenARankIsKilled) {
 }
 
 TEST_F(Mpi, EndsWhenARankFallsSilent) {
-  const auto process = start_endless_job("--rpc-timeout 3");
+  const auto process = start_endless_job("--rpc-timeout 5");
   kill(living_ranks().at(2), SIGSTOP);
-  EXPECT_TRUE(exits_with(process->wait(), 1, {"rank 2 has been silent for 3 s"}));
+  EXPECT_TRUE(exits_with(process->wait(), 1, {"rank 2 has been silent for 5 s"}));
   EXPECT_TRUE(all_ranks_end());
 }
 
 TEST_F(Mpi, WaitsForARankThatIsOnlySlow) {
   const std::string pipe = folder / "prompt";
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
-  const Arguments reading = rank("run -n 2 --rpc-timeout 2 -f", {pipe});
+  const Arguments reading = rank("run -n 2 --rpc-timeout 5 -f", {pipe});
   Process process(job({reading, reading}), mpirun());
   {
     std::ofstream prompt(pipe);
-    std::this_thread::sleep_for(std::chrono::seconds(4));
+    std::this_thread::sleep_for(std::chrono::seconds(8));
     prompt << "late";
   }
   EXPECT_TRUE(exits_with(process.wait(), 0));

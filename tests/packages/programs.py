@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,6 +38,15 @@ def started(*command, **options):
             yield process
         finally:
             process.kill()
+
+
+@contextmanager
+def reserved_port():
+    """A port that refuses connections, and that the system gives only to a server that asks for it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def address_of(worker):

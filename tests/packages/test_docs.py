@@ -3,11 +3,10 @@
 import os
 import re
 import shutil
-import socket
 from contextlib import ExitStack
 
 import pytest
-from programs import BUILD, CACHE, KEEL, ROOT, address_of, run, started
+from programs import BUILD, CACHE, KEEL, ROOT, address_of, reserved_port, run, started
 
 # These need a peer's programs, or would build or test Keel again. Their scripts must know their options.
 CHECKED_BY_HELP = r"scripts/(compare|check-ggml)"
@@ -57,17 +56,13 @@ def folder(tmp_path, model_file, installed):
     return tmp_path
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
-
-
 def environment_for(folder, page):
     emulators = {"cuda": BUILD / "tests/cuda/standin", "zdnn": BUILD / "tests/zdnn/1_1"}
     if "cuda:0" in page and not emulators["cuda"].exists():
         pytest.skip("built without CUDA")
     return os.environ | {
         "HOME": str(folder),
+        "OMPI_MCA_orte_tmpdir_base": str(folder),
         "HF_HOME": os.environ.get("HF_HOME", str(CACHE / "huggingface")),
         "POCL_CACHE_DIR": str(CACHE / "pocl/kcache"),
         "XDG_CACHE_HOME": str(folder / "cache"),
@@ -84,9 +79,9 @@ def test_commands(texts, folder, request):
     if "-hf " in page:
         request.getfixturevalue("hub_model")
     options = {"cwd": folder, "env": environment_for(folder, page)}
-    rewrites = REWRITES | {"50052": free_port(), "50053": free_port(), "8080": free_port()}
     exports = ""
     with ExitStack() as workers:
+        ports = {port: str(workers.enter_context(reserved_port())) for port in ("50052", "50053", "8080")}
         for line in page.splitlines():
             command = re.sub(r"(^|\s)#.*", "", line).strip().removesuffix("&")
             if re.match(CHECKED_BY_HELP, command):
@@ -95,8 +90,9 @@ def test_commands(texts, folder, request):
                 continue
             if not command or re.match(NOT_RUN, command):
                 continue
-            for pattern, replacement in rewrites.items():
+            for pattern, replacement in REWRITES.items():
                 command = re.sub(pattern, replacement, command)
+            command = re.sub("|".join(ports), lambda port: ports[port[0]], command)
             if command.startswith(("keel worker", "keel serve")):
                 address_of(
                     workers.enter_context(started("bash", "-ec", f"{exports}exec {command}", **options))

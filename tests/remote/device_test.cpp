@@ -88,19 +88,20 @@ TEST_F(Remote, ReportsTheMemoryAndTheSizesOfTheWorkersDevice) {
 TEST_F(Remote, ASlowWorkerIsNotLost) {
   Spy spy;
   spy.on_run = [&] {
-    if (spy.runs == 1) std::this_thread::sleep_for(std::chrono::seconds(3));
+    if (spy.runs == 1) std::this_thread::sleep_for(std::chrono::seconds(7));
     return Status();
   };
   LocalWorker worker(serving_spy(spy));
-  const Model model = must(open_on(path, {must(worker.open(wire::Seconds(2)))}, {.recover = false}));
+  const Model model = must(open_on(path, {must(worker.open(wire::Seconds(5)))}, {.recover = false}));
   EXPECT_TRUE(same_bits(logits_of(model, tokens), expected));
 }
 
 TEST_F(Remote, ASilentWorkerIsLostForGood) {
   LocalWorker worker;
-  const Device device = must(worker.open(wire::Seconds(0.5)));
+  const Device device = must(worker.open());
   const Tensor tensor = must(device.allocate_workspace(64));
   Queue queue = must(device.make_queue());
+  worker.set_patience(wire::Seconds(0.5));
   worker.mute();
   EXPECT_TRUE(fails_with(queue.read(tensor, 0, must(HostBuffer::allocate(64))).wait(),
                          StatusCode::kUnavailable, {"local:1", "silent for 0.5 s"}));

@@ -116,15 +116,21 @@ void LocalWorker::mute() {
   for (const auto& end : ends_) end->muted = true;
 }
 
+std::vector<std::shared_ptr<LocalWorker::End>> LocalWorker::client_ends() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<End>> ends = ends_;
+  std::erase_if(ends, [](const auto& end) { return !end->is_client; });
+  return ends;
+}
+
+void LocalWorker::set_patience(wire::Seconds patience) {
+  for (const auto& end : client_ends()) end->set_patience(patience);
+}
+
 void LocalWorker::cut_at_the_clients() {
   mute();
-  std::unique_lock lock(mutex_);
-  const std::vector<std::shared_ptr<End>> ends = ends_;
-  lock.unlock();
-  post([ends] {
-    for (const auto& end : ends) {
-      if (end->is_client) end->break_off();
-    }
+  post([ends = client_ends()] {
+    for (const auto& end : ends) end->break_off();
   });
 }
 

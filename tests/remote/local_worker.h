@@ -31,6 +31,8 @@ class LocalWorker {
 
   /// From now on, the present connections carry nothing, and neither end is told.
   void mute();
+  /// Sets the time limit of the present clients.
+  void set_patience(wire::Seconds patience);
   /// Clients see the present connections break, and the worker does not.
   void cut_at_the_clients();
 
@@ -45,6 +47,7 @@ class LocalWorker {
   class End;
   void post(std::function<void()> task);
   void carry();
+  std::vector<std::shared_ptr<End>> client_ends();
 
   std::unique_ptr<worker::Service> service_;
   std::mutex mutex_;

@@ -7,11 +7,11 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import openai
 import pytest
-from programs import BUILD, KEEL, address_of, started
+from programs import BUILD, KEEL, address_of, reserved_port, started
 from prometheus_client.parser import text_string_to_metric_families
 
 SANITIZER = os.environ.get("KEEL_SANITIZE", "")
@@ -63,7 +63,8 @@ class Server:
     def send(self, path, body=None, headers=None, method=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         data = json.dumps(body) if isinstance(body, dict) else body
-        connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
+        with suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come before the body is sent.
+            connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
         return connection
 
     @contextmanager
@@ -131,7 +132,10 @@ def serving(*flags, launcher=(), **options):
 
 
 @contextmanager
-def working(address="127.0.0.1:0"):
-    with started(KEEL, "worker", "--listen", address, "--device", "cpu", "-t", 1) as worker:
-        worker.address = address_of(worker)
-        yield worker
+def working(address=None):
+    """A new address stays reserved until the block ends, also if the worker is killed."""
+    with reserved_port() as port:
+        address = address or f"127.0.0.1:{port}"
+        with started(KEEL, "worker", "--listen", address, "--device", "cpu", "-t", 1) as worker:
+            worker.address = address_of(worker)
+            yield worker

@@ -59,8 +59,8 @@ def test_streams_flow_and_short_prompts_pass_while_a_long_one_is_read(model):
 
 
 def test_slow_readers_and_senders_stall_nobody(model):
-    request = {"prompt": "x", "max_tokens": 1500, "logprobs": 20, "n": 8, "stream": True}
-    with tiny(model, "-c", 2048, "-np", 8, "--queue", 0) as server, ExitStack() as clients:
+    request = {"prompt": "x", "max_tokens": 200, "logprobs": 20, "n": 60, "stream": True}
+    with tiny(model, "-c", 256, "-np", 60, "--queue", 0) as server, ExitStack() as clients:
         for _ in range(40 if SANITIZER else 800):
             clients.enter_context(server.connect()).sendall(b"POST /v1/completions HTTP/1.1\r\n")
         reader = clients.enter_context(closing(server.send("/v1/completions", request)))
@@ -72,7 +72,7 @@ def test_slow_readers_and_senders_stall_nobody(model):
 
 def test_sigterm_drains(model):
     with (
-        tiny(model, "-c", 4096, "-np", 1) as server,
+        tiny(model, "-c", 4096, "-np", 1, "--drain-timeout", PATIENCE) as server,
         server.connect(),
         server.streaming(prompt="x", max_tokens=4000) as stream,
     ):
@@ -157,10 +157,11 @@ def test_on_opencl_and_the_cpu(model):
 
 
 @needs_module("mpi")
-def test_under_mpirun(model):
+def test_under_mpirun(model, tmp_path):
     launcher = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 2)
     # Open MPI leaks. hwloc's plug-ins would open every OpenCL driver.
     variables = os.environ | {"ASAN_OPTIONS": "detect_leaks=0", "HWLOC_PLUGINS_PATH": ""}
+    variables["OMPI_MCA_orte_tmpdir_base"] = str(tmp_path)
     with serving("-m", model, "-sm", "tensor", "--device", "cpu,cpu") as server:
         expected = answers_together(server)
     with tiny(model, "-sm", "tensor", launcher=launcher, env=variables) as server:
@@ -168,13 +169,13 @@ def test_under_mpirun(model):
             next(stream)
         assert answers_together(server) == expected
         ranks = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text().split()
-        for rank in ranks:
+        for rank in reversed(ranks):  # The first one ends the job.
             os.kill(int(rank), 15)
         assert server.process.wait(PATIENCE) == 0
 
 
-def resident_bytes(process):
-    return 1024 * int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+def status_field(process, name):
+    return int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
 
 
 def soak_request(chance):
@@ -212,7 +213,7 @@ def test_soak(model):
     """A tenth of the requests are malformed or dropped, and the worker is killed and restarted twice."""
     total = 400 if SANITIZER else 5000
     answered = itertools.count(1)
-    sizes = {}
+    sizes = []
     lock = threading.Lock()
     with ExitStack() as stack:
         workers = [stack.enter_context(working())]
@@ -222,13 +223,12 @@ def test_soak(model):
 
         def client(number):
             chance = random.Random(number)
-            if number % (total // 5) == 0:
-                sizes[number * 5 // total] = resident_bytes(server.process)
             if number in (total // 10, total // 2):
                 with lock:
                     workers[-1].kill()
                     workers[-1].wait()
                     workers.append(stack.enter_context(working(workers[0].address)))
+                    eventually(lambda: server.log().count("is back") == len(workers) - 1)
             if number % 10 == 1:
                 return misbehave(server, chance)
             path, request = soak_request(chance)
@@ -238,9 +238,14 @@ def test_soak(model):
             assert len(re.findall(rb'"finish_reason":"', body)) == request.get("n", 1)
             return next(answered)
 
+        idle_threads = status_field(server.process, "Threads")
         with ThreadPoolExecutor(12) as pool:
-            assert max(filter(None, pool.map(client, range(1, total + 1)))) == total * 9 // 10
-        server.await_requests(0)
+            for start in range(1, total, total // 5):
+                list(pool.map(client, range(start, start + total // 5)))
+                server.await_requests(0)
+                eventually(lambda: status_field(server.process, "Threads") <= idle_threads + 4)
+                sizes.append(1024 * status_field(server.process, "RssAnon"))
+        assert next(answered) - 1 == total * 9 // 10
         assert server.log().count("is back") == 2
         print("resident bytes after each fifth:", sizes)
-        assert SANITIZER or sizes[5] - sizes[1] < 2 << 20
+        assert SANITIZER or sizes[-1] - sizes[0] < 2 << 20

@@ -15,7 +15,6 @@ namespace {
 
 constexpr int kMaxRedirects = 10;
 constexpr std::size_t kMaxListingBytes = std::size_t{32} << 20;
-constexpr Seconds kBriefTimeout{3};
 constexpr Seconds kMaxRetryDelay{30};
 
 bool is_transient(int code) { return code == 408 || code == 429 || code >= 500; }
@@ -80,14 +79,15 @@ Result<Client> Client::create(const Settings& settings, std::string repository, 
 
 Result<Revision> Client::latest_revision(bool brief) {
   std::string text;
-  const Request request{
-      .url = fmt::format("{}/api/models/{}/revision/main", settings_.endpoint, repository_),
-      .timeout = brief ? std::min(settings_.metadata_timeout, kBriefTimeout) : settings_.metadata_timeout,
-      .sink = [&](const Response&, std::string_view piece) -> Result<bool> {
-        if (text.append(piece).size() <= kMaxListingBytes) return true;
-        return error(StatusCode::kOutOfRange, "the hub's list of files is larger than the limit of {}",
-                     format_bytes(kMaxListingBytes));
-      }};
+  const Request request{.url = fmt::format("{}/api/models/{}/revision/main", settings_.endpoint, repository_),
+                        .timeout = brief ? std::min(settings_.metadata_timeout, settings_.brief_timeout)
+                                         : settings_.metadata_timeout,
+                        .sink = [&](const Response&, std::string_view piece) -> Result<bool> {
+                          if (text.append(piece).size() <= kMaxListingBytes) return true;
+                          return error(StatusCode::kOutOfRange,
+                                       "the hub's list of files is larger than the limit of {}",
+                                       format_bytes(kMaxListingBytes));
+                        }};
   KEEL_TRY(retry(brief ? 1 : settings_.attempts, [&](int&) {
     text.clear();
     return follow(request);

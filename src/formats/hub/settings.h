@@ -19,6 +19,7 @@ struct Settings {
   /// How long a server may stay silent.
   Seconds metadata_timeout{10};
   Seconds download_timeout{10};
+  Seconds brief_timeout{3};  ///< For metadata, if the cache can answer instead.
   /// How often a request is made before giving up. One that brings new bytes starts the count again.
   int attempts = 5;
   Seconds first_retry_delay{0.5};  ///< Doubles each time.
