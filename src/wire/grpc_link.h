@@ -14,14 +14,11 @@ namespace keel::wire {
 /// Call before any other use of gRPC. Its log becomes Keel's debug messages, unless GRPC_VERBOSITY is set.
 void prepare_grpc();
 
-/// For both ends. With gRPC's own sizes, an upload spends a quarter of its time waiting for small frames and
-/// a small window. Reads grow by themselves; if they start larger, gRPC 1.51 leaks on each TLS handshake.
+/// For both ends. Reads grow by themselves; if they start larger, gRPC 1.51 leaks on each TLS handshake.
+/// The windows are left to gRPC's bandwidth probe. Without it, that of the connection stays at 64 KiB
+/// whatever is set for streams, and each longer message waits a round trip for room.
 inline constexpr std::pair<const char*, int> kTransportSizes[] = {
-    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20},
-    {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20},
-    {GRPC_ARG_TCP_READ_CHUNK_SIZE, 256 << 10},
-    {GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 256 << 10}};
+    {GRPC_ARG_TCP_READ_CHUNK_SIZE, 256 << 10}, {GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 256 << 10}};
 
 /// A link over an asynchronous gRPC stream of plain bytes. Some thread must pass each event of its
 /// completion queue to `complete`.
