@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -119,6 +120,33 @@ TEST(CpuMatMul, TreatsSubnormalsAlikeAloneAndInABatch) {
   ScenarioBuilder b("subnormal");
   const Value x = b.scale(b.random_parameter(Op::kInput, {DType::kF32, {kBatchTokens, 64}}), 1e-37F);
   expect_same_bits_in_any_batch(Variants(), b, x, random_matrix(b, DType::kBF16, 16, 64));
+}
+
+/// A NaN's payload becomes the integer that it is rounded to, which UndefinedBehaviorSanitizer then follows.
+TEST(CpuMatMul, GivesNaNForANaNWithAnyPayload) {
+  constexpr std::int64_t kDepth = 1280;
+  const Variants variants;
+  for (const DType dtype : numeric_types()) {
+    ScenarioBuilder b("payloads");
+    std::vector<std::uint32_t> nans(kBatchTokens * kDepth);
+    for (std::uint32_t& nan : nans)
+      nan = 0x7FC00000U | static_cast<std::uint32_t>(b.random().between(0, 0x3FFFFF));
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(nans));
+    const Value x =
+        b.parameter(Op::kInput, {DType::kF32, {kBatchTokens, kDepth}}, {bytes.begin(), bytes.end()});
+    const Value weight = random_matrix(b, dtype, 16, kDepth);
+    const Scenario scenario =
+        must(b.finish(std::vector{b.matmul(x, weight), b.matmul(b.slice(x, 0, 0, 1), weight)}));
+    for (const auto& [isa, pair] : variants.devices) {
+      for (const Outcome& outcome : must(run_scenario(scenario, pair.first))) {
+        std::vector<float> values(outcome.bytes.size() / sizeof(float));
+        ASSERT_FALSE(values.empty());
+        std::memcpy(values.data(), outcome.bytes.data(), outcome.bytes.size());
+        EXPECT_TRUE(std::ranges::all_of(values, [](float value) { return std::isnan(value); }))
+            << info(dtype).name << " on " << isa;
+      }
+    }
+  }
 }
 
 /// The emulated processors each name what they must get, so that no kernel goes untested unnoticed.

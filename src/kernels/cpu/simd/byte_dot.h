@@ -11,7 +11,8 @@
 //   multiplied = Dot::add_multiple(multiplied, sum, Dot::multiple(signed_bytes));
 //
 // The seed takes a constant `offset` off every code. It is made from the activations alone: from the
-// sums of the first two, and of the last two, in all their steps.
+// sums of the first two, and of the last two, in all their steps. A NaN among them gives any seed, so what
+// follows must wrap instead of overflowing. The NaN reaches the result through its scale.
 
 namespace keel::kernels {
 
@@ -60,7 +61,7 @@ struct ExactQuadDot : QuadDot<V> {
   using Multiplied = Ints<V>;
   KEEL_INLINE static Multiple multiple(Words<V> integers) { return as<Multiple>(integers); }
   KEEL_INLINE static Multiplied add_multiple(Multiplied others, Ints<V> sum, Multiple multiple) {
-    return V::pinned(others + sum * multiple);
+    return V::pinned(as<Multiplied>(as<Words<V>>(others) + as<Words<V>>(sum) * as<Words<V>>(multiple)));
   }
 };
 
@@ -122,7 +123,8 @@ struct ShortDot : WideSum<V> {
     if constexpr (V::kByteDot == ByteDot::kUnsigned) {
       return V::pinned(V::dot_shorts(sum, V::pinned(codes), splat<Words<V>>(x)));
     } else {
-      return V::pinned(sum + V::multiply_shorts(codes, splat<Words<V>>(x)));
+      const auto products = as<Words<V>>(V::multiply_shorts(codes, splat<Words<V>>(x)));
+      return V::pinned(as<Ints<V>>(as<Words<V>>(sum) + products));
     }
   }
 };
