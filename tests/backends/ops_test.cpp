@@ -139,9 +139,8 @@ TEST(CpuMatMul, GivesNaNForANaNWithAnyPayload) {
         must(b.finish(std::vector{b.matmul(x, weight), b.matmul(b.slice(x, 0, 0, 1), weight)}));
     for (const auto& [isa, pair] : variants.devices) {
       for (const Outcome& outcome : must(run_scenario(scenario, pair.first))) {
-        std::vector<float> values(outcome.bytes.size() / sizeof(float));
+        const std::vector<float> values = values_of(outcome);
         ASSERT_FALSE(values.empty());
-        std::memcpy(values.data(), outcome.bytes.data(), outcome.bytes.size());
         EXPECT_TRUE(std::ranges::all_of(values, [](float value) { return std::isnan(value); }))
             << info(dtype).name << " on " << isa;
       }
