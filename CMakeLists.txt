@@ -17,6 +17,7 @@ include(cmake/layers.cmake)
 include(cmake/cuda.cmake)
 
 add_subdirectory(src)
+add_subdirectory(apps)
 if(SKBUILD OR nanobind_DIR)
   add_subdirectory(python)
 endif()

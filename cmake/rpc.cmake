@@ -12,19 +12,19 @@ if(NOT KEEL_GRPC_FOUND OR NOT KEEL_PROTOC)
 endif()
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
-set(proto ${PROJECT_SOURCE_DIR}/src/wire/worker.proto)
+set(proto ${PROJECT_SOURCE_DIR}/src/rpc/wire/worker.proto)
 file(MAKE_DIRECTORY ${generated})
 add_custom_command(
-  OUTPUT ${generated}/wire/worker.pb.cc ${generated}/wire/worker.pb.h
+  OUTPUT ${generated}/rpc/wire/worker.pb.cc ${generated}/rpc/wire/worker.pb.h
   COMMAND ${KEEL_PROTOC} --proto_path=${PROJECT_SOURCE_DIR}/src --cpp_out=${generated} ${proto}
   DEPENDS ${proto} VERBATIM)
-add_custom_target(keel_generated_sources DEPENDS ${generated}/wire/worker.pb.h)
+add_custom_target(keel_generated_sources DEPENDS ${generated}/rpc/wire/worker.pb.h)
 
 # It does not link the core's layers: the module takes them from libkeel, and a test from wherever it likes.
-file(GLOB sources CONFIGURE_DEPENDS wire/*.cpp backends/remote/*.cpp worker/*.cpp)
-add_library(keel_rpc STATIC ${sources} ${generated}/wire/worker.pb.cc)
+file(GLOB sources CONFIGURE_DEPENDS rpc/wire/*.cpp backends/remote/*.cpp rpc/worker/*.cpp)
+add_library(keel_rpc STATIC ${sources} ${generated}/rpc/wire/worker.pb.cc)
 add_dependencies(keel_rpc keel_generated_sources)
-set_source_files_properties(${generated}/wire/worker.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+set_source_files_properties(${generated}/rpc/wire/worker.pb.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                                                                       COMPILE_OPTIONS -w)
 target_include_directories(keel_rpc PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(keel_rpc SYSTEM PUBLIC ${generated})

@@ -4,9 +4,9 @@ find_package(fmt 9 REQUIRED)
 if(KEEL_HAS_CUDA)
   set(cuda_kernels kernels/cuda)
 endif()
-foreach(layer base tensor graph device comm plan exec kernels kernels/gpu ${cuda_kernels} backends/cuda backends/opencl
-        backends/reference backends/cpu backends/hostile backends/zdnn backends conformance worker/ggml
-        formats formats/hub text text/jinja models engine/grammar engine capi)
+foreach(layer base os tensor graph device comm plan exec kernels kernels/gpu ${cuda_kernels} backends/cuda
+        backends/opencl backends/reference backends/cpu backends/hostile backends/zdnn backends conformance rpc/ggml
+        formats hub tokenizer jinja grammar sampling models convert placement runtime chat scheduler capi)
   add_subdirectory(${layer})
 endforeach()
 
@@ -38,20 +38,12 @@ endif()
 
 # libkeel exports only the public API, so a module has its own copy of the few helpers that it needs.
 add_library(keel_module_support STATIC
-  base/address.cpp base/errors.cpp base/files.cpp base/strings.cpp graph/replay.cpp tensor/swap_byte_order.cpp)
+  base/errors.cpp base/strings.cpp os/address.cpp os/files.cpp graph/replay.cpp tensor/swap_byte_order.cpp)
 target_include_directories(keel_module_support PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(keel_module_support PUBLIC fmt::fmt)
 # Apart from the rest, so that a module's calls reach the program's record of temporary files.
-target_sources(keel_module_support PRIVATE base/process.cpp)
-set_source_files_properties(base/process.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_sources(keel_module_support PRIVATE os/process.cpp)
+set_source_files_properties(os/process.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 include(${PROJECT_SOURCE_DIR}/cmake/rpc.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/mpi.cmake)
-add_subdirectory(server)
-add_subdirectory(cli)
-foreach(module keel_rpc_module keel_mpi_module keel_http_module)
-  if(TARGET ${module})
-    add_dependencies(keel_cli ${module})
-    set_property(GLOBAL APPEND PROPERTY KEEL_MODULES ${module})
-  endif()
-endforeach()

@@ -4,13 +4,13 @@
 #include <map>
 #include <set>
 
-#include "base/elf_note.h"
 #include "base/errors.h"
-#include "base/files.h"
-#include "base/process.h"
-#include "base/shared_library.h"
 #include "base/strings.h"
 #include "keel/backends/plugin.h"
+#include "os/elf_note.h"
+#include "os/files.h"
+#include "os/process.h"
+#include "os/shared_library.h"
 
 namespace keel {
 namespace {

@@ -3,9 +3,9 @@
 #include "backends/remote/client.h"
 #include "base/errors.h"
 #include "base/lasting.h"
-#include "base/process.h"
 #include "base/strings.h"
 #include "keel/backends/remote.h"
+#include "os/process.h"
 
 namespace keel {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/shared_library.h"
 #include "keel/device/backend.h"
+#include "os/shared_library.h"
 
 // The `remote` backend and the worker are in a module beside libkeel. It is loaded on first use, so that all
 // else builds and starts without gRPC.

@@ -1,1 +1,1 @@
-keel_add_layer(capi USES engine)
+keel_add_layer(capi USES chat scheduler)

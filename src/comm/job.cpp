@@ -5,12 +5,12 @@
 
 #include "base/byte_order.h"
 #include "base/errors.h"
-#include "base/host.h"
-#include "base/process.h"
-#include "base/shared_library.h"
 #include "base/strings.h"
 #include "comm/mpi/entry.h"
 #include "keel/base/version.h"
+#include "os/host.h"
+#include "os/process.h"
+#include "os/shared_library.h"
 
 namespace keel::comm {
 namespace {

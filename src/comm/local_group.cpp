@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/spin.h"
 #include "comm/combine.h"
+#include "os/spin.h"
 
 namespace keel::comm {
 

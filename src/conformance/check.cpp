@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "base/child_process.h"
 #include "base/errors.h"
 #include "conformance/op_cases.h"
 #include "conformance/rig.h"
+#include "os/child_process.h"
 
 namespace keel {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/memory_probes.h"
 #include "conformance/product.h"
+#include "os/memory_probes.h"
 
 namespace keel::conformance {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/threads.h"
 #include "conformance/echo.h"
+#include "os/threads.h"
 
 namespace keel::conformance {
 namespace {

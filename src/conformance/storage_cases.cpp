@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "base/memory_probes.h"
 #include "conformance/op_cases.h"
 #include "conformance/product.h"
 #include "keel/device/array.h"
+#include "os/memory_probes.h"
 
 namespace keel::conformance {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/threads.h"
+#include "os/threads.h"
 
 namespace keel::detail {
 namespace {

@@ -10,9 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "base/trace.h"
 #include "device/link.h"
 #include "device/state.h"
+#include "os/trace.h"
 
 namespace keel::detail {
 

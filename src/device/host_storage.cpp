@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/host.h"
+#include "os/host.h"
 
 namespace keel::backend {
 

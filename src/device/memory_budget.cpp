@@ -6,9 +6,9 @@
 #include <mutex>
 
 #include "base/errors.h"
-#include "base/host.h"
 #include "base/lasting.h"
 #include "base/strings.h"
+#include "os/host.h"
 
 namespace keel::detail {
 namespace {

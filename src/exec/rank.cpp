@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/affinity.h"
 #include "base/byte_order.h"
 #include "base/errors.h"
+#include "os/affinity.h"
 
 namespace keel::exec {
 

@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "base/thread_pool.h"
 #include "comm/local_group.h"
 #include "exec/rank.h"
+#include "os/thread_pool.h"
 
 namespace keel::exec {
 

@@ -4,7 +4,7 @@
 #include <deque>
 #include <mutex>
 
-#include "base/threads.h"
+#include "os/threads.h"
 
 namespace keel::exec {
 namespace {

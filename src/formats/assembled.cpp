@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/errors.h"
-#include "formats/safetensors.h"
+#include "formats/safetensors/safetensors.h"
 #include "tensor/codecs.h"
 
 namespace keel::formats {

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "base/errors.h"
-#include "base/files.h"
 #include "formats/json_tree.h"
 #include "formats/wrong_file.h"
+#include "os/files.h"
 
 namespace keel::formats {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "formats/ggml_types.h"
+#include "formats/gguf/ggml_types.h"
 #include "formats/wrong_file.h"
 
 namespace keel::formats {

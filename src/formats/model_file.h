@@ -11,10 +11,10 @@
 #include <string_view>
 #include <vector>
 
-#include "base/mapped_file.h"
 #include "formats/metadata.h"
 #include "keel/base/host_buffer.h"
 #include "keel/tensor/tensor_type.h"
+#include "os/mapped_file.h"
 
 namespace keel::formats {
 

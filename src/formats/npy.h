@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
-#include "base/files.h"
 #include "keel/base/status.h"
+#include "os/files.h"
 
 namespace keel::formats {
 

@@ -1,1 +1,1 @@
-keel_add_layer(models USES graph formats text)
+keel_add_layer(models USES graph formats tokenizer FOLDERS arch hf layers)

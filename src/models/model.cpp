@@ -5,8 +5,8 @@
 #include "base/errors.h"
 #include "keel/base/version.h"
 #include "models/architecture.h"
-#include "models/rope.h"
-#include "models/transformer.h"
+#include "models/layers/rope.h"
+#include "models/layers/transformer.h"
 #include "tensor/codecs.h"
 
 namespace keel::models {

@@ -3,12 +3,12 @@
 #include <filesystem>
 
 #include "base/errors.h"
-#include "formats/gguf.h"
-#include "formats/gguf_header.h"
-#include "formats/gguf_reader.h"
+#include "formats/gguf/gguf.h"
+#include "formats/gguf/header.h"
+#include "formats/gguf/reader.h"
 #include "models/architecture.h"
-#include "models/hf_config.h"
-#include "models/hf_folder.h"
+#include "models/hf/config.h"
+#include "models/hf/folder.h"
 #include "models/model.h"
 #include "models/vocabulary.h"
 

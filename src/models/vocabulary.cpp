@@ -8,7 +8,7 @@
 #include "base/strings.h"
 #include "keel/base/log.h"
 #include "models/vocabulary_keys.h"
-#include "text/pre_tokenizers.h"
+#include "tokenizer/pre_tokenizers.h"
 
 namespace keel::models {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "formats/metadata.h"
 #include "keel/base/status.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace keel::models {
 

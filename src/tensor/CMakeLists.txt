@@ -1,1 +1,1 @@
-keel_add_layer(tensor USES base)
+keel_add_layer(tensor USES os)

@@ -4,9 +4,9 @@ if(NOT TARGET keel_rpc)
   return()
 endif()
 
-add_executable(keel_fuzz_seeds write_seeds.cpp ../remote/local_worker.cpp ../engine/helpers.cpp)
+add_executable(keel_fuzz_seeds write_seeds.cpp ${PROJECT_SOURCE_DIR}/tests/support/local_worker.cpp ${PROJECT_SOURCE_DIR}/tests/support/engine_helpers.cpp)
 target_link_libraries(keel_fuzz_seeds PRIVATE keel_rpc keel_unhidden keel_model_generator)
-target_compile_definitions(keel_fuzz_seeds PRIVATE KEEL_RECORDINGS="${PROJECT_BINARY_DIR}/tests/ggml/recorded")
+target_compile_definitions(keel_fuzz_seeds PRIVATE KEEL_RECORDINGS="${PROJECT_BINARY_DIR}/tests/integration/ggml/recorded")
 add_custom_target(keel_fuzzers)
 
 function(keel_add_fuzzer name)

@@ -6,7 +6,7 @@
 #include "backends/cpu/driver.h"
 #include "inputs.h"
 #include "keel/base/log.h"
-#include "worker/ggml/session.h"
+#include "rpc/ggml/session.h"
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t max_size);
 

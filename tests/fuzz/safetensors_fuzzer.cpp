@@ -1,7 +1,7 @@
 // An input is a whole safetensors file, or its header and its data as two parts, which keeps the header's
 // length right. A third part is an index of shards, which may name that file.
 
-#include "formats/safetensors.h"
+#include "formats/safetensors/safetensors.h"
 #include "inputs.h"
 #include "support/temp_dir.h"
 

@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "engine/grammar/matcher.h"
 #include "formats/json.h"
+#include "grammar/matcher.h"
 #include "inputs.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

@@ -1,7 +1,7 @@
 // The parts of an input are a chat template, and a JSON object with its variables.
 
 #include "inputs.h"
-#include "text/jinja/template.h"
+#include "jinja/template.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace keel;

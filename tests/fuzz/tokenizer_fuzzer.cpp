@@ -2,7 +2,7 @@
 
 #include "inputs.h"
 #include "keel/base/log.h"
-#include "models/hf_tokenizer.h"
+#include "models/hf/tokenizer.h"
 #include "models/vocabulary.h"
 #include "support/temp_dir.h"
 

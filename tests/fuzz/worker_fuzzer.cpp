@@ -5,8 +5,8 @@
 #include "backends/cpu/driver.h"
 #include "inputs.h"
 #include "keel/base/log.h"
+#include "rpc/worker/session.h"
 #include "support/temp_dir.h"
-#include "worker/session.h"
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t max_size);
 

@@ -5,11 +5,11 @@
 #include <fstream>
 #include <map>
 
-#include "base/files.h"
-#include "engine/helpers.h"
-#include "ggml/recording.h"
 #include "inputs.h"
-#include "remote/local_worker.h"
+#include "integration/ggml/recording.h"
+#include "os/files.h"
+#include "support/engine_helpers.h"
+#include "support/local_worker.h"
 
 namespace keel::test {
 namespace {

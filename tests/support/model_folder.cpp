@@ -4,8 +4,8 @@
 
 #include "base/byte_order.h"
 #include "base/errors.h"
-#include "base/files.h"
 #include "base/strings.h"
+#include "os/files.h"
 #include "support/model_generator.h"
 #include "support/status_checks.h"
 #include "tensor/codecs.h"

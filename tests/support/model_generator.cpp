@@ -6,8 +6,8 @@
 
 #include "base/byte_order.h"
 #include "base/errors.h"
-#include "formats/gguf.h"
-#include "formats/gguf_writer.h"
+#include "formats/gguf/gguf.h"
+#include "formats/gguf/writer.h"
 #include "support/status_checks.h"
 #include "tensor/codecs.h"
 #include "tensor/half.h"

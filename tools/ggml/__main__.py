@@ -96,7 +96,7 @@ def main() -> None:
     elif options.command == "speed":
         compare_speed(peers, options.model, options.rounds)
     else:
-        record_all(peers, ROOT / "tests/ggml/recorded.tar.xz")
+        record_all(peers, ROOT / "tests/integration/ggml/recorded.tar.xz")
 
 
 if __name__ == "__main__":

@@ -58,8 +58,7 @@ def main() -> int:
     files = [file for file in project_files() if any(map(file.is_relative_to, wanted))]
     cpp = [path for path in files if path.suffix in (".c", ".cpp", ".h", ".inc", ".cu", ".cuh")]
     python = [path for path in files if path.suffix in (".py", ".pyi")]
-    # The tests that pytest runs need no annotations.
-    typed = [path for path in python if path.parent not in (ROOT / "tests/packages", ROOT / "tests/server")]
+    typed = [path for path in python if not path.is_relative_to(ROOT / "tests")]
 
     checks: list[tuple[str, Callable[[list[Path]], bool], list[Path]]] = [
         ("clang-format", tool("clang-format-14", "--dry-run", "--Werror"), cpp),

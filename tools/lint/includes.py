@@ -6,19 +6,24 @@ from pathlib import PurePosixPath
 
 ROWS = (
     ("base",),
+    ("os",),
     ("tensor",),
     ("graph",),
     ("device",),
     ("comm",),
     ("plan",),
     ("exec",),
-    ("kernels", "wire"),
+    ("kernels", "rpc/wire"),
     ("backends",),
     ("conformance",),
-    ("worker",),
-    ("formats", "text"),
-    ("models",),
-    ("engine",),
+    ("rpc/worker",),
+    ("rpc/ggml",),
+    ("engine",),  # The public headers of the layers from here down.
+    ("formats", "tokenizer", "jinja"),
+    ("hub", "grammar", "sampling", "models"),
+    ("convert", "placement", "cache"),
+    ("runtime",),
+    ("chat", "scheduler"),
     ("capi", "server"),
     ("cli",),
 )
@@ -37,7 +42,7 @@ class Place:
 
 
 def place_of(spelling: str) -> Place:
-    """The place of a file, from its path below src/ or include/."""
+    """The place of a file, from its path below src/, apps/ or include/."""
     parts = PurePosixPath(spelling).parts
     if parts == ("keel", "keel.h"):
         return Place("capi", True, None)
@@ -45,7 +50,8 @@ def place_of(spelling: str) -> Place:
     if public:
         parts = parts[1:]
     backend = parts[1] if parts[0] == "backends" and len(parts) > 2 and not public else None
-    return Place(parts[0], public, backend)
+    layer = "/".join(parts[:2]) if parts[0] == "rpc" else parts[0]
+    return Place(layer, public, backend)
 
 
 def objection(source: Place, spelling: str, quoted: bool) -> str | None:
@@ -72,7 +78,7 @@ def objection(source: Place, spelling: str, quoted: bool) -> str | None:
 def check(path: str, text: str) -> list[str]:
     """The violations in one file, whose path is relative to the project's root."""
     top, _, spelling = path.partition("/")
-    if top not in ("src", "include"):
+    if top not in ("src", "apps", "include"):
         return []
     source = place_of(spelling)
     if source.layer not in ROW_OF:

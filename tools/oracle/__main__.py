@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
         help="for perplexity and tokenizing (default: %(default)s)",
     )
     parser.add_argument("--chunks", type=int, default=4, help="of 512 tokens, to score (default: 4)")
-    parser.add_argument("--record", action="store_true", help="rewrite the values in tests/recorded")
+    parser.add_argument("--record", action="store_true", help="rewrite the values in tests/integration/recorded")
     arguments = parser.parse_args()
     if not shutil.which(arguments.keel):
         parser.error(f"{arguments.keel} is not a program. Run scripts/build, or give --keel.")
@@ -52,7 +52,7 @@ def main() -> int:
 
     checks = arguments.only or CHECKS
     keel = Keel(arguments.keel, arguments.device)
-    record = ROOT / "tests/recorded" if arguments.record else None
+    record = ROOT / "tests/integration/recorded" if arguments.record else None
     report = Report()
     with tempfile.TemporaryDirectory(prefix="keel-oracle-") as scratch_name:
         scratch = Path(scratch_name)

@@ -1,4 +1,4 @@
-"""Tiny models of each architecture, whose weights tests/recorded computes by the same formula."""
+"""Tiny models of each architecture, whose weights tests/integration/recorded computes by the same formula."""
 
 # mypy: disable-error-code="import-not-found"
 import math

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/lowering.h"
 #include "base/checked.h"
-#include "base/trace.h"
+#include "os/trace.h"
 
 namespace keel::cpu {
 namespace {

@@ -5,9 +5,9 @@
 #include "backends/cpu/compiler.h"
 #include "backends/cpu/territory.h"
 #include "base/errors.h"
-#include "base/host.h"
 #include "base/lasting.h"
 #include "base/strings.h"
+#include "os/host.h"
 #include "plan/plan.h"
 
 namespace keel::cpu {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/trace.h"
+#include "os/trace.h"
 
 namespace keel::cpu {
 namespace {

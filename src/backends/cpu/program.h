@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/step.h"
-#include "base/thread_pool.h"
+#include "os/thread_pool.h"
 
 namespace keel::cpu {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/checked.h"
-#include "base/pages.h"
 #include "kernels/cpu/panel_layout.h"
+#include "os/pages.h"
 
 namespace keel::cpu {
 namespace {

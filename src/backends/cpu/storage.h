@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <memory>
 
-#include "base/thread_pool.h"
 #include "device/host_storage.h"
 #include "device/tiling.h"
 #include "kernels/cpu/segment_layout.h"
+#include "os/thread_pool.h"
 
 namespace keel::cpu {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/host.h"
 #include "base/strings.h"
+#include "os/host.h"
 
 namespace keel::cpu {
 

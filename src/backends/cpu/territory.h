@@ -3,9 +3,9 @@
 #include <functional>
 #include <memory>
 
-#include "base/affinity.h"
-#include "base/numa.h"
 #include "keel/device/device_types.h"
+#include "os/affinity.h"
+#include "os/numa.h"
 
 namespace keel::cpu {
 

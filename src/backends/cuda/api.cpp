@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "base/shared_library.h"
+#include "os/shared_library.h"
 
 namespace keel::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "backends/cuda/blas.h"
 
-#include "base/shared_library.h"
 #include "kernels/gpu/lowering.h"
+#include "os/shared_library.h"
 
 namespace keel::cuda {
 

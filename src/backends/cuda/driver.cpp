@@ -5,8 +5,8 @@
 
 #include "backends/cuda/device.h"
 #include "backends/cuda/self_test.h"
-#include "base/files.h"
 #include "keel/base/log.h"
+#include "os/files.h"
 
 namespace keel::cuda {
 

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "backends/cuda/queue.h"
-#include "base/shared_library.h"
 #include "keel/base/log.h"
+#include "os/shared_library.h"
 
 namespace keel::cuda {
 namespace {

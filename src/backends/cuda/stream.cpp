@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "base/checked.h"
-#include "base/spin.h"
 #include "kernels/gpu/recipe.h"
+#include "os/spin.h"
 
 namespace keel::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include "backends/hostile/scheduler.h"
 #include "backends/hostile/storage.h"
 #include "base/errors.h"
-#include "base/host.h"
+#include "os/host.h"
 
 namespace keel::hostile {
 namespace {

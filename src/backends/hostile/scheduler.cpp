@@ -7,7 +7,7 @@
 
 #include "backends/hostile/core.h"
 #include "base/errors.h"
-#include "base/threads.h"
+#include "os/threads.h"
 
 namespace keel::hostile {
 namespace {

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "base/errors.h"
-#include "base/shared_library.h"
+#include "os/shared_library.h"
 
 namespace keel::opencl {
 namespace {

@@ -8,11 +8,11 @@
 #include <new>
 
 #include "base/errors.h"
-#include "base/files.h"
-#include "base/host.h"
 #include "base/strings.h"
 #include "device/memory_budget.h"
 #include "keel/device/backend.h"
+#include "os/files.h"
+#include "os/host.h"
 
 namespace keel::opencl {
 namespace {

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "base/errors.h"
-#include "base/files.h"
 #include "keel/base/log.h"
+#include "os/files.h"
 
 namespace keel::opencl {
 namespace {

@@ -5,7 +5,7 @@
 #include "backends/remote/digest_memo.h"
 #include "base/errors.h"
 #include "base/lasting.h"
-#include "wire/credentials.h"
+#include "rpc/wire/credentials.h"
 
 namespace keel::remote {
 namespace {

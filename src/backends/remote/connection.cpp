@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "base/lasting.h"
-#include "wire/limits.h"
+#include "rpc/wire/limits.h"
 
 namespace keel::remote {
 namespace {

@@ -9,8 +9,8 @@
 #include <mutex>
 
 #include "backends/remote/settings.h"
-#include "wire/link.h"
-#include "wire/message.h"
+#include "rpc/wire/link.h"
+#include "rpc/wire/message.h"
 
 namespace keel::remote {
 

@@ -5,7 +5,7 @@
 #include "backends/remote/queue.h"
 #include "backends/remote/upload.h"
 #include "base/errors.h"
-#include "wire/codec.h"
+#include "rpc/wire/codec.h"
 
 namespace keel::remote {
 namespace {

@@ -5,10 +5,10 @@
 #include <grpcpp/security/credentials.h>
 
 #include "backends/remote/connection.h"
-#include "base/threads.h"
-#include "wire/credentials.h"
-#include "wire/grpc_link.h"
-#include "wire/limits.h"
+#include "os/threads.h"
+#include "rpc/wire/credentials.h"
+#include "rpc/wire/grpc_link.h"
+#include "rpc/wire/limits.h"
 
 namespace keel::remote {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/address.h"
-#include "wire/link.h"
+#include "os/address.h"
+#include "rpc/wire/link.h"
 
 namespace keel::remote {
 

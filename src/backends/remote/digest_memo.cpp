@@ -1,8 +1,8 @@
 #include "backends/remote/digest_memo.h"
 
-#include "base/files.h"
 #include "keel/base/log.h"
-#include "wire/digest.h"
+#include "os/files.h"
+#include "rpc/wire/digest.h"
 
 namespace keel::remote {
 namespace {

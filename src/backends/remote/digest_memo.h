@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "wire/blob_store.h"
+#include "rpc/wire/blob_store.h"
 
 namespace keel::remote {
 

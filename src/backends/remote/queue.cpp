@@ -5,7 +5,7 @@
 
 #include "backends/remote/handles.h"
 #include "base/errors.h"
-#include "wire/limits.h"
+#include "rpc/wire/limits.h"
 
 namespace keel::remote {
 namespace {

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string>
 
-#include "base/address.h"
 #include "keel/device/device_types.h"
-#include "wire/link.h"
+#include "os/address.h"
+#include "rpc/wire/link.h"
 
 namespace keel::remote {
 

@@ -7,9 +7,9 @@
 #include "base/checked.h"
 #include "base/errors.h"
 #include "keel/base/log.h"
-#include "wire/codec.h"
-#include "wire/digest.h"
-#include "wire/limits.h"
+#include "rpc/wire/codec.h"
+#include "rpc/wire/digest.h"
+#include "rpc/wire/limits.h"
 
 namespace keel::remote {
 namespace {

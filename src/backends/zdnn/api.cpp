@@ -2,7 +2,7 @@
 
 #include "backends/zdnn/tile_shape.h"
 #include "base/errors.h"
-#include "base/shared_library.h"
+#include "os/shared_library.h"
 
 namespace keel::zdnn {
 namespace {

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <vector>
 
-#include "base/threads.h"
 #include "comm/mpi/entry.h"
+#include "os/threads.h"
 
 namespace keel::comm {
 namespace {

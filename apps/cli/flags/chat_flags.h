@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cli/flags/command_line.h"
+#include "keel/engine/chat.h"
+
+namespace keel::cli {
+
+/// The options that say how a conversation is written out.
+class ChatFlags {
+ public:
+  void declare(CommandLine& line);
+  /// Reads the template's file, if one was named.
+  Result<ChatOptions> options() const;
+
+ private:
+  ChatOptions options_;
+  std::string template_file_;
+};
+
+}  // namespace keel::cli

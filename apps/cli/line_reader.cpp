@@ -1,0 +1,72 @@
+#include "cli/line_reader.h"
+
+#include <clocale>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <utility>
+
+#include "base/errors.h"
+#include "cli/output/console.h"
+#include "os/files.h"
+#include "os/process.h"
+#include "os/shared_library.h"
+#include "os/text_file.h"
+
+namespace keel::cli {
+namespace {
+
+constexpr std::size_t kLongestInput = std::size_t{32} << 20;
+
+}  // namespace
+
+LineReader::LineReader() : is_interactive_(is_terminal(fileno(stdin))) {
+  if (!is_interactive_ || !is_terminal(fileno(stdout))) return;
+  const Result<SharedLibrary> library = SharedLibrary::open({"libedit.so.2", "libedit.so.0"});
+  if (library.ok() && library->bind("add_history", remember_).ok() &&
+      library->bind("readline", edit_line_).ok()) {
+    // Models read UTF-8, and libedit would drop it in another locale.
+    if (std::setlocale(LC_CTYPE, "C.UTF-8") == nullptr) std::setlocale(LC_CTYPE, "");
+  } else {
+    print_note("install libedit (Debian: libedit2) for line editing and history");
+  }
+}
+
+Status LineReader::read_more() {
+  buffer_.erase(0, std::exchange(taken_, 0));
+  if (buffer_.size() > kLongestInput)
+    return error(StatusCode::kOutOfRange, "a line of the input is longer than the limit of {}",
+                 format_bytes(kLongestInput));
+  KEEL_ASSIGN(const std::size_t count, read_some(fileno(stdin), buffer_, "standard input"));
+  at_end_ = count == 0;
+  return {};
+}
+
+Result<std::optional<std::string>> LineReader::next(const char* prompt) {
+  if (edit_line_ != nullptr) {
+    const std::unique_ptr<char, decltype(&std::free)> line(edit_line_(prompt), std::free);
+    if (line && *line != '\0') remember_(line.get());
+    return line ? std::optional<std::string>(line.get()) : std::nullopt;
+  }
+  if (is_interactive_) print_diagnostic(prompt);
+  for (std::size_t searched = 0; !at_end_ && buffer_.find('\n', taken_ + searched) == std::string::npos;) {
+    searched = buffer_.size() - taken_;
+    KEEL_TRY(read_more());
+  }
+  if (std::exchange(at_start_, false)) {
+    // UTF-16 cannot be cut into lines before it is decoded, and comes from files, which end.
+    const bool is_wide =
+        buffer_.starts_with("\xFF\xFE") || buffer_.starts_with("\xFE\xFF") || buffer_.find('\0') < 2;
+    while (is_wide && !at_end_) KEEL_TRY(read_more());
+    Result<std::string> plain = text::decode_text_file(buffer_);
+    KEEL_TRY(plain.status().within("standard input"));
+    buffer_ = *std::move(plain);
+  }
+  if (taken_ >= buffer_.size()) return std::optional<std::string>();
+  std::string line = buffer_.substr(taken_, buffer_.find('\n', taken_) - taken_);
+  taken_ += line.size() + 1;
+  if (line.ends_with('\r')) line.pop_back();
+  return std::optional(std::move(line));
+}
+
+}  // namespace keel::cli

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <list>
+#include <thread>
+
+#include "server/http/connection.h"
+
+namespace keel::server {
+
+/// Fails, saying what to install, if cpp-httplib is missing.
+Result<HttpModule> load_http_module();
+
+/// Accepts connections, and gives each a thread, so that none can keep another waiting.
+class Listener {
+ public:
+  static constexpr std::size_t kMaxConnections = 768;
+
+  /// The socket must be listening. It and the site must outlive this.
+  Listener(const Socket& socket, HttpModule http, Site& site) : socket_(socket), http_(http), site_(site) {}
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  /// Cuts the connections that are left.
+  ~Listener();
+
+  /// Until the socket is shut down.
+  void accept_all() noexcept;
+  /// Lets the requests under way finish, until `is_patient` says no.
+  void drain(const std::function<bool()>& is_patient) noexcept;
+
+ private:
+  struct Client {
+    Client(Socket socket, Site& site) : connection(std::move(socket), site) {}
+    Connection connection;
+    std::thread thread;
+  };
+
+  Status accept_one();
+  void forget_finished();
+  /// Drops the oldest connection that is not being answered.
+  bool make_room();
+
+  const Socket& socket_;
+  HttpModule http_;
+  Site& site_;
+  std::list<Client> clients_;
+};
+
+}  // namespace keel::server

@@ -1,0 +1,237 @@
+#include "server/openai/api.h"
+
+#include <ctime>
+
+#include "base/errors.h"
+#include "keel/base/log.h"
+#include "scheduler/task.h"
+#include "server/metrics.h"
+#include "server/openai/completion.h"
+
+namespace keel::server {
+namespace {
+
+using formats::json_string;
+
+constexpr std::size_t kMostValues = std::size_t{1} << 20;
+/// How often a client that waits is checked for.
+constexpr std::chrono::milliseconds kLookInterval{50};
+/// A stream that is silent for long gets a comment, lest a proxy take it for dead.
+constexpr int kLooksPerComment = 200;
+constexpr int kClientHasLeft = 499;
+
+Reply error_reply(int status, std::string_view message, std::string_view param = {},
+                  std::string_view code = {}) {
+  const auto or_null = [](std::string_view text) { return text.empty() ? "null" : json_string(text); };
+  Reply reply{status, fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})",
+                                  json_string(message),
+                                  status >= 500   ? "server_error"
+                                  : status == 429 ? "rate_limit_error"
+                                                  : "invalid_request_error",
+                                  or_null(param), or_null(code))};
+  if (status == 429 || status == 503) reply.headers.emplace_back("Retry-After", "1");
+  if (status == 401) reply.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return reply;
+}
+
+Reply request_error(const Status& failure, std::string_view param = {}) {
+  if (failure.code() == StatusCode::kOutOfMemory) return error_reply(503, failure.message());
+  return error_reply(400, failure.message(), param,
+                     failure.message().starts_with(kTooLong)      ? "context_length_exceeded"
+                     : failure.code() == StatusCode::kUnsupported ? "unsupported_parameter"
+                                                                  : "");
+}
+
+Reply generation_error(const Status& failure) {
+  switch (failure.code()) {
+    case StatusCode::kInvalidArgument:
+    case StatusCode::kOutOfRange:
+    case StatusCode::kUnsupported: return error_reply(400, failure.message());
+    case StatusCode::kOutOfMemory:
+    case StatusCode::kUnavailable: return error_reply(503, failure.message());
+    case StatusCode::kCancelled: return error_reply(kClientHasLeft, failure.message());
+    default: return error_reply(500, failure.message());
+  }
+}
+
+/// Clients differ in whether their base URL has the /v1.
+std::string_view endpoint_of(const RequestHead& head) {
+  return std::string_view(head.path).substr(head.path.starts_with("/v1/") ? 3 : 0);
+}
+
+/// Calls `on_look` after each wait, which goes on while it returns true.
+Status follow(Dispatcher::Ticket& ticket, Completion& completion, const HasLeft& has_left,
+              const std::function<bool()>& on_look) {
+  while (!completion.is_finished()) {
+    KEEL_ASSIGN(const std::vector<Generated> news, ticket.wait(kLookInterval));
+    for (const Generated& generated : news) completion.add(generated);
+    if (!on_look() || (!completion.is_finished() && has_left()))
+      return {StatusCode::kCancelled, "the client has left"};
+  }
+  log_message(LogLevel::kInfo, completion.summary());
+  return {};
+}
+
+bool stream(Dispatcher::Ticket& ticket, Completion& completion, const HasLeft& has_left, const Send& send) {
+  int silent_looks = 0;
+  const Status outcome = guarded([&] {
+    return follow(ticket, completion, has_left, [&] {
+      const std::string events = completion.take_events();
+      silent_looks = events.empty() ? silent_looks + 1 : 0;
+      return send(events.empty() && silent_looks % kLooksPerComment == 0 ? ":\n\n" : events);
+    });
+  });
+  if (outcome.code() == StatusCode::kCancelled) return false;
+  return outcome.ok() || send("data: " + generation_error(outcome).body + "\n\n");
+}
+
+}  // namespace
+
+Api::Api(Offer offer, Access access, Dispatcher& dispatcher, Log log_prompt)
+    : offer_(std::move(offer)),
+      access_(std::move(access)),
+      dispatcher_(dispatcher),
+      log_prompt_(std::move(log_prompt)),
+      started_(std::time(nullptr)) {}
+
+std::optional<Reply> Api::start(const RequestHead& head) {
+  std::optional<Reply> reply = route(head);
+  return reply ? std::optional(finished(head, *std::move(reply))) : std::nullopt;
+}
+
+Reply Api::answer(const RequestHead& head, std::string body, HasLeft has_left) {
+  if (log_prompt_) log_prompt_(json_string(body));
+  return finished(head,
+                  complete(std::move(body), endpoint_of(head) == "/chat/completions", std::move(has_left)));
+}
+
+Reply Api::refuse(const RequestHead& head, int status, std::string_view why) {
+  return finished(head, error_reply(status, why));
+}
+
+Reply Api::finished(const RequestHead& head, Reply reply) {
+  access_.add_cors_headers(head, reply);
+  log_message(reply.status >= 400 && head.method == "POST" ? LogLevel::kInfo : LogLevel::kDebug,
+              fmt::format("{} {}: {}", head.method, printable(head.path), reply.status));
+  const std::lock_guard lock(mutex_);
+  ++replies_[reply.status];
+  return reply;
+}
+
+std::optional<Reply> Api::route(const RequestHead& head) {
+  if (const std::string objection = access_.objection(head); !objection.empty())
+    return error_reply(403, objection);
+  if (head.method == "OPTIONS") return Reply{204};
+  const std::string_view endpoint = endpoint_of(head);
+  const bool has_key = access_.has_key(head);
+  if (!has_key && endpoint != "/health")
+    return error_reply(401, "the API key is missing or wrong", {}, "invalid_api_key");
+
+  const bool is_posted = endpoint == "/chat/completions" || endpoint == "/completions";
+  const bool is_model = endpoint.starts_with("/models/");
+  if (!is_posted && !is_model && endpoint != "/models" && endpoint != "/health" && endpoint != "/metrics") {
+    return error_reply(
+        404,
+        fmt::format("there is no {}. Keel serves /v1/chat/completions, /v1/completions, /v1/models, "
+                    "/health and /metrics.",
+                    printable(head.path)),
+        {}, "unknown_url");
+  }
+  if (is_posted ? head.method != "POST" : head.method != "GET" && head.method != "HEAD") {
+    Reply reply = error_reply(405, fmt::format("{} does not take {}", printable(head.path), head.method));
+    reply.headers.emplace_back("Allow", is_posted ? "POST" : "GET, HEAD");
+    return reply;
+  }
+  if (is_posted) return std::nullopt;
+  if (endpoint == "/health") return health(has_key);
+  return endpoint == "/metrics" ? metrics()
+                                : models(is_model ? endpoint.substr(endpoint.find('/', 1) + 1) : "");
+}
+
+Reply Api::health(bool tells_why) const {
+  const Activity now = dispatcher_.activity();
+  if (now.fault.ok() && now.recovery.empty()) return {200, R"({"status":"ok"})"};
+  const std::string why =
+      now.fault.ok() ? "a worker or a device was lost: " + now.recovery : std::string(now.fault.message());
+  Reply reply = error_reply(503, tells_why ? why : "the API key is needed to see why");
+  reply.body.insert(1, fmt::format(R"("status":"{}",)", now.fault.ok() ? "recovering" : "unavailable"));
+  return reply;
+}
+
+Reply Api::models(std::string_view name) const {
+  if (!name.empty() && name != offer_.name)
+    return error_reply(404, fmt::format("there is no model '{}'", printable(name)), "model",
+                       "model_not_found");
+  const std::string model =
+      fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"keel","max_model_len":{}}})",
+                  json_string(offer_.name), started_, dispatcher_.activity().length);
+  return {200, name.empty() ? R"({"object":"list","data":[)" + model + "]}" : model};
+}
+
+Reply Api::metrics() {
+  const std::lock_guard lock(mutex_);
+  return {200, write_metrics(dispatcher_.activity(), replies_), "text/plain; version=0.0.4; charset=utf-8"};
+}
+
+std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::Ticket& ticket,
+                               Reply& refusal) const {
+  const auto refuse_with = [&](Reply reply) {
+    refusal = std::move(reply);
+    return std::nullopt;
+  };
+  const auto no_place = [&](const Status& why) {
+    return refuse_with(why.code() == StatusCode::kOutOfRange
+                           ? error_reply(429, why.message(), {}, "queue_full")
+                           : generation_error(why));
+  };
+  // A place comes first, so that the queue's size also bounds the work and the memory of parsing.
+  if (const Status placed = ticket.reserve(1); !placed.ok()) return no_place(placed);
+  std::unique_lock turn(large_bodies_, std::defer_lock);
+  if (body.size() > kLargeText) turn.lock();
+  const Result<formats::Json> json = formats::Json::parse_message(body, "the body", kMostValues);
+  if (!json.ok()) return refuse_with(request_error(json.status()));
+  if (!json->is_object()) return refuse_with(error_reply(400, "the body must be a JSON object"));
+  Fields fields(*json);
+  Result<Call> call = read_call(offer_, fields, is_chat);
+  if (!call.ok()) return refuse_with(request_error(call.status(), fields.current()));
+
+  const std::int32_t length = dispatcher_.activity().length;
+  GenerationRequest request = call->request;
+  for (const std::vector<Token>& prompt : call->prompts) {
+    request.prompt = prompt;
+    const Status checked = engine::check_request(offer_.model, request, length);
+    const std::string_view param = std::ssize(prompt) <= length ? "" : is_chat ? "messages" : "prompt";
+    if (!checked.ok()) return refuse_with(request_error(checked, param));
+  }
+  if (call->choices() > dispatcher_.capacity()) {
+    return refuse_with(
+        error_reply(400,
+                    fmt::format("the request is for {} choices, and the slots and the queue hold {}",
+                                call->choices(), dispatcher_.capacity()),
+                    "n"));
+  }
+  if (const Status placed = ticket.reserve(call->choices()); !placed.ok()) return no_place(placed);
+  return *std::move(call);
+}
+
+Reply Api::complete(std::string body, bool is_chat, HasLeft has_left) {
+  const std::shared_ptr<Dispatcher::Ticket> ticket = dispatcher_.new_ticket();
+  Reply reply;
+  std::optional<Call> call = admit(body, is_chat, *ticket, reply);
+  if (!call) return reply;
+  std::string().swap(body);
+  const bool streams = call->streams;
+  ticket->submit(call->requests(), streams);
+  const auto completion = std::make_shared<Completion>(offer_, *std::move(call));
+  if (!streams) {
+    const Status outcome = follow(*ticket, *completion, has_left, [] { return true; });
+    return outcome.ok() ? Reply{200, completion->whole()} : generation_error(outcome);
+  }
+  return {.content_type = "text/event-stream",
+          .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
+          .stream = [ticket, completion, has_left = std::move(has_left)](const Send& send) {
+            return stream(*ticket, *completion, has_left, send);
+          }};
+}
+
+}  // namespace keel::server

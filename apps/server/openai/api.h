@@ -1,0 +1,42 @@
+#pragma once
+
+#include "server/dispatcher.h"
+#include "server/http/access.h"
+#include "server/openai/call.h"
+
+namespace keel::server {
+
+/// OpenAI's API, `/health` and `/metrics`.
+class Api final : public Site {
+ public:
+  /// Takes each line that is to be logged, from any thread. May be empty.
+  using Log = std::function<void(std::string_view line)>;
+
+  Api(Offer offer, Access access, Dispatcher& dispatcher, Log log_prompt);
+
+  std::optional<Reply> start(const RequestHead& head) override;
+  Reply answer(const RequestHead& head, std::string body, HasLeft has_left) override;
+  Reply refuse(const RequestHead& head, int status, std::string_view why) override;
+
+ private:
+  std::optional<Reply> route(const RequestHead& head);
+  Reply health(bool tells_why) const;
+  Reply models(std::string_view name) const;
+  Reply metrics();
+  /// Gives the call, or sets the refusal.
+  std::optional<Call> admit(std::string_view body, bool is_chat, Dispatcher::Ticket& ticket,
+                            Reply& refusal) const;
+  Reply complete(std::string body, bool is_chat, HasLeft has_left);
+  Reply finished(const RequestHead& head, Reply reply);
+
+  Offer offer_;
+  Access access_;
+  Dispatcher& dispatcher_;
+  Log log_prompt_;
+  std::int64_t started_;
+  mutable std::mutex large_bodies_;  ///< They take turns, since tokenizing takes many times their size.
+  std::mutex mutex_;
+  std::map<int, std::uint64_t> replies_;
+};
+
+}  // namespace keel::server

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "server/openai/call.h"
+
+namespace keel::server {
+
+/// Writes the answer to a call in OpenAI's JSON, in chunks or as a whole.
+class Completion {
+ public:
+  /// The offer must outlive it.
+  Completion(const Offer& offer, Call call);
+  Completion(const Completion&) = delete;
+  Completion& operator=(const Completion&) = delete;
+
+  /// `generated.request` is the index of a choice.
+  void add(const Generated& generated);
+  bool is_finished() const { return unfinished_ == 0; }
+
+  /// The server-sent events for what was added since the last call.
+  std::string take_events();
+  std::string whole() const;
+  /// For a log, without any text.
+  std::string summary() const;
+
+ private:
+  struct Scored {
+    Logprob chosen;
+    std::vector<Logprob> alternatives;
+    std::size_t offset;  ///< In characters of the text.
+  };
+  struct Choice {
+    Splitter splitter;
+    AnswerParts parts;  ///< Those that have not been sent, like the scores.
+    std::vector<Scored> scores;
+    std::size_t characters = 0;
+    std::string_view finish;
+    bool has_started = false;
+  };
+
+  std::string object(std::string_view choices, std::string_view usage) const;
+  std::string choice_json(std::size_t index, const Choice& choice) const;
+  std::string message_json(const Choice& choice) const;
+  std::string chat_scores(const Choice& choice) const;
+  std::string text_scores(const Choice& choice) const;
+  std::string usage() const;
+
+  const Offer& offer_;
+  Call call_;
+  std::string id_;
+  std::int64_t created_;
+  std::vector<Choice> choices_;
+  std::size_t unfinished_;
+  std::size_t prompt_tokens_ = 0;
+  std::size_t cached_tokens_ = 0;
+  std::size_t generated_tokens_ = 0;
+};
+
+}  // namespace keel::server

@@ -1,1 +1,0 @@
-keel_add_layer(engine USES backends exec grammar hub jinja models)

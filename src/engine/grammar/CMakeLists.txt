@@ -1,1 +1,0 @@
-keel_add_layer(grammar USES formats text)

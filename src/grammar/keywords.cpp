@@ -1,0 +1,171 @@
+#include "grammar/keywords.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/strings.h"
+
+namespace keel::grammar {
+namespace {
+
+using formats::Json;
+
+struct Form {
+  std::string_view description;
+  bool (*holds)(const Json& value);
+};
+
+bool is_schema(const Json& value) { return value.is_object() || value.boolean(); }
+bool is_string(const Json& value) { return value.string().has_value(); }
+bool is_list_of(const Json& value, bool (*holds)(const Json&)) {
+  return value.is_array() && std::ranges::all_of(value.elements(), holds);
+}
+
+constexpr Form kAnything = {"", [](const Json&) { return true; }};
+constexpr Form kAText = {"a string", is_string};
+constexpr Form kANumber = {"a number", [](const Json& value) { return value.real().has_value(); }};
+constexpr Form kACount = {"a count",
+                          [](const Json& value) { return type_of(value) == kInteger && value.real() >= 0; }};
+constexpr Form kAList = {"an array", [](const Json& value) { return value.is_array(); }};
+constexpr Form kAnObject = {"an object", [](const Json& value) { return value.is_object(); }};
+constexpr Form kASchema = {"a schema", is_schema};
+constexpr Form kSchemas = {"an array of schemas",
+                           [](const Json& value) { return is_list_of(value, is_schema); }};
+constexpr Form kItems = {"a schema",
+                         [](const Json& value) { return is_schema(value) || kSchemas.holds(value); }};
+constexpr Form kNames = {"an array of strings",
+                         [](const Json& value) { return is_list_of(value, is_string); }};
+constexpr Form kTypeNames = {"one or more of JSON's types",
+                             [](const Json& value) { return types_named_in(value) != 0; }};
+
+struct Keyword {
+  std::string_view name;
+  const Form& form;
+  unsigned describes = 0;
+};
+
+constexpr unsigned kNumber = kInteger | kFraction;
+constexpr Keyword kKeywords[] = {
+    {"type", kTypeNames},
+    {"enum", kAList},
+    {"const", kAnything},
+    {"$ref", kAText},
+    {"allOf", kSchemas},
+    {"anyOf", kSchemas},
+    {"oneOf", kSchemas},
+    {"minimum", kANumber, kNumber},
+    {"maximum", kANumber, kNumber},
+    {"exclusiveMinimum", kANumber, kNumber},
+    {"exclusiveMaximum", kANumber, kNumber},
+    {"minLength", kACount, kString},
+    {"maxLength", kACount, kString},
+    {"pattern", kAText, kString},
+    {"format", kAText, kString},
+    {"items", kItems, kArray},
+    {"prefixItems", kSchemas, kArray},
+    {"additionalItems", kASchema, kArray},
+    {"minItems", kACount, kArray},
+    {"maxItems", kACount, kArray},
+    {"properties", kAnObject, kObject},
+    {"required", kNames, kObject},
+    {"additionalProperties", kASchema, kObject},
+    {"propertyNames", kASchema, kObject},
+};
+
+/// These forbid no value.
+constexpr std::string_view kAnnotations[] = {"$comment",      "$defs",       "$id",        "$schema",
+                                             "default",       "definitions", "deprecated", "description",
+                                             "discriminator", "example",     "examples",   "nullable",
+                                             "readOnly",      "title",       "writeOnly"};
+
+Status check_keyword(std::string_view name, const Json& value) {
+  if (std::ranges::count(kAnnotations, name) > 0 || name.starts_with("x-")) return {};
+  if (name == "uniqueItems" && value.boolean() == false) return {};
+  const Keyword* keyword = std::ranges::find(kKeywords, name, &Keyword::name);
+  if (keyword == std::end(kKeywords))
+    return error(StatusCode::kUnsupported, "the schema's keyword '{}' is not supported", printable(name));
+  if (keyword->form.holds(value)) return {};
+  return error(kInvalid, "the schema's '{}' must be {}, not {}", name, keyword->form.description,
+               value.excerpt());
+}
+
+Status check_at_depth(const Subschema& schema, Effort& effort, int depth) {
+  constexpr int kDeepest = 64;
+  if (!is_schema(schema.json))
+    return error(kInvalid, "a schema must be an object or a boolean, not {}", schema.json.excerpt());
+  if (effort.checked.contains(schema.json.identity())) return {};
+  if (depth > kDeepest)
+    return error(kInvalid, "the schema's '$ref' leads in a circle, or over {} times to one value", kDeepest);
+  for (const auto& [name, value] : schema.json.members()) KEEL_TRY(check_keyword(name, value));
+  if (schema.json.contains("$ref")) {
+    KEEL_ASSIGN(const Subschema target, follow_reference(schema));
+    KEEL_TRY(check_at_depth(target, effort, depth + 1));
+  }
+  for (const std::string_view name : {"allOf", "anyOf", "oneOf"}) {
+    for (const Json& part : schema.json[name].elements())
+      KEEL_TRY(check_at_depth(schema.inner(part), effort, depth + 1));
+  }
+  effort.checked.insert(schema.json.identity());
+  return {};
+}
+
+/// Undoes the escapes of a URI and of a JSON pointer.
+std::string pointer_step(std::string_view text) {
+  std::string step;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const std::string_view rest = text.substr(i);
+    unsigned code = 0;
+    if (rest.starts_with("~0") || rest.starts_with("~1")) {
+      step += text[++i] == '0' ? '~' : '/';
+    } else if (rest.size() > 2 && rest[0] == '%' &&
+               std::from_chars(&rest[1], &rest[2] + 1, code, 16).ptr == &rest[2] + 1) {
+      step += static_cast<char>(code);
+      i += 2;
+    } else {
+      step += text[i];
+    }
+  }
+  return step;
+}
+
+}  // namespace
+
+Status check_keywords(const Subschema& schema, Effort& effort) { return check_at_depth(schema, effort, 0); }
+
+unsigned types_described_by(std::string_view keyword) {
+  const Keyword* known = std::ranges::find(kKeywords, keyword, &Keyword::name);
+  return known != std::end(kKeywords) ? known->describes : 0;
+}
+
+unsigned types_named_in(const Json& type) {
+  using Named = std::pair<std::string_view, unsigned>;
+  constexpr Named kTypes[] = {{"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger},
+                              {"number", kNumber}, {"string", kString},   {"array", kArray},
+                              {"object", kObject}};
+  unsigned types = 0;
+  for (const Json& name : type.is_array() ? type.elements() : std::vector{type}) {
+    const Named* named = std::ranges::find(kTypes, name.string().value_or(""), &Named::first);
+    if (named == std::end(kTypes)) return 0;
+    types |= named->second;
+  }
+  return types;
+}
+
+Result<Subschema> follow_reference(const Subschema& schema) {
+  const std::string_view reference = *schema.json["$ref"].string();
+  if (reference != "#" && !reference.starts_with("#/")) {
+    return error(StatusCode::kUnsupported,
+                 "the schema's '$ref' must point into it with #/, and '{}' does not", printable(reference));
+  }
+  Subschema target{schema.root, schema.root};
+  const std::vector<std::string_view> steps = split(reference, '/');
+  for (const std::string_view step : std::span(steps).subspan(1)) {
+    target = target.inner(target.json.is_array()
+                              ? target.json.element(parse_number<std::size_t>(step).value_or(SIZE_MAX))
+                              : target.json[pointer_step(step)]);
+  }
+  if (!target.json.is_null()) return target;
+  return error(kInvalid, "the schema's '$ref' to '{}' leads nowhere", printable(reference));
+}
+
+}  // namespace keel::grammar

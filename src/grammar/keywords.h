@@ -1,0 +1,19 @@
+#pragma once
+
+#include "grammar/conjunction.h"
+
+namespace keel::grammar {
+
+/// Fails, naming it, for a keyword that is unknown or malformed, here or in a schema that applies to the same
+/// value. Also fails if those lead in a circle.
+Status check_keywords(const Subschema& schema, Effort& effort);
+
+/// The types that a keyword asks something of; none for the others.
+unsigned types_described_by(std::string_view keyword);
+/// Of the value of `type`; none if that is malformed.
+unsigned types_named_in(const formats::Json& type);
+
+/// Where its `$ref` leads.
+Result<Subschema> follow_reference(const Subschema& schema);
+
+}  // namespace keel::grammar

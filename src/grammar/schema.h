@@ -1,0 +1,12 @@
+#pragma once
+
+#include "grammar/conjunction.h"
+#include "grammar/json_syntax.h"
+
+namespace keel::grammar {
+
+/// The rule for values that validate against a JSON schema: not all of them, but no others.
+Result<RuleId> add_schema(JsonSyntax& syntax, const formats::Json& schema, Effort& effort,
+                          unsigned types = kAnyType);
+
+}  // namespace keel::grammar

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "hub/client.h"
+#include "keel/base/status.h"
+
+namespace keel::hub {
+
+/// One repository's part of the cache that huggingface_hub keeps:
+///
+///     models--OWNER--NAME/blobs/ETAG                contents; ETAG.incomplete while they arrive
+///     models--OWNER--NAME/snapshots/COMMIT/FILE     a relative link to a blob
+///     models--OWNER--NAME/refs/main                 the commit last fetched
+///     .locks/models--OWNER--NAME/ETAG.lock          held while a blob or a link to it is made
+class Cache {
+ public:
+  Cache(const std::string& root, const std::string& repository);
+
+  /// The snapshot's folder if `name` is empty.
+  std::string path(const std::string& commit, const std::string& name = {}) const;
+  std::string blob_path(const std::string& etag) const { return folder_ + "/blobs/" + etag; }
+  std::string lock_path(const std::string& etag) const { return locks_ + "/" + etag + ".lock"; }
+
+  bool has(const std::string& commit, const std::string& name) const;
+  bool has_blob(const RemoteFile& file) const;
+  /// What is on disk: the main branch, then other commits from the newest.
+  std::vector<Revision> revisions() const;
+
+  /// Makes the folders for blobs and locks.
+  Status prepare() const;
+  Status link(const std::string& commit, const std::string& name, const std::string& etag) const;
+  Status set_main(const std::string& commit) const;
+
+ private:
+  std::string main_commit() const;
+
+  std::string folder_;
+  std::string locks_;
+};
+
+}  // namespace keel::hub

@@ -1,0 +1,27 @@
+#include "jinja/failure.h"
+
+namespace keel::jinja {
+namespace {
+
+thread_local std::size_t steps_left = SIZE_MAX;
+
+}  // namespace
+
+void unsupported(std::string_view kind, std::string_view name) {
+  throw Failure{
+      error(StatusCode::kUnsupported, "Keel does not implement the {} '{}'", kind, printable(name))};
+}
+
+void beyond_limit(std::string_view what, std::size_t limit) {
+  throw Failure{error(StatusCode::kOutOfRange, "it goes beyond the limit of {} {}", limit, what)};
+}
+
+Allowance::Allowance() { steps_left = kMaxSteps; }
+Allowance::~Allowance() { steps_left = SIZE_MAX; }
+
+void spend(std::size_t steps) {
+  if (steps > steps_left) beyond_limit("steps", kMaxSteps);
+  steps_left -= steps;
+}
+
+}  // namespace keel::jinja

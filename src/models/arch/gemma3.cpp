@@ -1,0 +1,78 @@
+#include <cmath>
+
+#include "models/layers/decoder.h"
+#include "models/layers/rope.h"
+#include "models/layers/transformer.h"
+
+// Norms on both sides of each branch, and five layers with a sliding window for each one without.
+
+namespace keel::models {
+namespace {
+
+constexpr std::string_view kGemma3ModelTypes[] = {"gemma3_text", "gemma3"};
+
+constexpr auto kAddOne = HfModule::Change::kAddOne;
+constexpr HfModule kGemma3Modules[] = {
+    {"norm", "output_norm", kAddOne},
+    {"input_layernorm", "attn_norm", kAddOne},
+    {"self_attn.q_norm", "attn_q_norm", kAddOne},
+    {"self_attn.k_norm", "attn_k_norm", kAddOne},
+    {"post_attention_layernorm", "post_attention_norm", kAddOne},
+    {"pre_feedforward_layernorm", "ffn_norm", kAddOne},
+    {"post_feedforward_layernorm", "post_ffw_norm", kAddOne},
+};
+constexpr HfDefault kGemma3Defaults[] = {{"vocab_size", 262208},
+                                         {"hidden_size", 2304},
+                                         {"intermediate_size", 9216},
+                                         {"num_hidden_layers", 26},
+                                         {"num_attention_heads", 8},
+                                         {"num_key_value_heads", 4},
+                                         {"head_dim", 256},
+                                         {"max_position_embeddings", 131072},
+                                         {"rope_theta", 1e6},
+                                         {"sliding_window", 4096},
+                                         {"tie_word_embeddings", true}};
+constexpr HfLayout kGemma3Layout = {"model.", "layers.", kGemma3Modules, &kDecoderLayout, kGemma3Defaults};
+
+void configure_gemma3(Settings& keys, Hyperparameters& model) {
+  // Published files do not state the scale, and only the model of 62 layers departs from the usual one.
+  if (model.layers == 62)
+    model.attention_scale = std::sqrt(static_cast<float>(model.heads) / static_cast<float>(model.width));
+  configure_decoder(keys, model, RopePairing::kHalves, 6);
+  model.embedding_scale = std::sqrt(static_cast<float>(model.width));
+  model.window.frequencies = read_plain_frequencies(keys, "rope.freq_base_swa", model.rope);
+}
+
+Value gemma3_forward(Transformer& net) {
+  net.norm_branches("post_attention_norm", "post_ffw_norm");
+  Value x = net.embed_tokens();
+  while (net.next_layer()) {
+    x = net.add_attention(x, net.rotate(net.norm_heads(net.project_qkv(net.rms_norm(x, "attn_norm")))));
+    x = net.add_gated_ffn(x, net.rms_norm(x, "ffn_norm"), Activation::kGelu);
+  }
+  return net.logits(net.rms_norm(x, "output_norm"));
+}
+
+void import_gemma3_config(Settings& config, ImportedConfig& out) {
+  import_decoder_config(config, out);
+  const std::int64_t period = config.count("sliding_window_pattern", 6);
+  import_window(
+      config, [=](std::int64_t layer) { return (layer + 1) % period != 0; }, out);
+  out.set("rope.freq_base_swa", config.positive("rope_local_base_freq", 10000));
+  out.set("attention.scale", 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)));
+  if (const float cap = config.nonzero("final_logit_softcapping", 0); cap != 0)
+    out.set("final_logit_softcapping", cap);
+  config.refuse(config.text("hidden_activation", "gelu_pytorch_tanh") != "gelu_pytorch_tanh",
+                "hidden_activation", "that activation for this architecture");
+  config.refuse(config.nonzero("attn_logit_softcapping", 0) != 0, "attn_logit_softcapping",
+                "capping of activations");
+  config.refuse(config.flag("use_bidirectional_attention", false), "use_bidirectional_attention",
+                "embedding models");
+}
+
+}  // namespace
+
+const Architecture kGemma3 = {"gemma3",          configure_gemma3, gemma3_forward,
+                              kGemma3ModelTypes, &kGemma3Layout,   import_gemma3_config};
+
+}  // namespace keel::models

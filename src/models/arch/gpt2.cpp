@@ -1,0 +1,62 @@
+#include "models/architecture.h"
+#include "models/layers/transformer.h"
+
+namespace keel::models {
+namespace {
+
+constexpr std::string_view kGpt2ModelTypes[] = {"gpt2"};
+
+constexpr HfModule kGpt2Modules[] = {
+    {"wte", "token_embd"},
+    {"wpe", "position_embd"},
+    {"ln_f", "output_norm"},
+    {"lm_head", "output"},
+    {"ln_1", "attn_norm"},
+    {"attn.c_attn", "attn_qkv", HfModule::Change::kTranspose},
+    {"attn.c_proj", "attn_output", HfModule::Change::kTranspose},
+    {"ln_2", "ffn_norm"},
+    {"mlp.c_fc", "ffn_up", HfModule::Change::kTranspose},
+    {"mlp.c_proj", "ffn_down", HfModule::Change::kTranspose},
+};
+constexpr HfLayout kGpt2Layout = {"transformer.", "h.", kGpt2Modules};
+
+void configure_gpt2(Settings& keys, Hyperparameters& model) {
+  model.norm_epsilon = keys.positive("attention.layer_norm_epsilon");
+  model.context_is_hard_limit = true;
+}
+
+Value gpt2_forward(Transformer& net) {
+  net.require_biases();
+  Value x = net.add_learned_positions(net.embed_tokens());
+  while (net.next_layer()) {
+    x = net.add_attention(x, net.project_qkv(net.layer_norm(x, "attn_norm")));
+    x = net.add_ffn(x, net.layer_norm(x, "ffn_norm"), Activation::kGelu);
+  }
+  return net.logits(net.layer_norm(x, "output_norm"));
+}
+
+void import_gpt2_config(Settings& config, ImportedConfig& out) {
+  const std::int64_t width = config.count("n_embd");
+  out.set_count("block_count", config.count("n_layer"));
+  out.set_count("context_length", config.count("n_positions", 1024));
+  out.set_count("embedding_length", width);
+  out.set_count("feed_forward_length", config.count("n_inner", 4 * width));
+  out.set_count("attention.head_count", config.count("n_head"));
+  out.set("attention.layer_norm_epsilon", config.positive("layer_norm_epsilon", 1e-5));
+  out.tied = config.flag("tie_word_embeddings", true);
+
+  const std::string_view activation = config.text("activation_function", "gelu_new");
+  config.refuse(activation != "gelu_new" && activation != "gelu_pytorch_tanh" && activation != "gelu_fast",
+                "activation_function", "that activation for this architecture");
+  config.refuse(!config.flag("scale_attn_weights", true), "scale_attn_weights", "unscaled attention");
+  config.refuse(config.flag("scale_attn_by_inverse_layer_idx", false), "scale_attn_by_inverse_layer_idx",
+                "an attention scale per layer");
+  config.refuse(config.flag("add_cross_attention", false), "add_cross_attention", "cross-attention");
+}
+
+}  // namespace
+
+const Architecture kGpt2 = {"gpt2",          configure_gpt2, gpt2_forward,
+                            kGpt2ModelTypes, &kGpt2Layout,   import_gpt2_config};
+
+}  // namespace keel::models

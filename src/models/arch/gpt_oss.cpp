@@ -1,0 +1,60 @@
+#include "models/layers/decoder.h"
+#include "models/layers/rope.h"
+#include "models/layers/transformer.h"
+
+// Experts with biases and a clamped gate, attention sinks, and a sliding window in every other layer.
+
+namespace keel::models {
+namespace {
+
+constexpr std::string_view kGptOssModelTypes[] = {"gpt_oss"};
+
+constexpr HfModule kGptOssModules[] = {
+    {"self_attn.sinks", "attn_sinks"},
+    {"post_attention_layernorm", "post_attention_norm"},
+    {"mlp.router", "ffn_gate_inp", HfModule::Change::kWiden},
+    {"mlp.experts.gate_up_proj", "ffn_gate_exps", HfModule::Change::kAlternate},
+    {"mlp.experts.down_proj", "ffn_down_exps", HfModule::Change::kTransposeEach},
+};
+constexpr HfDefault kGptOssDefaults[] = {{"rms_norm_eps", 1e-5},     {"max_position_embeddings", 131072},
+                                         {"rope_theta", 150000.0},   {"head_dim", 64},
+                                         {"num_key_value_heads", 8}, {"sliding_window", 128},
+                                         {"num_experts", 128},       {"num_experts_per_tok", 4}};
+constexpr HfLayout kGptOssLayout = {"model.", "layers.", kGptOssModules, &kDecoderLayout, kGptOssDefaults};
+
+void configure_gpt_oss(Settings& keys, Hyperparameters& model) {
+  configure_decoder(keys, model, RopePairing::kHalves, 2);
+  configure_experts(keys, model, model.ffn_width);
+  // It was trained without rounding YaRN's ramp to whole pairs, which published files do not say.
+  model.rope = read_rope(keys, model, RopePairing::kHalves, false);
+}
+
+Value gpt_oss_forward(Transformer& net) {
+  net.require_biases();
+  Value x = net.embed_tokens();
+  while (net.next_layer()) {
+    x = net.add_attention(x, net.rotate(net.project_qkv(net.rms_norm(x, "attn_norm"))), net.sinks());
+    x = net.add_experts(
+        x, net.rms_norm(x, "post_attention_norm"),
+        [](GraphBuilder& graph, Value gate, Value up) { return graph.clamped_gated(gate, up, 1.702F, 7); });
+  }
+  return net.logits(net.rms_norm(x, "output_norm"));
+}
+
+void import_gpt_oss_config(Settings& config, ImportedConfig& out) {
+  import_decoder_config(config, out);
+  import_experts(config, "num_experts", out);
+  out.set_count("expert_feed_forward_length", config.count("intermediate_size"));
+  import_window(
+      config, [](std::int64_t layer) { return layer % 2 == 0; }, out);
+  out.set("rope.scaling.yarn_truncate", config.flag("rope_parameters.truncate", true));
+  config.refuse(!config.has("rope_parameters.rope_type") && !config.has("rope_parameters.type"),
+                "rope_scaling", "this architecture without its RoPE settings");
+}
+
+}  // namespace
+
+const Architecture kGptOss = {"gpt-oss",         configure_gpt_oss, gpt_oss_forward,
+                              kGptOssModelTypes, &kGptOssLayout,    import_gpt_oss_config};
+
+}  // namespace keel::models

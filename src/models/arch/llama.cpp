@@ -1,0 +1,32 @@
+#include "models/arch/llama.h"
+
+namespace keel::models {
+namespace {
+
+constexpr std::string_view kLlamaModelTypes[] = {"llama", "mistral"};
+
+constexpr HfModule kLlamaModules[] = {
+    {"self_attn.q_proj", "attn_q", HfModule::Change::kInterleaveHeads},
+    {"self_attn.k_proj", "attn_k", HfModule::Change::kInterleaveHeads},
+};
+
+}  // namespace
+
+void configure_llama(Settings& keys, Hyperparameters& model) {
+  configure_decoder(keys, model, RopePairing::kAdjacent);
+  if (keys.nonzero("expert_count", 0) != 0) configure_experts(keys, model, model.ffn_width);
+}
+
+void import_llama_config(Settings& config, ImportedConfig& out) {
+  out.takes_rope_factors = true;
+  import_decoder_config(config, out);
+  require_silu(config);
+  if (config.text("model_type", "") == "mistral" && !config.flag("sliding_window.is_null", false))
+    out.set_count("attention.sliding_window", config.count("sliding_window", 4096));
+}
+
+const HfLayout kLlamaLayout = {"model.", "layers.", kLlamaModules, &kDecoderLayout};
+const Architecture kLlama = {"llama",          configure_llama, decoder_forward,
+                             kLlamaModelTypes, &kLlamaLayout,   import_llama_config};
+
+}  // namespace keel::models

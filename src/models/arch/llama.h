@@ -1,0 +1,13 @@
+#pragma once
+
+#include "models/layers/decoder.h"
+
+// What the architectures with Llama's order of rows in Q and K take from it.
+
+namespace keel::models {
+
+void configure_llama(Settings& keys, Hyperparameters& model);
+void import_llama_config(Settings& config, ImportedConfig& out);
+extern const HfLayout kLlamaLayout;
+
+}  // namespace keel::models

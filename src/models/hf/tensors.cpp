@@ -1,0 +1,244 @@
+#include "models/hf/tensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+
+#include "base/errors.h"
+#include "base/strings.h"
+#include "formats/assembled.h"
+
+namespace keel::models {
+namespace {
+
+using formats::TensorInfo;
+
+constexpr std::string_view kEmbedding = "token_embd.weight";
+constexpr std::string_view kHead = "output.weight";
+
+using Change = HfModule::Change;
+
+/// A name such as "model.layers.3.mlp.up_proj.weight", taken apart.
+struct Place {
+  enum class Part : std::uint8_t { kWeight, kBlocks, kScales, kBias };
+
+  std::optional<std::uint32_t> layer;
+  const HfModule* module = nullptr;  ///< Null if unknown.
+  Part part = Part::kWeight;
+  std::optional<std::uint32_t> expert;
+
+  /// What the saved tensors that make one tensor have in common.
+  auto target() const {
+    return std::tuple(module == nullptr, layer, module != nullptr ? module->name : "", part == Part::kBias);
+  }
+  std::string gguf_name(std::string_view stem) const {
+    return fmt::format("{}{}.{}", layer ? fmt::format("blk.{}.", *layer) : "", stem,
+                       part == Part::kBias ? "bias" : "weight");
+  }
+};
+
+struct Saved {
+  Place place;
+  TensorInfo tensor;
+};
+
+bool take_prefix(std::string_view& name, std::string_view prefix) {
+  if (!name.starts_with(prefix)) return false;
+  name.remove_prefix(prefix.size());
+  return true;
+}
+
+/// A bare parameter has no ending.
+Place::Part take_ending(std::string_view& name) {
+  using enum Place::Part;
+  for (const auto& [ending, part] : {std::pair<std::string_view, Place::Part>{".weight", kWeight},
+                                     {".bias", kBias},
+                                     {"_bias", kBias},
+                                     {"_blocks", kBlocks},
+                                     {"_scales", kScales}}) {
+    if (!name.ends_with(ending)) continue;
+    name.remove_suffix(ending.size());
+    return part;
+  }
+  return kWeight;
+}
+
+bool matches(std::string_view pattern, std::string_view name, Place& place) {
+  const std::size_t mark = pattern.find('#');
+  if (mark == std::string_view::npos) return pattern == name;
+  if (!take_prefix(name, pattern.substr(0, mark))) return false;
+  const std::size_t dot = name.find('.');
+  if (dot == std::string_view::npos || name.substr(dot) != pattern.substr(mark + 1)) return false;
+  place.expert = parse_number<std::uint32_t>(name.substr(0, dot));
+  return place.expert.has_value();
+}
+
+Place locate(std::string_view name, const HfLayout& layout) {
+  constexpr std::string_view kTextPart = "language_model.";  // Of a model that also takes images.
+  Place place;
+  for (const std::string_view prefix : {kTextPart, layout.root, kTextPart}) take_prefix(name, prefix);
+  if (take_prefix(name, layout.layers)) {
+    const std::size_t dot = name.find('.');
+    place.layer = parse_number<std::uint32_t>(name.substr(0, dot));
+    if (!place.layer || dot == std::string_view::npos) return {};
+    name.remove_prefix(dot + 1);
+  }
+  place.part = take_ending(name);
+  for (const HfLayout* each = &layout; each != nullptr; each = each->base) {
+    for (const HfModule& module : each->modules) {
+      if (!matches(module.name, name, place)) continue;
+      place.module = &module;
+      return place;
+    }
+  }
+  return {};
+}
+
+void transpose(TensorInfo& matrix) {
+  if (matrix.shape.rank() != 2) return;
+  matrix.shape = {matrix.shape[1], matrix.shape[0]};
+  matrix.stored.transposed = true;
+}
+
+void widen(TensorInfo& tensor) {
+  const auto dtype = static_cast<DType>(tensor.type_id);
+  if (dtype == DType::kF32 || !is_float(dtype) || tensor.stored.assemble) return;
+  tensor.stored.widened_from = dtype;
+  tensor.type_id = static_cast<std::uint32_t>(DType::kF32);
+  tensor.bytes = bytes_of(DType::kF32, tensor.shape.element_count());
+}
+
+/// One tensor from its experts, or from its blocks and scales.
+Result<TensorInfo> join_parts(std::span<const Saved> parts) {
+  const auto& [place, first] = parts.front();
+  if (place.expert) {
+    std::vector<TensorInfo> matrices;
+    for (const Saved& part : parts) {
+      if (part.place.expert != matrices.size()) {
+        return error(StatusCode::kBadData, "tensor {} does not follow expert {}. Download the model again.",
+                     printable(part.tensor.name), std::ssize(matrices) - 1);
+      }
+      matrices.push_back(part.tensor);
+    }
+    return formats::stack(std::move(matrices));
+  }
+  if (parts.size() == 2 && place.part == Place::Part::kBlocks)
+    return formats::join_mxfp4(first, parts[1].tensor);
+  if (parts.size() > 1) {
+    return error(StatusCode::kBadData, "tensor {} appears twice. Download the model again.",
+                 place.gguf_name(place.module->gguf_name));
+  }
+  const Change change = place.module->change;
+  if (place.part == Place::Part::kBias || (change != Change::kAlternate && change != Change::kTransposeEach))
+    return first;
+  KEEL_ASSIGN(std::vector<TensorInfo> matrices, formats::matrices_of(first));
+  std::ranges::for_each(matrices, transpose);
+  return formats::stack(std::move(matrices));
+}
+
+Result<TensorInfo> gate_or_up(const TensorInfo& both, Change change, int which) {
+  if (change == Change::kAlternate) return formats::every_other(both, which);
+  KEEL_ASSIGN(std::vector<TensorInfo> matrices, formats::matrices_of(both, which, 2));
+  return formats::stack(std::move(matrices));
+}
+
+Status translate(std::span<const Saved> parts, std::int64_t head_size, std::vector<TensorInfo>& out) {
+  const Place& place = parts.front().place;
+  const Change change = place.module->change;
+  KEEL_ASSIGN(TensorInfo tensor, join_parts(parts));
+  if (change == Change::kHalves || change == Change::kAlternate) {
+    for (const int which : {0, 1}) {
+      KEEL_ASSIGN(out.emplace_back(), gate_or_up(tensor, change, which));
+      out.back().name = place.gguf_name(which == 0 ? place.module->gguf_name : "ffn_up_exps");
+    }
+    return {};
+  }
+  if (change == Change::kInterleaveHeads) tensor.stored.interleaved_run = head_size;
+  if (change == Change::kTranspose) transpose(tensor);
+  if (tensor.shape.rank() == 1 || place.part == Place::Part::kBias || change == Change::kWiden) widen(tensor);
+  if (change == Change::kAddOne) {
+    KEEL_ASSIGN(tensor, formats::plus_one(tensor));
+  }
+  tensor.name = place.gguf_name(place.module->gguf_name);
+  out.push_back(std::move(tensor));
+  return {};
+}
+
+bool same_contents(const TensorInfo& a, const TensorInfo& b) {
+  if (a.type_id != b.type_id || a.shape != b.shape || a.stored.bytes.size() != b.stored.bytes.size())
+    return false;
+  constexpr std::size_t kStep = 4 << 20;
+  for (std::size_t offset = 0; offset < a.stored.bytes.size(); offset += kStep) {
+    const HostBuffer left = a.stored.bytes.slice(offset, kStep);
+    const HostBuffer right = b.stored.bytes.slice(offset, kStep);
+    const bool same = std::memcmp(left.data(), right.data(), left.size()) == 0;
+    left.evict();
+    right.evict();
+    if (!same) return false;
+  }
+  return true;
+}
+
+/// A tied matrix may be saved under either name or under both, and GGUF has it as the embedding.
+Status resolve_head(std::vector<TensorInfo>& tensors, bool tied) {
+  const auto find = [&](std::string_view name) {
+    return std::find_if(tensors.begin(), tensors.end(), [&](const TensorInfo& t) { return t.name == name; });
+  };
+  const auto embedding = find(kEmbedding);
+  const auto head = find(kHead);
+  if (head == tensors.end() && !tied) {
+    return error(StatusCode::kBadData,
+                 "tensor lm_head.weight is missing, and tie_word_embeddings is false. Use a folder that was "
+                 "saved with the model's head.");
+  }
+  if (head == tensors.end() || !tied) return {};
+  if (embedding == tensors.end()) {
+    head->name = kEmbedding;
+  } else if (same_contents(*embedding, *head)) {
+    tensors.erase(head);
+  }
+  return {};
+}
+
+}  // namespace
+
+bool is_hf_buffer(std::string_view name) {
+  take_prefix(name, "model.");
+  return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias") || name.starts_with("vision_tower.") ||
+         name.starts_with("multi_modal_projector.");
+}
+
+Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved, const HfConfig& config) {
+  std::vector<Saved> placed;
+  placed.reserve(saved.size());
+  for (TensorInfo& tensor : saved) placed.push_back({locate(tensor.name, *config.layout), std::move(tensor)});
+  std::ranges::sort(placed, {}, [](const Saved& each) {
+    return std::tuple(each.place.target(), each.place.part, each.place.expert,
+                      std::string_view(each.tensor.name));
+  });
+
+  std::vector<TensorInfo> tensors;
+  for (const auto& [name, values] : config.imported.tensors) {
+    KEEL_ASSIGN(const HostBuffer bytes, HostBuffer::copy_of(std::as_bytes(std::span(values))));
+    tensors.push_back({std::string(name),
+                       static_cast<std::uint32_t>(DType::kF32),
+                       {std::ssize(values)},
+                       bytes.size(),
+                       {bytes}});
+  }
+  for (auto next = placed.begin(); next != placed.end();) {
+    if (next->place.module == nullptr) {
+      tensors.push_back(std::move(next++->tensor));
+      continue;
+    }
+    const auto end = std::find_if(
+        next, placed.end(), [&](const Saved& other) { return other.place.target() != next->place.target(); });
+    KEEL_TRY(translate({next, end}, config.description.hyperparameters.head_size, tensors));
+    next = end;
+  }
+  KEEL_TRY(resolve_head(tensors, config.imported.tied));
+  return tensors;
+}
+
+}  // namespace keel::models

@@ -1,0 +1,208 @@
+#include "models/hf/tokenizer.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/errors.h"
+#include "formats/json.h"
+#include "keel/base/log.h"
+#include "models/hf/tokenizer_pipeline.h"
+#include "models/hf/tokenizer_tokens.h"
+#include "models/vocabulary_keys.h"
+#include "os/files.h"
+#include "os/text_file.h"
+#include "tokenizer/known_markers.h"
+#include "tokenizer/pre_tokenizers.h"
+
+namespace keel::models {
+namespace {
+
+namespace keys = vocabulary_keys;
+using formats::Json;
+using formats::Metadata;
+
+/// The files beside tokenizer.json. An absent one is null.
+struct TokenizerConfig {
+  Json tokenizer;
+  Json special_tokens;
+  Json generation;
+  Json model;
+};
+
+Result<TokenizerConfig> read_settings(const std::string& folder) {
+  TokenizerConfig settings;
+  for (const auto& [file, name] : {std::pair(&settings.tokenizer, "/tokenizer_config.json"),
+                                   std::pair(&settings.special_tokens, "/special_tokens_map.json"),
+                                   std::pair(&settings.generation, "/generation_config.json"),
+                                   std::pair(&settings.model, "/config.json")}) {
+    const Result<Json> json = Json::read(folder + name);
+    if (json.ok()) {
+      *file = *json;
+    } else if (json.status().code() != StatusCode::kNotFound) {
+      return json.status();
+    }
+  }
+  return settings;
+}
+
+/// The tokens that the settings give a role ("bos", "eos", "unk", "pad"), the most trusted first.
+std::vector<std::uint32_t> tokens_in_role(std::string_view role, const TokenizerConfig& settings,
+                                          std::span<const std::string> spellings) {
+  std::vector<std::uint32_t> ids;
+  for (const Json& file : {settings.tokenizer, settings.special_tokens}) {
+    const Json entry = file[fmt::format("{}_token", role)];
+    const auto spelling = entry.is_object() ? entry["content"].string() : entry.string();
+    const auto found = std::find(spellings.begin(), spellings.end(), spelling);
+    if (found != spellings.end()) ids.push_back(static_cast<std::uint32_t>(found - spellings.begin()));
+  }
+  for (const Json& file : {settings.generation, settings.model}) {
+    const Json entry = file[fmt::format("{}_token_id", role)];
+    for (const Json& number : entry.is_array() ? entry.elements() : std::vector{entry}) {
+      const std::int64_t id = number.integer().value_or(-1);
+      if (id >= 0 && std::cmp_less(id, spellings.size())) ids.push_back(static_cast<std::uint32_t>(id));
+    }
+    if (!entry.is_null()) break;
+  }
+  return ids;
+}
+
+/// GGUF has two keys besides EOS for tokens that end generation. Known spellings need none.
+void set_further_end_tokens(std::vector<std::uint32_t> ids, std::span<const std::string> spellings,
+                            Metadata& metadata) {
+  const std::uint32_t eos = ids.front();
+  std::erase_if(ids, [&](std::uint32_t id) {
+    return id == eos || text::role_by_spelling(spellings[id]) == text::MarkerRole::kEndsGeneration;
+  });
+  std::sort(ids.begin(), ids.end());
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  if (!ids.empty()) metadata.set(keys::kEot, ids[0]);
+  if (ids.size() > 1) metadata.set(keys::kEom, ids[1]);
+  if (ids.size() > 2) {
+    log_message(LogLevel::kWarning,
+                fmt::format("the model has more end tokens than GGUF can name; {} will not stop generation",
+                            ids.size() - 2));
+  }
+}
+
+Status set_special_tokens(const HfPipeline& pipeline, const TokenizerConfig& settings,
+                          std::span<const std::string> spellings, Metadata& metadata) {
+  struct Role {
+    std::string_view name;
+    std::string_view id_key;
+    std::string_view add_key;
+    std::optional<std::int64_t> in_template;
+  };
+  for (const Role& role : {Role{"bos", keys::kBos, keys::kAddBos, pipeline.bos},
+                           Role{"eos", keys::kEos, keys::kAddEos, pipeline.eos}, Role{"unk", keys::kUnknown},
+                           Role{"pad", keys::kPadding}}) {
+    std::vector<std::uint32_t> ids = tokens_in_role(role.name, settings, spellings);
+    if (role.in_template) {
+      if (*role.in_template < 0 || std::cmp_greater_equal(*role.in_template, spellings.size())) {
+        return error(StatusCode::kBadData,
+                     "the post-processor adds id {}, but the model has {} tokens. Use the tokenizer that "
+                     "belongs to it.",
+                     *role.in_template, spellings.size());
+      }
+      ids.insert(ids.begin(), static_cast<std::uint32_t>(*role.in_template));
+    }
+    if (!role.add_key.empty()) {
+      const bool asked = settings.tokenizer[fmt::format("add_{}_token", role.name)].boolean().value_or(false);
+      metadata.set(role.add_key,
+                   pipeline.has_template ? role.in_template.has_value() : asked && !ids.empty());
+    }
+    if (ids.empty()) continue;
+    metadata.set(role.id_key, ids.front());
+    if (role.id_key == keys::kEos) set_further_end_tokens(std::move(ids), spellings, metadata);
+  }
+  return {};
+}
+
+/// `configured` is one template, or a list of named ones. A file of its own takes precedence.
+Status set_chat_templates(const std::string& folder, const Json& configured, Metadata& metadata) {
+  if (const auto only = configured.string()) metadata.set(keys::kChatTemplate, *only);
+  std::vector<std::string> names;
+  for (const Json& entry : configured.elements()) {
+    const auto name = entry["name"].string();
+    const auto source = entry["template"].string();
+    if (!name || !source) continue;
+    if (name == "default") {
+      metadata.set(keys::kChatTemplate, *source);
+    } else {
+      metadata.set(fmt::format("{}.{}", keys::kChatTemplate, *name), *source);
+      names.emplace_back(*name);
+    }
+  }
+  if (!names.empty()) metadata.set(keys::kChatTemplateNames, std::move(names));
+
+  const std::string path = folder + "/chat_template.jinja";
+  const Result<std::string> bytes = read_file(path, Json::kMaxBytes);
+  if (!bytes.ok()) return bytes.status().code() == StatusCode::kNotFound ? Status() : bytes.status();
+  Result<std::string> source = text::decode_text_file(*bytes);
+  if (!source.ok()) return source.status().within(path);
+  metadata.set(keys::kChatTemplate, *std::move(source));
+  return {};
+}
+
+void set_sampling(const Json& generation, Metadata& metadata) {
+  if (generation["do_sample"].boolean() == false) return;
+  for (const auto& [name, key] : {std::pair{"temperature", "general.sampling.temp"},
+                                  {"top_p", "general.sampling.top_p"},
+                                  {"min_p", "general.sampling.min_p"},
+                                  {"repetition_penalty", "general.sampling.penalty_repeat"}}) {
+    if (const std::optional<double> value = generation[name].real(); value >= 0 && value < 1e6)
+      metadata.set(key, static_cast<float>(*value));
+  }
+  if (const std::optional<std::int64_t> count = generation["top_k"].integer();
+      count >= 0 && count <= INT32_MAX)
+    metadata.set("general.sampling.top_k", static_cast<std::int32_t>(*count));
+}
+
+Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, std::size_t vocab_size,
+                      Metadata& metadata) {
+  KEEL_ASSIGN(const HfPipeline pipeline, read_hf_pipeline(tokenizer));
+  KEEL_ASSIGN(HfTokens tokens,
+              read_hf_tokens(tokenizer, settings.tokenizer, pipeline.byte_level, vocab_size));
+  metadata.set(keys::kModel, pipeline.byte_level ? "gpt2" : "llama");
+  metadata.set(keys::kPre, pipeline.pre_tokenizer);
+  KEEL_TRY(set_special_tokens(pipeline, settings, tokens.spellings, metadata));
+  metadata.set(keys::kAddSpacePrefix, pipeline.adds_space);
+  if (!pipeline.prepend_scheme.empty()) metadata.set(keys::kPrependScheme, pipeline.prepend_scheme);
+  if (pipeline.composes) metadata.set(keys::kComposes, true);
+  if (!tokens.swallowing.empty()) metadata.set(keys::kSwallowingMarkers, tokens.swallowing);
+  if (!tokens.leading.empty()) metadata.set(keys::kLeadingMarkers, tokens.leading);
+  if (pipeline.byte_level && tokenizer["model"]["ignore_merges"].boolean() != true) {
+    KEEL_ASSIGN(const text::PreTokenizer* named, text::find_pre_tokenizer(pipeline.pre_tokenizer));
+    if (named->whole_words) metadata.set(keys::kMergesEveryWord, true);
+  }
+  metadata.set(keys::kTokens, std::move(tokens.spellings));
+  metadata.set(keys::kTypes, tokens.types);
+  if (pipeline.byte_level) {
+    metadata.set(keys::kMerges, std::move(tokens.merges));
+  } else {
+    metadata.set(keys::kScores, tokens.scores);
+  }
+  return {};
+}
+
+}  // namespace
+
+Status import_hf_tokenizer(const std::string& folder, std::size_t vocab_size, Metadata& metadata) {
+  const std::string path = folder + "/tokenizer.json";
+  const Result<Json> tokenizer = Json::read(path);
+  if (tokenizer.status().code() == StatusCode::kNotFound) {
+    return error(StatusCode::kNotFound,
+                 "{} is missing. Download it, or have transformers write it: "
+                 "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER).",
+                 path);
+  }
+  KEEL_TRY(tokenizer.status());
+  KEEL_ASSIGN(const TokenizerConfig settings, read_settings(folder));
+  KEEL_TRY(set_vocabulary(*tokenizer, settings, vocab_size, metadata).within(path));
+  set_sampling(settings.generation, metadata);
+  return set_chat_templates(folder, settings.tokenizer["chat_template"], metadata);
+}
+
+}  // namespace keel::models

@@ -1,0 +1,192 @@
+#include "models/hf/tokenizer_pipeline.h"
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "base/errors.h"
+#include "base/strings.h"
+#include "tokenizer/pre_tokenizers.h"
+#include "tokenizer/spelling.h"
+
+namespace keel::models {
+namespace {
+
+using formats::Json;
+
+Status unsupported_step(std::string_view stage, const Json& step) {
+  return unsupported_hf_feature(
+      fmt::format("the {} '{}' ({})", stage, printable(step["type"].string().value_or("")), step.excerpt()));
+}
+
+/// A stage's steps, with every Sequence opened up. A Sequence keeps its steps under `list_key`.
+std::vector<Json> steps_of(const Json& stage, std::string_view list_key) {
+  std::vector<Json> steps;
+  std::vector<Json> unopened = {stage};
+  while (!unopened.empty()) {
+    const Json step = unopened.back();
+    unopened.pop_back();
+    if (step["type"].string() == "Sequence") {
+      const std::vector<Json> inner = step[list_key].elements();
+      unopened.insert(unopened.end(), inner.rbegin(), inner.rend());
+    } else if (!step.is_null()) {
+      steps.push_back(step);
+    }
+  }
+  return steps;
+}
+
+Status check_model(const Json& model) {
+  if (!model["vocab"].is_object() && model["type"].is_null()) {
+    return error(StatusCode::kBadData, "there is no model.vocab. Download the file again.");
+  }
+  // The oldest files give no type, and are BPE if they have merges.
+  const std::string_view type =
+      model["type"].string().value_or(model["merges"].is_array() ? "BPE" : "WordPiece");
+  if (type != "BPE") return unsupported_hf_feature(fmt::format("the model '{}'", printable(type)));
+  if (model["dropout"].real().value_or(0) != 0) return unsupported_hf_feature("dropout");
+  for (const std::string_view affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (!model[affix].string().value_or("").empty()) return unsupported_hf_feature(affix);
+  }
+  return {};
+}
+
+/// The pattern of a step that makes pieces of its matches and of the gaps between them.
+Result<std::string_view> pattern_of(const Json& step) {
+  if (step["type"].string() == "Digits") {
+    return step["individual_digits"].boolean().value_or(false) ? text::kDigitPattern : text::kNumberPattern;
+  }
+  const auto pattern = step["pattern"]["Regex"].string();
+  if (step["type"].string() == "Split" && pattern) {
+    const auto behavior = step["behavior"].string();
+    // The word patterns, which all end like this, leave no gaps to remove.
+    const bool removes_nothing =
+        behavior == "Removed" && step["invert"].boolean().value_or(false) && pattern->ends_with(R"(|\s+)");
+    if (behavior == "Isolated" || removes_nothing) return *pattern;
+    return unsupported_hf_feature(
+        fmt::format("the pre-tokenizer 'Split' with the behavior {}", step["behavior"].excerpt()));
+  }
+  return unsupported_step("pre-tokenizer", step);
+}
+
+/// `steps` ends with ByteLevel.
+Result<std::string_view> name_byte_level(std::span<const Json> steps, bool ignore_merges) {
+  std::vector<std::string_view> patterns;
+  for (const Json& step : steps.first(steps.size() - 1)) {
+    KEEL_ASSIGN(const std::string_view pattern, pattern_of(step));
+    patterns.push_back(pattern);
+  }
+  if (steps.back()["add_prefix_space"].boolean().value_or(true)) {
+    return unsupported_hf_feature("the pre-tokenizer 'ByteLevel' with add_prefix_space");
+  }
+  if (steps.back()["use_regex"].boolean().value_or(true)) patterns.push_back(text::kByteLevelPattern);
+  for (const text::PreTokenizer& known : text::pre_tokenizers()) {
+    if (known.patterns == patterns && known.whole_words == ignore_merges) return known.names.front();
+  }
+  for (const text::PreTokenizer& known : text::pre_tokenizers()) {
+    if (known.patterns == patterns && !ignore_merges) return known.names.front();
+  }
+  return unsupported_hf_feature(fmt::format("the pre-tokenizer with ignore_merges {} and the patterns '{}'",
+                                            ignore_merges, printable(join(patterns, "', '"))));
+}
+
+/// Older files escape spaces with a normalizer (Prepend, Replace), newer ones with Metaspace.
+Status read_space_handling(std::span<const Json> normalizers, std::span<const Json> pre_tokenizers,
+                           HfPipeline& pipeline) {
+  bool escapes_spaces = false;
+  for (const Json& step : normalizers) {
+    const auto type = step["type"].string();
+    if (type == "Prepend" && step["prepend"].string() == text::kSpaceSymbol && !pipeline.adds_space) {
+      pipeline.adds_space = true;
+    } else if (type == "Replace" && step["pattern"]["String"].string() == " " &&
+               step["content"].string() == text::kSpaceSymbol) {
+      escapes_spaces = true;
+    } else {
+      return unsupported_step("normalizer", step);
+    }
+  }
+  for (const Json& step : pre_tokenizers) {
+    // Gemma's cuts at spaces, of which the normalizer has left none.
+    if (escapes_spaces && step["type"].string() == "Split" && step["pattern"]["String"].string() == " " &&
+        !step["invert"].boolean().value_or(false))
+      continue;
+    const bool prepends = step["add_prefix_space"].boolean().value_or(true);
+    const std::string_view scheme = step["prepend_scheme"].string().value_or(prepends ? "always" : "never");
+    if (step["type"].string() != "Metaspace" || step["replacement"].string() != text::kSpaceSymbol ||
+        step["split"].boolean().value_or(true) ||
+        (scheme != "always" && scheme != "first" && scheme != "never")) {
+      return unsupported_step("pre-tokenizer", step);
+    }
+    escapes_spaces = true;
+    if (scheme != "never" && !pipeline.adds_space) {
+      pipeline.adds_space = true;
+      pipeline.prepend_scheme = scheme;
+    }
+  }
+  return escapes_spaces ? Status() : unsupported_hf_feature("BPE with neither ByteLevel nor Metaspace");
+}
+
+Status read_template(const Json& processor, HfPipeline& pipeline) {
+  pipeline.has_template = true;
+  bool after_text = false;
+  for (const Json& item : processor["single"].elements()) {
+    if (item["Sequence"].is_object() && !after_text) {
+      after_text = true;
+      continue;
+    }
+    const std::string_view name = item["SpecialToken"]["id"].string().value_or("");
+    const std::vector<Json> ids = processor["special_tokens"][name]["ids"].elements();
+    std::optional<std::int64_t>& slot = after_text ? pipeline.eos : pipeline.bos;
+    if (slot || ids.size() != 1 || !ids.front().integer()) {
+      return unsupported_hf_feature(
+          fmt::format("the post-processor template {}", processor["single"].excerpt()));
+    }
+    slot = ids.front().integer();
+  }
+  return {};
+}
+
+}  // namespace
+
+Status unsupported_hf_feature(std::string_view feature) {
+  return error(StatusCode::kUnsupported,
+               "{} is not supported. Use a GGUF file of this model, or another model.", feature);
+}
+
+Result<HfPipeline> read_hf_pipeline(const Json& tokenizer) {
+  const Json model = tokenizer["model"];
+  KEEL_TRY(check_model(model));
+  const bool ignore_merges = model["ignore_merges"].boolean().value_or(false);
+  const std::vector<Json> normalizers = steps_of(tokenizer["normalizer"], "normalizers");
+  const std::vector<Json> pre_tokenizers = steps_of(tokenizer["pre_tokenizer"], "pretokenizers");
+
+  HfPipeline pipeline;
+  const auto is_byte_level = [](const Json& step) { return step["type"].string() == "ByteLevel"; };
+  pipeline.byte_level = std::any_of(pre_tokenizers.begin(), pre_tokenizers.end(), is_byte_level);
+  if (pipeline.byte_level) {
+    for (const Json& step : normalizers) {
+      if (step["type"].string() != "NFC") return unsupported_step("normalizer", step);
+      pipeline.composes = true;
+    }
+    if (!is_byte_level(pre_tokenizers.back()))
+      return unsupported_step("last pre-tokenizer", pre_tokenizers.back());
+    KEEL_ASSIGN(pipeline.pre_tokenizer, name_byte_level(pre_tokenizers, ignore_merges));
+  } else {
+    KEEL_TRY(read_space_handling(normalizers, pre_tokenizers, pipeline));
+    if (!model["byte_fallback"].boolean().value_or(false)) {
+      return unsupported_hf_feature("SentencePiece without byte_fallback");
+    }
+    if (ignore_merges) return unsupported_hf_feature("SentencePiece with ignore_merges");
+  }
+
+  for (const Json& step : steps_of(tokenizer["post_processor"], "processors")) {
+    if (step["type"].string() == "TemplateProcessing") {
+      KEEL_TRY(read_template(step, pipeline));
+    } else if (!is_byte_level(step)) {
+      return unsupported_step("post-processor", step);
+    }
+  }
+  return pipeline;
+}
+
+}  // namespace keel::models

@@ -1,0 +1,181 @@
+#include "models/hf/tokenizer_tokens.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/strings.h"
+#include "keel/base/log.h"
+#include "models/hf/tokenizer_pipeline.h"
+#include "tokenizer/hash_index.h"
+#include "tokenizer/spelling.h"
+#include "tokenizer/vocabulary.h"
+
+namespace keel::models {
+namespace {
+
+using formats::Json;
+using text::TokenType;
+
+/// Some models leave their markers unflagged, and then users could type them.
+bool looks_special(std::string_view token) {
+  const auto framed = [&](std::string_view open, std::string_view close) {
+    return token.starts_with(open) && token.ends_with(close);
+  };
+  return framed("<|", "|>") || framed("<｜", "｜>") || framed("<unused", ">") || token == "<pad>" ||
+         token == "<mask>";
+}
+
+/// A merge is "left right", or in newer files ["left", "right"].
+Result<std::pair<std::string_view, std::string_view>> parts_of(const Json& merge) {
+  if (const auto joined = merge.string()) {
+    const std::size_t space = joined->find(' ');
+    if (space != std::string_view::npos)
+      return std::pair(joined->substr(0, space), joined->substr(space + 1));
+  } else if (const std::vector<Json> parts = merge.elements();
+             parts.size() == 2 && parts[0].string() && parts[1].string()) {
+    return std::pair(parts[0].string().value_or(""), parts[1].string().value_or(""));
+  }
+  return error(StatusCode::kBadData, "the merge {} is not a pair of tokens. Download the file again.",
+               merge.excerpt());
+}
+
+class TokenReader {
+ public:
+  TokenReader(Json model, bool byte_level, std::size_t count)
+      : model_(std::move(model)), byte_level_(byte_level) {
+    tokens_.spellings.resize(count);
+    tokens_.types.assign(count, static_cast<std::int32_t>(TokenType::kUnused));
+  }
+
+  Status read_vocabulary() {
+    for (const auto& [spelling, value] : model_["vocab"].members()) {
+      const auto id = position(value.integer());
+      if (!id) {
+        return error(
+            StatusCode::kBadData,
+            "the token '{}' has id {}, but the model has {} tokens. Use the tokenizer that belongs to it.",
+            printable(spelling), value.excerpt(), tokens_.types.size());
+      }
+      if (!is_unused(*id)) {
+        return error(StatusCode::kBadData, "two tokens have id {}. Download the file again.", *id);
+      }
+      set(*id, spelling,
+          !byte_level_ && text::parse_byte_token(spelling) ? TokenType::kByte : TokenType::kNormal);
+    }
+    if (!byte_level_ || model_["unk_token"].is_null()) return {};
+    for (int byte = 0; byte < 256; ++byte) {
+      if (!id_of(text::byte_level_spelling(std::string(1, static_cast<char>(byte))))) {
+        return unsupported_hf_feature("byte-level BPE that relies on unk_token");
+      }
+    }
+    return {};
+  }
+
+  Status read_added_token(std::optional<std::int64_t> number, const Json& token) {
+    const std::string_view content = token["content"].string().value_or("");
+    if (!number || content.empty()) {
+      return error(StatusCode::kBadData,
+                   "the added token {} needs an id and content. Download the file again.", token.excerpt());
+    }
+    const auto id = position(number);
+    if (!id) {
+      log_message(LogLevel::kWarning,
+                  fmt::format("the model has no weights for the added token '{}' (id {}); "
+                              "it is read as plain text",
+                              printable(content), *number));
+      return {};
+    }
+    if (token["single_word"].boolean().value_or(false))
+      return unsupported_hf_feature(fmt::format("single_word on the added token '{}'", printable(content)));
+    if (token["lstrip"].boolean().value_or(false)) tokens_.leading.push_back(static_cast<std::int32_t>(*id));
+    if (token["rstrip"].boolean().value_or(false))
+      tokens_.swallowing.push_back(static_cast<std::int32_t>(*id));
+    if (!byte_level_ && content == model_["unk_token"].string()) {
+      set(*id, content, TokenType::kUnknown);
+    } else if (token["special"].boolean().value_or(false) || looks_special(content)) {
+      set(*id, content, TokenType::kControl);
+    } else {
+      // A normalized token is matched after spaces are escaped; GGUF's markers are matched before.
+      std::string unescaped;
+      text::append_with_spaces(content, unescaped);
+      const bool escaped = !byte_level_ && token["normalized"].boolean().value_or(false);
+      if (!byte_level_ && !escaped && unescaped != content && !is_unused(*id))
+        return {};  // Merges make it from spaces.
+      set(*id, escaped ? unescaped : content, TokenType::kUserDefined);
+    }
+    return {};
+  }
+
+  Status read_merges() {
+    const std::vector<Json> merges = model_["merges"].elements();
+    // SentencePiece merges by the score of the result, so a token scores as its earliest merge ranks.
+    if (!byte_level_) tokens_.scores.assign(tokens_.types.size(), -static_cast<float>(merges.size()));
+    for (std::size_t rank = 0; rank < merges.size(); ++rank) {
+      KEEL_ASSIGN(const auto parts, parts_of(merges[rank]));
+      if (byte_level_) {
+        tokens_.merges.push_back(std::string(parts.first).append(" ").append(parts.second));
+      } else if (const auto id = id_of(std::string(parts.first).append(parts.second))) {
+        tokens_.scores[*id] = std::max(tokens_.scores[*id], -static_cast<float>(rank));
+      } else {
+        return error(StatusCode::kBadData, "the merge {} does not make a token. Download the file again.",
+                     merges[rank].excerpt());
+      }
+    }
+    return {};
+  }
+
+  HfTokens finish() && {
+    for (std::size_t id = 0; id < tokens_.types.size(); ++id) {
+      if (is_unused(id)) tokens_.spellings[id] = fmt::format("[PAD{}]", id);
+    }
+    return std::move(tokens_);
+  }
+
+ private:
+  std::optional<std::size_t> position(std::optional<std::int64_t> id) const {
+    if (!id || *id < 0 || std::cmp_greater_equal(*id, tokens_.types.size())) return std::nullopt;
+    return static_cast<std::size_t>(*id);
+  }
+  std::optional<std::size_t> id_of(std::string_view spelling) const {
+    return position(model_["vocab"][spelling].integer());
+  }
+  bool is_unused(std::size_t id) const {
+    return tokens_.types[id] == static_cast<std::int32_t>(TokenType::kUnused);
+  }
+  void set(std::size_t id, std::string_view spelling, TokenType type) {
+    tokens_.spellings[id] = spelling;
+    tokens_.types[id] = static_cast<std::int32_t>(type);
+  }
+
+  Json model_;
+  bool byte_level_;
+  HfTokens tokens_;
+};
+
+}  // namespace
+
+Result<HfTokens> read_hf_tokens(const Json& tokenizer, const Json& config, bool byte_level,
+                                std::size_t count) {
+  if (count > text::HashIndex::kMaxEntries) {
+    return error(StatusCode::kOutOfRange, "{} tokens are beyond the limit of {}", count,
+                 text::HashIndex::kMaxEntries);
+  }
+  TokenReader reader(tokenizer["model"], byte_level, count);
+  KEEL_TRY(reader.read_vocabulary());
+  std::set<std::optional<std::int64_t>> added;
+  for (const Json& token : tokenizer["added_tokens"].elements()) {
+    KEEL_TRY(reader.read_added_token(token["id"].integer(), token));
+    added.insert(token["id"].integer());
+  }
+  for (const auto& [key, token] : config["added_tokens_decoder"].members()) {
+    const auto id = parse_number<std::int64_t>(key);
+    if (!added.contains(id)) KEEL_TRY(reader.read_added_token(id, token));
+  }
+  KEEL_TRY(reader.read_merges());
+  return std::move(reader).finish();
+}
+
+}  // namespace keel::models

@@ -1,0 +1,1 @@
+keel_add_layer(placement USES backends exec models)

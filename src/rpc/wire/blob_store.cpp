@@ -1,0 +1,85 @@
+#include "rpc/wire/blob_store.h"
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+#include "os/files.h"
+#include "rpc/wire/digest.h"
+#include "rpc/wire/limits.h"
+
+namespace keel::wire {
+namespace {
+
+constexpr std::size_t kNameLength = 2 * kDigestBytes;
+
+/// Other files in the folder are not ours to count or remove.
+bool starts_with_key(std::string_view name) {
+  return name.size() >= kNameLength && name.find_first_not_of("0123456789abcdef") >= kNameLength;
+}
+
+/// Whether a temporary file is too old for its writer to be alive.
+bool is_abandoned(const FileFacts& file) {
+  const auto limit = std::chrono::system_clock::now().time_since_epoch() - std::chrono::minutes(10);
+  return std::chrono::nanoseconds(file.modified) < limit;
+}
+
+}  // namespace
+
+std::string BlobStore::path_of(std::string_view key) const { return folder_ + "/" + to_hex(key); }
+
+Status BlobStore::prepare() {
+  const std::lock_guard lock(writing_);
+  return make_room(0);
+}
+
+std::optional<std::string> BlobStore::get(std::string_view key) const {
+  const std::string path = path_of(key);
+  if (!file_facts(path)) return std::nullopt;
+  Result<std::string> bytes = read_file(path, kMaxPayloadBytes);
+  if (!bytes.ok()) return std::nullopt;
+  touch_file(path);
+  return *std::move(bytes);
+}
+
+Status BlobStore::put(std::string_view key, std::span<const std::byte> bytes) {
+  const std::uint64_t size = disk_bytes_for(bytes.size());
+  if (size > capacity_) return {};
+  const std::lock_guard lock(writing_);
+  if (size > room_ || !is_folder(folder_)) KEEL_TRY(make_room(size));
+  room_ -= size;
+  remove(key);  // OutputFile would write through a link or into a pipe of that name.
+  KEEL_ASSIGN(OutputFile file, OutputFile::create(path_of(key)));
+  KEEL_TRY(file.write(bytes));
+  return file.commit_unflushed();
+}
+
+void BlobStore::remove(std::string_view key) const { remove_file(path_of(key)); }
+
+Status BlobStore::make_room(std::uint64_t wanted) {
+  KEEL_TRY(make_private_folder(folder_));
+  KEEL_ASSIGN(const std::vector<std::string> names, list_folder(folder_));
+  std::vector<std::pair<FileFacts, std::string>> entries;
+  std::uint64_t used = 0;
+  for (const std::string& name : names) {
+    std::string path = folder_ + "/" + name;
+    const std::optional<FileFacts> file = starts_with_key(name) ? file_facts(path) : std::nullopt;
+    if (file && name.ends_with(".tmp") && is_abandoned(*file)) remove_file(path);
+    if (!file || name.size() != kNameLength) continue;
+    used += file->disk_bytes;
+    entries.emplace_back(*file, std::move(path));
+  }
+  const std::uint64_t stride = std::max(capacity_ / 16, wanted);
+  if (used > capacity_ - wanted) {
+    std::sort(entries.begin(), entries.end(),
+              [](const auto& a, const auto& b) { return a.first.modified > b.first.modified; });
+    for (; used > capacity_ - stride; entries.pop_back()) {
+      remove_file(entries.back().second);
+      used -= entries.back().first.disk_bytes;
+    }
+  }
+  room_ = std::min(capacity_ - used, stride);
+  return {};
+}
+
+}  // namespace keel::wire

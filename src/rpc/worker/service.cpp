@@ -1,0 +1,228 @@
+#include "rpc/worker/service.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "keel/base/log.h"
+#include "os/process.h"
+#include "os/threads.h"
+#include "rpc/wire/digest.h"
+#include "rpc/wire/limits.h"
+#include "rpc/worker/session.h"
+
+namespace keel::worker {
+namespace {
+
+constexpr std::size_t kNameBytes = 16;
+
+Status send_reply(wire::Link& link, const rpc::Reply& reply, wire::Bytes payload = {}) {
+  KEEL_ASSIGN(std::string message, wire::encode(reply, {&payload, 1}));
+  if (link.send(std::move(message))) return {};
+  KEEL_TRY(link.cause_of_end());
+  return {StatusCode::kUnavailable, "it disconnected"};
+}
+
+Result<rpc::Hello> receive_hello(wire::Link& link) {
+  link.set_deadline(Service::kGreetingTime);
+  KEEL_ASSIGN(const std::string message, link.receive());
+  link.set_deadline({});
+  rpc::Request request;
+  if (message.size() > wire::kMaxHelloBytes || !wire::decode(message, request).ok() || !request.has_hello())
+    return error(kInvalid, "a session must begin with a Hello of at most {} bytes", wire::kMaxHelloBytes);
+  return request.hello();
+}
+
+/// Until the client leaves. Succeeds if it says goodbye, which is left unanswered.
+Status answer_requests(wire::Link& link, Session& session, std::uint64_t& serial, std::uint64_t& received) {
+  for (;;) {
+    if (session.last_kind() == rpc::Request::kBatch) link.expect_soon();
+    KEEL_ASSIGN(const std::string message, link.receive());
+    received += message.size();
+    rpc::Reply reply;
+    const wire::Bytes payload = session.handle(message, reply);
+    if (session.last_kind() == rpc::Request::kGoodbye) return {};
+    if (session.last_kind() == rpc::Request::kRelease) continue;
+    reply.set_serial(++serial);
+    KEEL_TRY(send_reply(link, reply, payload));
+  }
+}
+
+}  // namespace
+
+Service::Service(const Options& options, std::string proof, std::string instance)
+    : max_clients_(static_cast<std::size_t>(options.max_clients)),
+      quota_(options.quota),
+      proof_(std::move(proof)),
+      devices_(options, std::move(instance)) {
+  if (!options.cache_folder.empty()) cache_.emplace(options.cache_folder, options.cache_bytes);
+}
+
+Result<std::unique_ptr<Service>> Service::create(const Options& options, std::string proof) {
+  KEEL_ASSIGN(const std::string instance, wire::random_bytes(kNameBytes));
+  std::unique_ptr<Service> service(new Service(options, std::move(proof), wire::to_hex(instance)));
+  for (std::size_t position = 0; position < service->devices_.size(); ++position) {
+    KEEL_ASSIGN(const auto device, service->devices_.share(position));
+    log_message(LogLevel::kInfo,
+                fmt::format("serving {} ({}), with {} free", device->info().name, device->info().description,
+                            format_bytes(device->memory_free())));
+  }
+  if (const Status ready = service->cache_ ? service->cache_->prepare() : Status(); !ready.ok())
+    log_message(LogLevel::kWarning, ready.within("caching is off for now").message());
+  return service;
+}
+
+void Service::admit(const std::shared_ptr<wire::Link>& link, const std::string& peer) noexcept {
+  const Status admitted = guarded([&]() -> Status {
+    const std::lock_guard lock(mutex_);
+    visitors_.remove_if([](Visitor& visitor) {
+      if (!visitor.link && visitor.thread.joinable()) visitor.thread.join();
+      return !visitor.link;
+    });
+    if (stopping_) return {StatusCode::kUnavailable, "the worker is stopping"};
+    if (visitors_.size() >= max_clients_ + kMaxStrangers)
+      return error(StatusCode::kUnavailable, "the worker is at its limit of {} connections",
+                   visitors_.size());
+    Visitor& visitor = visitors_.emplace_back(Visitor{nullptr, peer});
+    KEEL_ASSIGN(visitor.thread, start_thread([this, &visitor] { serve(visitor); }));
+    visitor.link = link;
+    return {};
+  });
+  if (!admitted.ok()) link->close(admitted);
+}
+
+bool Service::tick() noexcept {
+  const std::lock_guard lock(mutex_);
+  bool any = false;
+  for (const Visitor& visitor : visitors_) {
+    if (visitor.link) visitor.link->tick();
+    any = any || visitor.link;
+  }
+  return any;
+}
+
+void Service::stop() noexcept {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  for (const Visitor& visitor : visitors_) {
+    if (visitor.link) visitor.link->cancel({StatusCode::kUnavailable, "the worker is stopping"});
+  }
+  std::list<Visitor> leaving;
+  leaving.splice(leaving.end(), visitors_);
+  discharged_.notify_all();
+  lock.unlock();
+  for (Visitor& visitor : leaving) {
+    if (visitor.thread.joinable()) visitor.thread.join();
+  }
+}
+
+void Service::serve(Visitor& visitor) noexcept {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<wire::Link> link = visitor.link;
+  lock.unlock();
+  const Status outcome = guarded([&] { return converse(visitor, *link); });
+  discharge(visitor);
+  link->close(outcome);
+  release_free_memory();
+  lock.lock();
+  visitor.link = nullptr;
+}
+
+Status Service::converse(Visitor& visitor, wire::Link& link) {
+  rpc::Reply greeting;
+  greeting.set_serial(1);
+  std::string departure;
+  const Result<rpc::Reply> last = guarded([&]() -> Result<rpc::Reply> {
+    KEEL_ASSIGN(const rpc::Hello hello, receive_hello(link));
+    KEEL_TRY(check(hello));
+    link.set_heartbeat(wire::Seconds(hello.heartbeat_milliseconds() / 1000.0));
+    for (const std::string& session : hello.replaces()) evict(session);
+    rpc::Welcome& welcome = *greeting.mutable_welcome();
+    welcome.set_version(std::min(hello.newest_version(), wire::kNewestVersion));
+    welcome.set_caches(cache_.has_value());
+    if (hello.has_device()) return host(visitor, link, hello, greeting, departure);
+    for (std::size_t position = 0; position < devices_.size(); ++position) {
+      KEEL_ASSIGN(const auto device, devices_.share(position));
+      devices_.describe(*device, *welcome.add_devices());
+    }
+    return greeting;
+  });
+  discharge(visitor);
+  // Whoever reads this line may count on the client's memory and place being free.
+  if (!departure.empty()) log_message(LogLevel::kInfo, departure);
+  if (last.ok()) return last->serial() == 0 ? Status() : send_reply(link, *last);
+  log_message(LogLevel::kWarning, fmt::format("refused {}: {}", visitor.peer, last.status().message()));
+  greeting.clear_welcome();
+  wire::set_failure(last.status(), greeting);
+  return send_reply(link, greeting);
+}
+
+Status Service::check(const rpc::Hello& hello) const {
+  if (hello.newest_version() < wire::kOldestVersion || hello.oldest_version() > wire::kNewestVersion) {
+    return error(StatusCode::kUnsupported,
+                 "the client speaks protocol version {}, and the worker version {}. Upgrade the older one.",
+                 hello.newest_version(), wire::kNewestVersion);
+  }
+  if (!proof_.empty() && !wire::equal_in_constant_time(hello.proof(), proof_))
+    return {StatusCode::kPermissionDenied, "the secret is missing or wrong"};
+  return {};
+}
+
+Result<std::string> Service::enrol(Visitor& visitor) {
+  KEEL_ASSIGN(std::string session, wire::random_bytes(kNameBytes));
+  const std::lock_guard lock(mutex_);
+  if (clients_ == max_clients_) {
+    return error(StatusCode::kUnavailable,
+                 "the worker is at its limit of {} clients. Try later, or raise its --max-clients.",
+                 clients_);
+  }
+  visitor.session = session;
+  ++clients_;
+  return session;
+}
+
+void Service::discharge(Visitor& visitor) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (visitor.session.empty()) return;
+  visitor.session.clear();
+  --clients_;
+  discharged_.notify_all();
+}
+
+void Service::evict(const std::string& session) {
+  std::unique_lock lock(mutex_);
+  const auto find = [&] {
+    return std::find_if(visitors_.begin(), visitors_.end(), [&](const Visitor& visitor) {
+      return !session.empty() && wire::equal_in_constant_time(visitor.session, session);
+    });
+  };
+  if (find() == visitors_.end()) return;
+  find()->link->cancel({StatusCode::kUnavailable, "it has connected again"});
+  discharged_.wait(lock, [&] { return find() == visitors_.end(); });
+}
+
+Result<rpc::Reply> Service::host(Visitor& visitor, wire::Link& link, const rpc::Hello& hello,
+                                 rpc::Reply greeting, std::string& departure) {
+  KEEL_ASSIGN(*greeting.mutable_welcome()->mutable_session(), enrol(visitor));
+  KEEL_ASSIGN(const auto device, devices_.share(hello.device()));
+  KEEL_ASSIGN(Queue queue, device->make_queue(QueueStart::kOnWait));
+  Session session(*device, std::move(queue), quota_, cache(),
+                  hello.big_endian() ? std::endian::big : std::endian::little);
+  devices_.describe(*device, *greeting.mutable_welcome()->add_devices());
+  log_message(LogLevel::kInfo, fmt::format("client {} is using {}", visitor.peer, device->info().name));
+
+  std::uint64_t serial = greeting.serial();
+  std::uint64_t received = 0;
+  const Status end = guarded([&] {
+    KEEL_TRY(send_reply(link, greeting));
+    return answer_requests(link, session, serial, received);
+  });
+  departure =
+      fmt::format("client {} {}: it sent {}, took {} from the cache, and held up to {}", visitor.peer,
+                  end.ok() ? "left" : fmt::format("is gone ({})", end.message()), format_bytes(received),
+                  format_bytes(session.bytes_from_cache()), format_bytes(session.most_bytes_held()));
+  rpc::Reply farewell;
+  if (end.ok()) farewell.set_serial(serial + 1);
+  return farewell;
+}
+
+}  // namespace keel::worker

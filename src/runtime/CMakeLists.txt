@@ -1,0 +1,1 @@
+keel_add_layer(runtime USES convert hub placement sampling)

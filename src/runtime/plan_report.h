@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "keel/engine/context.h"
+#include "placement/forecast.h"
+#include "plan/plan.h"
+
+namespace keel::engine {
+
+/// What `Context::create` would do, for people to read.
+struct PlanReport {
+  struct DeviceUse {
+    std::string device;
+    std::string layers;
+    plan::Footprint bytes;
+    std::uint64_t free = 0;
+    std::size_t programs = 0;  ///< In one pass.
+  };
+  /// All that goes from one device to another for each token.
+  struct Traffic {
+    std::string from;
+    std::string to;
+    std::size_t count = 0;
+    std::uint64_t bytes = 0;
+  };
+  /// The ops of one kind that leave one device for another.
+  struct Fallbacks {
+    std::string from;
+    std::string to;
+    Op op = Op::kInput;
+    std::size_t count = 0;
+    std::string first;  ///< The name of the first.
+  };
+
+  ContextOptions options;
+  std::vector<DeviceUse> devices;  ///< The listed ones, and the CPU if it takes declined ops.
+  std::uint64_t host_bytes = 0;
+  std::vector<Traffic> traffic;
+  std::vector<Fallbacks> fallbacks;
+  std::optional<Forecast> forecast;  ///< Of a tensor split.
+};
+
+/// Loads no weights. Fails as `Context::create` would if nothing fits.
+Result<PlanReport> report_plan(const Model& model, const ContextOptions& options, const Rates& rates = {});
+
+/// Only the context and the forecast, for a tensor split over ranks that need not exist.
+Result<PlanReport> report_ranks(const Model& model, const ContextOptions& options, const Rates& rates,
+                                std::size_t ranks, std::span<const float> wanted_shares);
+
+}  // namespace keel::engine

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "runtime/model_state.h"
+#include "runtime/pass.h"
+
+namespace keel::engine {
+
+/// All that a context has on the devices. It can be made again from the context's tokens.
+struct Runtime {
+  /// Plans, loads the weights unless they are loaded, and compiles. The KV cache is empty. Call it with the
+  /// model's placement locked.
+  static Result<std::unique_ptr<Runtime>> create(ModelState& model, const ContextOptions& options,
+                                                 const ProgressCallback& progress);
+
+  /// Within the KV cache, on every device at once. Waits.
+  Status copy_slots(std::int64_t from, std::int64_t to, std::int64_t count) const;
+
+  ContextOptions options;  ///< Settled.
+  std::vector<Device> devices;
+  exec::TensorStore cache;
+  std::unique_ptr<exec::Runner> runner;
+  std::vector<Pass> passes;  ///< One for each that can be under way, used in turn.
+};
+
+/// Holds a context's runtime between calls. When a device is lost, another context may take it away, to
+/// free its memory on the other devices.
+class RuntimeSlot {
+ public:
+  std::unique_ptr<Runtime> exchange(std::unique_ptr<Runtime> runtime) {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(runtime_, std::move(runtime));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unique_ptr<Runtime> runtime_;
+};
+
+}  // namespace keel::engine

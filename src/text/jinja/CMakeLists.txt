@@ -1,4 +1,0 @@
-find_package(nlohmann_json 3.11 REQUIRED)
-
-keel_add_layer(jinja USES text LIBRARIES nlohmann_json::nlohmann_json)
-target_include_directories(keel_jinja SYSTEM PRIVATE ${KEEL_UTF8PROC_INCLUDE_DIR})

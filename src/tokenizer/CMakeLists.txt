@@ -1,0 +1,7 @@
+find_path(KEEL_PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
+find_library(KEEL_PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_path(KEEL_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(KEEL_UTF8PROC_LIBRARY utf8proc REQUIRED)
+
+keel_add_layer(tokenizer USES os LIBRARIES ${KEEL_PCRE2_LIBRARY} ${KEEL_UTF8PROC_LIBRARY})
+target_include_directories(keel_tokenizer SYSTEM PRIVATE ${KEEL_PCRE2_INCLUDE_DIR} ${KEEL_UTF8PROC_INCLUDE_DIR})

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "base/errors.h"
+#include "tokenizer/token_table.h"
+
+namespace keel::text {
+
+/// Encodes the plain text between markers. It never spells a control token. Immutable.
+class FragmentEncoder {
+ public:
+  virtual ~FragmentEncoder() = default;
+
+  /// Appends the tokens of a non-empty fragment, which `starts_text` if no marker is before it.
+  virtual Status encode(std::string_view fragment, bool starts_text, std::vector<TokenId>& ids) const = 0;
+
+ protected:
+  static Status missing_byte_token(unsigned char byte, std::string_view text) {
+    return error(
+        StatusCode::kInvalidArgument,
+        "the vocabulary has no token for byte 0x{:02X} of '{}'. Remove that text, or use another model.",
+        byte, printable(text));
+  }
+};
+
+/// The table, made from the same vocabulary, must outlive the encoder.
+Result<std::unique_ptr<FragmentEncoder>> make_bpe_encoder(const Vocabulary& vocabulary,
+                                                          const TokenTable& table);
+Result<std::unique_ptr<FragmentEncoder>> make_sentencepiece_encoder(const Vocabulary& vocabulary,
+                                                                    const TokenTable& table);
+
+}  // namespace keel::text

@@ -1,1 +1,0 @@
-keel_add_tests(base LIBRARIES rapidcheck LABELS concurrent)

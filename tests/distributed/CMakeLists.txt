@@ -1,7 +1,0 @@
-if(NOT TARGET keel_rpc_module)
-  return()
-endif()
-keel_add_tests(distributed LIBRARIES keel_unhidden keel_model_generator PkgConfig::KEEL_GRPC)
-target_sources(keel_distributed_tests PRIVATE ../cli/process.cpp)
-target_compile_definitions(keel_distributed_tests PRIVATE KEEL_PROGRAM="$<TARGET_FILE:keel_cli>")
-add_dependencies(keel_distributed_tests keel_cli)

@@ -1,0 +1,25 @@
+# One static test program. It needs no library of the target but the compiler's own.
+cmake_minimum_required(VERSION 3.25)
+project(keel_cross LANGUAGES CXX)
+cmake_path(SET PROJECT_SOURCE_DIR NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../../..)
+string(REGEX REPLACE "/$" "" PROJECT_SOURCE_DIR ${PROJECT_SOURCE_DIR})
+include(${PROJECT_SOURCE_DIR}/cmake/toolchain.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/layers.cmake)
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -Wno-psabi")
+
+find_package(Threads REQUIRED)
+add_library(fmt::fmt INTERFACE IMPORTED)
+target_compile_definitions(fmt::fmt INTERFACE FMT_HEADER_ONLY)
+set(KEEL_OPENCL_INCLUDE_DIR OFF)
+foreach(layer base os tensor graph device comm plan exec kernels backends/cuda backends/opencl backends/reference
+        backends/cpu backends/hostile backends/zdnn backends conformance)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/src/${layer} ${layer})
+endforeach()
+
+file(GLOB tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/unit/backends/*.cpp)
+add_executable(keel_cross_tests ${tests} ${GOOGLETEST}/src/gtest-all.cc ${GOOGLETEST}/src/gtest_main.cc)
+target_include_directories(keel_cross_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(keel_cross_tests SYSTEM PRIVATE ${GOOGLETEST} ${GOOGLETEST}/include)
+target_compile_options(keel_cross_tests PRIVATE -O0)
+target_link_libraries(keel_cross_tests PRIVATE keel_backends keel_conformance -static)
+set_target_properties(keel_cross_tests PROPERTIES UNITY_BUILD OFF)

@@ -1,1 +1,0 @@
-keel_add_tests(engine LIBRARIES keel_engine keel_model_generator LABELS concurrent)

@@ -1,0 +1,7 @@
+if(NOT TARGET keel_rpc_module)
+  return()
+endif()
+keel_add_tests(distributed LIBRARIES keel_unhidden keel_model_generator PkgConfig::KEEL_GRPC)
+target_sources(keel_distributed_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/process.cpp)
+target_compile_definitions(keel_distributed_tests PRIVATE KEEL_PROGRAM="$<TARGET_FILE:keel_cli>")
+add_dependencies(keel_distributed_tests keel_cli)

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/byte_order.h"
+#include "os/files.h"
+#include "support/status_checks.h"
+
+// Traffic of a real llama.cpp client. tools/ggml/record.py makes it, and describes the format.
+
+namespace keel::test::ggml {
+
+enum Command : char {
+  kAllocate = 0,
+  kBase = 3,
+  kFree = 4,
+  kClear = 5,
+  kSet = 6,
+  kSetByHash = 7,
+  kGet = 8,
+  kCopy = 9,
+  kCompute = 10,
+  kDeviceMemory = 11,
+  kHello = 14,
+  kDeviceCount = 15,
+  kRecompute = 16,
+  kMemset = 17,
+};
+
+inline bool is_answered(char command) {
+  return command != kSet && command != kCompute && command != kRecompute;
+}
+
+struct Exchange {
+  std::string request;  ///< With its command and length.
+  std::string response;
+};
+
+inline std::vector<Exchange> read_recording(const std::string& name) {
+  const std::string bytes = must(read_file(KEEL_RECORDINGS "/" + name, 1 << 24));
+  std::vector<Exchange> exchanges;
+  for (std::size_t at = 0; at < bytes.size();) {
+    Exchange& exchange =
+        exchanges.emplace_back(Exchange{bytes.substr(at, 9 + load<std::uint64_t>(&bytes[at + 1]))});
+    at += exchange.request.size();
+    if (!is_answered(exchange.request[0])) continue;
+    exchange.response = bytes.substr(at + 8, load<std::uint64_t>(&bytes[at]));
+    at += 8 + exchange.response.size();
+  }
+  return exchanges;
+}
+
+}  // namespace keel::test::ggml

@@ -1,0 +1,8 @@
+find_program(KEEL_MPIRUN NAMES mpirun.openmpi mpirun)
+if(NOT TARGET keel_mpi_module OR NOT KEEL_MPIRUN)
+  return()
+endif()
+keel_add_tests(mpi LIBRARIES keel_model_generator)
+target_sources(keel_mpi_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/process.cpp)
+target_compile_definitions(keel_mpi_tests PRIVATE KEEL_PROGRAM="$<TARGET_FILE:keel_cli>" KEEL_MPIRUN="${KEEL_MPIRUN}")
+add_dependencies(keel_mpi_tests keel_cli)

@@ -1,0 +1,77 @@
+// Refuses each request for memory in turn, from a chat and a schema to their answer, through the C interface.
+
+#include "keel/keel.h"
+#include "support/out_of_memory/sweep.h"
+
+namespace keel::test {
+namespace {
+
+/// It allocates nothing of its own.
+struct Answering {
+  keel_status ask(const keel_model* model, keel_generator* generator) {
+    const keel_message message{sizeof message, "user",
+                               "A question that is long enough to be copied, and not computed again"};
+    const keel_chat_options options{sizeof options, nullptr, R"({"a": [1]})"};
+    std::array<keel_token, 128> prompt{};
+    const keel_sampling greedy{.size = sizeof greedy, .top_p = 1, .repeat_penalty = 1};
+    keel_request request{
+        sizeof request, prompt.data(), 0, 8, false, &greedy, nullptr, 0, R"({"items": {"enum": [1, "a"]}})"};
+    status =
+        keel_tokenize_chat(model, &message, 1, &options, prompt.data(), prompt.size(), &request.prompt_count);
+    std::array<std::uint64_t, 2> numbers{};
+    for (std::uint64_t& number : numbers) note(keel_generator_add(generator, &request, &number));
+    const auto take = [](void* user, const keel_generated* news) {
+      auto& self = *static_cast<Answering*>(user);
+      self.note(news->status);
+      self.tokens.at(self.count++) = news->token;
+    };
+    for (std::size_t pending = 1; status == KEEL_OK && pending > 0;)
+      note(keel_generator_step(generator, take, this, nullptr, &pending));
+    for (const std::uint64_t number : numbers) keel_generator_cancel(generator, number);
+    return status;
+  }
+  void note(keel_status outcome) { status = status == KEEL_OK ? outcome : status; }
+  /// The order of the two requests' tokens depends on what the cache has.
+  std::array<keel_token, 16> sorted() {
+    std::ranges::sort(tokens);
+    return tokens;
+  }
+
+  keel_status status = KEEL_OK;
+  std::array<keel_token, 16> tokens{};
+  std::size_t count = 0;
+};
+
+TEST_F(Sweep, AGeneratorGoesOnAfterAnyRefusal) {
+  ModelDraft draft = generate_model(spec);
+  draft.metadata.set("tokenizer.chat_template",
+                     std::string("{% for m in messages %}{{ m.content | trim }}{% endfor %}"));
+  const keel_model_options on_cpu{.size = sizeof on_cpu, .devices = "cpu:threads=1"};
+  const keel_context_options options{.size = sizeof options, .length = 96, .sequences = 2, .pass_tokens = 40};
+  keel_model* model = nullptr;
+  ASSERT_EQ(keel_model_open(draft.write(folder / "chat.gguf").c_str(), &on_cpu, &model), KEEL_OK);
+  std::array<keel_token, 16> expected{};
+  for (const Shortage shortage : {Shortage::kOnce, Shortage::kFromThenOn}) {
+    std::int64_t number = 0;
+    for (bool refused = true; refused; number += kStride) {
+      keel_generator* generator = nullptr;
+      ASSERT_EQ(keel_generator_create(model, &options, &generator), KEEL_OK);
+      Answering first;
+      refuse_request(number, shortage);
+      const keel_status status = first.ask(model, generator);
+      refused = stop_refusing() >= number;
+      if (number == 0) expected = first.sorted();
+      ASSERT_TRUE(status == KEEL_OUT_OF_MEMORY || (status == KEEL_OK && first.sorted() == expected))
+          << keel_last_error() << refused_stack();
+      Answering second;
+      ASSERT_EQ(second.ask(model, generator), KEEL_OK) << keel_last_error() << refused_stack();
+      ASSERT_EQ(second.sorted(), expected) << refused_stack();
+      keel_generator_free(generator);
+    }
+    EXPECT_GT(number, 500);
+  }
+  keel_model_free(model);
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -1,1 +1,0 @@
-keel_add_tests(models LIBRARIES keel_models keel_model_generator)

@@ -1,0 +1,1 @@
+keel_add_tests(base LIBRARIES rapidcheck)

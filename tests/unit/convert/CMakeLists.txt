@@ -1,0 +1,1 @@
+keel_add_tests(convert LIBRARIES keel_convert keel_model_generator)

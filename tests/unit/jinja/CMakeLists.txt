@@ -1,0 +1,1 @@
+keel_add_tests(jinja LIBRARIES keel_jinja)

@@ -1,0 +1,29 @@
+#include "os/affinity.h"
+
+#include <gtest/gtest.h>
+
+namespace keel::test {
+namespace {
+
+TEST(Confinement, LastsUntilTheOutermostEnds) {
+  const CpuSet all = CpuSet::allowed();
+  const std::vector<CpuSet> cores = all.cores();
+  if (cores.size() < 2) GTEST_SKIP() << "it takes two cores";
+  {
+    const Confinement outermost;
+    EXPECT_EQ(CpuSet::allowed(), all);
+    for (const int core : {0, 0, 1, 0}) {
+      { const Confinement inner(cores[core]); }
+      EXPECT_EQ(CpuSet::allowed(), cores[core]);
+    }
+  }
+  EXPECT_EQ(CpuSet::allowed(), all);
+  {
+    const Confinement alone(cores[1]);
+    EXPECT_EQ(CpuSet::allowed(), cores[1]);
+  }
+  EXPECT_EQ(CpuSet::allowed(), all);
+}
+
+}  // namespace
+}  // namespace keel::test

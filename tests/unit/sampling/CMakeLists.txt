@@ -1,0 +1,1 @@
+keel_add_tests(sampling LIBRARIES keel_sampling)
