@@ -15,8 +15,8 @@ int main(int count, char** arguments) try {
   constexpr std::string_view kFirst = "blk.0.";
   keel::test::ModelDraft draft = keel::test::generate_model({.type = keel::DType::kQ4_0,
                                                              .layers = 1,
-                                                             .width = 4096,
-                                                             .ffn_width = 11008,
+                                                             .hidden_size = 4096,
+                                                             .ffn_size = 11008,
                                                              .heads = 32,
                                                              .kv_heads = 32,
                                                              .vocab_size = 32000,

@@ -40,8 +40,8 @@ Status within_time_limit(std::string_view done, const std::function<Status()>& s
                             "some rank has not {} within {:g} s. Check its machine, or raise --rpc-timeout.",
                             done, limit.count());
   std::promise<void> finished;
-  KEEL_ASSIGN(std::thread watchdog, start_thread([&, news = finished.get_future()] {
-                if (news.wait_for(limit) == std::future_status::ready) return;
+  KEEL_ASSIGN(std::thread watchdog, start_thread([&, ended = finished.get_future()] {
+                if (ended.wait_for(limit) == std::future_status::ready) return;
                 print_error(late.message());
                 std::_Exit(1);
               }));

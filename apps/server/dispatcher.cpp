@@ -7,43 +7,43 @@
 
 namespace keel::server {
 
-Dispatcher::Ticket::~Ticket() {
+Dispatcher::Handle::~Handle() {
   const std::lock_guard lock(dispatcher_.mutex_);
-  if (order_->submitted != Clock::time_point()) dispatcher_.activity_.abandoned += order_->places;
-  dispatcher_.close(*order_, {});
+  if (request_->submitted != Clock::time_point()) dispatcher_.activity_.abandoned += request_->places;
+  dispatcher_.close(*request_, {});
 }
 
-Status Dispatcher::Ticket::reserve(std::size_t places) {
+Status Dispatcher::Handle::reserve(std::size_t places) {
   const std::lock_guard lock(dispatcher_.mutex_);
   Activity& activity = dispatcher_.activity_;
   if (!activity.fault.ok()) return {StatusCode::kUnavailable, activity.fault.message()};
-  const std::size_t others = activity.requests - order_->places;
+  const std::size_t others = activity.requests - request_->places;
   if (others + places > dispatcher_.capacity_) {
     return error(StatusCode::kOutOfRange,
                  "the queue is full: {} requests are running or waiting. Try again later.", others);
   }
   activity.requests = others + places;
-  order_->places = places;
+  request_->places = places;
   return {};
 }
 
-void Dispatcher::Ticket::submit(std::vector<GenerationRequest> requests, bool wants_each_token) {
+void Dispatcher::Handle::submit(std::vector<GenerationRequest> requests, bool wants_each_token) {
   const std::lock_guard lock(dispatcher_.mutex_);
-  order_->requests = std::move(requests);
-  order_->wants_each_token = wants_each_token;
-  order_->submitted = Clock::now();
-  dispatcher_.activity_.fault.ok() ? dispatcher_.arrivals_.push_back(order_)
-                                   : dispatcher_.close(*order_, dispatcher_.activity_.fault);
+  request_->requests = std::move(requests);
+  request_->wants_each_token = wants_each_token;
+  request_->submitted = Clock::now();
+  dispatcher_.activity_.fault.ok() ? dispatcher_.arrivals_.push_back(request_)
+                                   : dispatcher_.close(*request_, dispatcher_.activity_.fault);
   dispatcher_.has_work_.notify_one();
 }
 
-Result<std::vector<Generated>> Dispatcher::Ticket::wait(std::chrono::milliseconds patience) {
+Result<std::vector<Generated>> Dispatcher::Handle::wait(std::chrono::milliseconds timeout) {
   std::unique_lock lock(dispatcher_.mutex_);
-  order_->changed.wait_for(lock, patience, [&] {
-    return order_->is_closed || (order_->wants_each_token && !order_->news.empty());
+  request_->changed.wait_for(lock, timeout, [&] {
+    return request_->is_closed || (request_->wants_each_token && !request_->outputs.empty());
   });
-  if (order_->news.empty()) KEEL_TRY(order_->failure);
-  return std::exchange(order_->news, {});
+  if (request_->outputs.empty()) KEEL_TRY(request_->failure);
+  return std::exchange(request_->outputs, {});
 }
 
 Dispatcher::Dispatcher(Generator& generator, std::size_t queue)
@@ -52,8 +52,8 @@ Dispatcher::Dispatcher(Generator& generator, std::size_t queue)
   activity_.slots = capacity_ - queue;
 }
 
-std::shared_ptr<Dispatcher::Ticket> Dispatcher::new_ticket() {
-  return std::make_shared<Ticket>(*this, std::make_shared<Order>());
+std::shared_ptr<Dispatcher::Handle> Dispatcher::new_handle() {
+  return std::make_shared<Handle>(*this, std::make_shared<Request>());
 }
 
 Activity Dispatcher::activity() const {
@@ -61,17 +61,17 @@ Activity Dispatcher::activity() const {
   return activity_;
 }
 
-void Dispatcher::close(Order& order, const Status& failure) {
-  if (std::exchange(order.is_closed, true)) return;
-  activity_.requests -= std::exchange(order.places, 0);
-  order.requests.clear();
-  order.failure = failure;
-  order.changed.notify_one();
+void Dispatcher::close(Request& request, const Status& failure) {
+  if (std::exchange(request.is_closed, true)) return;
+  activity_.requests -= std::exchange(request.places, 0);
+  request.requests.clear();
+  request.failure = failure;
+  request.changed.notify_one();
 }
 
 void Dispatcher::close_all(const Status& failure) {
-  for (const std::shared_ptr<Order>& order : arrivals_) close(*order, failure);
-  for (const auto& entry : routes_) close(*entry.second.order, failure);
+  for (const std::shared_ptr<Request>& request : arrivals_) close(*request, failure);
+  for (const auto& entry : routes_) close(*entry.second.request, failure);
 }
 
 void Dispatcher::stop(const Status& why) noexcept {
@@ -81,15 +81,15 @@ void Dispatcher::stop(const Status& why) noexcept {
   has_work_.notify_one();
 }
 
-Status Dispatcher::add(const std::shared_ptr<Order>& order) {
-  for (std::size_t index = 0; index < order->requests.size(); ++index) {
-    const GenerationRequest& request = order->requests[index];
-    std::map<std::uint64_t, Route> spare = {{0, {order, index, request.prompt.size()}}};
+Status Dispatcher::add(const std::shared_ptr<Request>& request) {
+  for (std::size_t index = 0; index < request->requests.size(); ++index) {
+    const GenerationRequest& each = request->requests[index];
+    std::map<std::uint64_t, Route> spare = {{0, {request, index, each.prompt.size()}}};
     auto route = spare.extract(0);  // So that nothing can fail between the two.
-    KEEL_ASSIGN(route.key(), generator_.add(request));
+    KEEL_ASSIGN(route.key(), generator_.add(each));
     routes_.insert(std::move(route));
   }
-  order->requests.clear();
+  request->requests.clear();
   return {};
 }
 
@@ -99,31 +99,31 @@ void Dispatcher::take_arrivals() {
       close(*arrivals_.front(), added);
   }
   std::erase_if(routes_, [&](const auto& entry) {
-    if (entry.second.order->is_closed) generator_.cancel(entry.first);
-    return entry.second.order->is_closed;
+    if (entry.second.request->is_closed) generator_.cancel(entry.first);
+    return entry.second.request->is_closed;
   });
 }
 
 Status Dispatcher::deliver(const Route& route, const Generated& result) {
-  Order& order = *route.order;
+  Request& request = *route.request;
   KEEL_TRY(result.failure);
   if (result.token >= 0) ++activity_.generated_tokens;
   if (result.token_count == (result.token >= 0 ? 1 : 0)) {
     activity_.prompt_tokens += route.prompt_tokens;
     activity_.cached_tokens += static_cast<std::uint64_t>(result.reused);
-    const double seconds = std::chrono::duration<double>(Clock::now() - order.submitted).count();
+    const double seconds = std::chrono::duration<double>(Clock::now() - request.submitted).count();
     activity_.latency_seconds += seconds;
     for (std::size_t i = 0; i < activity_.latencies.size(); ++i) {
       if (i == Activity::kLatencyBounds.size() || seconds <= Activity::kLatencyBounds[i])
         ++activity_.latencies[i];
     }
   }
-  if (order.is_closed) return {};
-  order.news.emplace_back(result).request = route.index;
-  if (order.wants_each_token) order.changed.notify_one();
+  if (request.is_closed) return {};
+  request.outputs.emplace_back(result).request = route.index;
+  if (request.wants_each_token) request.changed.notify_one();
   if (result.finish == Finish::kNotYet) return {};
   --activity_.requests;
-  if (--order.places == 0) close(order, {});
+  if (--request.places == 0) close(request, {});
   return {};
 }
 
@@ -137,7 +137,7 @@ void Dispatcher::conclude(const Result<std::span<const Generated>>& results) {
     for (const Generated& result : *results) {
       const auto route = routes_.find(result.request);
       const Status delivered = guarded([&] { return deliver(route->second, result); });
-      if (!delivered.ok()) close(*route->second.order, delivered);
+      if (!delivered.ok()) close(*route->second.request, delivered);
       if (result.finish != Finish::kNotYet) routes_.erase(route);
     }
     return;
@@ -156,7 +156,7 @@ bool Dispatcher::observe(const Progress& progress) {
   }
   // A step has several passes of a prompt only if there is one sequence, and the oldest request has that.
   activity_.recovery.clear();
-  return activity_.slots > 1 || routes_.empty() || !routes_.begin()->second.order->is_closed;
+  return activity_.slots > 1 || routes_.empty() || !routes_.begin()->second.request->is_closed;
 }
 
 Status Dispatcher::run(const std::function<bool()>& is_hopeless) noexcept {

@@ -30,28 +30,28 @@ struct Activity {
 
 /// Lets many threads share one generator. It never waits for any of them.
 class Dispatcher {
-  struct Order;
+  struct Request;
 
  public:
   /// A client's place. Dropping it cancels its requests.
-  class Ticket {
+  class Handle {
    public:
-    Ticket(Dispatcher& dispatcher, std::shared_ptr<Order> order)
-        : dispatcher_(dispatcher), order_(std::move(order)) {}
-    Ticket(const Ticket&) = delete;
-    Ticket& operator=(const Ticket&) = delete;
-    ~Ticket();
+    Handle(Dispatcher& dispatcher, std::shared_ptr<Request> request)
+        : dispatcher_(dispatcher), request_(std::move(request)) {}
+    Handle(const Handle&) = delete;
+    Handle& operator=(const Handle&) = delete;
+    ~Handle();
 
     /// Takes places for this many requests in all. Fails with kOutOfRange if the queue is full.
     Status reserve(std::size_t places);
     /// For as many as there are places.
     void submit(std::vector<GenerationRequest> requests, bool wants_each_token);
     /// What has come, perhaps nothing, with each request's index as its number.
-    Result<std::vector<Generated>> wait(std::chrono::milliseconds patience);
+    Result<std::vector<Generated>> wait(std::chrono::milliseconds timeout);
 
    private:
     Dispatcher& dispatcher_;
-    std::shared_ptr<Order> order_;
+    std::shared_ptr<Request> request_;
   };
 
   /// `queue` is how many requests may wait for a sequence.
@@ -62,33 +62,33 @@ class Dispatcher {
   /// Ends every request with this failure, and refuses later ones.
   void stop(const Status& why) noexcept;
 
-  std::shared_ptr<Ticket> new_ticket();
+  std::shared_ptr<Handle> new_handle();
   std::size_t capacity() const { return capacity_; }
   Activity activity() const;
 
  private:
   using Clock = std::chrono::steady_clock;
-  struct Order {
+  struct Request {
     std::vector<GenerationRequest> requests;
     std::size_t places = 0;
     bool wants_each_token = false;
     bool is_closed = false;
     Clock::time_point submitted;
-    std::vector<Generated> news;
+    std::vector<Generated> outputs;
     Status failure;
     std::condition_variable changed;
   };
   struct Route {
-    std::shared_ptr<Order> order;
+    std::shared_ptr<Request> request;
     std::size_t index;
     std::size_t prompt_tokens;
   };
 
   // These are called with the lock held.
-  void close(Order& order, const Status& failure);
+  void close(Request& request, const Status& failure);
   void close_all(const Status& failure);
   void take_arrivals();
-  Status add(const std::shared_ptr<Order>& order);
+  Status add(const std::shared_ptr<Request>& request);
   Status deliver(const Route& route, const Generated& result);
   void conclude(const Result<std::span<const Generated>>& results);
 
@@ -98,7 +98,7 @@ class Dispatcher {
   std::size_t capacity_;
   mutable std::mutex mutex_;
   std::condition_variable has_work_;
-  std::list<std::shared_ptr<Order>> arrivals_;
+  std::list<std::shared_ptr<Request>> arrivals_;
   std::map<std::uint64_t, Route> routes_;  ///< By the generator's number.
   Activity activity_;
   bool is_stopped_ = false;

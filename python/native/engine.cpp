@@ -151,12 +151,12 @@ void bind_generator(nb::module_& module) {
            [](Generator& self, const GenerationRequest& request) { return checked(self.add(request)); })
       .def("cancel", &Generator::cancel)
       // The results go straight into the caller's list: a signal may raise as soon as this returns.
-      .def("step", [](Generator& self, nb::list news, const nb::object& observer) {
+      .def("step", [](Generator& self, nb::list outputs, const nb::object& observer) {
         for (const Generated& made :
              interruptibly(observer, [&](const auto& progress) { return self.step(progress); }))
-          news.append(nb::make_tuple(made.request,
-                                     text_of(made.failure.ok() ? made.text : made.failure.message()),
-                                     static_cast<int>(made.finish), static_cast<int>(made.failure.code())));
+          outputs.append(
+              nb::make_tuple(made.request, text_of(made.failure.ok() ? made.text : made.failure.message()),
+                             static_cast<int>(made.finish), static_cast<int>(made.failure.code())));
       });
 }
 

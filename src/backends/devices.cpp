@@ -12,7 +12,7 @@
 #include "backends/rpc_module.h"
 #include "backends/zdnn/driver.h"
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "base/strings.h"
 
 namespace keel {
@@ -20,9 +20,9 @@ namespace {
 
 /// The most preferred first.
 auto built_in_drivers() {
-  static const Lasting<const cuda::Driver> cuda(cpu::driver());
-  static const Lasting<const hostile::Driver> hostile(cpu::driver());
-  static const Lasting<const zdnn::Driver> zdnn;
+  static const NoDestructor<const cuda::Driver> cuda(cpu::driver());
+  static const NoDestructor<const hostile::Driver> hostile(cpu::driver());
+  static const NoDestructor<const zdnn::Driver> zdnn;
   return std::to_array<const backend::Driver*>(
       {&*cuda, &opencl::driver(), &cpu::driver(), &*zdnn, &rpc_driver(), &reference::driver(), &*hostile});
 }

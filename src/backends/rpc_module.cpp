@@ -2,7 +2,7 @@
 
 #include "backends/remote/client.h"
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "base/strings.h"
 #include "keel/backends/remote.h"
 #include "os/process.h"
@@ -56,7 +56,7 @@ Result<SharedLibrary> load_rpc_module() {
 }
 
 const backend::Driver& rpc_driver() {
-  static const Lasting<const RpcDriver> instance;
+  static const NoDestructor<const RpcDriver> instance;
   return *instance;
 }
 

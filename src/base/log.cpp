@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <mutex>
 
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 
 namespace keel {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 std::recursive_mutex log_mutex;
 
 LogSink& current_sink() {
-  static const Lasting<LogSink> sink;
+  static const NoDestructor<LogSink> sink;
   return *sink;
 }
 

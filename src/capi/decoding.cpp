@@ -177,18 +177,19 @@ keel_status keel_generator_step(keel_generator* generator,
     KEEL_ASSIGN(const auto results, generator->held.first.step(progress_of(progress)));
     for (const Generated& result : results) {
       if (result.request == 0) continue;
-      const keel_generated news{.size = sizeof news,
-                                .request = result.request,
-                                .token = result.token,
-                                .finish = static_cast<int32_t>(result.finish),
-                                .text = result.text.c_str(),
-                                .text_bytes = result.text.size(),
-                                .reasoning = result.reasoning.c_str(),
-                                .reasoning_bytes = result.reasoning.size(),
-                                .status = static_cast<keel_status>(result.failure.code()),
-                                // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it ends in zero.
-                                .message = result.failure.message().data()};
-      take(user, &news);
+      const keel_generated output{
+          .size = sizeof output,
+          .request = result.request,
+          .token = result.token,
+          .finish = static_cast<int32_t>(result.finish),
+          .text = result.text.c_str(),
+          .text_bytes = result.text.size(),
+          .reasoning = result.reasoning.c_str(),
+          .reasoning_bytes = result.reasoning.size(),
+          .status = static_cast<keel_status>(result.failure.code()),
+          // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it ends in zero.
+          .message = result.failure.message().data()};
+      take(user, &output);
     }
     if (pending != nullptr) *pending = generator->held.first.pending();
     return {};

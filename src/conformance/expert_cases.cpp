@@ -59,8 +59,8 @@ void add_routing(GraphCases& cases) {
         return b.clamped_gated(gate, up, 1.702F, 3);
       });
       add("weighted_sum/" + detail, kSumTolerance, [=](ScenarioBuilder& b) {
-        const auto [rows, shares] = beside_x(b, {sizes[1]});
-        return b.weighted_sum(rows, shares);
+        const auto [rows, routing_weights] = beside_x(b, {sizes[1]});
+        return b.weighted_sum(rows, routing_weights);
       });
       // Scaled so that results are near 1.
       add("softmax/" + detail, kSumTolerance,

@@ -7,7 +7,7 @@
 
 #include "base/checked.h"
 #include "base/errors.h"
-#include "convert/recipe.h"
+#include "convert/quant_mix.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/writer.h"
 #include "keel/base/log.h"

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "base/strings.h"
 #include "os/host.h"
 
@@ -52,7 +52,7 @@ struct MemoryBudget::Pool {
 MemoryBudget::MemoryBudget(const DeviceInfo& info, std::uint64_t limit)
     : limit_(std::min(limit, info.memory_limit)), on_host_(info.memory_pool == "host") {
   static std::mutex mutex;
-  static const Lasting<std::map<std::string, std::weak_ptr<Pool>>> pools;
+  static const NoDestructor<std::map<std::string, std::weak_ptr<Pool>>> pools;
   const std::lock_guard pools_lock(mutex);
   std::weak_ptr<Pool>& known = (*pools)[info.memory_pool];
   if (!info.memory_pool.empty()) pool_ = known.lock();

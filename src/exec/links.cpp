@@ -34,7 +34,7 @@ void keep_plain_sums(const plan::RankPlan& rank, std::vector<bool>& exchanges) {
     for (std::size_t at = 0; at < steps.size(); ++at) {
       if (steps[at].kind == StepKind::kPause) {
         if (!is_plain_sum(rank.shards[graph], steps, at)) exchanges[steps[at].index] = false;
-      } else if (steps[at].device != rank.seat.devices.front()) {
+      } else if (steps[at].device != rank.local.devices.front()) {
         exchanges.assign(exchanges.size(), false);
       }
     }
@@ -74,13 +74,13 @@ Status link_transfers(const plan::Plan& plan, std::span<const Device> devices,
 Result<std::vector<DeviceSums>> open_device_sums(std::span<const plan::RankPlan> ranks,
                                                  std::span<const Device> devices, comm::LocalGroup& group) {
   std::vector<DeviceSums> sums(ranks.size());
-  comm::LinkingDevice* first = comm::linking(devices[ranks[0].seat.devices.front()]);
+  comm::LinkingDevice* first = comm::linking(devices[ranks[0].local.devices.front()]);
   if (first == nullptr || ranks.size() == 1) return sums;
   std::vector<bool> exchanges(ranks[0].shards[0].exchanges.size(), true);
   std::vector<comm::RankDevice> members;
   for (const plan::RankPlan& rank : ranks) {
     keep_plain_sums(rank, exchanges);
-    members.push_back({&backend::of(devices[rank.seat.devices.front()]), &group.member(rank.seat.rank)});
+    members.push_back({&backend::of(devices[rank.local.devices.front()]), &group.member(rank.local.rank)});
   }
   if (std::find(exchanges.begin(), exchanges.end(), true) == exchanges.end()) return sums;
   KEEL_ASSIGN(const auto links, first->open_sums(members));

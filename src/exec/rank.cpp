@@ -74,7 +74,7 @@ Status Rank::fill_inputs(BoundShard& shard) {
 Status Rank::run(const Runner::Request& request, bool delivers) noexcept {
   request_ = request;
   delivers_ = delivers;
-  const Confinement between_programs;
+  const ScopedAffinity between_programs;
   Status outcome = guarded([&]() -> Status {
     if (request.graph >= shards_.size()) return error(kInvalid, "there is no graph {}", request.graph);
     BoundShard& shard = shards_[request.graph];

@@ -13,7 +13,7 @@ Result<std::unique_ptr<Team>> Team::create(std::span<const plan::RankPlan> ranks
   KEEL_ASSIGN(const std::vector<DeviceSums> sums, open_device_sums(ranks, devices, team->local_));
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     const plan::RankPlan& rank = ranks[i];
-    comm::Communicator& group = others != nullptr ? *others : team->local_.member(rank.seat.rank);
+    comm::Communicator& group = others != nullptr ? *others : team->local_.member(rank.local.rank);
     KEEL_ASSIGN(team->ranks_.emplace_back(), Rank::create(rank, devices, weights, state, group, sums[i]));
   }
   KEEL_ASSIGN(team->threads_, ThreadPool::create(static_cast<int>(ranks.size())));

@@ -47,7 +47,7 @@ Json other_items(const Json& schema) {
 
 }  // namespace
 
-Status Effort::spend(std::size_t steps) {
+Status Budget::spend(std::size_t steps) {
   constexpr std::size_t kMostSteps = 2'000'000;
   spent_ += steps;
   if (spent_ <= kMostSteps) return {};
@@ -71,23 +71,23 @@ std::optional<Exact> exact_value(const Json& value) {
   return large ? static_cast<Exact>(*large) : *value.real();
 }
 
-Status Conjunction::add(const Subschema& schema, Effort& effort) {
+Status Conjunction::add(const Subschema& schema, Budget& budget) {
   constexpr std::size_t kMostParts = 256;
-  KEEL_TRY(check_keywords(schema, effort));
+  KEEL_TRY(check_keywords(schema, budget));
   const Json& json = schema.json;
   if (json.boolean() == false) types = 0;
   const auto is_it = [&](const Subschema& part) { return part.json.identity() == json.identity(); };
-  if (!json.is_object() || std::ranges::any_of(parts_, is_it)) return effort.spend(1);
+  if (!json.is_object() || std::ranges::any_of(parts_, is_it)) return budget.spend(1);
   if (parts_.size() == kMostParts)
     return error(StatusCode::kOutOfRange, "more than {} parts of the schema apply to one value", kMostParts);
   parts_.push_back(schema);
-  KEEL_TRY(effort.spend(own_size(json) + (values ? values->size() : 0)));
+  KEEL_TRY(budget.spend(own_size(json) + (values ? values->size() : 0)));
   narrow(json);
   if (json.contains("$ref")) {
     KEEL_ASSIGN(const Subschema target, follow_reference(schema));
-    KEEL_TRY(add(target, effort));
+    KEEL_TRY(add(target, budget));
   }
-  for (const Json& part : json["allOf"].elements()) KEEL_TRY(add(schema.inner(part), effort));
+  for (const Json& part : json["allOf"].elements()) KEEL_TRY(add(schema.inner(part), budget));
   for (const std::string_view keyword : {"anyOf", "oneOf"}) {
     if (!json.contains(keyword)) continue;
     Fork& fork = forks.emplace_back(Fork{{}, keyword == "oneOf"});
@@ -172,8 +172,8 @@ bool Conjunction::has_other_values_than(const Conjunction& other) const {
                               [&](const Json& value) { return own.contains(spelling_of(value)); });
 }
 
-Result<bool> Conjunction::excludes(const Conjunction& other, Effort& effort) const {
-  KEEL_TRY(effort.spend(1 + required.size() + (values ? values->size() : 0) +
+Result<bool> Conjunction::excludes(const Conjunction& other, Budget& budget) const {
+  KEEL_TRY(budget.spend(1 + required.size() + (values ? values->size() : 0) +
                         (other.values ? other.values->size() : 0)));
   if (has_other_values_than(other)) return true;
   if ((types & other.types) != kObject) return false;
@@ -181,8 +181,8 @@ Result<bool> Conjunction::excludes(const Conjunction& other, Effort& effort) con
     for (const std::string_view name : first->required) {
       Conjunction needed;
       Conjunction allowed;
-      for (const Subschema& part : first->of_member(name)) KEEL_TRY(needed.add(part, effort));
-      for (const Subschema& part : second->of_member(name)) KEEL_TRY(allowed.add(part, effort));
+      for (const Subschema& part : first->of_member(name)) KEEL_TRY(needed.add(part, budget));
+      for (const Subschema& part : second->of_member(name)) KEEL_TRY(allowed.add(part, budget));
       if (needed.has_other_values_than(allowed)) return true;
     }
   }

@@ -29,7 +29,7 @@ enum Types : std::uint8_t {
 };
 
 /// Refuses a schema that would take too long or too much memory.
-class Effort {
+class Budget {
  public:
   Status spend(std::size_t steps);
 
@@ -48,7 +48,7 @@ class Conjunction {
     bool is_exclusive;
   };
 
-  Status add(const Subschema& schema, Effort& effort);
+  Status add(const Subschema& schema, Budget& budget);
 
   /// What applies to one member or item. No name stands for the members that no schema lists.
   std::vector<Subschema> of_member(std::optional<std::string_view> name) const;
@@ -59,7 +59,7 @@ class Conjunction {
   std::size_t size() const { return parts_.size(); }
 
   /// Whether it is plain that no value satisfies both.
-  Result<bool> excludes(const Conjunction& other, Effort& effort) const;
+  Result<bool> excludes(const Conjunction& other, Budget& budget) const;
 
   std::vector<Fork> forks;  ///< Not yet taken. The rest leaves them out.
   unsigned types = kAnyType;

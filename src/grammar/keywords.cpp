@@ -89,23 +89,23 @@ Status check_keyword(std::string_view name, const Json& value) {
                value.excerpt());
 }
 
-Status check_at_depth(const Subschema& schema, Effort& effort, int depth) {
+Status check_at_depth(const Subschema& schema, Budget& budget, int depth) {
   constexpr int kDeepest = 64;
   if (!is_schema(schema.json))
     return error(kInvalid, "a schema must be an object or a boolean, not {}", schema.json.excerpt());
-  if (effort.checked.contains(schema.json.identity())) return {};
+  if (budget.checked.contains(schema.json.identity())) return {};
   if (depth > kDeepest)
     return error(kInvalid, "the schema's '$ref' leads in a circle, or over {} times to one value", kDeepest);
   for (const auto& [name, value] : schema.json.members()) KEEL_TRY(check_keyword(name, value));
   if (schema.json.contains("$ref")) {
     KEEL_ASSIGN(const Subschema target, follow_reference(schema));
-    KEEL_TRY(check_at_depth(target, effort, depth + 1));
+    KEEL_TRY(check_at_depth(target, budget, depth + 1));
   }
   for (const std::string_view name : {"allOf", "anyOf", "oneOf"}) {
     for (const Json& part : schema.json[name].elements())
-      KEEL_TRY(check_at_depth(schema.inner(part), effort, depth + 1));
+      KEEL_TRY(check_at_depth(schema.inner(part), budget, depth + 1));
   }
-  effort.checked.insert(schema.json.identity());
+  budget.checked.insert(schema.json.identity());
   return {};
 }
 
@@ -130,7 +130,7 @@ std::string pointer_step(std::string_view text) {
 
 }  // namespace
 
-Status check_keywords(const Subschema& schema, Effort& effort) { return check_at_depth(schema, effort, 0); }
+Status check_keywords(const Subschema& schema, Budget& budget) { return check_at_depth(schema, budget, 0); }
 
 unsigned types_described_by(std::string_view keyword) {
   const Keyword* known = std::ranges::find(kKeywords, keyword, &Keyword::name);

@@ -6,7 +6,7 @@ namespace keel::grammar {
 
 /// Fails, naming it, for a keyword that is unknown or malformed, here or in a schema that applies to the same
 /// value. Also fails if those lead in a circle.
-Status check_keywords(const Subschema& schema, Effort& effort);
+Status check_keywords(const Subschema& schema, Budget& budget);
 
 /// The types that a keyword asks something of; none for the others.
 unsigned types_described_by(std::string_view keyword);

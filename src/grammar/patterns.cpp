@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "base/strings.h"
 #include "base/utf8.h"
 
@@ -237,7 +237,7 @@ Result<RuleId> strings_matching(JsonSyntax& syntax, std::string_view pattern, st
 }
 
 std::string_view pattern_of_format(std::string_view format) {
-  static const Lasting<const std::map<std::string_view, std::string>> kPatterns([] {
+  static const NoDestructor<const std::map<std::string_view, std::string>> kPatterns([] {
     const std::string leap_year = R"(([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00))";
     const std::string day =
         R"(((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31))";

@@ -21,8 +21,8 @@ Status cannot_combine(std::string_view one, std::string_view other) {
 
 class SchemaCompiler {
  public:
-  SchemaCompiler(JsonSyntax& syntax, Effort& effort)
-      : syntax_(syntax), rules_(syntax.rules), effort_(effort) {}
+  SchemaCompiler(JsonSyntax& syntax, Budget& budget)
+      : syntax_(syntax), rules_(syntax.rules), budget_(budget) {}
 
   Result<RuleId> compile(const Json& schema, unsigned root_types) {
     const RuleId root = rule_for({{schema, schema}}, root_types);
@@ -31,7 +31,7 @@ class SchemaCompiler {
       open_.pop_back();
       Conjunction all;
       all.types = types;
-      for (const Subschema& part : schemas) KEEL_TRY(all.add(part, effort_));
+      for (const Subschema& part : schemas) KEEL_TRY(all.add(part, budget_));
       KEEL_TRY(define(rule, std::move(all)));
     }
     return root;
@@ -83,11 +83,11 @@ class SchemaCompiler {
     for (const Conjunction::Fork& other : all.forks) copied += other.branches.size();
     std::vector<Conjunction> earlier;
     for (const Subschema& schema : fork.branches) {
-      KEEL_TRY(effort_.spend(copied));
+      KEEL_TRY(budget_.spend(copied));
       Conjunction branch = all;
-      KEEL_TRY(branch.add(schema, effort_));
+      KEEL_TRY(branch.add(schema, budget_));
       for (const Conjunction& other : earlier) {
-        KEEL_ASSIGN(const bool is_apart, branch.excludes(other, effort_));
+        KEEL_ASSIGN(const bool is_apart, branch.excludes(other, budget_));
         if (!is_apart) return cannot_combine("'oneOf'", "branches that may overlap; 'anyOf' is");
       }
       if (fork.is_exclusive) earlier.push_back(branch);
@@ -109,7 +109,7 @@ class SchemaCompiler {
       const auto length = static_cast<std::int64_t>(text::count_characters(value.string().value_or("")));
       if (type == kString && (length < all.min_length || length > all.max_length)) continue;
       const std::string spelling = value.text();
-      KEEL_TRY(effort_.spend(1 + spelling.size() / 4));
+      KEEL_TRY(budget_.spend(1 + spelling.size() / 4));
       rules_.extend(rule, rules_.text(spelling));
     }
     return {};
@@ -137,11 +137,11 @@ class SchemaCompiler {
       return syntax_.quoted(rules_.repeat(syntax_.any_character, all.min_length, all.max_length));
     if (patterns.size() > 1) return cannot_combine("'pattern' or 'format'", "another one");
     const std::string_view pattern = *patterns.begin();
-    KEEL_TRY(effort_.spend(pattern.size() / 64));
+    KEEL_TRY(budget_.spend(pattern.size() / 64));
     const auto [known, is_new] = patterns_.try_emplace({pattern, all.min_length, all.max_length});
     if (!is_new) return known->second;
     const bool is_narrowed = all.min_length > 0 || all.max_length < kUnbounded;
-    KEEL_TRY(effort_.spend(is_narrowed ? 16 * (pattern.size() + 64) : pattern.size()));
+    KEEL_TRY(budget_.spend(is_narrowed ? 16 * (pattern.size() + 64) : pattern.size()));
     const Result<RuleId> matching = strings_matching(syntax_, pattern, all.min_length, all.max_length);
     KEEL_TRY(matching.status().within(fmt::format("the schema's pattern '{}'", printable(pattern))));
     return known->second = syntax_.quoted(*matching);
@@ -150,7 +150,7 @@ class SchemaCompiler {
   Result<RuleId> arrays(const Conjunction& all) {
     std::vector<RuleId> listed;
     for (std::vector<Subschema>& item : all.of_listed_items()) listed.push_back(rule_for(std::move(item)));
-    KEEL_TRY(effort_.spend(listed.size() * all.size()));
+    KEEL_TRY(budget_.spend(listed.size() * all.size()));
     return syntax_.array(listed, rule_for(all.of_other_items()), all.min_items, all.max_items);
   }
 
@@ -162,7 +162,7 @@ class SchemaCompiler {
       if (!names.insert(name).second) return {};
       members.push_back({name, rule_for(all.of_member(name)), all.required.contains(name)});
       name_bytes += name.size();
-      return effort_.spend(all.size() + name.size() / 4);
+      return budget_.spend(all.size() + name.size() / 4);
     };
     for (const Subschema& properties : all.all("properties")) {
       for (const auto& property : properties.json.members_as_written()) KEEL_TRY(add_member(property.first));
@@ -177,7 +177,7 @@ class SchemaCompiler {
     const auto forbids = [](const Subschema& schema) { return schema.json.boolean() == false; };
     if (std::ranges::any_of(others, forbids) || (others.empty() && !members.empty()))
       return syntax_.object(members);
-    KEEL_TRY(effort_.spend(32 * name_bytes));
+    KEEL_TRY(budget_.spend(32 * name_bytes));
     const RuleId name =
         members.empty() ? rule_for(naming, kString) : syntax_.string_except({names.begin(), names.end()});
     return syntax_.object(members, name, rule_for(std::move(others)));
@@ -185,7 +185,7 @@ class SchemaCompiler {
 
   JsonSyntax& syntax_;
   Rules& rules_;
-  Effort& effort_;
+  Budget& budget_;
   std::map<std::pair<std::set<const void*>, unsigned>, RuleId> known_;
   std::map<std::tuple<Exact, Exact, bool, bool, bool>, RuleId> numbers_;
   std::map<std::tuple<std::string_view, std::int32_t, std::int32_t>, RuleId> patterns_;
@@ -194,8 +194,8 @@ class SchemaCompiler {
 
 }  // namespace
 
-Result<RuleId> add_schema(JsonSyntax& syntax, const Json& schema, Effort& effort, unsigned types) {
-  return SchemaCompiler(syntax, effort).compile(schema, types);
+Result<RuleId> add_schema(JsonSyntax& syntax, const Json& schema, Budget& budget, unsigned types) {
+  return SchemaCompiler(syntax, budget).compile(schema, types);
 }
 
 }  // namespace keel::grammar
@@ -206,8 +206,8 @@ keel::Result<keel::Grammar> keel::Grammar::from_json_schema(std::string_view sch
                 formats::Json::parse_message(schema, "the schema", grammar::kMostSchemaValues));
     grammar::Rules rules;
     grammar::JsonSyntax syntax(rules);
-    grammar::Effort effort;
-    KEEL_ASSIGN(const grammar::RuleId value, grammar::add_schema(syntax, json, effort));
+    grammar::Budget budget;
+    KEEL_ASSIGN(const grammar::RuleId value, grammar::add_schema(syntax, json, budget));
     // SentencePiece starts a text with a space.
     const grammar::RuleId root = rules.sequence({rules.optional(rules.text(" ")), value});
     return std::move(rules).finish(root);

@@ -98,11 +98,12 @@ Status gather_within(const Node& tables, const Node& indices, Node& node) {
   return take_shape_of(indices, indices, node);
 }
 
-Status weighted_sum(const Node& x, const Node& shares, Node& node) {
+Status weighted_sum(const Node& x, const Node& routing_weights, Node& node) {
   KEEL_TRY(require(is_f32(x) && rank(x) == 3, "x must be F32 [tokens, rows, size]"));
   const Shape& shape = x.type.shape;
   node.type.shape = {shape[0], shape[2]};
-  return require(shares.type == TensorType{DType::kF32, {shape[0], shape[1]}} && shares.extent == x.extent,
+  return require(routing_weights.type == TensorType{DType::kF32, {shape[0], shape[1]}} &&
+                     routing_weights.extent == x.extent,
                  "there must be one F32 share for each row of x");
 }
 

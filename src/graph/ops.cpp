@@ -117,8 +117,8 @@ Value GraphBuilder::expert_matmul(Value x, Value weights, Value experts) noexcep
   return append(Op::kExpertMatMul, {x, weights, experts});
 }
 
-Value GraphBuilder::weighted_sum(Value x, Value shares) noexcept {
-  return append(Op::kWeightedSum, {x, shares});
+Value GraphBuilder::weighted_sum(Value x, Value routing_weights) noexcept {
+  return append(Op::kWeightedSum, {x, routing_weights});
 }
 
 Value GraphBuilder::gather_within(Value tables, Value indices) noexcept {

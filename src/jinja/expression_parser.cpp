@@ -76,7 +76,7 @@ Expression ExpressionParser::tuple() {
 }
 
 Expression ExpressionParser::expression() {
-  const Deeper deeper(depth_);
+  const DepthGuard guard(depth_);
   Expression value = disjunction();
   while (accept("if")) {
     Expression condition = disjunction();
@@ -100,7 +100,7 @@ Expression ExpressionParser::conjunction() {
 
 Expression ExpressionParser::negation() {
   if (!accept("not")) return comparison();
-  const Deeper deeper(depth_);
+  const DepthGuard guard(depth_);
   return node(kNot, list_of(negation()));
 }
 
@@ -156,7 +156,7 @@ Expression ExpressionParser::test(Expression value) {
 
 Expression ExpressionParser::signed_value() {
   if (!sees("-") && !sees("+")) return postfix(primary());
-  const Deeper deeper(depth_);
+  const DepthGuard guard(depth_);
   const std::string& sign = take().text;
   return node(kOperators, list_of(literal(std::int64_t{0}), labelled(sign, signed_value())));
 }

@@ -16,8 +16,8 @@ void beyond_limit(std::string_view what, std::size_t limit) {
   throw Failure{error(StatusCode::kOutOfRange, "it goes beyond the limit of {} {}", limit, what)};
 }
 
-Allowance::Allowance() { steps_left = kMaxSteps; }
-Allowance::~Allowance() { steps_left = SIZE_MAX; }
+StepBudget::StepBudget() { steps_left = kMaxSteps; }
+StepBudget::~StepBudget() { steps_left = SIZE_MAX; }
 
 void spend(std::size_t steps) {
   if (steps > steps_left) beyond_limit("steps", kMaxSteps);

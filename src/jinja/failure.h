@@ -28,26 +28,26 @@ inline constexpr std::size_t kMaxBytes = std::size_t{32} << 20;  ///< Of any val
 inline constexpr std::size_t kMaxDepth = 200;                    ///< Of syntax, of calls, and of values.
 
 /// Gives this thread kMaxSteps while it lives. Without one, work is free.
-class Allowance {
+class StepBudget {
  public:
-  Allowance();
-  ~Allowance();
-  Allowance(const Allowance&) = delete;
-  Allowance& operator=(const Allowance&) = delete;
+  StepBudget();
+  ~StepBudget();
+  StepBudget(const StepBudget&) = delete;
+  StepBudget& operator=(const StepBudget&) = delete;
 };
 void spend(std::size_t steps);
 inline void spend_on_bytes(std::size_t bytes) { spend(1 + bytes / kBytesPerStep); }
 
 /// One more level of recursion, while it lives.
-class Deeper {
+class DepthGuard {
  public:
-  explicit Deeper(std::size_t& depth) : depth_(depth) {
+  explicit DepthGuard(std::size_t& depth) : depth_(depth) {
     if (depth_ >= kMaxDepth) beyond_limit("levels of nesting", kMaxDepth);
     ++depth_;
   }
-  ~Deeper() { --depth_; }
-  Deeper(const Deeper&) = delete;
-  Deeper& operator=(const Deeper&) = delete;
+  ~DepthGuard() { --depth_; }
+  DepthGuard(const DepthGuard&) = delete;
+  DepthGuard& operator=(const DepthGuard&) = delete;
 
  private:
   std::size_t& depth_;

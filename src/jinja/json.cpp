@@ -73,7 +73,7 @@ class JsonReader {
 
 Result<Value> parse_json(std::string_view json, Author author, std::string_view name) {
   try {
-    const Allowance allowance;
+    const StepBudget budget;
     JsonReader reader(author);
     nlohmann::json::sax_parse(json, &reader);
     return reader.root();

@@ -12,7 +12,7 @@ class StatementParser : ExpressionParser {
 
   /// Up to the name in one of these tags, or with none to the end.
   Body body(std::initializer_list<std::string_view> ends) {
-    const Deeper deeper(depth());
+    const DepthGuard guard(depth());
     Body statements;
     while (peek().kind != Lexeme::Kind::kEnd) {
       const Lexeme& first = take();

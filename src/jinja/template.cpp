@@ -39,7 +39,7 @@ class Interpreter {
   }
 
   Flow run(const Body& body, Scope& scope, Text& out) {
-    const Deeper deeper(depth_);
+    const DepthGuard guard(depth_);
     for (const Statement& statement : body) {
       line_ = statement.line;
       spend(1);
@@ -189,7 +189,7 @@ class Interpreter {
 
   Value evaluate(const Expression& expression, const Scope& scope) {
     using Kind = Expression::Kind;
-    const Deeper deeper(depth_);
+    const DepthGuard guard(depth_);
     spend(1);
     const auto operand = [&](std::size_t i) { return evaluate(expression.operands[i], scope); };
     switch (expression.kind) {
@@ -231,7 +231,7 @@ Result<Text> render(std::string_view source, const Dict& variables) {
   int line = 1;
   try {
     if (source.size() > kMaxSourceBytes) beyond_limit("bytes in a template", kMaxSourceBytes);
-    const Allowance allowance;
+    const StepBudget budget;
     const Body body = parse(source, line);
     return Interpreter(variables, line).render(body);
   } catch (const Failure& failure) {

@@ -26,9 +26,9 @@ void read_heads(Settings& keys, Hyperparameters& model) {
   model.kv_heads = keys.count("attention.head_count_kv", model.heads);
   keys.require(model.heads % model.kv_heads == 0, "attention.head_count_kv",
                fmt::format("must divide the {} heads", model.heads));
-  keys.require(keys.has("attention.key_length") || model.width % model.heads == 0, "attention.head_count",
-               fmt::format("must divide the width, {}", model.width));
-  model.head_size = keys.count("attention.key_length", model.width / model.heads);
+  keys.require(keys.has("attention.key_length") || model.hidden_size % model.heads == 0,
+               "attention.head_count", fmt::format("must divide the width, {}", model.hidden_size));
+  model.head_size = keys.count("attention.key_length", model.hidden_size / model.heads);
   keys.require(model.head_size <= kMaxHeadSize, "attention.key_length",
                fmt::format("a head may have at most {} values", kMaxHeadSize));
   keys.refuse(keys.count("attention.value_length", model.head_size) != model.head_size,
@@ -78,8 +78,8 @@ Result<Description> describe_model(const formats::Metadata& metadata) {
   Hyperparameters model{.architecture = std::string(name)};
   Settings keys(metadata, model.architecture + ".");
   model.layers = keys.count("block_count");
-  model.width = keys.count("embedding_length");
-  model.ffn_width = keys.count("feed_forward_length");
+  model.hidden_size = keys.count("embedding_length");
+  model.ffn_size = keys.count("feed_forward_length");
   const formats::MetadataValue* tokens = metadata.find("tokenizer.ggml.tokens");
   model.vocab_size = tokens != nullptr ? static_cast<std::int64_t>(tokens->size()) : keys.count("vocab_size");
   model.logit_cap = keys.nonzero("final_logit_softcapping", 0);

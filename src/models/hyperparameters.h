@@ -31,15 +31,15 @@ struct SlidingWindow {
 struct Experts {
   std::int64_t count = 0;  ///< 0: the feed-forward network is dense.
   std::int64_t used = 0;   ///< By each token.
-  std::int64_t width = 0;
-  bool shares_sum_to_one = true;  ///< Over those that are used, and not over all.
+  std::int64_t ffn_size = 0;
+  bool normalize_routing_weights = true;  ///< Over those that are used, and not over all.
 };
 
 struct Hyperparameters {
   std::string architecture;
   std::int64_t layers = 0;
-  std::int64_t width = 0;
-  std::int64_t ffn_width = 0;
+  std::int64_t hidden_size = 0;
+  std::int64_t ffn_size = 0;
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
   std::int64_t head_size = 0;

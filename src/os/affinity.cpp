@@ -11,7 +11,7 @@ namespace keel {
 namespace {
 
 /// With this model, a thread's first use allocates nothing.
-[[gnu::tls_model("initial-exec")]] thread_local Confinement* outermost_confinement = nullptr;
+[[gnu::tls_model("initial-exec")]] thread_local ScopedAffinity* outermost_confinement = nullptr;
 
 }  // namespace
 
@@ -88,16 +88,16 @@ bool CpuSet::confine_this_thread() const noexcept {
   return sched_setaffinity(0, sizeof mask_, mask_.data()) == 0;
 }
 
-Confinement::Confinement(const std::optional<CpuSet>& cpus) noexcept {
+ScopedAffinity::ScopedAffinity(const std::optional<CpuSet>& cpus) noexcept {
   if (outermost_confinement == nullptr) outermost_confinement = this;
-  Confinement& outermost = *outermost_confinement;
+  ScopedAffinity& outermost = *outermost_confinement;
   if (!cpus || cpus == outermost.current_) return;
   if (!outermost.before_) outermost.before_ = CpuSet::allowed();
   outermost.current_ = cpus;
   cpus->confine_this_thread();
 }
 
-Confinement::~Confinement() {
+ScopedAffinity::~ScopedAffinity() {
   if (outermost_confinement == this) outermost_confinement = nullptr;
   if (before_) before_->confine_this_thread();
 }

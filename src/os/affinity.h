@@ -41,12 +41,12 @@ class CpuSet {
 
 /// Keeps the calling thread on some processors, if any are given. Where these are nested, only the outermost
 /// lets it go again. So one around many short ones saves their system calls.
-class Confinement {
+class ScopedAffinity {
  public:
-  explicit Confinement(const std::optional<CpuSet>& cpus = std::nullopt) noexcept;
-  Confinement(const Confinement&) = delete;
-  Confinement& operator=(const Confinement&) = delete;
-  ~Confinement();
+  explicit ScopedAffinity(const std::optional<CpuSet>& cpus = std::nullopt) noexcept;
+  ScopedAffinity(const ScopedAffinity&) = delete;
+  ScopedAffinity& operator=(const ScopedAffinity&) = delete;
+  ~ScopedAffinity();
 
  private:
   std::optional<CpuSet> before_;

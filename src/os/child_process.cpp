@@ -80,7 +80,7 @@ std::string describe_end(int status) {
 
 Result<std::string> run_in_child(const std::function<void(const StatusSink& send)>& body,
                                  const std::function<Status(const Status&)>& receive,
-                                 std::chrono::seconds patience) {
+                                 std::chrono::seconds timeout) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return system_failure(errno, "cannot make a pipe");
   const Descriptor reading(ends[0]);
@@ -91,11 +91,12 @@ Result<std::string> run_in_child(const std::function<void(const StatusSink& send
   Child child(id);
   writing = Descriptor();
 
-  const auto timeout = static_cast<int>(std::clamp<std::int64_t>(patience.count(), 0, INT_MAX / 1000) * 1000);
+  const auto timeout_ms =
+      static_cast<int>(std::clamp<std::int64_t>(timeout.count(), 0, INT_MAX / 1000) * 1000);
   for (bool returned = false;;) {
     pollfd ready{reading.get(), POLLIN, 0};
-    const int count = poll(&ready, 1, timeout);
-    if (count == 0) return fmt::format("gave no answer for {} s", patience.count());
+    const int count = poll(&ready, 1, timeout_ms);
+    if (count == 0) return fmt::format("gave no answer for {} s", timeout.count());
     Message message;
     const ssize_t size = count < 0 ? -1 : read(reading.get(), &message, sizeof(message));
     if (size < 0 && errno == EINTR) continue;

@@ -16,9 +16,9 @@ using StatusSink = std::function<void(const Status&)>;
 /// sends goes to `receive`, whose failure kills the child and is returned.
 ///
 /// The result is empty if `body` returned, and else says what happened, such as "exited with status 1". A
-/// child that sends nothing for `patience` is killed.
+/// child that sends nothing for `timeout` is killed.
 Result<std::string> run_in_child(const std::function<void(const StatusSink& send)>& body,
                                  const std::function<Status(const Status&)>& receive,
-                                 std::chrono::seconds patience);
+                                 std::chrono::seconds timeout);
 
 }  // namespace keel

@@ -11,7 +11,7 @@
 #include <mutex>
 
 #include "base/checked.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 
 namespace keel {
 namespace {
@@ -108,7 +108,7 @@ Pages make_pages(Args&&... args) {
 
 Pages take_from_slab(std::size_t size) {
   static std::mutex mutex;
-  static const Lasting<std::weak_ptr<Slab>> current;
+  static const NoDestructor<std::weak_ptr<Slab>> current;
   static std::size_t used = 0;
 
   size = round_up(size, page_size());

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "keel/base/version.h"
 #include "os/files.h"
 
@@ -11,7 +11,7 @@ namespace keel {
 namespace {
 
 std::optional<std::string>& given_library_folder() {
-  static const Lasting<std::optional<std::string>> folder;
+  static const NoDestructor<std::optional<std::string>> folder;
   return *folder;
 }
 

@@ -85,36 +85,36 @@ Result<Socket> Socket::accept() const {
 Result<Address> Socket::own_address() const { return address_from(descriptor_, getsockname); }
 Result<Address> Socket::peer_address() const { return address_from(descriptor_, getpeername); }
 
-Status Socket::await(short event, std::optional<std::chrono::milliseconds> patience) const {
+Status Socket::await(short event, std::optional<std::chrono::milliseconds> timeout) const {
   if (errno == EINTR) return {};
   if (errno != EAGAIN) return connection_ended();
   pollfd wanted{descriptor_.get(), event};
-  if (poll(&wanted, 1, patience ? static_cast<int>(patience->count()) : -1) != 0) return {};
-  return error(StatusCode::kIoError, "the other end has stalled for {} ms", patience->count());
+  if (poll(&wanted, 1, timeout ? static_cast<int>(timeout->count()) : -1) != 0) return {};
+  return error(StatusCode::kIoError, "the other end has stalled for {} ms", timeout->count());
 }
 
 Result<std::size_t> Socket::read_some(std::span<std::byte> bytes,
-                                      std::optional<std::chrono::milliseconds> patience) const {
+                                      std::optional<std::chrono::milliseconds> timeout) const {
   for (;;) {
     const ssize_t count = recv(descriptor_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
     if (count > 0) return static_cast<std::size_t>(count);
-    KEEL_TRY(count == 0 ? connection_ended() : await(POLLIN, patience));
+    KEEL_TRY(count == 0 ? connection_ended() : await(POLLIN, timeout));
   }
 }
 
-Status Socket::read(std::span<std::byte> bytes, std::optional<std::chrono::milliseconds> patience) const {
+Status Socket::read(std::span<std::byte> bytes, std::optional<std::chrono::milliseconds> timeout) const {
   while (!bytes.empty()) {
-    KEEL_ASSIGN(const std::size_t count, read_some(bytes, patience));
+    KEEL_ASSIGN(const std::size_t count, read_some(bytes, timeout));
     bytes = bytes.subspan(count);
   }
   return {};
 }
 
 Status Socket::write(std::span<const std::byte> bytes,
-                     std::optional<std::chrono::milliseconds> patience) const {
+                     std::optional<std::chrono::milliseconds> timeout) const {
   while (!bytes.empty()) {
     const ssize_t count = send(descriptor_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (count < 0) KEEL_TRY(await(POLLOUT, patience));
+    if (count < 0) KEEL_TRY(await(POLLOUT, timeout));
     if (count > 0) bytes = bytes.subspan(count);
   }
   return {};

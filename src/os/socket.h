@@ -24,12 +24,11 @@ class Socket {
 
   /// Fills all of `bytes`. Fails with kUnavailable at the stream's end, and with kIoError if no byte comes
   /// for this long.
-  Status read(std::span<std::byte> bytes, std::optional<std::chrono::milliseconds> patience = {}) const;
+  Status read(std::span<std::byte> bytes, std::optional<std::chrono::milliseconds> timeout = {}) const;
   /// Likewise, but returns as soon as there are any, with their number.
   Result<std::size_t> read_some(std::span<std::byte> bytes,
-                                std::optional<std::chrono::milliseconds> patience) const;
-  Status write(std::span<const std::byte> bytes,
-               std::optional<std::chrono::milliseconds> patience = {}) const;
+                                std::optional<std::chrono::milliseconds> timeout) const;
+  Status write(std::span<const std::byte> bytes, std::optional<std::chrono::milliseconds> timeout = {}) const;
   /// Whether the peer has closed it, or it has been shut down. Does not wait.
   bool has_ended() const;
   /// From any thread: makes the calls that wait, and all later ones, fail.
@@ -39,7 +38,7 @@ class Socket {
 
  private:
   explicit Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
-  Status await(short event, std::optional<std::chrono::milliseconds> patience) const;
+  Status await(short event, std::optional<std::chrono::milliseconds> timeout) const;
 
   Descriptor descriptor_;
 };

@@ -27,8 +27,8 @@ void spin_until(Condition holds) {
 /// whether the condition holds; if not, the caller should sleep.
 template <class Condition>
 bool spin_a_while(Condition holds) {
-  const auto bedtime = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
-  spin_until([&] { return holds() || std::chrono::steady_clock::now() > bedtime; });
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+  spin_until([&] { return holds() || std::chrono::steady_clock::now() > deadline; });
   return holds();
 }
 

@@ -57,21 +57,21 @@ void ThreadPool::run(std::span<Phase> phases, Work& work) {
   announce();
   take_part(job, 0);
   job_ = nullptr;
-  spin_until([&] { return visitors_ == 0; });
+  spin_until([&] { return active_workers_ == 0; });
 }
 
 void ThreadPool::serve(int worker) {
   for (std::uint64_t seen = 0;;) {
-    const auto news = [&] { return announcements_ != seen; };
-    if (!spin_a_while(news)) {
+    const auto has_changed = [&] { return announcements_ != seen; };
+    if (!spin_a_while(has_changed)) {
       std::unique_lock lock(sleep_);
-      announced_.wait(lock, news);
+      announced_.wait(lock, has_changed);
     }
     seen = announcements_;
     if (stopping_) return;
-    ++visitors_;
+    ++active_workers_;
     if (const Job* job = job_) take_part(*job, worker);
-    --visitors_;
+    --active_workers_;
   }
 }
 

@@ -95,7 +95,7 @@ class ThreadPool {
   std::mutex turn_;
 
   std::atomic<const Job*> job_ = nullptr;
-  std::atomic<int> visitors_ = 0;  ///< Threads that may be looking at the job.
+  std::atomic<int> active_workers_ = 0;  ///< Threads that may be looking at the job.
   std::atomic<std::uint64_t> announcements_ = 0;
   std::atomic<bool> stopping_ = false;
   std::mutex sleep_;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "os/files.h"
 
 namespace keel::trace {
@@ -22,7 +22,7 @@ struct Recording {
 };
 
 Recording& recording() {
-  static const Lasting<Recording> only;
+  static const NoDestructor<Recording> only;
   return *only;
 }
 

@@ -104,8 +104,8 @@ Result<Proposal> Placement::propose(std::span<const Graph> graphs, std::uint64_t
 Result<Proposal> Placement::try_shares(std::span<const Graph> graphs, std::uint64_t pass_bytes,
                                        std::vector<double> shares) const {
   Proposal proposal{.shares = shares};
-  const std::vector<plan::Seat> seats = take_seats(list_, shares);
-  KEEL_ASSIGN(plan::TeamPlan team, plan::plan_team(graphs, list_.devices, shares, seats));
+  const std::vector<plan::LocalRank> local_ranks = assign_ranks(list_, shares);
+  KEEL_ASSIGN(plan::TeamPlan team, plan::plan_team(graphs, list_.devices, shares, local_ranks));
   proposal.plan = std::move(team.total);
   proposal.ranks = std::move(team.ranks);
   // A rank of a job also receives the others' parts.

@@ -11,21 +11,21 @@ namespace keel::engine {
 namespace {
 
 /// Some numbers and a name, as one rank tells the others.
-struct Notice {
+struct RankReport {
   std::array<std::uint64_t, 4> numbers{};
   std::string name;
 };
 
-Result<std::vector<Notice>> gather_notices(comm::Job& job, const Notice& own) {
+Result<std::vector<RankReport>> gather_reports(comm::Job& job, const RankReport& own) {
   std::string text(sizeof own.numbers, '\0');
   std::memcpy(text.data(), own.numbers.data(), text.size());
   KEEL_ASSIGN(const std::vector<std::string> texts, job.gather(text + own.name));
-  std::vector<Notice> notices;
+  std::vector<RankReport> reports;
   for (const std::string& other : texts) {
-    Notice& notice = notices.emplace_back(Notice{{}, other.substr(text.size())});
-    std::memcpy(notice.numbers.data(), other.data(), text.size());
+    RankReport& report = reports.emplace_back(RankReport{{}, other.substr(text.size())});
+    std::memcpy(report.numbers.data(), other.data(), text.size());
   }
-  return notices;
+  return reports;
 }
 
 }  // namespace
@@ -48,20 +48,20 @@ Result<std::vector<double>> given_shares(std::size_t count, std::span<const floa
 }
 
 Result<std::vector<double>> shares_by_memory(const DeviceList& list, Measure measure) {
-  std::vector<Notice> memories;  // Each device's own limit, and its pool.
+  std::vector<RankReport> memories;  // Each device's own limit, and its pool.
   for (const Device& device : std::span(list.devices).first(list.listed)) {
     const DeviceInfo& info = device.info();
-    Notice& memory =
-        memories.emplace_back(Notice{{device.memory_free(), device.pool_free()}, info.memory_pool});
+    RankReport& memory =
+        memories.emplace_back(RankReport{{device.memory_free(), device.pool_free()}, info.memory_pool});
     if (measure == Measure::kCapacity) memory.numbers = {info.memory_limit, info.memory_total};
   }
   if (list.job) {
     if (!memories[0].name.empty())
       memories[0].name += fmt::format(" of rank {}", list.job->neighbours().front());
-    KEEL_ASSIGN(memories, gather_notices(*list.job, memories[0]));
+    KEEL_ASSIGN(memories, gather_reports(*list.job, memories[0]));
   }
   std::map<std::string, std::uint64_t> sharers;
-  for (const Notice& memory : memories) ++sharers[memory.name];
+  for (const RankReport& memory : memories) ++sharers[memory.name];
   std::vector<double> shares;
   for (const auto& [bytes, pool] : memories) {
     const std::uint64_t own = std::min(bytes[0], bytes[1] / (pool.empty() ? 1 : sharers[pool]));
@@ -70,15 +70,15 @@ Result<std::vector<double>> shares_by_memory(const DeviceList& list, Measure mea
   return shares;
 }
 
-std::vector<plan::Seat> take_seats(const DeviceList& list, std::vector<double>& shares) {
+std::vector<plan::LocalRank> assign_ranks(const DeviceList& list, std::vector<double>& shares) {
   const std::size_t cpu = list.first_cpu();
   if (list.job) return {{list.job->rank(), {0, cpu}}};
-  std::vector<plan::Seat> seats;
+  std::vector<plan::LocalRank> local_ranks;
   for (std::size_t device = 0; device < shares.size(); ++device) {
-    if (shares[device] > 0) seats.push_back({seats.size(), {device, cpu}});
+    if (shares[device] > 0) local_ranks.push_back({local_ranks.size(), {device, cpu}});
   }
   std::erase(shares, 0.0);
-  return seats;
+  return local_ranks;
 }
 
 Result<std::vector<plan::Shortage>> find_job_shortages(const DeviceList& list,
@@ -91,8 +91,8 @@ Result<std::vector<plan::Shortage>> find_job_shortages(const DeviceList& list,
     return needs[device].total() + list.devices[device].memory_used();
   };
   const std::uint64_t spare_bytes = needs.size() > 1 ? demand(1) : 0;
-  KEEL_ASSIGN(const std::vector<Notice> demands,
-              gather_notices(job, {{demand(0), host_bytes + spare_bytes}, own_pool}));
+  KEEL_ASSIGN(const std::vector<RankReport> demands,
+              gather_reports(job, {{demand(0), host_bytes + spare_bytes}, own_pool}));
   std::vector<plan::Room> rooms;
   for (const Device& device : list.devices) {
     plan::Room& room = rooms.emplace_back(plan::room_on(device));
@@ -103,12 +103,12 @@ Result<std::vector<plan::Shortage>> find_job_shortages(const DeviceList& list,
           std::min(room.pool_free, (pool == room.pool ? bytes[0] : 0) + (room.pool == "host" ? bytes[1] : 0));
     }
   }
-  Notice lack;
+  RankReport lack;
   if (const std::vector<plan::Shortage> own = plan::find_shortages(rooms, needs, host_bytes); !own.empty()) {
     const plan::Footprint& needed = own[0].needed;
     lack = {{needed.weights, needed.state, needed.arena, own[0].free}, list.label(own[0].devices[0])};
   }
-  KEEL_ASSIGN(const std::vector<Notice> lacks, gather_notices(job, lack));
+  KEEL_ASSIGN(const std::vector<RankReport> lacks, gather_reports(job, lack));
   std::vector<plan::Shortage> shortages;
   for (std::size_t rank = 0; rank < lacks.size() && shortages.empty(); ++rank) {
     const auto& [bytes, device] = lacks[rank];

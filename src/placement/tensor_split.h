@@ -26,7 +26,7 @@ enum class Measure : std::uint8_t {
 Result<std::vector<double>> shares_by_memory(const DeviceList& list, Measure measure);
 
 /// The ranks of this process. In one process, a device without a share is no rank, and leaves `shares`.
-std::vector<plan::Seat> take_seats(const DeviceList& list, std::vector<double>& shares);
+std::vector<plan::LocalRank> assign_ranks(const DeviceList& list, std::vector<double>& shares);
 
 /// What any rank of the job lacks, the same on all. The ranks of one machine share its memory.
 Result<std::vector<plan::Shortage>> find_job_shortages(const DeviceList& list,

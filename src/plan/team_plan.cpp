@@ -9,11 +9,11 @@ namespace keel::plan {
 namespace {
 
 Result<RankPlan> plan_rank(std::span<const Graph> wholes, std::span<const Device> devices,
-                           std::span<const double> shares, const Seat& seat) {
-  RankPlan rank{seat};
+                           std::span<const double> shares, const LocalRank& local) {
+  RankPlan rank{local};
   std::vector<Graph> graphs;
   for (const Graph& whole : wholes) {
-    KEEL_ASSIGN(Shard shard, shard_graph(whole, shares, seat.rank));
+    KEEL_ASSIGN(Shard shard, shard_graph(whole, shares, local.rank));
     for (const Exchange& exchange : shard.exchanges) {
       // A gathered output goes straight to the caller's buffer.
       const bool holds_value = exchange.result || exchange.collective.kind != Collective::Kind::kGather;
@@ -26,7 +26,7 @@ Result<RankPlan> plan_rank(std::span<const Graph> wholes, std::span<const Device
   std::vector<Pause> pauses;
   for (const Exchange& exchange : rank.shards.back().exchanges)
     pauses.push_back({exchange.before, exchange.result});
-  KEEL_ASSIGN(rank.plan, Planner(graphs, devices).plan_with_pauses(seat.devices, pauses));
+  KEEL_ASSIGN(rank.plan, Planner(graphs, devices).plan_with_pauses(local.devices, pauses));
   return rank;
 }
 
@@ -38,11 +38,11 @@ std::size_t result_offset(const Shard& shard, const Exchange& exchange) {
 }
 
 Result<TeamPlan> plan_team(std::span<const Graph> graphs, std::span<const Device> devices,
-                           std::span<const double> shares, std::span<const Seat> seats) {
+                           std::span<const double> shares, std::span<const LocalRank> local_ranks) {
   TeamPlan team{.total = {.footprints = std::vector<Footprint>(devices.size())}};
   std::set<std::pair<std::size_t, std::string>> placed;
-  for (const Seat& seat : seats) {
-    KEEL_ASSIGN(RankPlan rank, plan_rank(graphs, devices, shares, seat));
+  for (const LocalRank& local : local_ranks) {
+    KEEL_ASSIGN(RankPlan rank, plan_rank(graphs, devices, shares, local));
     for (std::size_t device = 0; device < devices.size(); ++device)
       team.total.footprints[device] += rank.plan.footprints[device];
     for (const Resident& resident : rank.plan.residents) {

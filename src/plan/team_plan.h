@@ -11,13 +11,13 @@
 namespace keel::plan {
 
 /// A rank that this process runs.
-struct Seat {
+struct LocalRank {
   std::size_t rank = 0;
   std::vector<std::size_t> devices;  ///< Its own, and then those that take what it declines.
 };
 
 struct RankPlan {
-  Seat seat;
+  LocalRank local;
   std::vector<Shard> shards;  ///< For each graph.
   Plan plan;
   /// Of each of the two host buffers that its exchanges use in turn.
@@ -34,7 +34,7 @@ struct TeamPlan {
 
 /// The graphs are as for a Planner, and the shares as for `shard_graph`.
 Result<TeamPlan> plan_team(std::span<const Graph> graphs, std::span<const Device> devices,
-                           std::span<const double> shares, std::span<const Seat> seats);
+                           std::span<const double> shares, std::span<const LocalRank> local_ranks);
 
 /// Where an exchange's value starts in its host buffer. The rank's own part is at the start.
 std::size_t result_offset(const Shard& shard, const Exchange& exchange);

@@ -191,26 +191,27 @@ class Context::Decoder {
   Status run_passes(engine::Runtime& runtime, Call& call) {
     const std::span<const BatchItem> batch = call.batch;
     exec::Runner& runner = *runtime.runner;
-    std::vector<engine::Pass>& passes = runtime.passes;
+    std::vector<engine::MicroBatch>& micro_batches = runtime.micro_batches;
     std::size_t queued = 0;
     for (std::size_t done = 0, turn = 0; done < batch.size(); ++turn) {
       if (done > 0 && call.progress && !call.progress({call.task, done, batch.size()})) {
         return {StatusCode::kCancelled, "decoding was cancelled"};
       }
-      while (queued < batch.size() && runner.under_way() < passes.size()) {
-        engine::Pass& next = passes[(turn + runner.under_way()) % passes.size()];
+      while (queued < batch.size() && runner.under_way() < micro_batches.size()) {
+        engine::MicroBatch& next = micro_batches[(turn + runner.under_way()) % micro_batches.size()];
         fill(next, batch.subspan(queued));
         queued += next.size();
         if (next.size() < batch.size()) KEEL_TRY(runner.start(next.request()));
       }
-      engine::Pass& pass = passes[turn % passes.size()];
+      engine::MicroBatch& micro_batch = micro_batches[turn % micro_batches.size()];
       // A lone pass has nothing to overlap with.
-      const Status ran = pass.size() == batch.size() ? runner.run(pass.request()) : runner.finish_oldest();
+      const Status ran =
+          micro_batch.size() == batch.size() ? runner.run(micro_batch.request()) : runner.finish_oldest();
       call.lost_device = ran.code() == StatusCode::kUnavailable;
-      KEEL_TRY(check_pass(pass, ran));
-      for (std::size_t row = 0, end = done + pass.size(); done < end; ++done) {
+      KEEL_TRY(check_micro_batch(micro_batch, ran));
+      for (std::size_t row = 0, end = done + micro_batch.size(); done < end; ++done) {
         if (!batch[done].wants_logits || !call.on_logits) continue;
-        const std::span<const float> logits = pass.logits(row++);
+        const std::span<const float> logits = micro_batch.logits(row++);
         if (done < call.delivered) continue;
         call.delivered = done + 1;
         KEEL_TRY(call.on_logits(done, logits));
@@ -220,20 +221,21 @@ class Context::Decoder {
   }
 
   /// With as many of the items as it holds.
-  void fill(engine::Pass& pass, std::span<const BatchItem> items) {
-    pass.clear();
+  void fill(engine::MicroBatch& micro_batch, std::span<const BatchItem> items) {
+    micro_batch.clear();
     for (const BatchItem& item : items) {
-      if (!pass.has_room_for(item)) break;
+      if (!micro_batch.has_room_for(item)) break;
       history(item.sequence)[ends_[item.sequence]] = item.token;
-      pass.add(item, static_cast<std::int32_t>(ends_[item.sequence]++), layout_.first_slot(item.sequence));
+      micro_batch.add(item, static_cast<std::int32_t>(ends_[item.sequence]++),
+                      layout_.first_slot(item.sequence));
     }
   }
 
-  Status check_pass(const engine::Pass& pass, const Status& outcome) const {
+  Status check_micro_batch(const engine::MicroBatch& micro_batch, const Status& outcome) const {
     const formats::ModelFile& file = model_->model.file();
     KEEL_TRY(file.verify());  // First, as a changed file would be the cause of any other failure.
     KEEL_TRY(outcome);
-    if (pass.logits_are_finite()) return {};
+    if (micro_batch.logits_are_finite()) return {};
     return error(StatusCode::kBadData,
                  "{}: the logits are NaN or infinite. The weights are damaged, or their values overflow. "
                  "Download or convert the model again.",

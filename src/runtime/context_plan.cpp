@@ -6,7 +6,7 @@
 #include "base/strings.h"
 #include "cache/cache_layout.h"
 #include "keel/base/log.h"
-#include "runtime/pass.h"
+#include "runtime/micro_batch.h"
 
 namespace keel::engine {
 namespace {
@@ -46,8 +46,8 @@ Status check_cache_type(const ModelState& model, DType dtype) {
 
 Result<ContextPlan> try_length(ModelState& model, const ContextOptions& options, std::int32_t length) {
   KEEL_ASSIGN(ContextPlan plan, outline_context(model, options, length));
-  KEEL_ASSIGN(plan.proposal,
-              model.placement.propose(plan.graphs, Pass::host_bytes(plan.options, model.info.vocab_size)));
+  KEEL_ASSIGN(plan.proposal, model.placement.propose(
+                                 plan.graphs, MicroBatch::host_bytes(plan.options, model.info.vocab_size)));
   return plan;
 }
 

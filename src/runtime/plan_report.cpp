@@ -37,7 +37,7 @@ std::vector<PlanReport::DeviceUse> device_uses(const DeviceList& list, const Pro
   for (std::size_t device = 0; device < list.devices.size(); ++device) {
     if (device >= list.listed && programs[device] == 0) continue;
     const bool is_rank = std::ranges::any_of(
-        proposal.ranks, [&](const plan::RankPlan& rank) { return rank.seat.devices[0] == device; });
+        proposal.ranks, [&](const plan::RankPlan& rank) { return rank.local.devices[0] == device; });
     std::string layers = proposal.ranks.empty() ? describe_layers(proposal.split, device)
                          : is_rank              ? "part of each"
                                                 : "";
@@ -82,8 +82,8 @@ Result<PlanReport> report_plan(const Model& model, const ContextOptions& options
   add_detours(list, pieces, report);
   if (context.proposal.ranks.empty()) return report;
   std::vector<double> shares = context.proposal.shares;
-  take_seats(list, shares);
-  KEEL_ASSIGN(report.forecast, make_forecast(context.graphs, shares, rates));
+  assign_ranks(list, shares);
+  KEEL_ASSIGN(report.estimate, estimate_costs(context.graphs, shares, rates));
   return report;
 }
 
@@ -97,7 +97,7 @@ Result<PlanReport> report_ranks(const Model& model, const ContextOptions& option
   KEEL_ASSIGN(std::vector<double> shares, given_shares(ranks, wanted_shares));
   shares.resize(ranks, 1);
   PlanReport report{context.options};
-  KEEL_ASSIGN(report.forecast, make_forecast(context.graphs, shares, rates));
+  KEEL_ASSIGN(report.estimate, estimate_costs(context.graphs, shares, rates));
   return report;
 }
 

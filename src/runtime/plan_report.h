@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "keel/engine/context.h"
-#include "placement/forecast.h"
+#include "placement/cost_model.h"
 #include "plan/plan.h"
 
 namespace keel::engine {
@@ -41,13 +41,13 @@ struct PlanReport {
   std::uint64_t host_bytes = 0;
   std::vector<Traffic> traffic;
   std::vector<Fallbacks> fallbacks;
-  std::optional<Forecast> forecast;  ///< Of a tensor split.
+  std::optional<CostEstimate> estimate;  ///< Of a tensor split.
 };
 
 /// Loads no weights. Fails as `Context::create` would if nothing fits.
 Result<PlanReport> report_plan(const Model& model, const ContextOptions& options, const Rates& rates = {});
 
-/// Only the context and the forecast, for a tensor split over ranks that need not exist.
+/// Only the context and the cost estimate, for a tensor split over ranks that need not exist.
 Result<PlanReport> report_ranks(const Model& model, const ContextOptions& options, const Rates& rates,
                                 std::size_t ranks, std::span<const float> wanted_shares);
 

@@ -9,15 +9,15 @@ Result<std::unique_ptr<Runtime>> Runtime::create(ModelState& model, const Contex
   KEEL_ASSIGN(const ContextPlan plan, plan_context(model, options));
   KEEL_ASSIGN(Placement::Instance instance,
               model.placement.instantiate(model.model, plan.proposal, progress));
-  std::vector<Pass> passes;
-  while (passes.size() < plan.proposal.plan.depth) {
-    KEEL_ASSIGN(Pass pass,
-                Pass::create(plan.options, model.info.vocab_size, model.model.hyperparameters().window.size));
-    passes.push_back(std::move(pass));
+  std::vector<MicroBatch> micro_batches;
+  while (micro_batches.size() < plan.proposal.plan.depth) {
+    KEEL_ASSIGN(MicroBatch micro_batch, MicroBatch::create(plan.options, model.info.vocab_size,
+                                                           model.model.hyperparameters().window.size));
+    micro_batches.push_back(std::move(micro_batch));
   }
   return std::make_unique<Runtime>(Runtime{plan.options, model.placement.list().devices,
                                            std::move(instance.state), std::move(instance.runner),
-                                           std::move(passes)});
+                                           std::move(micro_batches)});
 }
 
 Status Runtime::copy_slots(std::int64_t from, std::int64_t to, std::int64_t count) const {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/micro_batch.h"
 #include "runtime/model_state.h"
-#include "runtime/pass.h"
 
 namespace keel::engine {
 
@@ -24,7 +24,7 @@ struct Runtime {
   std::vector<Device> devices;
   exec::TensorStore cache;
   std::unique_ptr<exec::Runner> runner;
-  std::vector<Pass> passes;  ///< One for each that can be under way, used in turn.
+  std::vector<MicroBatch> micro_batches;  ///< One for each that can be under way, used in turn.
 };
 
 /// Holds a context's runtime between calls. When a device is lost, another context may take it away, to

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "base/strings.h"
 
 namespace keel::text {
@@ -28,7 +28,7 @@ constexpr std::string_view kGpt4o =
 }  // namespace
 
 std::span<const PreTokenizer> pre_tokenizers() {
-  static const Lasting<const std::vector<PreTokenizer>> all(std::vector<PreTokenizer>{
+  static const NoDestructor<const std::vector<PreTokenizer>> all(std::vector<PreTokenizer>{
       {.names = {"default"}, .patterns = {kPunctuation, kByteLevelPattern, kNumberPattern, kThreeDigits}},
       {.names = {"gpt-2", "phi-2", "mpt", "olmo", "granite-docling", "gigachat", "mellum", "trillion"},
        .patterns = {kByteLevelPattern}},

@@ -24,8 +24,8 @@ std::vector<ModelSpec> small_models() {
     specs.push_back({.architecture = architecture,
                      .type = DType::kF16,
                      .layers = 1,
-                     .width = 4,
-                     .ffn_width = 4,
+                     .hidden_size = 4,
+                     .ffn_size = 4,
                      .heads = 2,
                      .kv_heads = 1,
                      .vocab_size = 264,
@@ -33,8 +33,8 @@ std::vector<ModelSpec> small_models() {
   }
   specs.push_back({.type = DType::kQ4_0,
                    .layers = 1,
-                   .width = 32,
-                   .ffn_width = 32,
+                   .hidden_size = 32,
+                   .ffn_size = 32,
                    .heads = 1,
                    .kv_heads = 1,
                    .vocab_size = 258});

@@ -97,7 +97,7 @@ std::shared_ptr<wire::Link> LocalWorker::dial() {
 
 Result<Device> LocalWorker::open(wire::Seconds timeout) {
   struct Driver final : backend::Driver {
-    Driver(LocalWorker& target, wire::Seconds patience) : worker(target), timeout(patience) {}
+    Driver(LocalWorker& target, wire::Seconds limit) : worker(target), timeout(limit) {}
     std::string_view name() const override { return "rpc"; }
     Result<std::vector<DeviceInfo>> list() const override { return std::vector<DeviceInfo>(); }
     Result<std::unique_ptr<backend::Device>> open(const DeviceSpec& /*spec*/) const override {
@@ -123,8 +123,8 @@ std::vector<std::shared_ptr<LocalWorker::End>> LocalWorker::client_ends() {
   return ends;
 }
 
-void LocalWorker::set_patience(wire::Seconds patience) {
-  for (const auto& end : client_ends()) end->set_patience(patience);
+void LocalWorker::set_timeout(wire::Seconds limit) {
+  for (const auto& end : client_ends()) end->set_timeout(limit);
 }
 
 void LocalWorker::cut_at_the_clients() {

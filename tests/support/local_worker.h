@@ -32,7 +32,7 @@ class LocalWorker {
   /// From now on, the present connections carry nothing, and neither end is told.
   void mute();
   /// Sets the time limit of the present clients.
-  void set_patience(wire::Seconds patience);
+  void set_timeout(wire::Seconds timeout);
   /// Clients see the present connections break, and the worker does not.
   void cut_at_the_clients();
 

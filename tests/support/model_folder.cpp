@@ -125,8 +125,8 @@ std::string config_json(const ModelSpec& spec, const formats::Metadata& keys, st
   };
   const bool is_gpt2 = spec.architecture == "gpt2";
   add(is_gpt2 ? "n_layer" : "num_hidden_layers", spec.layers);
-  add(is_gpt2 ? "n_embd" : "hidden_size", spec.width);
-  add(is_gpt2 ? "n_inner" : "intermediate_size", spec.ffn_width);
+  add(is_gpt2 ? "n_embd" : "hidden_size", spec.hidden_size);
+  add(is_gpt2 ? "n_inner" : "intermediate_size", spec.ffn_size);
   add(is_gpt2 ? "n_head" : "num_attention_heads", spec.heads);
   add(is_gpt2 ? "n_positions" : "max_position_embeddings", spec.context_length);
   add(is_gpt2 ? "layer_norm_epsilon" : "rms_norm_eps", 1e-5);

@@ -72,16 +72,16 @@ class Generator {
   explicit Generator(const ModelSpec& spec)
       : spec_(spec),
         is_gpt2_(spec.architecture == "gpt2"),
-        head_size_(spec.head_size != 0 ? spec.head_size : spec.width / spec.heads),
+        head_size_(spec.head_size != 0 ? spec.head_size : spec.hidden_size / spec.heads),
         kv_heads_(is_gpt2_ ? spec.heads : spec.kv_heads) {}
 
   ModelDraft generate() && {
     add_hyperparameters();
     add_tokenizer();
-    add_matrix("token_embd", spec_.vocab_size, spec_.width);
-    if (is_gpt2_) add_matrix("position_embd", spec_.context_length, spec_.width);
+    add_matrix("token_embd", spec_.vocab_size, spec_.hidden_size);
+    if (is_gpt2_) add_matrix("position_embd", spec_.context_length, spec_.hidden_size);
     add_norm("output_norm");
-    if (!spec_.tied) add_matrix("output", spec_.vocab_size, spec_.width);
+    if (!spec_.tied) add_matrix("output", spec_.vocab_size, spec_.hidden_size);
     for (std::int64_t layer = 0; layer < spec_.layers; ++layer) add_layer(fmt::format("blk.{}.", layer));
     return std::move(draft_);
   }
@@ -98,8 +98,8 @@ class Generator {
     set_count("vocab_size", spec_.vocab_size);
     set_count("block_count", spec_.layers);
     set_count("context_length", spec_.context_length);
-    set_count("embedding_length", spec_.width);
-    set_count("feed_forward_length", spec_.ffn_width);
+    set_count("embedding_length", spec_.hidden_size);
+    set_count("feed_forward_length", spec_.ffn_size);
     set_count("attention.head_count", spec_.heads);
     set_count("attention.head_count_kv", kv_heads_);
     set_count("attention.key_length", head_size_);
@@ -181,8 +181,8 @@ class Generator {
   }
 
   void add_norm(const std::string& name) {
-    add_tensor(name + ".weight", {DType::kF32, {spec_.width}}, 1, 0.1F);
-    if (is_gpt2_) add_bias(name, spec_.width);
+    add_tensor(name + ".weight", {DType::kF32, {spec_.hidden_size}}, 1, 0.1F);
+    if (is_gpt2_) add_bias(name, spec_.hidden_size);
   }
 
   void add_projection(const std::string& name, std::int64_t rows, std::int64_t columns) {
@@ -195,17 +195,17 @@ class Generator {
     const std::int64_t kv_width = kv_heads_ * head_size_;
     add_norm(prefix + "attn_norm");
     if (is_gpt2_ || spec_.fused_qkv) {
-      add_projection(prefix + "attn_qkv", q_width + 2 * kv_width, spec_.width);
+      add_projection(prefix + "attn_qkv", q_width + 2 * kv_width, spec_.hidden_size);
     } else {
-      add_projection(prefix + "attn_q", q_width, spec_.width);
-      add_projection(prefix + "attn_k", kv_width, spec_.width);
-      add_projection(prefix + "attn_v", kv_width, spec_.width);
+      add_projection(prefix + "attn_q", q_width, spec_.hidden_size);
+      add_projection(prefix + "attn_k", kv_width, spec_.hidden_size);
+      add_projection(prefix + "attn_v", kv_width, spec_.hidden_size);
     }
-    add_projection(prefix + "attn_output", spec_.width, q_width);
+    add_projection(prefix + "attn_output", spec_.hidden_size, q_width);
     add_norm(prefix + "ffn_norm");
-    if (!is_gpt2_) add_projection(prefix + "ffn_gate", spec_.ffn_width, spec_.width);
-    add_projection(prefix + "ffn_up", spec_.ffn_width, spec_.width);
-    add_projection(prefix + "ffn_down", spec_.width, spec_.ffn_width);
+    if (!is_gpt2_) add_projection(prefix + "ffn_gate", spec_.ffn_size, spec_.hidden_size);
+    add_projection(prefix + "ffn_up", spec_.ffn_size, spec_.hidden_size);
+    add_projection(prefix + "ffn_down", spec_.hidden_size, spec_.ffn_size);
   }
 
   const ModelSpec& spec_;

@@ -18,11 +18,11 @@ namespace keel::test {
 struct ModelSpec {
   std::string architecture = "llama";  ///< "llama", "granite" or "gpt2".
   /// Of the matrices. Those whose rows are not whole blocks are F16, so the 256-value types need a
-  /// `width` and an `ffn_width` that are multiples of 256.
+  /// `width` and an `ffn_size` that are multiples of 256.
   DType type = DType::kF32;
   std::int64_t layers = 2;
-  std::int64_t width = 64;
-  std::int64_t ffn_width = 96;
+  std::int64_t hidden_size = 64;
+  std::int64_t ffn_size = 96;
   std::int64_t heads = 4;
   std::int64_t kv_heads = 2;   ///< gpt2 always has `heads`.
   std::int64_t head_size = 0;  ///< 0 means width / heads.

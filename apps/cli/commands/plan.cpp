@@ -61,7 +61,7 @@ std::vector<Section> sections_of(const PlanReport& report, Format format) {
   return sections;
 }
 
-void add_forecast(const engine::Forecast& forecast, const engine::Rates& rates, Format format,
+void add_estimate(const engine::CostEstimate& estimate, const engine::Rates& rates, Format format,
                   std::vector<Section>& sections) {
   const auto size = [&](std::string_view name, std::uint64_t bytes) {
     return size_field(name, bytes, format);
@@ -71,13 +71,13 @@ void add_forecast(const engine::Forecast& forecast, const engine::Rates& rates, 
                  kRight};
   };
   Section ranks{"rank", "Ranks"};
-  for (const auto& [share, weights, state] : forecast.ranks)
+  for (const auto& [share, weights, state] : estimate.ranks)
     ranks.rows.push_back({{"rank", ranks.rows.size(), kRight},
                           real("share", share),
                           size("weights", weights),
                           size("kv_cache", state)});
   Section collectives{"collective", "Collectives per token"};
-  for (const auto& [name, count, bytes, sent] : forecast.collectives)
+  for (const auto& [name, count, bytes, sent] : estimate.collectives)
     collectives.rows.push_back(
         {{"op", name}, {"count", count, kRight}, size("bytes", bytes), size("sent", sent)});
   const Section assumed{"assumption",
@@ -87,7 +87,7 @@ void add_forecast(const engine::Forecast& forecast, const engine::Rates& rates, 
                           real("memory_gb_s", rates.memory_bytes_per_second / kGiga),
                           real("compute_gop_s", rates.operations_per_second / kGiga)}}};
   Section speeds{"prediction", "Predicted for MPI ranks and a short context (a model, not a measurement)"};
-  for (const auto& [test, speed] : {std::pair{"prompt", forecast.prompt}, {"decode", forecast.decode}}) {
+  for (const auto& [test, speed] : {std::pair{"prompt", estimate.prompt}, {"decode", estimate.decode}}) {
     speeds.rows.push_back({{"test", std::string_view(test)},
                            real("tokens_s", speed.together),
                            real("one_rank_tokens_s", speed.alone),
@@ -163,7 +163,7 @@ Status print_plan(CommandLine& line) {
   KEEL_ASSIGN(const PlanReport report, ranks ? engine::report_ranks(model, options, rates, *ranks, shares)
                                              : engine::report_plan(model, options, rates));
   std::vector<Section> sections = sections_of(report, format);
-  if (report.forecast) add_forecast(*report.forecast, rates, format, sections);
+  if (report.estimate) add_estimate(*report.estimate, rates, format, sections);
   return format == Format::kMarkdown ? print_for_people(sections) : print_for_programs(sections, format);
 }
 

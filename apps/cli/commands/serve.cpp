@@ -102,7 +102,7 @@ struct ServeFlags {
                  address.host);
   }
 
-  Result<server::Offer> offer(const Model& model, ChatOptions options) const {
+  Result<server::ServedModel> served(const Model& model, ChatOptions options) const {
     const ModelSource& source = engine.source();
     std::filesystem::path path(source.name);
     if (!path.has_filename()) path = path.parent_path();
@@ -112,7 +112,7 @@ struct ServeFlags {
     const ChatMessage trial{"user", "Hello"};
     if (const Status chats = render_chat(model, {&trial, 1}, options).status(); !chats.ok())
       print_note(fmt::format("/v1/chat/completions may fail: {}", chats.message()));
-    return server::Offer{model, name, std::move(options), defaults};
+    return server::ServedModel{model, name, std::move(options), defaults};
   }
 };
 
@@ -152,15 +152,15 @@ class Terminations {
 };
 
 Status serve_until_stopped(const ServeFlags& flags, const Socket& socket, server::HttpModule http,
-                           server::Offer offer, Generator& generator) {
+                           server::ServedModel served, Generator& generator) {
   using Clock = std::chrono::steady_clock;
   const Terminations terminations(socket);
   KEEL_ASSIGN(const Address bound, socket.own_address());
   KEEL_TRY(print(fmt::format("listening on {}\n", bound.text())));
-  offer.length = generator.options().length;
+  served.length = generator.options().length;
   server::Dispatcher dispatcher(generator, static_cast<std::size_t>(flags.queue));
   const auto log_prompt = [](std::string_view body) { print_diagnostic(fmt::format("request: {}\n", body)); };
-  server::Api api(std::move(offer), flags.access, dispatcher,
+  server::Api api(std::move(served), flags.access, dispatcher,
                   flags.logs_prompts ? log_prompt : server::Api::Log());
   server::Listener listener(socket, http, api);
   KEEL_ASSIGN(std::thread accepting, start_thread([&] {
@@ -198,11 +198,11 @@ Status serve(CommandLine& line) {
     return {};
   })));
   KEEL_ASSIGN(const Model model, flags.engine.open_model());
-  KEEL_ASSIGN(server::Offer offer, flags.offer(model, std::move(chat)));
+  KEEL_ASSIGN(server::ServedModel served, flags.served(model, std::move(chat)));
   const ContextOptions options{.length = flags.engine.length().value_or(0), .sequences = flags.slots};
   if (!is_leader()) return flags.engine.follow_generator(model, options);
   KEEL_ASSIGN(Generator generator, flags.engine.create_generator(model, options));
-  return serve_until_stopped(flags, *socket, http, std::move(offer), generator);
+  return serve_until_stopped(flags, *socket, http, std::move(served), generator);
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include "keel/engine/fetch.h"
 #include "models/open.h"
 #include "os/process.h"
-#include "runtime/led_context.h"
+#include "runtime/replicated_context.h"
 
 namespace keel::cli {
 namespace {
@@ -125,8 +125,8 @@ Result<Generator> EngineFlags::create_generator(const Model& model, const Contex
 }
 
 Status EngineFlags::follow_generator(const Model& model, const ContextOptions& options) const {
-  KEEL_ASSIGN(const auto context, engine::LedContext::create(model, completed(options), {}));
-  return context->follow();
+  KEEL_ASSIGN(const auto context, engine::ReplicatedContext::create(model, completed(options), {}));
+  return context->replay_broadcasts();
 }
 
 std::vector<BatchItem> make_batch(std::span<const Token> tokens, std::size_t first_with_logits) {

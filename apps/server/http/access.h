@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/http/site.h"
+#include "server/http/handler.h"
 
 namespace keel::server {
 

@@ -69,9 +69,9 @@ void Connection::linger() {
 
 bool Connection::fill(Clock::time_point deadline) {
   if (!unread_.empty()) return true;
-  const auto patience = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-  if (patience <= 0ms) return false;
-  const Result<std::size_t> count = socket_.read_some(std::as_writable_bytes(std::span(buffer_)), patience);
+  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+  if (timeout <= 0ms) return false;
+  const Result<std::size_t> count = socket_.read_some(std::as_writable_bytes(std::span(buffer_)), timeout);
   if (count.ok()) unread_ = std::span(buffer_).first(*count);
   return count.ok();
 }
@@ -96,7 +96,7 @@ std::optional<Reply> Connection::start(std::string_view method, std::string_view
   is_in_head_ = false;
   allowance_ = 2 * kMaxBodyBytes;  // With the lines between chunks.
   deadline_ = Clock::now() + kBodyTime;
-  return site_.start(head_);
+  return handler_.start(head_);
 }
 
 bool Connection::may_hold(std::size_t bytes) {
@@ -109,20 +109,22 @@ void Connection::release_body() { all_held_bytes -= std::exchange(held_, 0); }
 Reply Connection::answer(std::string body) {
   release_body();
   stage_ = Stage::kAnswering;
-  return site_.answer(head_, std::move(body), [this] { return socket_.has_ended(); });
+  return handler_.answer(head_, std::move(body), [this] { return socket_.has_ended(); });
 }
 
 Reply Connection::reject(int status) {
   if (status == 503)
-    return site_.refuse(head_, status, "the server is out of memory for requests. Try again later.");
+    return handler_.refuse(head_, status, "the server is out of memory for requests. Try again later.");
   if (allowance_ == 0 && is_in_head_)
-    return site_.refuse(
+    return handler_.refuse(
         head_, 431, fmt::format("the headers are larger than the limit of {}", format_bytes(kMaxHeadBytes)));
   if (status == 413 || allowance_ == 0)
-    return site_.refuse(head_, 413,
-                        fmt::format("the body is larger than the limit of {}", format_bytes(kMaxBodyBytes)));
-  if (Clock::now() >= deadline_) return site_.refuse(head_, 408, "the request has taken too long to arrive");
-  return site_.refuse(head_, status, "the request is truncated or not valid HTTP, or has a line over 8 KiB");
+    return handler_.refuse(
+        head_, 413, fmt::format("the body is larger than the limit of {}", format_bytes(kMaxBodyBytes)));
+  if (Clock::now() >= deadline_)
+    return handler_.refuse(head_, 408, "the request has taken too long to arrive");
+  return handler_.refuse(head_, status,
+                         "the request is truncated or not valid HTTP, or has a line over 8 KiB");
 }
 
 }  // namespace keel::server

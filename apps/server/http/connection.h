@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "os/socket.h"
-#include "server/http/site.h"
+#include "server/http/handler.h"
 
 namespace keel::server {
 
@@ -16,7 +16,7 @@ class Connection final : private Exchange {
  public:
   enum class Stage : std::uint8_t { kIdle, kReading, kAnswering, kOver };
 
-  Connection(Socket socket, Site& site) : socket_(std::move(socket)), site_(site) {}
+  Connection(Socket socket, Handler& handler) : socket_(std::move(socket)), handler_(handler) {}
 
   /// Answers requests until either side has had enough.
   void serve(HttpModule http) noexcept;
@@ -43,7 +43,7 @@ class Connection final : private Exchange {
   bool is_last() const override { return is_retired_; }
 
   Socket socket_;
-  Site& site_;
+  Handler& handler_;
   std::atomic<Stage> stage_ = Stage::kIdle;
   std::atomic<bool> is_retired_ = false;
   std::array<char, 16384> buffer_{};

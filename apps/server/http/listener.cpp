@@ -53,7 +53,7 @@ Status Listener::accept_one() {
   KEEL_TRY(socket.status());
   if (clients_.size() >= kMaxConnections && !make_room()) return {};
   std::list<Client> fresh;
-  Client& client = fresh.emplace_back(*std::move(socket), site_);
+  Client& client = fresh.emplace_back(*std::move(socket), handler_);
   KEEL_ASSIGN(client.thread, start_thread([&client, http = http_] { client.connection.serve(http); }));
   clients_.splice(clients_.end(), fresh);
   return {};

@@ -16,7 +16,8 @@ class Listener {
   static constexpr std::size_t kMaxConnections = 768;
 
   /// The socket must be listening. It and the site must outlive this.
-  Listener(const Socket& socket, HttpModule http, Site& site) : socket_(socket), http_(http), site_(site) {}
+  Listener(const Socket& socket, HttpModule http, Handler& handler)
+      : socket_(socket), http_(http), handler_(handler) {}
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   /// Cuts the connections that are left.
@@ -29,7 +30,7 @@ class Listener {
 
  private:
   struct Client {
-    Client(Socket socket, Site& site) : connection(std::move(socket), site) {}
+    Client(Socket socket, Handler& handler) : connection(std::move(socket), handler) {}
     Connection connection;
     std::thread thread;
   };
@@ -41,7 +42,7 @@ class Listener {
 
   const Socket& socket_;
   HttpModule http_;
-  Site& site_;
+  Handler& handler_;
   std::list<Client> clients_;
 };
 

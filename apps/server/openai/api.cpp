@@ -60,11 +60,11 @@ std::string_view endpoint_of(const RequestHead& head) {
 }
 
 /// Calls `on_look` after each wait, which goes on while it returns true.
-Status follow(Dispatcher::Ticket& ticket, Completion& completion, const HasLeft& has_left,
+Status follow(Dispatcher::Handle& handle, Completion& completion, const HasLeft& has_left,
               const std::function<bool()>& on_look) {
   while (!completion.is_finished()) {
-    KEEL_ASSIGN(const std::vector<Generated> news, ticket.wait(kLookInterval));
-    for (const Generated& generated : news) completion.add(generated);
+    KEEL_ASSIGN(const std::vector<Generated> outputs, handle.wait(kLookInterval));
+    for (const Generated& generated : outputs) completion.add(generated);
     if (!on_look() || (!completion.is_finished() && has_left()))
       return {StatusCode::kCancelled, "the client has left"};
   }
@@ -72,10 +72,10 @@ Status follow(Dispatcher::Ticket& ticket, Completion& completion, const HasLeft&
   return {};
 }
 
-bool stream(Dispatcher::Ticket& ticket, Completion& completion, const HasLeft& has_left, const Send& send) {
+bool stream(Dispatcher::Handle& handle, Completion& completion, const HasLeft& has_left, const Send& send) {
   int silent_looks = 0;
   const Status outcome = guarded([&] {
-    return follow(ticket, completion, has_left, [&] {
+    return follow(handle, completion, has_left, [&] {
       const std::string events = completion.take_events();
       silent_looks = events.empty() ? silent_looks + 1 : 0;
       return send(events.empty() && silent_looks % kLooksPerComment == 0 ? ":\n\n" : events);
@@ -87,8 +87,8 @@ bool stream(Dispatcher::Ticket& ticket, Completion& completion, const HasLeft& h
 
 }  // namespace
 
-Api::Api(Offer offer, Access access, Dispatcher& dispatcher, Log log_prompt)
-    : offer_(std::move(offer)),
+Api::Api(ServedModel served, Access access, Dispatcher& dispatcher, Log log_prompt)
+    : served_(std::move(served)),
       access_(std::move(access)),
       dispatcher_(dispatcher),
       log_prompt_(std::move(log_prompt)),
@@ -159,12 +159,12 @@ Reply Api::health(bool tells_why) const {
 }
 
 Reply Api::models(std::string_view name) const {
-  if (!name.empty() && name != offer_.name)
+  if (!name.empty() && name != served_.name)
     return error_reply(404, fmt::format("there is no model '{}'", printable(name)), "model",
                        "model_not_found");
   const std::string model =
       fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"keel","max_model_len":{}}})",
-                  json_string(offer_.name), started_, dispatcher_.activity().length);
+                  json_string(served_.name), started_, dispatcher_.activity().length);
   return {200, name.empty() ? R"({"object":"list","data":[)" + model + "]}" : model};
 }
 
@@ -173,7 +173,7 @@ Reply Api::metrics() {
   return {200, write_metrics(dispatcher_.activity(), replies_), "text/plain; version=0.0.4; charset=utf-8"};
 }
 
-std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::Ticket& ticket,
+std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::Handle& handle,
                                Reply& refusal) const {
   const auto refuse_with = [&](Reply reply) {
     refusal = std::move(reply);
@@ -185,21 +185,21 @@ std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::
                            : generation_error(why));
   };
   // A place comes first, so that the queue's size also bounds the work and the memory of parsing.
-  if (const Status placed = ticket.reserve(1); !placed.ok()) return no_place(placed);
+  if (const Status placed = handle.reserve(1); !placed.ok()) return no_place(placed);
   std::unique_lock turn(large_bodies_, std::defer_lock);
   if (body.size() > kLargeText) turn.lock();
   const Result<formats::Json> json = formats::Json::parse_message(body, "the body", kMostValues);
   if (!json.ok()) return refuse_with(request_error(json.status()));
   if (!json->is_object()) return refuse_with(error_reply(400, "the body must be a JSON object"));
   Fields fields(*json);
-  Result<Call> call = read_call(offer_, fields, is_chat);
+  Result<Call> call = read_call(served_, fields, is_chat);
   if (!call.ok()) return refuse_with(request_error(call.status(), fields.current()));
 
   const std::int32_t length = dispatcher_.activity().length;
   GenerationRequest request = call->request;
   for (const std::vector<Token>& prompt : call->prompts) {
     request.prompt = prompt;
-    const Status checked = engine::check_request(offer_.model, request, length);
+    const Status checked = engine::check_request(served_.model, request, length);
     const std::string_view param = std::ssize(prompt) <= length ? "" : is_chat ? "messages" : "prompt";
     if (!checked.ok()) return refuse_with(request_error(checked, param));
   }
@@ -210,27 +210,27 @@ std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::
                                 call->choices(), dispatcher_.capacity()),
                     "n"));
   }
-  if (const Status placed = ticket.reserve(call->choices()); !placed.ok()) return no_place(placed);
+  if (const Status placed = handle.reserve(call->choices()); !placed.ok()) return no_place(placed);
   return *std::move(call);
 }
 
 Reply Api::complete(std::string body, bool is_chat, HasLeft has_left) {
-  const std::shared_ptr<Dispatcher::Ticket> ticket = dispatcher_.new_ticket();
+  const std::shared_ptr<Dispatcher::Handle> handle = dispatcher_.new_handle();
   Reply reply;
-  std::optional<Call> call = admit(body, is_chat, *ticket, reply);
+  std::optional<Call> call = admit(body, is_chat, *handle, reply);
   if (!call) return reply;
   std::string().swap(body);
   const bool streams = call->streams;
-  ticket->submit(call->requests(), streams);
-  const auto completion = std::make_shared<Completion>(offer_, *std::move(call));
+  handle->submit(call->requests(), streams);
+  const auto completion = std::make_shared<Completion>(served_, *std::move(call));
   if (!streams) {
-    const Status outcome = follow(*ticket, *completion, has_left, [] { return true; });
+    const Status outcome = follow(*handle, *completion, has_left, [] { return true; });
     return outcome.ok() ? Reply{200, completion->whole()} : generation_error(outcome);
   }
   return {.content_type = "text/event-stream",
           .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
-          .stream = [ticket, completion, has_left = std::move(has_left)](const Send& send) {
-            return stream(*ticket, *completion, has_left, send);
+          .stream = [handle, completion, has_left = std::move(has_left)](const Send& send) {
+            return stream(*handle, *completion, has_left, send);
           }};
 }
 

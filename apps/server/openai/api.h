@@ -7,12 +7,12 @@
 namespace keel::server {
 
 /// OpenAI's API, `/health` and `/metrics`.
-class Api final : public Site {
+class Api final : public Handler {
  public:
   /// Takes each line that is to be logged, from any thread. May be empty.
   using Log = std::function<void(std::string_view line)>;
 
-  Api(Offer offer, Access access, Dispatcher& dispatcher, Log log_prompt);
+  Api(ServedModel served, Access access, Dispatcher& dispatcher, Log log_prompt);
 
   std::optional<Reply> start(const RequestHead& head) override;
   Reply answer(const RequestHead& head, std::string body, HasLeft has_left) override;
@@ -24,12 +24,12 @@ class Api final : public Site {
   Reply models(std::string_view name) const;
   Reply metrics();
   /// Gives the call, or sets the refusal.
-  std::optional<Call> admit(std::string_view body, bool is_chat, Dispatcher::Ticket& ticket,
+  std::optional<Call> admit(std::string_view body, bool is_chat, Dispatcher::Handle& handle,
                             Reply& refusal) const;
   Reply complete(std::string body, bool is_chat, HasLeft has_left);
   Reply finished(const RequestHead& head, Reply reply);
 
-  Offer offer_;
+  ServedModel served_;
   Access access_;
   Dispatcher& dispatcher_;
   Log log_prompt_;

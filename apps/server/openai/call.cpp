@@ -101,7 +101,7 @@ Result<Json> read_format(Fields& fields) {
       R"(of the type "text", "json_object" or "json_schema", the last with json_schema.schema)");
 }
 
-Status read_prompts(const Offer& offer, Fields& fields, Call& call) {
+Status read_prompts(const ServedModel& served, Fields& fields, Call& call) {
   constexpr std::string_view kExpected =
       "a string, an array of the model's token ids, or an array of up to 128 of either";
   const Json given = fields.take("prompt");
@@ -111,13 +111,13 @@ Status read_prompts(const Offer& offer, Fields& fields, Call& call) {
   for (const Json& prompt : prompts) {
     std::vector<Token>& tokens = call.prompts.emplace_back();
     if (prompt.string()) {
-      KEEL_TRY(offer.check_text_size(prompt.string()->size()));
-      KEEL_ASSIGN(tokens, offer.model.tokenize(*prompt.string()));
+      KEEL_TRY(served.check_text_size(prompt.string()->size()));
+      KEEL_ASSIGN(tokens, served.model.tokenize(*prompt.string()));
     } else if (!prompt.is_array()) {
       return fields.wrong(kExpected);
     }
     for (const Json& id : prompt.elements()) {
-      const std::optional<Token> token = token_in(id.integer(), offer.model);
+      const std::optional<Token> token = token_in(id.integer(), served.model);
       if (!token) return fields.wrong(kExpected);
       tokens.push_back(*token);
     }
@@ -127,7 +127,7 @@ Status read_prompts(const Offer& offer, Fields& fields, Call& call) {
 
 }  // namespace
 
-Status Offer::check_text_size(std::size_t bytes) const {
+Status ServedModel::check_text_size(std::size_t bytes) const {
   if (bytes < kLargeText) return {};
   std::size_t longest = 1;
   for (Token token = 0; token < model.info().vocab_size; ++token)
@@ -146,14 +146,14 @@ std::vector<GenerationRequest> Call::requests() const {
   return all;
 }
 
-Result<Call> read_call(const Offer& offer, Fields& fields, bool is_chat) {
-  Call call{.is_chat = is_chat, .request = offer.defaults};
+Result<Call> read_call(const ServedModel& served, Fields& fields, bool is_chat) {
+  Call call{.is_chat = is_chat, .request = served.defaults};
   GenerationRequest& request = call.request;
   if (!is_chat && request.max_tokens < 0) request.max_tokens = kTokensOfAText;
   for (const std::string_view name : {"n_predict", "max_tokens", "max_completion_tokens"})
     KEEL_TRY(fields.read(name, request.max_tokens, -1));
   KEEL_TRY(fields.read("n", call.copies, 1, kMostChoices));
-  KEEL_TRY(read_sampling(fields, offer.model, request.sampling));
+  KEEL_TRY(read_sampling(fields, served.model, request.sampling));
   // OpenAI's two penalties see the whole answer and no more. llama.cpp's see a window.
   request.penalizes_prompt = request.sampling.repeat_penalty != 1 || !fields.take("repeat_last_n").is_null();
   if (!request.penalizes_prompt) request.sampling.repeat_last_n = -1;
@@ -164,7 +164,7 @@ Result<Call> read_call(const Offer& offer, Fields& fields, bool is_chat) {
   if (!schema.is_null()) {
     KEEL_ASSIGN(request.grammar, Grammar::from_json_schema(schema.text()));
   }
-  KEEL_TRY(is_chat ? read_conversation(offer, fields, schema, call) : read_prompts(offer, fields, call));
+  KEEL_TRY(is_chat ? read_conversation(served, fields, schema, call) : read_prompts(served, fields, call));
   KEEL_TRY(fields.refuse_the_rest());
   return call;
 }

@@ -12,7 +12,7 @@ inline constexpr std::size_t kLargeText = std::size_t{1} << 20;
 inline constexpr std::string_view kTooLong = "the prompt has ";
 
 /// The model, and what applies unless a request says otherwise.
-struct Offer {
+struct ServedModel {
   Model model;
   std::string name;
   ChatOptions chat;
@@ -40,10 +40,10 @@ struct Call {
 };
 
 /// Checks all but whether the prompts fit. After a failure, `fields.current()` names the member at fault.
-Result<Call> read_call(const Offer& offer, Fields& fields, bool is_chat);
+Result<Call> read_call(const ServedModel& served, Fields& fields, bool is_chat);
 
 /// The part of that which is for chats: messages, tools and the template's variables. `schema` is that of the
 /// answer, or null.
-Status read_conversation(const Offer& offer, Fields& fields, const formats::Json& schema, Call& call);
+Status read_conversation(const ServedModel& served, Fields& fields, const formats::Json& schema, Call& call);
 
 }  // namespace keel::server

@@ -37,8 +37,8 @@ std::string token_json(std::string_view bytes) {
 
 }  // namespace
 
-Completion::Completion(const Offer& offer, Call call)
-    : offer_(offer),
+Completion::Completion(const ServedModel& served, Call call)
+    : served_(served),
       call_(std::move(call)),
       id_(unique_id(call_.is_chat ? "chatcmpl-" : "cmpl-")),
       created_(std::time(nullptr)),
@@ -51,10 +51,10 @@ void Completion::add(const Generated& generated) {
   Choice& choice = choices_[generated.request];
   choice.splitter.add(generated, choice.parts);
   if (call_.request.logprobs >= 0 && generated.token >= 0 &&
-      std::ranges::count(offer_.model.info().end_tokens, generated.token) == 0) {
+      std::ranges::count(served_.model.info().end_tokens, generated.token) == 0) {
     choice.scores.push_back(
         {{generated.token, generated.logprob}, generated.alternatives, choice.characters});
-    choice.characters += text::count_characters(offer_.model.piece(generated.token));
+    choice.characters += text::count_characters(served_.model.piece(generated.token));
   }
   if (generated.finish == Finish::kNotYet) return;
   for (ToolCall& call : choice.parts.calls) call.id = unique_id("call_");
@@ -67,7 +67,7 @@ void Completion::add(const Generated& generated) {
 
 std::string Completion::chat_scores(const Choice& choice) const {
   const auto members = [&](const Logprob& logprob) {
-    const std::string_view bytes = offer_.model.piece(logprob.token, true);
+    const std::string_view bytes = served_.model.piece(logprob.token, true);
     return fmt::format(R"("token":{},"logprob":{},"bytes":[{}])", token_json(bytes), logprob.value,
                        listed(bytes, [](unsigned char byte) { return std::to_string(byte); }));
   };
@@ -80,7 +80,7 @@ std::string Completion::chat_scores(const Choice& choice) const {
 }
 
 std::string Completion::text_scores(const Choice& choice) const {
-  const auto name = [&](Token token) { return token_json(offer_.model.piece(token, true)); };
+  const auto name = [&](Token token) { return token_json(served_.model.piece(token, true)); };
   const auto alternatives = [&](const Scored& scored) {
     std::vector<Logprob> all = scored.alternatives;
     if (std::ranges::count(all, scored.chosen.token, &Logprob::token) == 0) all.push_back(scored.chosen);
@@ -141,7 +141,7 @@ std::string Completion::object(std::string_view choices, std::string_view usage)
       !call_.is_chat  ? "text_completion"
       : call_.streams ? "chat.completion.chunk"
                       : "chat.completion",
-      created_, json_string(offer_.name), KEEL_VERSION, choices, usage);
+      created_, json_string(served_.name), KEEL_VERSION, choices, usage);
 }
 
 std::string Completion::take_events() {

@@ -8,7 +8,7 @@ namespace keel::server {
 class Completion {
  public:
   /// The offer must outlive it.
-  Completion(const Offer& offer, Call call);
+  Completion(const ServedModel& served, Call call);
   Completion(const Completion&) = delete;
   Completion& operator=(const Completion&) = delete;
 
@@ -44,7 +44,7 @@ class Completion {
   std::string text_scores(const Choice& choice) const;
   std::string usage() const;
 
-  const Offer& offer_;
+  const ServedModel& served_;
   Call call_;
   std::string id_;
   std::int64_t created_;

@@ -97,10 +97,11 @@ Status read_tool_choice(Fields& fields, Toolbox& toolbox) {
 }
 
 /// The server's, then the request's.
-Result<std::string> read_variables(const Offer& offer, Fields& fields, std::string_view source,
+Result<std::string> read_variables(const ServedModel& served, Fields& fields, std::string_view source,
                                    const Json& tools) {
-  KEEL_ASSIGN(const Json own, Json::parse_message(offer.chat.variables.empty() ? "{}" : offer.chat.variables,
-                                                  "the template's variables", Json::kMaxBytes));
+  KEEL_ASSIGN(const Json own,
+              Json::parse_message(served.chat.variables.empty() ? "{}" : served.chat.variables,
+                                  "the template's variables", Json::kMaxBytes));
   const Json given = fields.take("chat_template_kwargs");
   if (!given.is_null() && !given.is_object()) return fields.wrong("an object");
   std::map<std::string_view, Json> variables;
@@ -131,13 +132,13 @@ Thinking thinking_after(const Model& model, std::span<const Token> prompt, std::
 
 }  // namespace
 
-Status read_conversation(const Offer& offer, Fields& fields, const Json& schema, Call& call) {
+Status read_conversation(const ServedModel& served, Fields& fields, const Json& schema, Call& call) {
   Toolbox toolbox{};
   KEEL_ASSIGN(toolbox.tools, read_tools(fields));
   KEEL_TRY(read_tool_choice(fields, toolbox));
   const bool has_tools = !toolbox.tools.empty();
   fields.blame("messages");
-  KEEL_ASSIGN(const std::string_view source, engine::chat_template(offer.model, offer.chat, has_tools));
+  KEEL_ASSIGN(const std::string_view source, engine::chat_template(served.model, served.chat, has_tools));
   const Json tools = has_tools ? fields.take("tools") : Json();
   const bool is_bound = call.request.grammar || toolbox.must_call;
   if (has_tools) {
@@ -151,8 +152,8 @@ Status read_conversation(const Offer& offer, Fields& fields, const Json& schema,
     toolbox.format = *format;
   }
 
-  ChatOptions options = offer.chat;
-  KEEL_ASSIGN(options.variables, read_variables(offer, fields, source, tools));
+  ChatOptions options = served.chat;
+  KEEL_ASSIGN(options.variables, read_variables(served, fields, source, tools));
   std::vector<ChatMessage> messages;
   for (const Json& given : fields.take("messages").elements()) {
     Result<ChatMessage> message = read_message(given, source);
@@ -162,9 +163,9 @@ Status read_conversation(const Offer& offer, Fields& fields, const Json& schema,
   if (messages.empty()) return fields.wrong("an array of at least one message");
   std::size_t bytes = 0;
   for (const ChatMessage& message : messages) bytes += message.content.size();
-  KEEL_TRY(offer.check_text_size(bytes));
-  KEEL_ASSIGN(call.prompts.emplace_back(), tokenize_chat(offer.model, messages, options));
-  if (!is_bound) call.thinking = thinking_after(offer.model, call.prompts.front(), source);
+  KEEL_TRY(served.check_text_size(bytes));
+  KEEL_ASSIGN(call.prompts.emplace_back(), tokenize_chat(served.model, messages, options));
+  if (!is_bound) call.thinking = thinking_after(served.model, call.prompts.front(), source);
   if (!has_tools) return {};
   fields.blame("tools");
   KEEL_ASSIGN(call.request.grammar, toolbox.grammar(schema, call.thinking));

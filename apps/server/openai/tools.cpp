@@ -24,7 +24,7 @@ class CallGrammar {
 
   Result<Grammar> build(const Json& answer_schema, Thinking thinking) {
     KEEL_ASSIGN(any_schema_, Json::parse_message("{}", "", 2));
-    KEEL_ASSIGN(any_object_, add_schema(syntax_, any_schema_, effort_, grammar::kObject));
+    KEEL_ASSIGN(any_object_, add_schema(syntax_, any_schema_, budget_, grammar::kObject));
     KEEL_ASSIGN(const RuleId calls, after_the_marker());
     const std::span<const std::string_view> markers = call_markers(toolbox_.format);
     for (const std::string_view marker : markers) rules_.allow_marker(marker);
@@ -38,7 +38,7 @@ class CallGrammar {
       return std::move(rules_).finish(after_thinking(answer, thinking));
     }
     if (!toolbox_.must_call) {
-      KEEL_ASSIGN(const RuleId value, add_schema(syntax_, answer_schema, effort_));
+      KEEL_ASSIGN(const RuleId value, add_schema(syntax_, answer_schema, budget_));
       rules_.extend(root, value);
     }
     return std::move(rules_).finish(root);
@@ -48,7 +48,7 @@ class CallGrammar {
   Result<RuleId> arguments_of(const Tool& tool) {
     if (!tool.is_strict && !toolbox_.must_call) return any_object_;
     if (tool.parameters.is_null()) return rules_.text("{}");
-    const Result<RuleId> exact = add_schema(syntax_, tool.parameters, effort_, grammar::kObject);
+    const Result<RuleId> exact = add_schema(syntax_, tool.parameters, budget_, grammar::kObject);
     if (!exact.ok() && exact.status().code() != StatusCode::kOutOfRange && !tool.is_strict)
       return any_object_;
     KEEL_TRY(exact.status().within(fmt::format("the tool '{}'", printable(tool.name))));
@@ -116,7 +116,7 @@ class CallGrammar {
   const Toolbox& toolbox_;
   Rules rules_;
   grammar::JsonSyntax syntax_{rules_};
-  grammar::Effort effort_;
+  grammar::Budget budget_;
   Json any_schema_;
   RuleId any_object_ = Rules::kImpossible;
 };

@@ -83,8 +83,9 @@ class GraphBuilder {
   /// x [T, U or 1, K], weights [E, N, K] and experts I32 [T, U], matching x, give [T, U, N]: row u of token t
   /// times the matrix experts[t][u]. Types and rounding are as for `matmul`.
   Value expert_matmul(Value x, Value weights, Value experts) noexcept;
-  /// x [T, U, N] and shares [T, U], matching x, give [T, N]: the sum of each token's rows times their shares.
-  Value weighted_sum(Value x, Value shares) noexcept;
+  /// x [T, U, N] and routing_weights [T, U], matching x, give [T, N]: the sum of each token's rows times
+  /// their weights.
+  Value weighted_sum(Value x, Value routing_weights) noexcept;
 
   /// table [R, ...] of any type but I32 and indices I32 [n] give [n, ...], with the extent of the
   /// indices. The table may have an extent of its own.

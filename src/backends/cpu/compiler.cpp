@@ -44,30 +44,31 @@ Compiler::Compiler(const Graph& graph, const Machine& machine, std::span<const B
 void Compiler::bind(std::span<const Value> values, std::span<const Binding> bindings) {
   for (std::size_t i = 0; i < values.size(); ++i) {
     const Binding& binding = bindings[i];
-    const Buffer& place = recipe_.buffers.emplace_back(Buffer{binding.storage, binding.offset});
-    bound_[values[i].id] = {binding, &place, &recipe_.buffers.emplace_back(Buffer{binding.storage, 0})};
+    const Buffer& place = lowered_.buffers.emplace_back(Buffer{binding.storage, binding.offset});
+    bound_[values[i].id] = {binding, &place, &lowered_.buffers.emplace_back(Buffer{binding.storage, 0})};
   }
 }
 
 Result<std::unique_ptr<Program>> Compiler::compile() && {
   lower_graph(*this);
   KEEL_ASSIGN(const plan::ScratchLayout layout, plan::share_scratch(lifetimes_));
-  for (Buffer& buffer : recipe_.buffers) {
+  for (Buffer& buffer : lowered_.buffers) {
     if (const auto found = lifetime_index_.find(&buffer); found != lifetime_index_.end()) {
       buffer.offset = layout.offsets[found->second];
     }
   }
-  recipe_.scratch_offset = layout.bytes;
-  recipe_.scratch_bytes = round_up(std::max<std::size_t>(recipe_.scratch_bytes, 1), plan::kScratchAlignment);
-  const auto all_scratch = checked_mul(recipe_.scratch_bytes, static_cast<std::size_t>(machine_.threads));
+  lowered_.scratch_offset = layout.bytes;
+  lowered_.scratch_bytes =
+      round_up(std::max<std::size_t>(lowered_.scratch_bytes, 1), plan::kScratchAlignment);
+  const auto all_scratch = checked_mul(lowered_.scratch_bytes, static_cast<std::size_t>(machine_.threads));
   const auto total = all_scratch ? checked_add(*all_scratch, layout.bytes) : std::nullopt;
   if (!total) return Status(StatusCode::kOutOfMemory, "out of memory: the graph's rows are too long");
-  recipe_.workspace_bytes = *total;
-  return std::make_unique<Program>(std::move(recipe_), graph_.capacities().size());
+  lowered_.workspace_bytes = *total;
+  return std::make_unique<Program>(std::move(lowered_), graph_.capacities().size());
 }
 
 const Buffer& Compiler::allocate(std::size_t bytes) {
-  const Buffer& buffer = recipe_.buffers.emplace_back();
+  const Buffer& buffer = lowered_.buffers.emplace_back();
   lifetime_index_[&buffer] = lifetimes_.size();
   lifetimes_.push_back({bytes, std::numeric_limits<std::size_t>::max(), 0});
   return buffer;
@@ -81,13 +82,13 @@ void Compiler::touch(const Buffer& buffer) {
   const auto found = lifetime_index_.find(&buffer);
   if (found == lifetime_index_.end()) return;
   plan::Lifetime& lifetime = lifetimes_[found->second];
-  lifetime.first = std::min(lifetime.first, recipe_.steps.size());
-  lifetime.last = recipe_.steps.size();
+  lifetime.first = std::min(lifetime.first, lowered_.steps.size());
+  lifetime.last = lowered_.steps.size();
 }
 
 void Compiler::add_copy(const Buffer& copy, Value root, bool back) {
   touch(copy);
-  recipe_.steps.push_back(
+  lowered_.steps.push_back(
       std::make_unique<CopyStep>(bound_.at(root.id).binding, copy, graph_[root].type.bytes(), back));
 }
 
@@ -109,7 +110,7 @@ Operand Compiler::result(Value value) {
   const Value root = graph_[value].layout.root;
   const Buffer& buffer = canonical(value);
   if (const auto bound = bound_.find(root.id); bound != bound_.end()) {
-    recipe_.written.push_back(bound->second.binding.storage);
+    lowered_.written.push_back(bound->second.binding.storage);
     if (&buffer != bound->second.place) write_backs_.push_back({&buffer, root});
   }
   return {buffer, graph_[value]};
@@ -134,8 +135,8 @@ void Compiler::add(std::unique_ptr<Step> step, std::size_t scratch_bytes) {
   for (const Buffer* buffer : std::exchange(used_by_next_, {})) touch(*buffer);
   step->op = graph_[current_].op;
   if (trace::enabled()) step->node_name = graph_[current_].name;
-  recipe_.steps.push_back(std::move(step));
-  recipe_.scratch_bytes = std::max(recipe_.scratch_bytes, scratch_bytes);
+  lowered_.steps.push_back(std::move(step));
+  lowered_.scratch_bytes = std::max(lowered_.scratch_bytes, scratch_bytes);
   for (const WriteBack& pending : std::exchange(write_backs_, {}))
     add_copy(*pending.copy, pending.root, true);
 }

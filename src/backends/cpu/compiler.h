@@ -74,7 +74,7 @@ class Compiler {
 
   const Graph& graph_;
   Machine machine_;
-  Recipe recipe_;
+  LoweredGraph lowered_;
   Value current_;
   std::unordered_map<std::int32_t, Bound> bound_;                  ///< By node.
   std::unordered_map<std::int32_t, const Buffer*> results_;        ///< By node.

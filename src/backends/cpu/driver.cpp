@@ -3,9 +3,9 @@
 #include <array>
 
 #include "backends/cpu/compiler.h"
-#include "backends/cpu/territory.h"
+#include "backends/cpu/cpu_affinity.h"
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "base/strings.h"
 #include "os/host.h"
 #include "plan/plan.h"
@@ -17,10 +17,10 @@ using backend::Region;
 
 class Device final : public backend::HostDevice {
  public:
-  Device(DeviceInfo info, const kernels::KernelTable& table, Territory territory,
+  Device(DeviceInfo info, const kernels::KernelTable& table, CpuAffinity affinity,
          std::unique_ptr<ThreadPool> pool)
       : info_(std::move(info)),
-        territory_(std::move(territory)),
+        affinity_(std::move(affinity)),
         pool_(std::move(pool)),
         machine_{table, pool_->size()} {}
 
@@ -43,7 +43,7 @@ class Device final : public backend::HostDevice {
 
   Result<std::unique_ptr<backend::Storage>> allocate(const StorageRequest& request) override {
     std::unique_ptr<backend::Storage> storage;
-    KEEL_TRY(territory_.within([&]() -> Status {
+    KEEL_TRY(affinity_.within([&]() -> Status {
       KEEL_ASSIGN(storage, make_storage(request, machine_.kernels.lanes, *pool_));
       return {};
     }));
@@ -57,7 +57,7 @@ class Device final : public backend::HostDevice {
   }
 
   Status run(backend::Program& program, Region workspace, std::span<const std::int64_t> live) override {
-    const Confinement confinement = territory_.visit();
+    const ScopedAffinity pinned = affinity_.pin_thread();
     return static_cast<Program&>(program).run(*pool_, host_storage(workspace).data() + workspace.offset,
                                               live);
   }
@@ -76,17 +76,17 @@ class Device final : public backend::HostDevice {
   }
 
   DeviceInfo info_;
-  Territory territory_;
+  CpuAffinity affinity_;
   std::unique_ptr<ThreadPool> pool_;
   Machine machine_;
 };
 
-int default_threads(const Territory& territory) {
-  return std::min(territory.default_threads(), ThreadPool::kMaxThreads);
+int default_threads(const CpuAffinity& affinity) {
+  return std::min(affinity.default_threads(), ThreadPool::kMaxThreads);
 }
 
-Result<int> choose_threads(const std::string* text, const Territory& territory) {
-  if (text == nullptr) return default_threads(territory);
+Result<int> choose_threads(const std::string* text, const CpuAffinity& affinity) {
+  if (text == nullptr) return default_threads(affinity);
   const int threads = parse_number<int>(*text).value_or(0);
   if (threads >= 1 && threads <= ThreadPool::kMaxThreads) return threads;
   return error(StatusCode::kInvalidArgument, "threads must be from 1 to {}, not '{}'",
@@ -135,20 +135,20 @@ Result<std::unique_ptr<backend::Device>> Driver::open(const DeviceSpec& spec) co
   KEEL_TRY(
       backend::check_sole_device(spec, std::array<std::string_view, 4>{"threads", "isa", "cpus", "numa"}));
   KEEL_ASSIGN(const kernels::Isa* isa, choose_isa(spec.option("isa")));
-  KEEL_ASSIGN(Territory territory, Territory::of(spec));
-  KEEL_ASSIGN(const int threads, choose_threads(spec.option("threads"), territory));
+  KEEL_ASSIGN(CpuAffinity affinity, CpuAffinity::of(spec));
+  KEEL_ASSIGN(const int threads, choose_threads(spec.option("threads"), affinity));
   std::unique_ptr<ThreadPool> pool;
-  KEEL_TRY(territory.within([&]() -> Status {
+  KEEL_TRY(affinity.within([&]() -> Status {
     KEEL_ASSIGN(pool, ThreadPool::create(threads));
     return {};
   }));
   DeviceInfo info = describe(*isa, threads);
-  territory.describe(info);
-  return std::make_unique<Device>(std::move(info), isa->kernels(), std::move(territory), std::move(pool));
+  affinity.describe(info);
+  return std::make_unique<Device>(std::move(info), isa->kernels(), std::move(affinity), std::move(pool));
 }
 
 const backend::Driver& driver() {
-  static const Lasting<const Driver> instance(kernels::instruction_sets());
+  static const NoDestructor<const Driver> instance(kernels::instruction_sets());
   return *instance;
 }
 

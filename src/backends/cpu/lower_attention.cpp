@@ -21,12 +21,12 @@ struct Cache {
   CacheLayout layout;
 };
 
-/// What precedes the mix in a partial result.
-struct alignas(64) Partial {
-  float top;
-  float total;
+/// What precedes the accumulator in a partial result.
+struct alignas(64) PartialSoftmax {
+  float max;
+  float sum;
 
-  float* mix() { return reinterpret_cast<float*>(this + 1); }
+  float* accumulator() { return reinterpret_cast<float*>(this + 1); }
 };
 
 struct Range {
@@ -59,11 +59,12 @@ struct Attention {
   bool is_split(const Run& run) const { return queries.entries(run) <= kMostSplitTokens; }
 
   std::size_t partial_bytes() const {
-    return sizeof(Partial) +
-           round_up(bytes_of(DType::kF32, values.layout.segment().padded_head_size()), alignof(Partial));
+    return sizeof(PartialSoftmax) +
+           round_up(bytes_of(DType::kF32, values.layout.segment().padded_head_size()),
+                    alignof(PartialSoftmax));
   }
-  Partial& partial(std::byte* first, std::int64_t index) const {
-    return *reinterpret_cast<Partial*>(first + static_cast<std::size_t>(index) * partial_bytes());
+  PartialSoftmax& partial(std::byte* first, std::int64_t index) const {
+    return *reinterpret_cast<PartialSoftmax*>(first + static_cast<std::size_t>(index) * partial_bytes());
   }
 
   Range range(const Run& run, std::int64_t token) const {
@@ -75,27 +76,27 @@ struct Attention {
                : backend::bad_range(seen.begin, seen.end, slots);
   }
 
-  /// Folds a later segment's result into `sum`, whose total starts at 0.
-  void merge(Partial& sum, float top, float total, const float* mix) const {
-    if (sum.total == 0) {
-      sum = {top, total};
-      std::copy_n(mix, value_size, sum.mix());
+  /// Folds a later segment's result into `merged`, whose sum starts at 0.
+  void merge(PartialSoftmax& merged, float max, float sum, const float* accumulator) const {
+    if (merged.sum == 0) {
+      merged = {max, sum};
+      std::copy_n(accumulator, value_size, merged.accumulator());
       return;
     }
-    const float new_top = std::max(sum.top, top);
-    const float old_weight = std::exp(sum.top - new_top);
-    const float new_weight = std::exp(top - new_top);
-    table->blend(sum.mix(), old_weight, mix, new_weight, sum.mix(), value_size);
-    sum = {new_top, sum.total * old_weight + total * new_weight};
+    const float new_max = std::max(merged.max, max);
+    const float old_weight = std::exp(merged.max - new_max);
+    const float new_weight = std::exp(max - new_max);
+    table->blend(merged.accumulator(), old_weight, accumulator, new_weight, merged.accumulator(), value_size);
+    merged = {new_max, merged.sum * old_weight + sum * new_weight};
   }
 
-  void finish(const Run& run, Partial& sum, std::int64_t row, const Operand& out) const {
-    if (sum.total == 0) {
+  void finish(const Run& run, PartialSoftmax& merged, std::int64_t row, const Operand& out) const {
+    if (merged.sum == 0) {
       std::fill_n(out.row<float>(run, row), value_size, 0.0F);
       return;
     }
-    const float sunk = sinks ? std::exp(sinks->number(run, row % heads()) - sum.top) : 0;
-    table->scale(sum.mix(), 1 / (sum.total + sunk), out.row<float>(run, row), value_size);
+    const float sunk = sinks ? std::exp(sinks->number(run, row % heads()) - merged.max) : 0;
+    table->scale(merged.accumulator(), 1 / (merged.sum + sunk), out.row<float>(run, row), value_size);
   }
 };
 
@@ -113,16 +114,17 @@ class Block {
         run_(run),
         group_(group),
         kernel_scratch_(scratch),
-        sums_(scratch + kernels::kAttentionScratchBytes),
-        mixes_(sums_ + capacity(attention) * attention.partial_bytes()),
-        rows_(reinterpret_cast<AttentionRow*>(mixes_ + capacity(attention) * attention.partial_bytes())),
+        merged_(scratch + kernels::kAttentionScratchBytes),
+        accumulators_(merged_ + capacity(attention) * attention.partial_bytes()),
+        rows_(
+            reinterpret_cast<AttentionRow*>(accumulators_ + capacity(attention) * attention.partial_bytes())),
         queries_(reinterpret_cast<float*>(rows_ + capacity(attention))) {}
 
   /// The row of q, and of the result, for one of the group's heads.
   std::int64_t row_of(std::int64_t token, std::int64_t head) const {
     return token * attention_.heads() + group_ * attention_.group_heads() + head;
   }
-  Partial& sum(std::int64_t index) const { return attention_.partial(sums_, index); }
+  PartialSoftmax& merged(std::int64_t index) const { return attention_.partial(merged_, index); }
 
   /// Makes `token` the block's token number `position`.
   void load_token(std::int64_t position, std::int64_t token) const {
@@ -132,7 +134,7 @@ class Block {
       float* query = queries_ + index * size;
       attention_.table->scale(attention_.queries.floats(run_, row_of(token, head), query), attention_.scale,
                               query, size);
-      sum(index).total = 0;
+      merged(index).sum = 0;
     }
   }
 
@@ -154,7 +156,7 @@ class Block {
                         within(range.end),
                         0,
                         0,
-                        attention_.partial(mixes_, count).mix()};
+                        attention_.partial(accumulators_, count).accumulator()};
         ++count;
       }
     }
@@ -177,8 +179,8 @@ class Block {
   const Run& run_;
   std::int64_t group_;
   std::byte* kernel_scratch_;
-  std::byte* sums_;
-  std::byte* mixes_;
+  std::byte* merged_;
+  std::byte* accumulators_;
   AttentionRow* rows_;
   float* queries_;
 };
@@ -207,10 +209,10 @@ void add_split_step(Compiler& compiler, const Attention& attention) {
         block.load_token(0, token);
         for (std::int64_t segment = first; segment < last; ++segment) {
           block.attend({&range, 1}, segment, [&](std::int64_t head, const AttentionRow& row) {
-            Partial& saved = attention.partial(run.address(*attention.partials),
-                                               block.row_of(token, head) * attention.segments() + segment);
-            saved.total = 0;
-            attention.merge(saved, row.top, row.total, row.mix);
+            PartialSoftmax& saved = attention.partial(
+                run.address(*attention.partials), block.row_of(token, head) * attention.segments() + segment);
+            saved.sum = 0;
+            attention.merge(saved, row.max, row.sum, row.accumulator);
           });
         }
         return {};
@@ -220,14 +222,14 @@ void add_split_step(Compiler& compiler, const Attention& attention) {
 void merge_split_row(const Attention& attention, const Run& run, std::int64_t row, std::byte* scratch,
                      const Operand& out) {
   const Range range = attention.range(run, row / attention.heads());
-  Partial& sum = attention.partial(scratch, 0);
-  sum.total = 0;
+  PartialSoftmax& merged = attention.partial(scratch, 0);
+  merged.sum = 0;
   for (std::int64_t i = 0; i < range.segment_count(); ++i) {
-    Partial& saved = attention.partial(run.address(*attention.partials),
-                                       row * attention.segments() + range.first_segment() + i);
-    attention.merge(sum, saved.top, saved.total, saved.mix());
+    PartialSoftmax& saved = attention.partial(run.address(*attention.partials),
+                                              row * attention.segments() + range.first_segment() + i);
+    attention.merge(merged, saved.max, saved.sum, saved.accumulator());
   }
-  attention.finish(run, sum, row, out);
+  attention.finish(run, merged, row, out);
 }
 
 /// Finishes the attention: a unit is a block of tokens of one group, or after a split a run of rows.
@@ -279,12 +281,12 @@ class FinishStep final : public Step {
     for (std::int64_t i = 0; i < all.segment_count(); ++i) {
       block.attend({ranges, static_cast<std::size_t>(count)}, all.first_segment() + i,
                    [&](std::int64_t index, const AttentionRow& row) {
-                     attention_.merge(block.sum(index), row.top, row.total, row.mix);
+                     attention_.merge(block.merged(index), row.max, row.sum, row.accumulator);
                    });
     }
     const std::int64_t heads = attention_.group_heads();
     for (std::int64_t index = 0; index < count * heads; ++index) {
-      attention_.finish(run, block.sum(index), block.row_of(first + index / heads, index % heads), out_);
+      attention_.finish(run, block.merged(index), block.row_of(first + index / heads, index % heads), out_);
     }
     return {};
   }

@@ -17,7 +17,7 @@ struct Batch {
   std::int64_t last_use;
 };
 
-struct Seat {
+struct SortedPlace {
   std::int64_t batch;
   std::int64_t position;
 };
@@ -26,10 +26,12 @@ struct Routes {
   Operand choices;
   std::int64_t experts;
   const Buffer* batches;  ///< Those with uses come first.
-  const Buffer* seats;    ///< Of each use.
+  const Buffer* places;   ///< Of each use.
 
   std::int64_t uses(const Run& run) const { return choices.entries(run) * choices.row_size(); }
-  const Seat& seat(const Run& run, std::int64_t use) const { return run.address<Seat>(*seats)[use]; }
+  const SortedPlace& place(const Run& run, std::int64_t use) const {
+    return run.address<SortedPlace>(*places)[use];
+  }
   const Batch& batch(const Run& run, std::int64_t number) const {
     return run.address<Batch>(*batches)[number];
   }
@@ -51,7 +53,7 @@ struct Routes {
       if (number < 0) number = used++;
       all[number].expert = expert;
       all[number].last_use = use;
-      run.address<Seat>(*seats)[use] = {number, all[number].count++};
+      run.address<SortedPlace>(*places)[use] = {number, all[number].count++};
     }
     for (std::int64_t i = 1; i < used; ++i) all[i].first = all[i - 1].first + all[i - 1].count;
     return outcome;
@@ -134,7 +136,7 @@ class ExpertStep final : public Step {
 Routes add_sorting(Compiler& compiler, const Node& node) {
   const std::int64_t experts = compiler.graph()[node.inputs[1]].type.shape[0];
   const Routes routes{compiler.operand(node.inputs[2]), experts, &compiler.temporary(sizeof(Batch) * experts),
-                      &compiler.temporary(sizeof(Seat) * node.type.shape.row_count())};
+                      &compiler.temporary(sizeof(SortedPlace) * node.type.shape.row_count())};
   add_loop(
       compiler, Step::kUnitValues, 2 * experts, [](const Run& /*run*/) { return 1; },
       [=](const Run& run, std::int64_t /*item*/, float* scratch) {
@@ -149,15 +151,15 @@ const Buffer* add_rounding(Compiler& compiler, const Node& node, const Routes& r
   const std::int64_t most_uses = node.type.shape.row_count();
   activations.buffer =
       &compiler.temporary(activations.offset(std::min(routes.experts, most_uses), most_uses));
-  for (const Buffer* buffer : {routes.batches, routes.seats}) compiler.use(*buffer);
+  for (const Buffer* buffer : {routes.batches, routes.places}) compiler.use(*buffer);
   add_loop(
       compiler, activations.depth, activations.depth, [=](const Run& run) { return routes.uses(run); },
       [=](const Run& run, std::int64_t use, float* scratch) {
-        const Seat& seat = routes.seat(run, use);
+        const SortedPlace& place = routes.place(run, use);
         const float* row = x.floats(run, x.shape()[1] == 1 ? use / routes.choices.row_size() : use, scratch);
-        activations.kernels->prepare(row, activations.depth, seat.position,
-                                     routes.batch(run, seat.batch).count,
-                                     activations.of(run, routes, seat.batch));
+        activations.kernels->prepare(row, activations.depth, place.position,
+                                     routes.batch(run, place.batch).count,
+                                     activations.of(run, routes, place.batch));
       });
   return activations.buffer;
 }
@@ -180,14 +182,14 @@ ExpertProduct plan_product(Compiler& compiler, const Node& node) {
 
 void add_unsorting(Compiler& compiler, Value value, const Routes& routes, const ExpertProduct& product) {
   const Operand out = compiler.result(value);
-  for (const Buffer* buffer : {routes.batches, routes.seats, product.sorted}) compiler.use(*buffer);
+  for (const Buffer* buffer : {routes.batches, routes.places, product.sorted}) compiler.use(*buffer);
   add_loop(
       compiler, product.rows, 0, [=](const Run& run) { return routes.uses(run); },
       [=](const Run& run, std::int64_t use, float* /*scratch*/) {
-        const Seat& seat = routes.seat(run, use);
-        const Batch& batch = routes.batch(run, seat.batch);
+        const SortedPlace& place = routes.place(run, use);
+        const Batch& batch = routes.batch(run, place.batch);
         if (batch.count == 1) return;
-        std::copy_n(run.address<float>(*product.sorted) + (batch.first + seat.position) * product.rows,
+        std::copy_n(run.address<float>(*product.sorted) + (batch.first + place.position) * product.rows,
                     product.rows, out.row<float>(run, use));
       });
 }

@@ -64,18 +64,18 @@ void lower_weighted_sum(Compiler& compiler, Value value) {
   const Node& node = compiler.graph()[value];
   const kernels::KernelTable* table = &compiler.machine().kernels;
   const Operand x = compiler.operand(node.inputs[0]);
-  const Operand shares = compiler.operand(node.inputs[1]);
+  const Operand routing_weights = compiler.operand(node.inputs[1]);
   const Operand out = compiler.result(value);
-  const std::int64_t rows = shares.row_size();
+  const std::int64_t rows = routing_weights.row_size();
   const std::int64_t size = x.row_size();
   add_loop(
       compiler, rows * size, rows + size, [=](const Run& run) { return out.rows(run); },
       [=](const Run& run, std::int64_t token, float* scratch) {
-        const float* share = shares.floats(run, token, scratch + size);
+        const float* routing_weight = routing_weights.floats(run, token, scratch + size);
         auto* sum = out.row<float>(run, token);
-        table->scale(x.floats(run, token * rows, scratch), share[0], sum, size);
+        table->scale(x.floats(run, token * rows, scratch), routing_weight[0], sum, size);
         for (std::int64_t r = 1; r < rows; ++r)
-          table->blend(sum, 1, x.floats(run, token * rows + r, scratch), share[r], sum, size);
+          table->blend(sum, 1, x.floats(run, token * rows + r, scratch), routing_weight[r], sum, size);
       });
 }
 

@@ -16,8 +16,8 @@ void add_to_trace(const Step& step, std::int64_t start) {
 
 }  // namespace
 
-Program::Program(Recipe recipe, std::size_t extents)
-    : recipe_(std::move(recipe)), grouped_for_(extents), phases_(recipe_.steps.size()) {
+Program::Program(LoweredGraph lowered, std::size_t extents)
+    : lowered_(std::move(lowered)), grouped_for_(extents), phases_(lowered_.steps.size()) {
   first_step_.reserve(phases_.size() + 1);
   active_.reserve(phases_.size());
 }
@@ -27,7 +27,7 @@ Program::Program(Recipe recipe, std::size_t extents)
 void Program::group_into_phases() {
   first_step_.clear();
   active_.clear();
-  for (const std::unique_ptr<Step>& step : recipe_.steps) {
+  for (const std::unique_ptr<Step>& step : lowered_.steps) {
     const std::int64_t units = step->units(run_);
     if (units == 0) continue;
     const std::size_t count = first_step_.size();
@@ -41,7 +41,7 @@ void Program::group_into_phases() {
 }
 
 Status Program::run(ThreadPool& pool, std::byte* workspace, std::span<const std::int64_t> live) {
-  for (backend::HostStorage* storage : recipe_.written) KEEL_TRY(storage->make_writable());
+  for (backend::HostStorage* storage : lowered_.written) KEEL_TRY(storage->make_writable());
   run_ = {workspace, live};
   threads_ = pool.size();
   failed_ = false;
@@ -55,7 +55,7 @@ Status Program::run(ThreadPool& pool, std::byte* workspace, std::span<const std:
 
 void Program::run(std::size_t phase, std::int64_t begin, std::int64_t end, int worker) noexcept {
   std::byte* scratch =
-      run_.workspace + recipe_.scratch_offset + static_cast<std::size_t>(worker) * recipe_.scratch_bytes;
+      run_.workspace + lowered_.scratch_offset + static_cast<std::size_t>(worker) * lowered_.scratch_bytes;
   for (std::size_t i = first_step_[phase];
        i < first_step_[phase + 1] && !failed_.load(std::memory_order_relaxed); ++i) {
     const std::int64_t start = trace::enabled() ? trace::now() : 0;

@@ -11,7 +11,7 @@
 namespace keel::cpu {
 
 /// What the compiler makes of a graph.
-struct Recipe {
+struct LoweredGraph {
   std::deque<Buffer> buffers;  ///< The steps point into it.
   std::vector<std::unique_ptr<Step>> steps;
   std::vector<backend::HostStorage*> written;
@@ -23,9 +23,9 @@ struct Recipe {
 /// Runs its steps as one parallel region, and allocates nothing. One run at a time.
 class Program final : public backend::Program, private ThreadPool::Work {
  public:
-  Program(Recipe recipe, std::size_t extents);
+  Program(LoweredGraph lowered, std::size_t extents);
 
-  std::size_t workspace_bytes() const override { return recipe_.workspace_bytes; }
+  std::size_t workspace_bytes() const override { return lowered_.workspace_bytes; }
   Status run(ThreadPool& pool, std::byte* workspace, std::span<const std::int64_t> live);
 
  private:
@@ -33,7 +33,7 @@ class Program final : public backend::Program, private ThreadPool::Work {
   void run(std::size_t phase, std::int64_t begin, std::int64_t end, int worker) noexcept override;
   bool use_pause(std::size_t phase, int worker, std::size_t turn) noexcept override;
 
-  Recipe recipe_;
+  LoweredGraph lowered_;
 
   // The current run. Phase i does `active_[first_step_[i]]` and those after it, up to the next phase's.
   Run run_{};

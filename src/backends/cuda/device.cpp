@@ -55,8 +55,9 @@ Status Device::prepare() {
 }
 
 Result<Support> Device::query(const Graph& graph) {
-  KEEL_ASSIGN(const gpu::Recipe recipe, make_recipe(graph, gpu::planned_bindings(graph), toolkit_.abilities));
-  return Support{recipe.runs, Program::workspace_bytes(graph, recipe)};
+  KEEL_ASSIGN(const gpu::LaunchList launch_list,
+              make_launch_list(graph, gpu::planned_bindings(graph), toolkit_.abilities));
+  return Support{launch_list.runs, Program::workspace_bytes(graph, launch_list)};
 }
 
 // The driver packs small allocations into pages of 2 MiB, and gives larger ones whole pages.

@@ -24,11 +24,11 @@ Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph&
       bindings.push_back({region.offset, storage_of(region).panels});
     }
   }
-  KEEL_ASSIGN(program->recipe_, make_recipe(graph, bindings, toolkit.abilities));
-  KEEL_TRY(Support{program->recipe_.runs}.check_complete(graph).within(
+  KEEL_ASSIGN(program->launch_list_, make_launch_list(graph, bindings, toolkit.abilities));
+  KEEL_TRY(Support{program->launch_list_.runs}.check_complete(graph).within(
       "with tensors that were allocated for other uses"));
-  program->workspace_bytes_ = workspace_bytes(graph, program->recipe_);
-  for (const gpu::Launch& launch : program->recipe_.launches) {
+  program->workspace_bytes_ = workspace_bytes(graph, program->launch_list_);
+  for (const gpu::Launch& launch : program->launch_list_.launches) {
     Kernel& kernel = program->kernels_.emplace_back();
     if (launch.variant.kernel == kGemm) {
       KEEL_TRY(toolkit.blas->start());
@@ -39,16 +39,17 @@ Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph&
   return program;
 }
 
-std::size_t Program::workspace_bytes(const Graph& graph, const gpu::Recipe& recipe) {
+std::size_t Program::workspace_bytes(const Graph& graph, const gpu::LaunchList& launch_list) {
   const bool takes_indices = std::ranges::any_of(graph.nodes(), [](const Node& node) {
     return node.op == Op::kGatherRows || node.op == Op::kScatterRows || node.op == Op::kAttention ||
            node.op == Op::kGatherWithin || node.op == Op::kExpertMatMul;
   });
-  return takes_indices ? round_up(recipe.workspace_bytes, kFaultRoom) + kFaultRoom : recipe.workspace_bytes;
+  return takes_indices ? round_up(launch_list.workspace_bytes, kFaultRoom) + kFaultRoom
+                       : launch_list.workspace_bytes;
 }
 
 CUdeviceptr Program::fault_address(CUdeviceptr workspace) const {
-  return workspace_bytes_ > recipe_.workspace_bytes ? workspace + workspace_bytes_ - kFaultRoom : 0;
+  return workspace_bytes_ > launch_list_.workspace_bytes ? workspace + workspace_bytes_ - kFaultRoom : 0;
 }
 
 Parameters Program::parameters_of(const gpu::Launch& launch, CUdeviceptr workspace,
@@ -70,7 +71,7 @@ Status Program::launch_all(CUstream stream, CUdeviceptr workspace, std::span<con
     KEEL_TRY(
         toolkit_.context->check(api().cuMemsetD8Async(fault, 0, sizeof(gpu::Fault), stream), "clear memory"));
   for (std::size_t i = 0; i < kernels_.size(); ++i) {
-    const gpu::Launch& launch = recipe_.launches[i];
+    const gpu::Launch& launch = launch_list_.launches[i];
     const std::size_t blocks = launch.groups(launch.arguments(live, 0));
     if (blocks == 0) continue;
     Parameters parameters = parameters_of(launch, workspace, live);
@@ -87,7 +88,7 @@ bool Program::suits_a_graph(std::span<const std::int64_t> live) const {
       std::ranges::any_of(live, [](std::int64_t size) { return size > kFewTokens; }))
     return false;
   std::size_t kernels = 0;
-  for (const gpu::Launch& launch : recipe_.launches) {
+  for (const gpu::Launch& launch : launch_list_.launches) {
     if (launch.groups(launch.arguments(live, 0)) == 0) continue;
     if (launch.variant.kernel == kGemm) return false;
     ++kernels;

@@ -29,8 +29,8 @@ class Program final : public backend::Program {
                                                   std::span<const backend::Region> outputs);
   explicit Program(Toolkit& toolkit) : toolkit_(toolkit) {}
 
-  /// A run's Fault comes after the recipe's own workspace. So a captured run is the same on any queue.
-  static std::size_t workspace_bytes(const Graph& graph, const gpu::Recipe& recipe);
+  /// A run's Fault comes after the launch list's own workspace. So a captured run is the same on any queue.
+  static std::size_t workspace_bytes(const Graph& graph, const gpu::LaunchList& launch_list);
   std::size_t workspace_bytes() const override { return workspace_bytes_; }
   /// 0 if the program cannot report any.
   CUdeviceptr fault_address(CUdeviceptr workspace) const;
@@ -52,7 +52,7 @@ class Program final : public backend::Program {
                                std::span<const std::int64_t> live) const;
 
   Toolkit& toolkit_;
-  gpu::Recipe recipe_;
+  gpu::LaunchList launch_list_;
   std::size_t workspace_bytes_ = 0;
   std::vector<Kernel> kernels_;       ///< Of each launch; none for cuBLAS.
   std::vector<CUdeviceptr> buffers_;  ///< Of each binding.

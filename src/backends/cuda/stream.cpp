@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "base/checked.h"
-#include "kernels/gpu/recipe.h"
+#include "kernels/gpu/launch_list.h"
 #include "os/spin.h"
 
 namespace keel::cuda {

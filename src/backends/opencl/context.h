@@ -41,9 +41,9 @@ struct Storage final : backend::Storage {
 inline Storage& storage_of(backend::Region region) { return static_cast<Storage&>(*region.storage); }
 
 struct Program final : backend::Program {
-  std::size_t workspace_bytes() const override { return recipe.workspace_bytes; }
+  std::size_t workspace_bytes() const override { return launch_list.workspace_bytes; }
 
-  gpu::Recipe recipe;
+  gpu::LaunchList launch_list;
   std::vector<const Kernel*> kernels;  ///< For each launch.
   std::vector<Storage*> storages;      ///< For each binding.
 };

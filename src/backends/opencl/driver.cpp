@@ -2,7 +2,7 @@
 
 #include "backends/opencl/queue.h"
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "kernels/gpu/lowering.h"
 #include "kernels/gpu/panels.h"
 
@@ -20,9 +20,9 @@ class Device final : public backend::Device {
   DeviceInfo info() const override { return info_; }
 
   Result<Support> query(const Graph& graph) override {
-    KEEL_ASSIGN(gpu::Recipe recipe,
-                gpu::make_recipe(graph, gpu::planned_bindings(graph), context_->hardware.limits, gpu::lower));
-    return Support{std::move(recipe.runs), recipe.workspace_bytes};
+    KEEL_ASSIGN(gpu::LaunchList launch_list, gpu::make_launch_list(graph, gpu::planned_bindings(graph),
+                                                                   context_->hardware.limits, gpu::lower));
+    return Support{std::move(launch_list.runs), launch_list.workspace_bytes};
   }
 
   Result<std::size_t> storage_bytes(const StorageRequest& request) override { return buffer_bytes(request); }
@@ -48,10 +48,11 @@ class Device final : public backend::Device {
         bindings.push_back({region.offset, storage_of(region).panels});
       }
     }
-    KEEL_ASSIGN(program->recipe, gpu::make_recipe(graph, bindings, context_->hardware.limits, gpu::lower));
-    KEEL_TRY(Support{program->recipe.runs}.check_complete(graph).within(
+    KEEL_ASSIGN(program->launch_list,
+                gpu::make_launch_list(graph, bindings, context_->hardware.limits, gpu::lower));
+    KEEL_TRY(Support{program->launch_list.runs}.check_complete(graph).within(
         "with tensors that were allocated for other uses"));
-    for (const gpu::Launch& launch : program->recipe.launches) {
+    for (const gpu::Launch& launch : program->launch_list.launches) {
       KEEL_ASSIGN(program->kernels.emplace_back(), context_->kernels.get(launch.variant));
     }
     return program;
@@ -126,7 +127,7 @@ class Driver final : public backend::Driver {
 }  // namespace
 
 const backend::Driver& driver() {
-  static const Lasting<const Driver> instance;
+  static const NoDestructor<const Driver> instance;
   return *instance;
 }
 

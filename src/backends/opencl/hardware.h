@@ -7,7 +7,7 @@
 
 #include "backends/opencl/api.h"
 #include "keel/device/device_types.h"
-#include "kernels/gpu/recipe.h"
+#include "kernels/gpu/launch_list.h"
 
 namespace keel::opencl {
 

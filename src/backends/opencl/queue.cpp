@@ -209,7 +209,7 @@ Status Queue::run(backend::Program& program, Region workspace, std::span<const s
   return submit(own.storages, scratch, [&](Command& command) {
     command.run = runs_ = std::max(runs_ + 1, 1U);
     for (std::size_t i = 0; i < own.kernels.size(); ++i) {
-      const gpu::Launch& step = own.recipe.launches[i];
+      const gpu::Launch& step = own.launch_list.launches[i];
       gpu::Arguments arguments = step.arguments(live, workspace.offset);
       arguments.run = command.run;
       const std::size_t groups = step.groups(arguments);

@@ -1,7 +1,7 @@
 #include "backends/reference/driver.h"
 
 #include "backends/reference/ops.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "device/host_storage.h"
 #include "plan/liveness.h"
 
@@ -108,7 +108,7 @@ class Driver final : public backend::Driver {
 }  // namespace
 
 const backend::Driver& driver() {
-  static const Lasting<const Driver> instance;
+  static const NoDestructor<const Driver> instance;
   return *instance;
 }
 

@@ -193,13 +193,13 @@ Status expert_matmul(const View& x, const View& weights, const View& experts, co
                         });
 }
 
-Status weighted_sum(const View& x, const View& shares, const View& result) {
+Status weighted_sum(const View& x, const View& routing_weights, const View& result) {
   for (std::int64_t token = 0; token < result.shape[0]; ++token) {
     Row sum(static_cast<std::size_t>(result.shape[1]));
     std::int64_t r = token * x.shape[1];
-    for (const double share : shares.row(token)) {
+    for (const double routing_weight : routing_weights.row(token)) {
       const Row row = x.row(r++);
-      for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += share * row[i];
+      for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += routing_weight * row[i];
     }
     result.set_row(token, sum);
   }

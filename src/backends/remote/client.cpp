@@ -4,7 +4,7 @@
 #include "backends/remote/dial.h"
 #include "backends/remote/digest_memo.h"
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "rpc/wire/credentials.h"
 
 namespace keel::remote {
@@ -13,7 +13,7 @@ namespace {
 /// Deriving is slow, and a process seldom has more than one secret.
 Result<wire::Credentials> credentials_for(const std::string& secret) {
   static std::mutex mutex;
-  static const Lasting<std::optional<std::pair<std::string, wire::Credentials>>> kept;
+  static const NoDestructor<std::optional<std::pair<std::string, wire::Credentials>>> kept;
   auto& last = *kept;
   const std::lock_guard lock(mutex);
   if (!last || last->first != secret) {

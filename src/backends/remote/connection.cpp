@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "base/errors.h"
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 #include "rpc/wire/limits.h"
 
 namespace keel::remote {
@@ -30,7 +30,7 @@ class LostSessions {
 };
 
 LostSessions& lost_sessions() {
-  static const Lasting<LostSessions> sessions;
+  static const NoDestructor<LostSessions> sessions;
   return *sessions;
 }
 
@@ -39,7 +39,7 @@ LostSessions& lost_sessions() {
 Result<std::unique_ptr<Connection>> Connection::open(std::shared_ptr<wire::Link> link,
                                                      const Settings& settings, const std::string& proof,
                                                      bool with_device) {
-  link->set_patience(settings.timeout);
+  link->set_timeout(settings.timeout);
   std::unique_ptr<Connection> connection(new Connection(std::move(link), settings.address.text()));
   rpc::Request request;
   rpc::Hello& hello = *request.mutable_hello();
@@ -82,8 +82,8 @@ Connection::~Connection() {
   link_->cancel({StatusCode::kUnavailable, {}});
 }
 
-Result<Connection::Ticket> Connection::post(const rpc::Request& request, std::span<const wire::Bytes> payload,
-                                            Handler handler) {
+Result<Connection::RequestId> Connection::post(const rpc::Request& request,
+                                               std::span<const wire::Bytes> payload, Handler handler) {
   KEEL_ASSIGN(std::string message, wire::encode(request, payload));
   const std::lock_guard sending(sending_);
   if (posted_ >= kWindow) await(posted_ - kWindow + 1);
@@ -95,9 +95,9 @@ Result<Connection::Ticket> Connection::post(const rpc::Request& request, std::sp
   return ++posted_;
 }
 
-void Connection::await(Ticket ticket) noexcept {
+void Connection::await(RequestId request_id) noexcept {
   std::unique_lock lock(mutex_);
-  while (answered_ < ticket) {
+  while (answered_ < request_id) {
     if (taking_) {
       changed_.wait(lock);
       continue;
@@ -142,12 +142,12 @@ Status Connection::lose(const Status& cause) noexcept {
 Result<rpc::Reply> Connection::ask(const rpc::Request& request) {
   Status failure;
   rpc::Reply answer;
-  KEEL_ASSIGN(const Ticket ticket,
+  KEEL_ASSIGN(const RequestId request_id,
               post(request, {}, [&](const Status& outcome, const rpc::Reply& reply, wire::Bytes) {
                 failure = outcome;
                 if (outcome.ok()) answer = reply;
               }));
-  await(ticket);
+  await(request_id);
   KEEL_TRY(failure);
   return answer;
 }

@@ -21,7 +21,7 @@ class Connection {
   /// The most requests without a reply. A link must hold that many, so that it always hears heartbeats.
   static constexpr std::size_t kWindow = 32;
 
-  using Ticket = std::uint64_t;
+  using RequestId = std::uint64_t;
   /// Called on some thread that uses the connection, and must not wait for it. If it throws, it is called
   /// again with that failure, and must not throw then.
   using Handler = std::function<void(const Status& outcome, const rpc::Reply& reply, wire::Bytes payload)>;
@@ -37,10 +37,10 @@ class Connection {
   std::uint64_t next_id() { return ++last_id_; }
 
   /// Waits only for room. After a failure, the handler is not called.
-  Result<Ticket> post(const rpc::Request& request, std::span<const wire::Bytes> payload, Handler handler);
+  Result<RequestId> post(const rpc::Request& request, std::span<const wire::Bytes> payload, Handler handler);
   /// Until the handlers of this request and all before it have returned.
-  void await(Ticket ticket) noexcept;
-  bool is_answered(Ticket ticket) const noexcept { return answered_ >= ticket; }
+  void await(RequestId request_id) noexcept;
+  bool is_answered(RequestId request_id) const noexcept { return answered_ >= request_id; }
   /// Posts and waits.
   Result<rpc::Reply> ask(const rpc::Request& request);
 
@@ -62,12 +62,12 @@ class Connection {
   std::atomic<std::uint64_t> last_id_ = 0;
 
   std::mutex sending_;
-  Ticket posted_ = 0;
+  RequestId posted_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Handler> handlers_;
-  std::atomic<Ticket> answered_ = 0;
+  std::atomic<RequestId> answered_ = 0;
   bool taking_ = false;
   Status lost_;  ///< Used by the taker alone.
 };

@@ -54,7 +54,7 @@ class Batch {
   bool starts_after(std::uint64_t command) const {
     return !parts_.empty() && parts_.front().command > command;
   }
-  Connection::Ticket ticket() const { return ticket_; }
+  Connection::RequestId request_id() const { return request_id_; }
 
   void add(const Part& part, std::size_t host_bytes) {
     parts_.push_back(part);
@@ -64,10 +64,10 @@ class Batch {
     while (!parts_.empty() && parts_.back().command == command) parts_.pop_back();
   }
 
-  /// The batch must then stay in place until its ticket is answered.
+  /// The batch must then stay in place until its request id is answered.
   void send(Connection& connection) noexcept {
     if (std::exchange(sent_, true)) return;
-    const Result<Connection::Ticket> posted = guarded([&] {
+    const Result<Connection::RequestId> posted = guarded([&] {
       rpc::Request request;
       std::vector<wire::Bytes> payload;
       for (const Part& part : parts_) {
@@ -82,7 +82,7 @@ class Batch {
           });
     });
     if (!posted.ok()) failure_ = posted.status();
-    ticket_ = posted.ok() ? *posted : 0;
+    request_id_ = posted.ok() ? *posted : 0;
   }
 
   /// Once answered.
@@ -106,7 +106,7 @@ class Batch {
   std::vector<Part> parts_;
   std::size_t host_bytes_ = 0;
   bool sent_ = false;
-  Connection::Ticket ticket_ = 0;
+  Connection::RequestId request_id_ = 0;
   std::size_t done_ = 0;  ///< The parts that succeeded.
   Status failure_;
 };
@@ -135,7 +135,7 @@ class Queue final : public backend::Queue {
   bool oldest_finished() override {
     for (const Batch& batch : batches_) {
       if (batch.starts_after(oldest_)) break;
-      if (batch.is_open() || !connection_.is_answered(batch.ticket())) return false;
+      if (batch.is_open() || !connection_.is_answered(batch.request_id())) return false;
     }
     return true;
   }
@@ -146,7 +146,7 @@ class Queue final : public backend::Queue {
     Status outcome;
     for (const Batch& batch : batches_) {
       if (batch.starts_after(oldest_)) break;
-      connection_.await(batch.ticket());
+      connection_.await(batch.request_id());
       if (outcome.ok()) outcome = batch.outcome(oldest_);
     }
     ++oldest_;
@@ -167,7 +167,7 @@ class Queue final : public backend::Queue {
     }
     // A command that was not started must leave its arguments alone from now on.
     for (Batch& batch : batches_) {
-      connection_.await(batch.ticket());
+      connection_.await(batch.request_id());
       batch.withdraw(next_);
     }
     return added;

@@ -116,7 +116,7 @@ class Upload {
   std::size_t piece_bytes_;
   std::vector<std::uint8_t> needed_;  ///< For each piece, whether it has to be sent.
   std::size_t evicted_ = 0;
-  Connection::Ticket last_ = 0;
+  Connection::RequestId last_ = 0;
   std::atomic<bool> failed_ = false;
   Status failure_;
 };

@@ -38,7 +38,7 @@ class MpiNetwork final : public Network {
       : rank_(rank),
         peers_(size),
         timeout_seconds_(timeout_seconds),
-        patience_(std::max<std::int64_t>(
+        timeout_ticks_(std::max<std::int64_t>(
             static_cast<std::int64_t>(std::chrono::duration<double>(timeout_seconds) / kTick), 4)) {}
   ~MpiNetwork() override { stop_watching(); }
 
@@ -61,7 +61,7 @@ class MpiNetwork final : public Network {
     stop_watching();
     KEEL_TRY(failure_);
     leaving_ = true;
-    KEEL_TRY(tell_all(kGoodbye));
+    KEEL_TRY(broadcast(kGoodbye));
     for (std::size_t peer = 0; peer < size(); ++peer) {
       while (peer != rank_ && !peers_[peer].has_left) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -133,7 +133,7 @@ class MpiNetwork final : public Network {
 
   Status keep_watch_on(std::size_t peer) {
     KEEL_TRY(tick_if_due());
-    if (ticks_ - peers_[peer].last_heard <= patience_) return {};
+    if (ticks_ - peers_[peer].last_heard <= timeout_ticks_) return {};
     // That peer may have given up on another, which is then the cause.
     for (std::size_t other = 0; other < size(); ++other) {
       if (other != rank_ && !peers_[other].has_left && peers_[other].last_heard < peers_[peer].last_heard)
@@ -149,12 +149,12 @@ class MpiNetwork final : public Network {
     const Clock::time_point now = Clock::now();
     if (now < next_tick_) return {};
     next_tick_ = now + kTick;
-    if (++ticks_ % (patience_ / 4) == 0 && !leaving_) KEEL_TRY(tell_all(kHeartbeat));
+    if (++ticks_ % (timeout_ticks_ / 4) == 0 && !leaving_) KEEL_TRY(broadcast(kHeartbeat));
     return listen();
   }
 
   /// A peer that has not taken its last heartbeat gets no other.
-  Status tell_all(Tag tag) {
+  Status broadcast(Tag tag) {
     for (std::size_t peer = 0; peer < size(); ++peer) {
       if (peer == rank_) continue;
       MPI_Request& request = peers_[peer].heartbeat;
@@ -173,12 +173,12 @@ class MpiNetwork final : public Network {
     for (const Tag tag : {kHeartbeat, kGoodbye}) {
       for (;;) {
         int found = 0;
-        MPI_Status news{};
-        KEEL_TRY(checked(MPI_Iprobe(MPI_ANY_SOURCE, tag, MPI_COMM_WORLD, &found, &news)));
+        MPI_Status status{};
+        KEEL_TRY(checked(MPI_Iprobe(MPI_ANY_SOURCE, tag, MPI_COMM_WORLD, &found, &status)));
         if (found == 0) break;
-        KEEL_TRY(checked(MPI_Recv(nullptr, 0, MPI_BYTE, news.MPI_SOURCE, tag, MPI_COMM_WORLD, &news)));
-        peers_[news.MPI_SOURCE].last_heard = ticks_;
-        peers_[news.MPI_SOURCE].has_left |= tag == kGoodbye;
+        KEEL_TRY(checked(MPI_Recv(nullptr, 0, MPI_BYTE, status.MPI_SOURCE, tag, MPI_COMM_WORLD, &status)));
+        peers_[status.MPI_SOURCE].last_heard = ticks_;
+        peers_[status.MPI_SOURCE].has_left |= tag == kGoodbye;
       }
     }
     return {};
@@ -204,7 +204,7 @@ class MpiNetwork final : public Network {
   std::size_t rank_;
   std::vector<Peer> peers_;
   double timeout_seconds_;
-  std::int64_t patience_;  ///< In ticks.
+  std::int64_t timeout_ticks_;  ///< In ticks.
   std::thread watcher_;
 
   std::mutex mutex_;  ///< Held around every call of MPI while the watcher lives.

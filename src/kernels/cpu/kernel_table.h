@@ -51,11 +51,11 @@ struct AttentionRow {
   const float* query;  ///< Already scaled.
   std::int32_t begin;  ///< The slots that it sees, within the segment; not empty.
   std::int32_t end;
-  /// Results: the largest score, the sum of e^(score - top), and the values summed with those weights
+  /// Results: the largest score, the sum of e^(score - max), and the values summed with those weights
   /// (64-byte aligned, and as long as the padded values).
-  float top;
-  float total;
-  float* mix;
+  float max;
+  float sum;
+  float* accumulator;
 };
 
 struct CacheSegment {

@@ -9,7 +9,7 @@ namespace keel::cuda {
 /// Goes through the computations from the current one on.
 class ChainFinder::Walk {
  public:
-  Walk(const gpu::RecipeBuilder& builder, const std::vector<int>& uses)
+  Walk(const gpu::LaunchListBuilder& builder, const std::vector<int>& uses)
       : builder_(builder), graph_(builder.graph()), uses_(uses), next_(builder.current()) {}
 
   /// The next node, if it has this op.
@@ -78,7 +78,7 @@ class ChainFinder::Walk {
     return builder_.stored_panels(matrix).value_or(gpu::Operand()).view.first_row % gpu::kPanelRows;
   }
 
-  const gpu::RecipeBuilder& builder_;
+  const gpu::LaunchListBuilder& builder_;
   const Graph& graph_;
   const std::vector<int>& uses_;
   Value next_;
@@ -93,7 +93,7 @@ ChainFinder::ChainFinder(const Graph& graph) : uses_(graph.nodes().size()) {
   }
 }
 
-std::optional<ProductChain> ChainFinder::products(const gpu::RecipeBuilder& builder) const {
+std::optional<ProductChain> ChainFinder::products(const gpu::LaunchListBuilder& builder) const {
   const Graph& graph = builder.graph();
   Walk walk(builder, uses_);
   ProductChain chain{graph[builder.current()].inputs[0]};
@@ -115,7 +115,7 @@ std::optional<ProductChain> ChainFinder::products(const gpu::RecipeBuilder& buil
   return chain;
 }
 
-std::optional<StoreChain> ChainFinder::stores(const gpu::RecipeBuilder& builder) const {
+std::optional<StoreChain> ChainFinder::stores(const gpu::LaunchListBuilder& builder) const {
   const Graph& graph = builder.graph();
   Walk walk(builder, uses_);
   StoreChain chain;

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/gpu/recipe_builder.h"
+#include "kernels/gpu/launch_list_builder.h"
 
 // Finds the runs of consecutive computations that one kernel can do. A value that such a kernel does not
 // store must have no other use.
@@ -40,8 +40,8 @@ class ChainFinder {
   explicit ChainFinder(const Graph& graph);
 
   /// These start at the builder's current node. A matmul always starts a chain.
-  std::optional<ProductChain> products(const gpu::RecipeBuilder& builder) const;
-  std::optional<StoreChain> stores(const gpu::RecipeBuilder& builder) const;
+  std::optional<ProductChain> products(const gpu::LaunchListBuilder& builder) const;
+  std::optional<StoreChain> stores(const gpu::LaunchListBuilder& builder) const;
 
  private:
   class Walk;

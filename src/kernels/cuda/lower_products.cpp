@@ -20,7 +20,7 @@ bool is_many(const Arguments& with) { return rows(with.a) > with.few_rows; }
 
 class ProductLowering {
  public:
-  ProductLowering(gpu::RecipeBuilder& builder, const ProductChain& chain, const Abilities& abilities)
+  ProductLowering(gpu::LaunchListBuilder& builder, const ProductChain& chain, const Abilities& abilities)
       : builder_(builder),
         graph_(builder.graph()),
         chain_(chain),
@@ -178,7 +178,7 @@ class ProductLowering {
     }
   }
 
-  gpu::RecipeBuilder& builder_;
+  gpu::LaunchListBuilder& builder_;
   const Graph& graph_;
   const ProductChain& chain_;
   const Abilities& abilities_;
@@ -190,7 +190,7 @@ class ProductLowering {
 
 }  // namespace
 
-void lower_products(gpu::RecipeBuilder& builder, const ProductChain& chain, const Abilities& abilities) {
+void lower_products(gpu::LaunchListBuilder& builder, const ProductChain& chain, const Abilities& abilities) {
   ProductLowering(builder, chain, abilities).add_launches();
 }
 

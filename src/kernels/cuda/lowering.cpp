@@ -14,7 +14,7 @@ namespace {
 constexpr U32 kFewQueryTokens = 32;
 constexpr U32 kLargestTiledHead = 128;
 
-void lower_stores(gpu::RecipeBuilder& builder, const StoreChain& chain) {
+void lower_stores(gpu::LaunchListBuilder& builder, const StoreChain& chain) {
   const Graph& graph = builder.graph();
   const Node& rope = graph[chain.queries];
   const Node& keys = graph[chain.keys];
@@ -40,7 +40,7 @@ bool loads_wide(const View& cache) {
          cache.shape[3] <= kLargestSplitHead;
 }
 
-void lower_attention(gpu::RecipeBuilder& builder, const Node& node, const Abilities& abilities) {
+void lower_attention(gpu::LaunchListBuilder& builder, const Node& node, const Abilities& abilities) {
   const auto size =
       static_cast<U32>(std::max(builder.graph()[node.inputs[0]].type.shape[2], node.type.shape[2]));
   if (size > kLargestHead) return builder.decline();
@@ -71,11 +71,11 @@ void lower_attention(gpu::RecipeBuilder& builder, const Node& node, const Abilit
 
 }  // namespace
 
-Result<gpu::Recipe> make_recipe(const Graph& graph, std::span<const gpu::Binding> bindings,
-                                const Abilities& abilities) {
+Result<gpu::LaunchList> make_launch_list(const Graph& graph, std::span<const gpu::Binding> bindings,
+                                         const Abilities& abilities) {
   const ChainFinder finder(graph);
   Value last_fused;
-  const auto lower = [&](gpu::RecipeBuilder& builder, const Node& node) {
+  const auto lower = [&](gpu::LaunchListBuilder& builder, const Node& node) {
     if (builder.current().id <= last_fused.id) return;
     if (const std::optional<ProductChain> products = finder.products(builder)) {
       lower_products(builder, *products, abilities);
@@ -89,8 +89,8 @@ Result<gpu::Recipe> make_recipe(const Graph& graph, std::span<const gpu::Binding
       gpu::lower(builder, node);
     }
   };
-  return gpu::make_recipe(graph, bindings, {.allocation_bytes = std::numeric_limits<std::size_t>::max()},
-                          lower);
+  return gpu::make_launch_list(graph, bindings, {.allocation_bytes = std::numeric_limits<std::size_t>::max()},
+                               lower);
 }
 
 Entry entry_of(const gpu::Variant& variant) {

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/chains.h"
 #include "kernels/cuda/parameters.h"
-#include "kernels/gpu/recipe.h"
+#include "kernels/gpu/launch_list.h"
 
 // Turns a graph into launches of the CUDA kernels and of those that OpenCL has too. It calls no CUDA.
 
@@ -24,8 +24,8 @@ inline constexpr U32 kFewTokens = 8;
 /// Stands for a call of cuBLAS: result [T, N] = a [T, K] times b [K, N].
 inline constexpr std::string_view kGemm = "gemm";
 
-Result<gpu::Recipe> make_recipe(const Graph& graph, std::span<const gpu::Binding> bindings,
-                                const Abilities& abilities);
+Result<gpu::LaunchList> make_launch_list(const Graph& graph, std::span<const gpu::Binding> bindings,
+                                         const Abilities& abilities);
 
 /// A kernel's function, the module that holds it, and the size of its blocks.
 struct Entry {

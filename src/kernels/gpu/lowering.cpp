@@ -35,7 +35,7 @@ bool is_contiguous(const Node& node) {
   return true;
 }
 
-void lower_gather(RecipeBuilder& builder, const Node& node, U32 mode) {
+void lower_gather(LaunchListBuilder& builder, const Node& node, U32 mode) {
   const Value table = node.inputs[0];
   const TensorType& type = builder.graph()[table].type;
   const std::optional<Operand> stored = type.shape.rank() == 2 ? builder.stored_panels(table) : std::nullopt;
@@ -47,7 +47,7 @@ void lower_gather(RecipeBuilder& builder, const Node& node, U32 mode) {
        {.mode = mode}});
 }
 
-void lower_scatter(RecipeBuilder& builder, const Node& node) {
+void lower_scatter(LaunchListBuilder& builder, const Node& node) {
   const auto groups = [](const Arguments& with) -> std::size_t {
     const U32 count = with.b.shape[3];
     if (count == 0) return 0;
@@ -59,7 +59,7 @@ void lower_scatter(RecipeBuilder& builder, const Node& node) {
                {builder.result(), builder.operand(node.inputs[2]), builder.operand(node.inputs[1])}});
 }
 
-void lower_elementwise(RecipeBuilder& builder, const Node& node) {
+void lower_elementwise(LaunchListBuilder& builder, const Node& node) {
   Launch launch{{"elementwise"},
                 group_per_chunk,
                 operands_in_order(builder, node),
@@ -76,7 +76,7 @@ void lower_elementwise(RecipeBuilder& builder, const Node& node) {
   builder.add(std::move(launch));
 }
 
-void lower_norm(RecipeBuilder& builder, const Node& node) {
+void lower_norm(LaunchListBuilder& builder, const Node& node) {
   builder.add({node.op == Op::kLayerNorm
                    ? Variant{.kernel = "norm", .macros = " -DCENTRED=1", .build_name = "centred"}
                    : Variant{"norm", " -DCENTRED=0"},
@@ -85,7 +85,7 @@ void lower_norm(RecipeBuilder& builder, const Node& node) {
                {.number = node.attributes.epsilon}});
 }
 
-void lower_rope(RecipeBuilder& builder, const Node& node) {
+void lower_rope(LaunchListBuilder& builder, const Node& node) {
   const auto groups = [](const Arguments& with) {
     return with.a.shape[1] * pieces(with.a.shape[2], kRopeHeads);
   };
@@ -96,7 +96,7 @@ void lower_rope(RecipeBuilder& builder, const Node& node) {
                {.number = node.attributes.scale, .mode = adjacent ? 1U : 0U}});
 }
 
-void lower_matmul(RecipeBuilder& builder, const Node& node) {
+void lower_matmul(LaunchListBuilder& builder, const Node& node) {
   constexpr std::size_t kTileBytes = sizeof(float) * (kSlice * kTileRows + kTileTokens * (kSlice + 1));
   const bool tiles =
       node.type.shape.row_count() > kFewProductRows && kTileBytes <= builder.limits().local_bytes;
@@ -119,7 +119,7 @@ void lower_matmul(RecipeBuilder& builder, const Node& node) {
   builder.add(std::move(launch));
 }
 
-void lower_experts(RecipeBuilder& builder, const Node& node) {
+void lower_experts(LaunchListBuilder& builder, const Node& node) {
   const TensorType& type = builder.graph()[node.inputs[1]].type;
   const Operand panels = in_panels(builder, node.inputs[1]);
   const bool start_panels = (panels.view.first_row | type.shape[1]) % kPanelRows == 0;
@@ -130,7 +130,7 @@ void lower_experts(RecipeBuilder& builder, const Node& node) {
        {.count = static_cast<U32>(pieces(type.shape[1], kPanelRows) + (start_panels ? 0 : 1))}});
 }
 
-void lower_top_k(RecipeBuilder& builder, const Node& node) {
+void lower_top_k(LaunchListBuilder& builder, const Node& node) {
   constexpr std::int64_t kLongestRow = 4096;  // The kernel's work can grow with its square.
   if (builder.graph()[node.inputs[0]].type.shape.row_size() > kLongestRow) return builder.decline();
   builder.add({{"top_k"}, group_per_row, operands_in_order(builder, node)});
@@ -166,7 +166,7 @@ std::optional<Variant> attention_kernel(std::size_t key_size, std::size_t value_
   return std::nullopt;
 }
 
-void lower_attention(RecipeBuilder& builder, const Node& node) {
+void lower_attention(LaunchListBuilder& builder, const Node& node) {
   const Shape& keys = builder.graph()[node.inputs[1]].type.shape;
   const Shape& shape = node.type.shape;
   const std::optional<Variant> kernel = attention_kernel(keys[2], shape[2], builder.limits().local_bytes);
@@ -188,7 +188,7 @@ std::size_t group_per_chunk(const Arguments& with) {
   return rows(with.result) * pieces(with.result.shape[3], kRowChunk);
 }
 
-Operand contiguous(RecipeBuilder& builder, Value value) {
+Operand contiguous(LaunchListBuilder& builder, Value value) {
   const Node& node = builder.graph()[value];
   const Operand source = builder.operand(value);
   if (is_contiguous(node)) return source;
@@ -197,7 +197,7 @@ Operand contiguous(RecipeBuilder& builder, Value value) {
   return copy;
 }
 
-Operand in_panels(RecipeBuilder& builder, Value value) {
+Operand in_panels(LaunchListBuilder& builder, Value value) {
   if (const std::optional<Operand> stored = builder.stored_panels(value)) return *stored;
   const Node& node = builder.graph()[value];
   const TensorType type = as_matrix(node.type);
@@ -213,7 +213,7 @@ Operand in_panels(RecipeBuilder& builder, Value value) {
   return panels;
 }
 
-decltype(Launch::operands) operands_in_order(RecipeBuilder& builder, const Node& node) {
+decltype(Launch::operands) operands_in_order(LaunchListBuilder& builder, const Node& node) {
   decltype(Launch::operands) operands = {builder.result()};
   for (std::size_t i = 0; i < node.inputs.size(); ++i) operands.at(i + 1) = builder.operand(node.inputs[i]);
   return operands;
@@ -230,7 +230,7 @@ U32 elementwise_mode(const Node& node) {
   return node.attributes.activation == Activation::kSilu ? kModeSilu : kModeGelu;
 }
 
-decltype(Launch::operands) attention_operands(RecipeBuilder& builder, const Node& node) {
+decltype(Launch::operands) attention_operands(LaunchListBuilder& builder, const Node& node) {
   TensorType with_mass = node.type;
   ++with_mass.shape[2];
   decltype(Launch::operands) operands = {node.inputs.size() > 4 ? builder.temporary(with_mass, node.extent)
@@ -239,7 +239,7 @@ decltype(Launch::operands) attention_operands(RecipeBuilder& builder, const Node
   return operands;
 }
 
-void add_sinks(RecipeBuilder& builder, const Node& node, const Launch& attention) {
+void add_sinks(LaunchListBuilder& builder, const Node& node, const Launch& attention) {
   if (node.inputs.size() <= 4) return;
   builder.add(
       {{"sinks"}, group_per_row, {builder.result(), attention.operands[0], builder.operand(node.inputs[4])}});
@@ -249,7 +249,7 @@ std::size_t group_per_attention_job(const Arguments& with) {
   return with.a.shape[1] > with.few_rows ? attention_jobs(with) : 0;
 }
 
-void add_split_attention(RecipeBuilder& builder, const Node& node, Launch launch) {
+void add_split_attention(LaunchListBuilder& builder, const Node& node, Launch launch) {
   const Shape& shape = node.type.shape;
   const std::int64_t parts = context_parts(builder.graph()[node.inputs[1]].type.shape[0]);
   const Operand result = launch.operands[0];
@@ -271,7 +271,7 @@ void add_split_attention(RecipeBuilder& builder, const Node& node, Launch launch
   builder.add(std::move(launch));
 }
 
-void lower(RecipeBuilder& builder, const Node& node) {
+void lower(LaunchListBuilder& builder, const Node& node) {
   switch (node.op) {
     case Op::kCast: return lower_gather(builder, node, kGatherNothing);
     case Op::kGatherRows: return lower_gather(builder, node, kGatherEntries);

@@ -37,9 +37,10 @@ constexpr HfLayout kGemma3Layout = {"model.", "layers.", kGemma3Modules, &kDecod
 void configure_gemma3(Settings& keys, Hyperparameters& model) {
   // Published files do not state the scale, and only the model of 62 layers departs from the usual one.
   if (model.layers == 62)
-    model.attention_scale = std::sqrt(static_cast<float>(model.heads) / static_cast<float>(model.width));
+    model.attention_scale =
+        std::sqrt(static_cast<float>(model.heads) / static_cast<float>(model.hidden_size));
   configure_decoder(keys, model, RopePairing::kHalves, 6);
-  model.embedding_scale = std::sqrt(static_cast<float>(model.width));
+  model.embedding_scale = std::sqrt(static_cast<float>(model.hidden_size));
   model.window.frequencies = read_plain_frequencies(keys, "rope.freq_base_swa", model.rope);
 }
 

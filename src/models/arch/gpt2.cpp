@@ -36,11 +36,11 @@ Value gpt2_forward(Transformer& net) {
 }
 
 void import_gpt2_config(Settings& config, ImportedConfig& out) {
-  const std::int64_t width = config.count("n_embd");
+  const std::int64_t hidden_size = config.count("n_embd");
   out.set_count("block_count", config.count("n_layer"));
   out.set_count("context_length", config.count("n_positions", 1024));
-  out.set_count("embedding_length", width);
-  out.set_count("feed_forward_length", config.count("n_inner", 4 * width));
+  out.set_count("embedding_length", hidden_size);
+  out.set_count("feed_forward_length", config.count("n_inner", 4 * hidden_size));
   out.set_count("attention.head_count", config.count("n_head"));
   out.set("attention.layer_norm_epsilon", config.positive("layer_norm_epsilon", 1e-5));
   out.tied = config.flag("tie_word_embeddings", true);

@@ -24,7 +24,7 @@ constexpr HfLayout kGptOssLayout = {"model.", "layers.", kGptOssModules, &kDecod
 
 void configure_gpt_oss(Settings& keys, Hyperparameters& model) {
   configure_decoder(keys, model, RopePairing::kHalves, 2);
-  configure_experts(keys, model, model.ffn_width);
+  configure_experts(keys, model, model.ffn_size);
   // It was trained without rounding YaRN's ramp to whole pairs, which published files do not say.
   model.rope = read_rope(keys, model, RopePairing::kHalves, false);
 }

@@ -14,7 +14,7 @@ constexpr HfModule kLlamaModules[] = {
 
 void configure_llama(Settings& keys, Hyperparameters& model) {
   configure_decoder(keys, model, RopePairing::kAdjacent);
-  if (keys.nonzero("expert_count", 0) != 0) configure_experts(keys, model, model.ffn_width);
+  if (keys.nonzero("expert_count", 0) != 0) configure_experts(keys, model, model.ffn_size);
 }
 
 void import_llama_config(Settings& config, ImportedConfig& out) {

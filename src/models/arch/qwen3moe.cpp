@@ -14,7 +14,7 @@ constexpr HfLayout kQwen3MoeLayout = {"model.", "layers.", {}, &kDecoderLayout, 
 
 void configure_qwen3moe(Settings& keys, Hyperparameters& model) {
   configure_qwen2(keys, model);
-  configure_experts(keys, model, model.ffn_width / keys.count("expert_used_count"));
+  configure_experts(keys, model, model.ffn_size / keys.count("expert_used_count"));
 }
 
 void import_qwen3moe_config(Settings& config, ImportedConfig& out) {

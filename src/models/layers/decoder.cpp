@@ -84,13 +84,13 @@ Value decoder_forward(Transformer& net) {
 }
 
 void import_decoder_config(Settings& config, ImportedConfig& out) {
-  const std::int64_t width = config.count("hidden_size");
+  const std::int64_t hidden_size = config.count("hidden_size");
   const std::int64_t heads = config.count("num_attention_heads");
-  const std::int64_t head_size = config.count("head_dim", width / heads);
+  const std::int64_t head_size = config.count("head_dim", hidden_size / heads);
   const std::int64_t context_length = config.count("max_position_embeddings", 2048);
   out.set_count("block_count", config.count("num_hidden_layers"));
   out.set_count("context_length", context_length);
-  out.set_count("embedding_length", width);
+  out.set_count("embedding_length", hidden_size);
   out.set_count("feed_forward_length", config.count("intermediate_size"));
   out.set_count("attention.head_count", heads);
   out.set_count("attention.head_count_kv", config.count("num_key_value_heads", heads));

@@ -32,9 +32,9 @@ struct Spectrum {
 };
 
 /// What divides a frequency of which the part `share` is slowed down by `factor`.
-double blended_divisor(double share, double factor) {
-  share = std::clamp(share, 0.0, 1.0);
-  return 1 / (1 - share + share / factor);
+double blended_divisor(double routing_weight, double factor) {
+  routing_weight = std::clamp(routing_weight, 0.0, 1.0);
+  return 1 / (1 - routing_weight + routing_weight / factor);
 }
 
 /// Slows down the pairs that turned seldom in the original context, and leaves the fast ones alone.
@@ -162,10 +162,12 @@ void import_rope(Settings& config, std::int64_t head_size, std::int64_t context_
   };
   const std::string_view partial_key =
       either("rope_parameters.partial_rotary_factor", "partial_rotary_factor");
-  const float share = config.positive(partial_key, 1);
-  config.refuse(share != 1 && !out.rotates_partly, partial_key, "partial rotation for this architecture");
-  config.require(share <= 1, partial_key, "must be at most 1");
-  const auto rotated = static_cast<std::int64_t>(static_cast<float>(head_size) * std::min(share, 1.0F));
+  const float routing_weight = config.positive(partial_key, 1);
+  config.refuse(routing_weight != 1 && !out.rotates_partly, partial_key,
+                "partial rotation for this architecture");
+  config.require(routing_weight <= 1, partial_key, "must be at most 1");
+  const auto rotated =
+      static_cast<std::int64_t>(static_cast<float>(head_size) * std::min(routing_weight, 1.0F));
   const Spectrum spectrum{read_base(config, either("rope_parameters.rope_theta", "rope_theta")), rotated};
   config.require(rotated % 2 == 0 && rotated <= kMaxRotated, "head_dim",
                  fmt::format("RoPE needs an even head size of at most {}, not {}", kMaxRotated, rotated));

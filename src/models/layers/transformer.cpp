@@ -97,12 +97,12 @@ Value Transformer::add_branch(Value x, Value branch, std::string_view norm, std:
 }
 
 Value Transformer::embed_tokens() {
-  token_embedding_ = weight("token_embd.weight", {model_.vocab_size, model_.width});
+  token_embedding_ = weight("token_embd.weight", {model_.vocab_size, model_.hidden_size});
   return named(scaled(graph_.gather_rows(token_embedding_, tokens_), model_.embedding_scale), "embedding");
 }
 
 Value Transformer::add_learned_positions(Value x) {
-  const Value table = weight("position_embd.weight", {model_.context_length, model_.width});
+  const Value table = weight("position_embd.weight", {model_.context_length, model_.hidden_size});
   return graph_.add(x, named(graph_.gather_rows(table, positions_), "position_embd"));
 }
 
@@ -118,8 +118,8 @@ Value Transformer::rms_norm(Value x, std::string_view name) {
 }
 
 Value Transformer::layer_norm(Value x, std::string_view name) {
-  const Value gain = weight(std::string(name) + ".weight", {model_.width});
-  const Value bias = weight(std::string(name) + ".bias", {model_.width});
+  const Value gain = weight(std::string(name) + ".weight", {model_.hidden_size});
+  const Value bias = weight(std::string(name) + ".bias", {model_.hidden_size});
   return named(graph_.layer_norm(x, gain, bias, model_.norm_epsilon), name);
 }
 
@@ -175,7 +175,7 @@ Value Transformer::add_attention(Value x, const Qkv& heads, Value sinks) {
     mixed = named(graph_.gather_rows(mixed, output_rows_), "attn_wanted");
     x = named(graph_.gather_rows(x, output_rows_), "residual_wanted");
   }
-  return add_branch(x, project(mixed, "attn_output", model_.width), attention_branch_norm_, "attn_out");
+  return add_branch(x, project(mixed, "attn_output", model_.hidden_size), attention_branch_norm_, "attn_out");
 }
 
 Value Transformer::add_gated_ffn(Value x, Value normed, Activation activation) {
@@ -184,7 +184,7 @@ Value Transformer::add_gated_ffn(Value x, Value normed, Activation activation) {
       return graph.gated(gate, up, activation);
     });
   }
-  const std::int64_t width = model_.ffn_width;
+  const std::int64_t width = model_.ffn_size;
   Value gate;
   Value up;
   if (gate_is_fused_) {
@@ -198,19 +198,19 @@ Value Transformer::add_gated_ffn(Value x, Value normed, Activation activation) {
     up = add_bias(up, "ffn_up");
   }
   const Value hidden = named(graph_.gated(gate, up, activation), "ffn_act");
-  return add_branch(x, project(hidden, "ffn_down", model_.width), ffn_branch_norm_, "ffn_out");
+  return add_branch(x, project(hidden, "ffn_down", model_.hidden_size), ffn_branch_norm_, "ffn_out");
 }
 
 Value Transformer::add_ffn(Value x, Value normed, Activation activation) {
   const Value hidden =
-      named(graph_.activate(project(normed, "ffn_up", model_.ffn_width), activation), "ffn_act");
-  return add_branch(x, project(hidden, "ffn_down", model_.width), ffn_branch_norm_, "ffn_out");
+      named(graph_.activate(project(normed, "ffn_up", model_.ffn_size), activation), "ffn_act");
+  return add_branch(x, project(hidden, "ffn_down", model_.hidden_size), ffn_branch_norm_, "ffn_out");
 }
 
 Value Transformer::logits(Value normed) {
-  const Value head =
-      has("output.weight") ? weight("output.weight", {model_.vocab_size, model_.width}) : token_embedding_;
-  // Scaling before the product touches `width` values per row, not `vocab_size`.
+  const Value head = has("output.weight") ? weight("output.weight", {model_.vocab_size, model_.hidden_size})
+                                          : token_embedding_;
+  // Scaling before the product touches `hidden_size` values per row, not `vocab_size`.
   Value logits = named(graph_.matmul(scaled(normed, model_.logit_scale), head), "logits");
   if (has("output.bias")) logits = add_bias(logits, "output");
   return model_.logit_cap > 0 ? named(graph_.soft_cap(logits, model_.logit_cap), "logits_capped") : logits;

@@ -92,7 +92,7 @@ class Transformer {
   Value scaled(Value x, float factor);
   Value add_branch(Value x, Value branch, std::string_view norm, std::string_view name);
   void declare_frequencies();
-  /// Each token's experts, and their shares.
+  /// Each token's experts, and their routing weights.
   std::pair<Value, Value> route(Value normed);
   Value multiply_experts(Value x, Value experts, const std::string& name, std::int64_t width);
   /// [tokens, experts used, width]

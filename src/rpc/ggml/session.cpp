@@ -51,7 +51,7 @@ const Session::Command* Session::find_command(std::uint8_t id, const Dialect& di
 }
 
 Session::~Session() {
-  for (const auto& [device, seat] : seats_) service_.release(device, seat.bytes);
+  for (const auto& [device, open_device] : open_devices_) service_.release(device, open_device.bytes);
 }
 
 Status Session::serve() {
@@ -98,15 +98,15 @@ Status Session::answer(T... fields) {
   return channel_.write(bytes);
 }
 
-Result<Session::Seat*> Session::seat(std::uint32_t device) {
-  if (const auto found = seats_.find(device); found != seats_.end()) return &found->second;
-  Seat fresh;
-  KEEL_ASSIGN(fresh.shares.emplace_back(), service_.devices().share(device));
-  if (fresh.shares.front()->info().name != "cpu") {
-    KEEL_ASSIGN(fresh.shares.emplace_back(), service_.cpu());
+Result<Session::OpenDevice*> Session::open_device(std::uint32_t device) {
+  if (const auto found = open_devices_.find(device); found != open_devices_.end()) return &found->second;
+  OpenDevice fresh;
+  KEEL_ASSIGN(fresh.references.emplace_back(), service_.devices().share(device));
+  if (fresh.references.front()->info().name != "cpu") {
+    KEEL_ASSIGN(fresh.references.emplace_back(), service_.cpu());
   }
-  for (const auto& share : fresh.shares) fresh.devices.push_back(*share);
-  return &seats_.emplace(device, std::move(fresh)).first->second;
+  for (const auto& share : fresh.references) fresh.devices.push_back(*share);
+  return &open_devices_.emplace(device, std::move(fresh)).first->second;
 }
 
 Status Session::hello() {
@@ -119,25 +119,25 @@ Status Session::hello() {
 Status Session::device_count() { return answer(static_cast<std::uint32_t>(service_.devices().size())); }
 
 Status Session::alignment() {
-  KEEL_TRY(seat(field<std::uint32_t>(0)).status());
+  KEEL_TRY(open_device(field<std::uint32_t>(0)).status());
   return answer(std::uint64_t{64});
 }
 
 Status Session::most_buffer_bytes() {
-  KEEL_TRY(seat(field<std::uint32_t>(0)).status());
+  KEEL_TRY(open_device(field<std::uint32_t>(0)).status());
   return answer(Memory::base_of(1) - 1);
 }
 
 Status Session::device_memory() {
   const auto position = field<std::uint32_t>(0);
-  KEEL_ASSIGN(const Seat* own, seat(position));
+  KEEL_ASSIGN(const OpenDevice* own, open_device(position));
   const Device& device = own->devices.front();
   return answer(std::min(service_.unpromised(position, device), service_.quota() - own->bytes),
                 std::min({device.info().memory_total, device.info().memory_limit, service_.quota()}));
 }
 
 Result<std::uint64_t> Session::allocate(std::uint32_t device, std::uint64_t size) {
-  Seat& own = seats_.at(device);
+  OpenDevice& own = open_devices_.at(device);
   // Every buffer starts on the host.
   if (size > service_.quota() - own.bytes || size > host_memory().available ||
       !service_.promise(device, own.devices.front(), size))
@@ -152,7 +152,7 @@ Result<std::uint64_t> Session::allocate(std::uint32_t device, std::uint64_t size
 
 Status Session::allocate_buffer() {
   const auto size = field<std::uint64_t>(4);
-  KEEL_TRY(seat(field<std::uint32_t>(0)).status());
+  KEEL_TRY(open_device(field<std::uint32_t>(0)).status());
   const Result<std::uint64_t> handle = allocate(field<std::uint32_t>(0), size);
   if (handle.ok()) return answer(*handle, size);
   log_message(LogLevel::kWarning,
@@ -168,13 +168,13 @@ Status Session::buffer_base() {
 Status Session::free_buffer() {
   const auto handle = field<std::uint64_t>(0);
   KEEL_ASSIGN(const Range buffer, memory_.range_of(handle));
-  for (auto& [device, own] : seats_) {
+  for (auto& [device, own] : open_devices_) {
     if (own.last_graph && own.last_graph->uses_buffer(handle)) own.last_graph.reset();
   }
   programs_.drop_all();
   memory_.free(handle);
   const std::uint32_t device = device_of_buffer_.extract(handle).mapped();
-  seats_.at(device).bytes -= buffer.size();
+  open_devices_.at(device).bytes -= buffer.size();
   service_.release(device, buffer.size());
   return answer();
 }
@@ -186,7 +186,7 @@ Status Session::clear_buffer() {
 }
 
 Status Session::tensor_bytes() {
-  KEEL_TRY(seat(field<std::uint32_t>(0)).status());
+  KEEL_TRY(open_device(field<std::uint32_t>(0)).status());
   const Record record = Record::parse(&request_[4]);
   KEEL_TRY(record.layout.validate().within(fmt::format("tensor '{}'", printable(record.name))));
   return answer(record.layout.range().size());
@@ -276,13 +276,13 @@ Status Session::compute() {
   request_.resize(unread_);
   KEEL_TRY(channel_.read(request_, false));
   KEEL_ASSIGN(Description graph, Description::parse(request_, service_.dialect(), memory_));
-  KEEL_ASSIGN(Seat* const own, seat(graph.device()));
+  KEEL_ASSIGN(OpenDevice* const own, open_device(graph.device()));
   own->last_graph = std::move(graph);
   return programs_.run(*own->last_graph, own->devices);
 }
 
 Status Session::recompute() {
-  KEEL_ASSIGN(const Seat* own, seat(field<std::uint32_t>(0)));
+  KEEL_ASSIGN(const OpenDevice* own, open_device(field<std::uint32_t>(0)));
   if (!own->last_graph) return {kInvalid, "the device has no graph, or one of its buffers has been freed"};
   return programs_.run(*own->last_graph, own->devices);
 }

@@ -32,8 +32,8 @@ class Session {
   Status serve();
 
  private:
-  struct Seat {
-    std::vector<std::shared_ptr<const Device>> shares;
+  struct OpenDevice {
+    std::vector<std::shared_ptr<const Device>> references;
     std::vector<Device> devices;  ///< The served one, and then the CPU if that is another.
     std::uint64_t bytes = 0;
     std::optional<Description> last_graph;
@@ -42,7 +42,7 @@ class Session {
   static const Command* find_command(std::uint8_t id, const Dialect& dialect);
 
   Status serve_request(std::uint8_t id);
-  Result<Seat*> seat(std::uint32_t device);
+  Result<OpenDevice*> open_device(std::uint32_t device);
   /// The integer at this offset of the request.
   template <class T>
   T field(std::size_t offset) const;
@@ -76,7 +76,7 @@ class Session {
   bool has_greeted_ = false;
   std::vector<std::byte> request_;
   std::uint64_t unread_ = 0;  ///< Of the request's payload.
-  std::map<std::uint32_t, Seat> seats_;
+  std::map<std::uint32_t, OpenDevice> open_devices_;
   std::map<std::uint64_t, std::uint32_t> device_of_buffer_;
   Memory memory_;
   Programs programs_{memory_, service_.quota(), [this] { return !channel_.has_ended(); }};

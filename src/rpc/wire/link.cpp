@@ -13,13 +13,13 @@ void Link::await(Lock& lock, Condition holds) {
   constexpr int kSlices = 8;
   for (int silent = 0; !holds() && !hung_up_;) {
     const std::uint64_t heard = heard_;
-    const auto news = [&] { return holds() || hung_up_ || heard_ != heard; };
-    if (patience_ == Seconds::zero()) {
-      changed_.wait(lock, news);
-    } else if (changed_.wait_for(lock, patience_ / kSlices, news)) {
+    const auto has_changed = [&] { return holds() || hung_up_ || heard_ != heard; };
+    if (timeout_ == Seconds::zero()) {
+      changed_.wait(lock, has_changed);
+    } else if (changed_.wait_for(lock, timeout_ / kSlices, has_changed)) {
       silent = 0;
     } else if (++silent == kSlices) {
-      end(error(StatusCode::kUnavailable, "it was silent for {:g} s", patience_.count()), nullptr);
+      end(error(StatusCode::kUnavailable, "it was silent for {:g} s", timeout_.count()), nullptr);
     }
   }
 }
@@ -33,9 +33,9 @@ void Link::start_or_break(Start start) noexcept {
   }
 }
 
-void Link::set_patience(Seconds patience) {
+void Link::set_timeout(Seconds timeout) {
   const std::lock_guard lock(mutex_);
-  patience_ = patience;
+  timeout_ = timeout;
 }
 
 void Link::set_deadline(Seconds from_now) {

@@ -23,7 +23,7 @@ class Link {
   virtual ~Link() = default;
 
   /// A call that waits and hears nothing for this long breaks the link. 0 is for ever.
-  void set_patience(Seconds patience);
+  void set_timeout(Seconds timeout);
   /// `tick` breaks the link once this time has passed, whatever is heard. 0 is never.
   void set_deadline(Seconds from_now);
   /// An empty message goes out whenever nothing else has for this long. 0 is never.
@@ -87,7 +87,7 @@ class Link {
   std::deque<std::string> inbox_;
   std::uint64_t heard_ = 0;  ///< Messages so far, heartbeats included.
   Status end_;               ///< Why no more will come.
-  Seconds patience_{};
+  Seconds timeout_{};
   Seconds heartbeat_{};
   Clock::time_point deadline_ = Clock::time_point::max();
   Clock::time_point last_write_ = Clock::now();

@@ -74,17 +74,17 @@ Result<std::unique_ptr<Service>> Service::create(const Options& options, std::st
 void Service::admit(const std::shared_ptr<wire::Link>& link, const std::string& peer) noexcept {
   const Status admitted = guarded([&]() -> Status {
     const std::lock_guard lock(mutex_);
-    visitors_.remove_if([](Visitor& visitor) {
-      if (!visitor.link && visitor.thread.joinable()) visitor.thread.join();
-      return !visitor.link;
+    connections_.remove_if([](Connection& connection) {
+      if (!connection.link && connection.thread.joinable()) connection.thread.join();
+      return !connection.link;
     });
     if (stopping_) return {StatusCode::kUnavailable, "the worker is stopping"};
-    if (visitors_.size() >= max_clients_ + kMaxStrangers)
+    if (connections_.size() >= max_clients_ + kMaxUnauthenticated)
       return error(StatusCode::kUnavailable, "the worker is at its limit of {} connections",
-                   visitors_.size());
-    Visitor& visitor = visitors_.emplace_back(Visitor{nullptr, peer});
-    KEEL_ASSIGN(visitor.thread, start_thread([this, &visitor] { serve(visitor); }));
-    visitor.link = link;
+                   connections_.size());
+    Connection& connection = connections_.emplace_back(Connection{nullptr, peer});
+    KEEL_ASSIGN(connection.thread, start_thread([this, &connection] { serve(connection); }));
+    connection.link = link;
     return {};
   });
   if (!admitted.ok()) link->close(admitted);
@@ -93,9 +93,9 @@ void Service::admit(const std::shared_ptr<wire::Link>& link, const std::string& 
 bool Service::tick() noexcept {
   const std::lock_guard lock(mutex_);
   bool any = false;
-  for (const Visitor& visitor : visitors_) {
-    if (visitor.link) visitor.link->tick();
-    any = any || visitor.link;
+  for (const Connection& connection : connections_) {
+    if (connection.link) connection.link->tick();
+    any = any || connection.link;
   }
   return any;
 }
@@ -103,34 +103,34 @@ bool Service::tick() noexcept {
 void Service::stop() noexcept {
   std::unique_lock lock(mutex_);
   stopping_ = true;
-  for (const Visitor& visitor : visitors_) {
-    if (visitor.link) visitor.link->cancel({StatusCode::kUnavailable, "the worker is stopping"});
+  for (const Connection& connection : connections_) {
+    if (connection.link) connection.link->cancel({StatusCode::kUnavailable, "the worker is stopping"});
   }
-  std::list<Visitor> leaving;
-  leaving.splice(leaving.end(), visitors_);
-  discharged_.notify_all();
+  std::list<Connection> leaving;
+  leaving.splice(leaving.end(), connections_);
+  session_closed_.notify_all();
   lock.unlock();
-  for (Visitor& visitor : leaving) {
-    if (visitor.thread.joinable()) visitor.thread.join();
+  for (Connection& connection : leaving) {
+    if (connection.thread.joinable()) connection.thread.join();
   }
 }
 
-void Service::serve(Visitor& visitor) noexcept {
+void Service::serve(Connection& connection) noexcept {
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<wire::Link> link = visitor.link;
+  const std::shared_ptr<wire::Link> link = connection.link;
   lock.unlock();
-  const Status outcome = guarded([&] { return converse(visitor, *link); });
-  discharge(visitor);
+  const Status outcome = guarded([&] { return handle_connection(connection, *link); });
+  close_session(connection);
   link->close(outcome);
   release_free_memory();
   lock.lock();
-  visitor.link = nullptr;
+  connection.link = nullptr;
 }
 
-Status Service::converse(Visitor& visitor, wire::Link& link) {
+Status Service::handle_connection(Connection& connection, wire::Link& link) {
   rpc::Reply greeting;
   greeting.set_serial(1);
-  std::string departure;
+  std::string closing_line;
   const Result<rpc::Reply> last = guarded([&]() -> Result<rpc::Reply> {
     KEEL_ASSIGN(const rpc::Hello hello, receive_hello(link));
     KEEL_TRY(check(hello));
@@ -139,18 +139,18 @@ Status Service::converse(Visitor& visitor, wire::Link& link) {
     rpc::Welcome& welcome = *greeting.mutable_welcome();
     welcome.set_version(std::min(hello.newest_version(), wire::kNewestVersion));
     welcome.set_caches(cache_.has_value());
-    if (hello.has_device()) return host(visitor, link, hello, greeting, departure);
+    if (hello.has_device()) return run_session(connection, link, hello, greeting, closing_line);
     for (std::size_t position = 0; position < devices_.size(); ++position) {
       KEEL_ASSIGN(const auto device, devices_.share(position));
       devices_.describe(*device, *welcome.add_devices());
     }
     return greeting;
   });
-  discharge(visitor);
+  close_session(connection);
   // Whoever reads this line may count on the client's memory and place being free.
-  if (!departure.empty()) log_message(LogLevel::kInfo, departure);
+  if (!closing_line.empty()) log_message(LogLevel::kInfo, closing_line);
   if (last.ok()) return last->serial() == 0 ? Status() : send_reply(link, *last);
-  log_message(LogLevel::kWarning, fmt::format("refused {}: {}", visitor.peer, last.status().message()));
+  log_message(LogLevel::kWarning, fmt::format("refused {}: {}", connection.peer, last.status().message()));
   greeting.clear_welcome();
   wire::set_failure(last.status(), greeting);
   return send_reply(link, greeting);
@@ -167,7 +167,7 @@ Status Service::check(const rpc::Hello& hello) const {
   return {};
 }
 
-Result<std::string> Service::enrol(Visitor& visitor) {
+Result<std::string> Service::open_session(Connection& connection) {
   KEEL_ASSIGN(std::string session, wire::random_bytes(kNameBytes));
   const std::lock_guard lock(mutex_);
   if (clients_ == max_clients_) {
@@ -175,40 +175,40 @@ Result<std::string> Service::enrol(Visitor& visitor) {
                  "the worker is at its limit of {} clients. Try later, or raise its --max-clients.",
                  clients_);
   }
-  visitor.session = session;
+  connection.session = session;
   ++clients_;
   return session;
 }
 
-void Service::discharge(Visitor& visitor) noexcept {
+void Service::close_session(Connection& connection) noexcept {
   const std::lock_guard lock(mutex_);
-  if (visitor.session.empty()) return;
-  visitor.session.clear();
+  if (connection.session.empty()) return;
+  connection.session.clear();
   --clients_;
-  discharged_.notify_all();
+  session_closed_.notify_all();
 }
 
 void Service::evict(const std::string& session) {
   std::unique_lock lock(mutex_);
   const auto find = [&] {
-    return std::find_if(visitors_.begin(), visitors_.end(), [&](const Visitor& visitor) {
-      return !session.empty() && wire::equal_in_constant_time(visitor.session, session);
+    return std::find_if(connections_.begin(), connections_.end(), [&](const Connection& connection) {
+      return !session.empty() && wire::equal_in_constant_time(connection.session, session);
     });
   };
-  if (find() == visitors_.end()) return;
+  if (find() == connections_.end()) return;
   find()->link->cancel({StatusCode::kUnavailable, "it has connected again"});
-  discharged_.wait(lock, [&] { return find() == visitors_.end(); });
+  session_closed_.wait(lock, [&] { return find() == connections_.end(); });
 }
 
-Result<rpc::Reply> Service::host(Visitor& visitor, wire::Link& link, const rpc::Hello& hello,
-                                 rpc::Reply greeting, std::string& departure) {
-  KEEL_ASSIGN(*greeting.mutable_welcome()->mutable_session(), enrol(visitor));
+Result<rpc::Reply> Service::run_session(Connection& connection, wire::Link& link, const rpc::Hello& hello,
+                                        rpc::Reply greeting, std::string& closing_line) {
+  KEEL_ASSIGN(*greeting.mutable_welcome()->mutable_session(), open_session(connection));
   KEEL_ASSIGN(const auto device, devices_.share(hello.device()));
   KEEL_ASSIGN(Queue queue, device->make_queue(QueueStart::kOnWait));
   Session session(*device, std::move(queue), quota_, cache(),
                   hello.big_endian() ? std::endian::big : std::endian::little);
   devices_.describe(*device, *greeting.mutable_welcome()->add_devices());
-  log_message(LogLevel::kInfo, fmt::format("client {} is using {}", visitor.peer, device->info().name));
+  log_message(LogLevel::kInfo, fmt::format("client {} is using {}", connection.peer, device->info().name));
 
   std::uint64_t serial = greeting.serial();
   std::uint64_t received = 0;
@@ -216,8 +216,8 @@ Result<rpc::Reply> Service::host(Visitor& visitor, wire::Link& link, const rpc::
     KEEL_TRY(send_reply(link, greeting));
     return answer_requests(link, session, serial, received);
   });
-  departure =
-      fmt::format("client {} {}: it sent {}, took {} from the cache, and held up to {}", visitor.peer,
+  closing_line =
+      fmt::format("client {} {}: it sent {}, took {} from the cache, and held up to {}", connection.peer,
                   end.ok() ? "left" : fmt::format("is gone ({})", end.message()), format_bytes(received),
                   format_bytes(session.bytes_from_cache()), format_bytes(session.most_bytes_held()));
   rpc::Reply farewell;

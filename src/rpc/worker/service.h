@@ -22,7 +22,7 @@ class Service {
   /// Requests that a link may hold while one is carried out.
   static constexpr std::size_t kInbox = 6;
   /// Connections beyond `max_clients`, for those that have yet to be greeted or refused.
-  static constexpr std::size_t kMaxStrangers = 32;
+  static constexpr std::size_t kMaxUnauthenticated = 32;
   static constexpr wire::Seconds kGreetingTime{5};
 
   /// A client must show `proof`, unless that is empty.
@@ -40,7 +40,7 @@ class Service {
   void stop() noexcept;
 
  private:
-  struct Visitor {
+  struct Connection {
     std::shared_ptr<wire::Link> link;  ///< Null once the thread has nothing more to do.
     std::string peer;
     std::string session;  ///< Not empty while it counts as a client.
@@ -48,16 +48,16 @@ class Service {
   };
 
   Service(const Options& options, std::string proof, std::string instance);
-  void serve(Visitor& visitor) noexcept;
-  Status converse(Visitor& visitor, wire::Link& link);
+  void serve(Connection& connection) noexcept;
+  Status handle_connection(Connection& connection, wire::Link& link);
   Status check(const rpc::Hello& hello) const;
   /// Returns the session's name.
-  Result<std::string> enrol(Visitor& visitor);
-  void discharge(Visitor& visitor) noexcept;
+  Result<std::string> open_session(Connection& connection);
+  void close_session(Connection& connection) noexcept;
   void evict(const std::string& session);
   /// Returns the reply, if any, and sets the line for the log. Both are to go out once everything is freed.
-  Result<rpc::Reply> host(Visitor& visitor, wire::Link& link, const rpc::Hello& hello, rpc::Reply greeting,
-                          std::string& departure);
+  Result<rpc::Reply> run_session(Connection& connection, wire::Link& link, const rpc::Hello& hello,
+                                 rpc::Reply greeting, std::string& closing_line);
 
   std::size_t max_clients_;
   std::uint64_t quota_;
@@ -66,8 +66,8 @@ class Service {
   std::optional<WeightCache> cache_;
 
   std::mutex mutex_;
-  std::condition_variable discharged_;
-  std::list<Visitor> visitors_;
+  std::condition_variable session_closed_;
+  std::list<Connection> connections_;
   std::size_t clients_ = 0;
   bool stopping_ = false;
 };

@@ -36,15 +36,15 @@ Status Session::dispatch(const rpc::Request& request, wire::Bytes payload, rpc::
       reply.set_bytes(bytes);
       return {};
     }
-    case rpc::Request::kAllocate: return holdings_.allocate(request.allocate());
+    case rpc::Request::kAllocate: return resources_.allocate(request.allocate());
     case rpc::Request::kFill: return fill(request.fill(), payload, reply);
     case rpc::Request::kCompile: {
-      KEEL_ASSIGN(const std::size_t workspace, holdings_.compile(request.compile()));
+      KEEL_ASSIGN(const std::size_t workspace, resources_.compile(request.compile()));
       reply.set_bytes(workspace);
       return {};
     }
     case rpc::Request::kBatch: return run_batch(request.batch(), payload, reply);
-    case rpc::Request::kRelease: holdings_.release(request.release().id()); return {};
+    case rpc::Request::kRelease: resources_.release(request.release().id()); return {};
     case rpc::Request::kPing: return device_.ping();
     case rpc::Request::kGoodbye: return {};
     case rpc::Request::kHello: return {kInvalid, "the session has begun already"};
@@ -62,7 +62,7 @@ Status Session::query(const rpc::Graph& packed, rpc::Reply& reply) const {
 }
 
 Status Session::fill(const rpc::Fill& request, wire::Bytes payload, rpc::Reply& reply) {
-  KEEL_ASSIGN(const auto storage, holdings_.storage(request.region().storage()));
+  KEEL_ASSIGN(const auto storage, resources_.storage(request.region().storage()));
   WeightCache* cache = storage->role == Op::kWeight ? cache_ : nullptr;
   std::optional<std::string> cached;
   if (!request.digest().empty()) {
@@ -121,7 +121,7 @@ Result<Event> Session::start(const rpc::Command& command, wire::Bytes& payload, 
   if (!command.has_write() && !command.has_read()) return Status(StatusCode::kUnsupported, "unknown command");
   const rpc::Transfer& transfer = command.has_write() ? command.write() : command.read();
   const std::size_t size = transfer.size();
-  KEEL_ASSIGN(const auto storage, holdings_.storage(transfer.region().storage()));
+  KEEL_ASSIGN(const auto storage, resources_.storage(transfer.region().storage()));
   const std::optional<DType> dtype = dtype_from_id(transfer.dtype());
   if (!dtype) return error(StatusCode::kUnsupported, "unknown tensor type {}", transfer.dtype());
   const Blocks blocks{storage->tensor, transfer.region().offset(), *dtype, transfer.within_block()};
@@ -148,11 +148,11 @@ Result<Event> Session::start(const rpc::Command& command, wire::Bytes& payload, 
 }
 
 Result<Event> Session::start_run(const rpc::Run& run) {
-  KEEL_ASSIGN(const Program program, holdings_.program(run.program()));
+  KEEL_ASSIGN(const Program program, resources_.program(run.program()));
   if (run.live_size() > wire::kMaxExtents) return Status(kInvalid, "the run has too many live sizes");
   Tensor workspace;
   if (run.has_workspace()) {
-    KEEL_ASSIGN(const auto storage, holdings_.storage(run.workspace().storage()));
+    KEEL_ASSIGN(const auto storage, resources_.storage(run.workspace().storage()));
     workspace = storage->tensor;
   }
   if (run.workspace().offset() != 0) {
@@ -162,7 +162,7 @@ Result<Event> Session::start_run(const rpc::Run& run) {
 }
 
 Result<Tensor> Session::view(const rpc::Region& region, std::size_t size) const {
-  KEEL_ASSIGN(const auto storage, holdings_.storage(region.storage()));
+  KEEL_ASSIGN(const auto storage, resources_.storage(region.storage()));
   return storage->bytes_at(region.offset(), size);
 }
 

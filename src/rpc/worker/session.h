@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "rpc/wire/message.h"
-#include "rpc/worker/holdings.h"
+#include "rpc/worker/session_resources.h"
 #include "rpc/worker/weight_cache.h"
 
 namespace keel::worker {
@@ -20,7 +20,7 @@ class Session {
   Session(const Device& device, Queue queue, std::uint64_t quota, WeightCache* cache,
           std::endian client_order = std::endian::native)
       : device_(device),
-        holdings_(device, quota),
+        resources_(device, quota),
         queue_(std::move(queue)),
         cache_(cache),
         swaps_(client_order != std::endian::native) {}
@@ -31,7 +31,7 @@ class Session {
   /// Of the last request; none if it could not be read.
   rpc::Request::BodyCase last_kind() const { return last_kind_; }
 
-  std::uint64_t most_bytes_held() const { return holdings_.most_bytes_held(); }
+  std::uint64_t most_bytes_held() const { return resources_.most_bytes_held(); }
   std::uint64_t bytes_from_cache() const { return bytes_from_cache_; }
 
  private:
@@ -45,7 +45,7 @@ class Session {
   Result<Tensor> view(const rpc::Region& region, std::size_t size) const;
 
   const Device& device_;
-  Holdings holdings_;
+  SessionResources resources_;
   Queue queue_;
   WeightCache* cache_;
   bool swaps_;

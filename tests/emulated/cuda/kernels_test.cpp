@@ -32,10 +32,10 @@ class CudaKernels : public OnStandIn {
     EXPECT_TRUE(is_ok(compare(must(run_scenario(scenario, must(open_device(device)))),
                               must(run_scenario(scenario, must(open_device("reference")))), test.tolerance)))
         << test.name;
-    const gpu::Recipe recipe = must(cuda::make_recipe(scenario.graph, gpu::planned_bindings(scenario.graph),
-                                                      {.expanded_bytes = 1 << 20}));
+    const gpu::LaunchList launch_list = must(cuda::make_launch_list(
+        scenario.graph, gpu::planned_bindings(scenario.graph), {.expanded_bytes = 1 << 20}));
     std::vector<std::string_view> kernels;
-    for (const gpu::Launch& launch : recipe.launches) {
+    for (const gpu::Launch& launch : launch_list.launches) {
       if (launch.groups(launch.arguments(scenario.live, 0)) > 0) kernels.push_back(launch.variant.kernel);
     }
     return join(kernels, " ");
@@ -65,8 +65,8 @@ TEST_F(CudaKernels, EveryOpThatOpenClRunsIsRun) {
   const Device device = must(open_device("cuda"));
   for (const GraphCase& each : graph_cases()) {
     const Graph graph = must(each.scenario()).graph;
-    const gpu::Recipe shared =
-        must(gpu::make_recipe(graph, gpu::planned_bindings(graph), {SIZE_MAX, 32 << 10}, gpu::lower));
+    const gpu::LaunchList shared =
+        must(gpu::make_launch_list(graph, gpu::planned_bindings(graph), {SIZE_MAX, 32 << 10}, gpu::lower));
     EXPECT_EQ(must(device.query(graph)).runs, shared.runs) << each.name;
   }
 }

@@ -36,7 +36,7 @@ class CudaModel : public OnStandIn {
 TEST_F(CudaModel, EveryArchitectureMatchesTheReference) {
   if (kThreadSanitized) GTEST_SKIP() << "the sanitizer sees nothing inside kernels";
   for (const auto& [spec, allowed] :
-       {std::pair{ModelSpec{.type = DType::kQ4_K, .width = 256, .ffn_width = 256}, kBlockError},
+       {std::pair{ModelSpec{.type = DType::kQ4_K, .hidden_size = 256, .ffn_size = 256}, kBlockError},
         {{.architecture = "granite", .type = DType::kQ8_0, .tied = false, .biases = true}, kBlockError},
         {{.architecture = "gpt2", .type = DType::kF16}, kF16Error}}) {
     SCOPED_TRACE(spec.architecture);

@@ -82,8 +82,8 @@ TEST_P(S390xType, GivesThisMachinesLogitsAndTextFromFilesOfEitherByteOrder) {
   draft = generate_model({.architecture = "granite",
                           .type = GetParam().dtype,
                           .layers = 1,
-                          .width = 256,
-                          .ffn_width = 256,
+                          .hidden_size = 256,
+                          .ffn_size = 256,
                           .tied = false});
   draft.write(model);
   const std::string portable = "--device cpu:isa=portable:threads=1 -p ABCDE -ub 4";

@@ -72,7 +72,7 @@ class ZdnnDecoding : public ZdnnProgram, public ::testing::WithParamInterface<DT
   static constexpr std::size_t kSteps = 200;
 
   ZdnnDecoding() {
-    write_model(model, {.architecture = "granite", .type = GetParam(), .width = 128, .ffn_width = 224});
+    write_model(model, {.architecture = "granite", .type = GetParam(), .hidden_size = 128, .ffn_size = 224});
     for (std::size_t i = 0; i < kSteps; ++i) text += static_cast<char>('A' + i * i % 23);
     expected = logits("--device reference -ub 1 -p " + text);
   }

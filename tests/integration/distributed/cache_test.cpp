@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 class Caching : public CliTest {
  protected:
   /// Some matrices take several pieces.
-  const ModelSpec usual_spec{.layers = 2, .width = 256, .ffn_width = 1280};
+  const ModelSpec usual_spec{.layers = 2, .hidden_size = 256, .ffn_size = 1280};
 
   Caching() { save(usual_spec); }
 

@@ -55,7 +55,7 @@ TEST_F(Clients, SixteenTogetherEachGetTheirOwnText) {
 }
 
 TEST_F(Clients, TwoHundredInTurnLeaveTheWorkersMemoryFlat) {
-  write_model(model, {.width = 128, .ffn_width = 256});  // 1.3 MiB
+  write_model(model, {.hidden_size = 128, .ffn_size = 256});  // 1.3 MiB
   // The budget holds three clients, so a storage that stayed behind would soon fail a load.
   WorkerProcess worker("--device cpu:memory=6M -t 1");
   Relay relay(worker.port());

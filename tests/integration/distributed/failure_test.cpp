@@ -14,7 +14,7 @@ class Failing : public CliTest {
  protected:
   static constexpr std::size_t kTokens = 60;
 
-  Failing() { write_model(model, {.layers = 4, .width = 128, .ffn_width = 256, .tied = false}); }
+  Failing() { write_model(model, {.layers = 4, .hidden_size = 128, .ffn_size = 256, .tied = false}); }
 
   Outcome generate(std::string_view flags, const Arguments& more = {}) const {
     return keel(

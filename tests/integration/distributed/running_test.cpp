@@ -42,7 +42,7 @@ TEST_F(Workers, ShareAModelWithLocalDevices) {
 }
 
 TEST_F(Workers, JoinATensorSplitWithLocalDevices) {
-  write_model(model, {.type = DType::kQ4_0, .width = 192, .ffn_width = 320, .heads = 6, .kv_heads = 3});
+  write_model(model, {.type = DType::kQ4_0, .hidden_size = 192, .ffn_size = 320, .heads = 6, .kv_heads = 3});
   const WorkerProcess first;
   const WorkerProcess second;
   const std::string split = "-sm tensor -ts 2,1,1 -t 1 -ub 7 -p a_prompt_of_several_passes --device ";
@@ -51,7 +51,7 @@ TEST_F(Workers, JoinATensorSplitWithLocalDevices) {
 }
 
 TEST_F(Workers, PoolTheirMemoryForAModelThatFitsOnNone) {
-  write_model(model, {.layers = 6, .width = 256, .ffn_width = 512});
+  write_model(model, {.layers = 6, .hidden_size = 256, .ffn_size = 512});
   const WorkerProcess small("--device cpu:memory=7M -t 1");
   const WorkerProcess limited("--device cpu --quota 12M -t 1");
   const std::string prompt = "-c 32 -ub 8 -p pooled ";

@@ -73,7 +73,7 @@ class Mpi : public CliTest {
     return living_ranks().empty();
   }
 
-  ModelSpec spec{.type = DType::kQ4_0, .width = 192, .ffn_width = 320, .heads = 6, .kv_heads = 2};
+  ModelSpec spec{.type = DType::kQ4_0, .hidden_size = 192, .ffn_size = 320, .heads = 6, .kv_heads = 2};
 };
 
 TEST_F(Mpi, GivesTheBitsOfTheSameSplitInOneProcess) {

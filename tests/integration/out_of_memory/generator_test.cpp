@@ -20,10 +20,10 @@ struct Answering {
         keel_tokenize_chat(model, &message, 1, &options, prompt.data(), prompt.size(), &request.prompt_count);
     std::array<std::uint64_t, 2> numbers{};
     for (std::uint64_t& number : numbers) note(keel_generator_add(generator, &request, &number));
-    const auto take = [](void* user, const keel_generated* news) {
+    const auto take = [](void* user, const keel_generated* output) {
       auto& self = *static_cast<Answering*>(user);
-      self.note(news->status);
-      self.tokens.at(self.count++) = news->token;
+      self.note(output->status);
+      self.tokens.at(self.count++) = output->token;
     };
     for (std::size_t pending = 1; status == KEEL_OK && pending > 0;)
       note(keel_generator_step(generator, take, this, nullptr, &pending));

@@ -199,7 +199,7 @@ std::string refused_stack() {
   return names;
 }
 
-Holdings holdings() {
+Usage usage() {
   constexpr int kMostDescriptors = 32;  // New ones take the lowest free numbers.
   std::int64_t descriptors = 0;
   for (int number = 0; number < kMostDescriptors; ++number)

@@ -17,14 +17,14 @@ std::int64_t stop_refusing();
 /// The mangled names of the functions that made the first refused request, one to a line.
 std::string refused_stack();
 
-struct Holdings {
+struct Usage {
   std::int64_t blocks = 0;
   std::int64_t mapped_pages = 0;
   std::int64_t threads = 0;
   std::int64_t descriptors = 0;
 
-  bool operator==(const Holdings&) const = default;
+  bool operator==(const Usage&) const = default;
 };
-Holdings holdings();
+Usage usage();
 
 }  // namespace keel::test

@@ -43,7 +43,7 @@ inline ModelOptions on(std::string_view devices) {
 class Sweep : public ::testing::Test {
  protected:
   struct Held {
-    Holdings host;
+    Usage host;
     std::uint64_t device_bytes_free = 0;
 
     bool operator==(const Held&) const = default;
@@ -55,7 +55,7 @@ class Sweep : public ::testing::Test {
     stop_refusing();
   }
 
-  Held held() const { return {holdings(), witness_.memory_free()}; }
+  Held held() const { return {usage(), witness_.memory_free()}; }
 
   ::testing::AssertionResult holds_as_before(const Held& before) const {
     const Held now = held();
@@ -122,8 +122,8 @@ class Sweep : public ::testing::Test {
 
   const ModelSpec spec{.type = DType::kQ8_0,
                        .layers = 1,
-                       .width = 32,
-                       .ffn_width = 32,
+                       .hidden_size = 32,
+                       .ffn_size = 32,
                        .heads = 2,
                        .kv_heads = 1,
                        .vocab_size = Journey::kVocabulary};

@@ -76,7 +76,7 @@ TEST(Collectives, BroadcastFromAnyRank) {
   });
 }
 
-TEST(Collectives, CostWhatTheForecastAssumes) {
+TEST(Collectives, CostWhatTheCostModelAssumes) {
   for (const std::size_t count : {1024, 65536}) {
     MemoryNetwork network(4);
     on_every_rank(4, [&](std::size_t rank) {

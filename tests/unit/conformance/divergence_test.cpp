@@ -47,7 +47,7 @@ TEST_F(Divergence, NoneOnASoundDevice) {
 
 TEST_F(Divergence, NoneOnTheCpuWhereAColumnOfASixteenBitWeightStandsOut) {
   for (const DType dtype : {DType::kF16, DType::kBF16}) {
-    ModelDraft draft = generate_model({.type = dtype, .width = 256});
+    ModelDraft draft = generate_model({.type = dtype, .hidden_size = 256});
     ModelDraft::Tensor& gate = draft.tensor("blk.0.ffn_gate.weight");
     std::vector<float> values(static_cast<std::size_t>(gate.type.shape.element_count()));
     dequantize(dtype, gate.bytes.data(), values);

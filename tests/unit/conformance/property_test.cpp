@@ -75,25 +75,25 @@ class Player {
  public:
   Player(std::uint64_t seed, const std::vector<Device>& devices, bool waits) : random_(seed), waits_(waits) {
     for (const Device& device : devices) {
-      Seat& seat = seats_.emplace_back(Seat{device});
+      DeviceUnderTest& subject = subjects_.emplace_back(DeviceUnderTest{device});
       for (int i = 0; i < 3; ++i) {
-        seat.queues.push_back(must(device.make_queue(static_cast<QueueStart>(random_.between(0, 1)))));
-        seat.tensors.push_back(allocate(device));
+        subject.queues.push_back(must(device.make_queue(static_cast<QueueStart>(random_.between(0, 1)))));
+        subject.tensors.push_back(allocate(device));
       }
     }
   }
 
   /// What every read saw, and then what every tensor holds.
   std::vector<Bytes> play(int commands) {
-    for (int i = 0; i < commands; ++i) step(any(seats_, random_));
+    for (int i = 0; i < commands; ++i) step(any(subjects_, random_));
     std::vector<Bytes> seen;
     for (const auto& [event, buffer] : reads_) {
       must(event.wait());
       seen.emplace_back(buffer.data(), buffer.data() + buffer.size());
     }
-    for (Seat& seat : seats_) {
-      for (const Tensor& tensor : seat.tensors) seen.push_back(must(contents(seat.device, tensor)));
-      for (Queue& queue : seat.queues) must(queue.finish());
+    for (DeviceUnderTest& subject : subjects_) {
+      for (const Tensor& tensor : subject.tensors) seen.push_back(must(contents(subject.device, tensor)));
+      for (Queue& queue : subject.queues) must(queue.finish());
     }
     return seen;
   }
@@ -102,7 +102,7 @@ class Player {
   static constexpr std::int64_t kSide = 24;
   static constexpr TensorType kType{DType::kF32, {kSide, kSide}};
 
-  struct Seat {
+  struct DeviceUnderTest {
     Device device;
     std::vector<Queue> queues;
     std::vector<Tensor> tensors;
@@ -136,20 +136,20 @@ class Player {
   }
 
   /// Replaces a tensor with the transpose of another, by a program that is dropped at once.
-  void transpose(Seat& seat, Queue& queue, const Tensor& source) {
+  void transpose(DeviceUnderTest& subject, Queue& queue, const Tensor& source) {
     std::vector<float> identity(kSide * kSide);
     for (std::size_t i = 0; i < identity.size(); i += kSide + 1) identity[i] = 1;
     GraphBuilder b;
     const Value x = b.input("identity", kType);
     const Graph graph = must(b.build({b.matmul(x, b.weight("source", kType))}));
-    const Tensor unit = must(seat.device.allocate({.type = kType, .contents = buffer_of(identity)}));
-    const Tensor result = must(seat.device.allocate({kType}));
-    const Program program = must(seat.device.compile(graph, std::array{unit, source}, std::array{result}));
-    note(queue.run(program, must(seat.device.allocate_workspace(program.workspace_bytes())), {}, after()));
-    any(seat.tensors, random_) = result;
+    const Tensor unit = must(subject.device.allocate({.type = kType, .contents = buffer_of(identity)}));
+    const Tensor result = must(subject.device.allocate({kType}));
+    const Program program = must(subject.device.compile(graph, std::array{unit, source}, std::array{result}));
+    note(queue.run(program, must(subject.device.allocate_workspace(program.workspace_bytes())), {}, after()));
+    any(subject.tensors, random_) = result;
   }
 
-  void copy_rows(Seat& seat, Queue& queue, const Tensor& source) {
+  void copy_rows(DeviceUnderTest& subject, Queue& queue, const Tensor& source) {
     const TensorType rows{DType::kF32, {random_.between(1, kSide / 2), kSide}};
     const auto view = [&](const Tensor& whole, std::int64_t half) {
       const std::int64_t first = half * kSide / 2 + random_.between(0, kSide / 2 - rows.shape[0]);
@@ -157,25 +157,25 @@ class Player {
     };
     const std::int64_t half = random_.between(0, 1);
     const Tensor from = view(source, half);
-    const Tensor to = view(any(seat.tensors, random_), 1 - half);
+    const Tensor to = view(any(subject.tensors, random_), 1 - half);
     note(queue.copy(from, to, after()));
   }
 
-  void step(Seat& seat) {
-    Queue& queue = any(seat.queues, random_);
-    const Tensor tensor = any(seat.tensors, random_);
+  void step(DeviceUnderTest& subject) {
+    Queue& queue = any(subject.queues, random_);
+    const Tensor tensor = any(subject.tensors, random_);
     const std::int64_t count = random_.between(0, 3) == 0 ? kSide * kSide : random_.between(0, kSide * kSide);
     const std::size_t offset = place_for(count);
     const HostBuffer host = random_values(count);
     switch (random_.between(0, 5)) {
       case 0: note(queue.write(tensor, offset, host, after())); break;
       case 1: reads_.emplace_back(note(queue.read(tensor, offset, host, after())), host); break;
-      case 2: copy_rows(seat, queue, tensor); break;
-      case 3: transpose(seat, queue, tensor); break;
-      case 4: any(seat.tensors, random_) = allocate(seat.device); break;
+      case 2: copy_rows(subject, queue, tensor); break;
+      case 3: transpose(subject, queue, tensor); break;
+      case 4: any(subject.tensors, random_) = allocate(subject.device); break;
       default: {
         const Event sent = note(queue.read(tensor, offset, host, after()));
-        Seat& other = any(seats_, random_);
+        DeviceUnderTest& other = any(subjects_, random_);
         const Tensor& target = any(other.tensors, random_);
         const std::size_t target_offset = place_for(count);
         note(any(other.queues, random_).write(target, target_offset, host, after(sent)));
@@ -185,7 +185,7 @@ class Player {
 
   Random random_;
   bool waits_;
-  std::vector<Seat> seats_;
+  std::vector<DeviceUnderTest> subjects_;
   std::vector<Event> events_ = {Event()};
   std::vector<std::pair<Event, HostBuffer>> reads_;
 };

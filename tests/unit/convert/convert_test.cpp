@@ -51,7 +51,7 @@ TEST_F(Convert, WritesEveryPlainTypeInBothOrdersFromAFolder) {
 
 TEST_F(Convert, WritesMixesAroundKTypes) {
   test::write_model(
-      input, {.layers = 1, .width = 256, .ffn_width = 32, .heads = 8, .kv_heads = 1, .vocab_size = 258});
+      input, {.layers = 1, .hidden_size = 256, .ffn_size = 32, .heads = 8, .kv_heads = 1, .vocab_size = 258});
   const std::vector<float> exact = weight_values(must(load_model(input)), "blk.0.attn_k.weight");
   for (const auto& [type, name, levels] :
        {std::tuple{DType::kQ4_K, "Q4_K_M", 16}, {DType::kQ5_K, "Q5_K_M", 32}, {DType::kQ6_K, "Q6_K", 64}}) {
@@ -76,7 +76,7 @@ TEST_F(Convert, WritesMixesAroundKTypes) {
 TEST_F(Convert, SwappingTwiceInPlaceRestoresEveryType) {
   for (const DTypeInfo& type : all_dtypes()) {
     if (type.dtype == DType::kI32) continue;
-    must(run(test::write_model(input, {.type = type.dtype, .layers = 0, .width = 256}), {}));
+    must(run(test::write_model(input, {.type = type.dtype, .layers = 0, .hidden_size = 256}), {}));
     const std::string little = contents(output);
     must(run(output, {.byte_order = std::endian::big}));
     EXPECT_FALSE(contents(output) == little) << type.name;
@@ -86,7 +86,7 @@ TEST_F(Convert, SwappingTwiceInPlaceRestoresEveryType) {
 }
 
 TEST_F(Convert, RowsThatAreNotWholeBlocksBecomeF16) {
-  must(run(test::write_model(input, {.architecture = "gpt2", .ffn_width = 50}), {DType::kQ4_0}));
+  must(run(test::write_model(input, {.architecture = "gpt2", .ffn_size = 50}), {DType::kQ4_0}));
   EXPECT_EQ(type_of("blk.0.ffn_up.weight"), "Q4_0");
   EXPECT_EQ(type_of("blk.0.ffn_down.weight"), "F16");
   EXPECT_EQ(type_of("token_embd.weight"), "Q8_0");
@@ -102,7 +102,7 @@ TEST_F(Convert, MergesShards) {
 }
 
 TEST_F(Convert, ALargeTensorGoesInStepsWithProgress) {
-  const test::ModelSpec spec{.architecture = "gpt2", .type = DType::kF16, .layers = 1, .ffn_width = 17000};
+  const test::ModelSpec spec{.architecture = "gpt2", .type = DType::kF16, .layers = 1, .ffn_size = 17000};
   const std::string folder = test::write_hf_model(dir / "m", spec);
   std::vector<Progress> reports;
   must(run(folder, {.progress = [&](const Progress& progress) {

@@ -143,16 +143,16 @@ void expect_same_when_sharded(const conformance::GraphCase& test, unsigned seed,
   std::mt19937 random(seed);
   std::vector<double> shares(2 + random() % 6);
   std::vector<Device> devices;
-  std::vector<plan::Seat> seats;
+  std::vector<plan::LocalRank> local_ranks;
   for (double& share : shares) {
-    share = static_cast<double>(seats.size() == 1 ? 1 : random() % 4);
-    seats.push_back({seats.size(), {seats.size(), shares.size()}});
+    share = static_cast<double>(local_ranks.size() == 1 ? 1 : random() % 4);
+    local_ranks.push_back({local_ranks.size(), {local_ranks.size(), shares.size()}});
     const std::array<std::string, 3> names = {"cpu:threads=1", "reference",
                                               "hostile:decline=20:delay=5:seed=" + std::to_string(random())};
     devices.push_back(must(open_device(names[random() % 3])));
   }
   devices.push_back(must(open_device("cpu:threads=1")));
-  const plan::TeamPlan team = must(plan::plan_team(graphs, devices, shares, seats));
+  const plan::TeamPlan team = must(plan::plan_team(graphs, devices, shares, local_ranks));
   std::map<std::string, plan::Slice> slices;
   for (const plan::RankPlan& rank : team.ranks)
     slices.insert(rank.shards[0].slices.begin(), rank.shards[0].slices.end());

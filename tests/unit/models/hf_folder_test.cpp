@@ -35,7 +35,7 @@ class HfFolder : public ModelFixture {
 TEST_F(HfFolder, GivesTheGraphAndWeightsOfTheSameModelInGguf) {
   const test::ModelSpec specs[] = {{.head_size = 24, .tied = false, .biases = true},
                                    {.architecture = "granite", .type = DType::kBF16},
-                                   {.architecture = "gpt2", .width = 40, .ffn_width = 70},
+                                   {.architecture = "gpt2", .hidden_size = 40, .ffn_size = 70},
                                    {.architecture = "gpt2", .type = DType::kF16, .tied = false}};
   for (int shards = 1; const test::ModelSpec& spec : specs) {
     const std::string folder = test::write_hf_model(dir / std::to_string(shards), spec, shards);

@@ -84,8 +84,8 @@ TEST_F(ModelTest, NormsOfAnyTypeBecomeF32) {
 TEST_F(ModelTest, GeneratedWeightsOfEveryTypeKeepActivationsNearOne) {
   for (const DTypeInfo& type : all_dtypes()) {
     if (type.dtype == DType::kI32) continue;
-    const Model model =
-        must(create(test::generate_model({.type = type.dtype, .layers = 1, .width = 256, .ffn_width = 32})));
+    const Model model = must(
+        create(test::generate_model({.type = type.dtype, .layers = 1, .hidden_size = 256, .ffn_size = 32})));
     EXPECT_EQ(model.file().find("blk.0.attn_q.weight")->type_name(), type.name);
     const std::vector<float> w = weight_values(model, "blk.0.attn_q.weight");
     EXPECT_NEAR(std::inner_product(w.begin(), w.end(), w.begin(), 0.0) / 256, 1, 0.4) << type.name;

@@ -10,8 +10,12 @@ namespace keel::models {
 namespace {
 
 constexpr int kRounds = 600;
-const test::ModelSpec kSpec{
-    .type = DType::kF16, .layers = 1, .width = 32, .ffn_width = 32, .vocab_size = 260, .context_length = 8};
+const test::ModelSpec kSpec{.type = DType::kF16,
+                            .layers = 1,
+                            .hidden_size = 32,
+                            .ffn_size = 32,
+                            .vocab_size = 260,
+                            .context_length = 8};
 
 /// Damages valid files at seeded places. Each then loads whole or is refused as bad input.
 class Mutation : public ModelFixture {

@@ -47,8 +47,8 @@ class Mix : public ::testing::TestWithParam<const char*> {
   const TempDir folder;
   const std::string path = write_model(folder / "model.gguf", {.architecture = GetParam(),
                                                                .layers = 3,
-                                                               .width = 32,
-                                                               .ffn_width = 32,
+                                                               .hidden_size = 32,
+                                                               .ffn_size = 32,
                                                                .heads = 2,
                                                                .kv_heads = 1,
                                                                .vocab_size = 258,

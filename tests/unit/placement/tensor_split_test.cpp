@@ -44,8 +44,8 @@ class TensorSplit : public ::testing::TestWithParam<const char*> {
     const bool is_granite = GetParam() == std::string("granite");
     return {.architecture = GetParam(),
             .type = DType::kF16,
-            .width = 96,
-            .ffn_width = 160,
+            .hidden_size = 96,
+            .ffn_size = 160,
             .heads = 6,
             .kv_heads = is_granite ? 3 : 2,
             .vocab_size = 259,
@@ -89,8 +89,8 @@ TEST_P(TensorSplit, F16OnAnyCount) {
 TEST_P(TensorSplit, MixedKQuantsOnAnyCount) {
   if (kThreadSanitized) GTEST_SKIP() << "the threads do the same for every type";
   ModelSpec spec = small_spec();
-  spec.width = 512;
-  spec.ffn_width = 768;
+  spec.hidden_size = 512;
+  spec.ffn_size = 768;
   spec.heads = 8;
   spec.kv_heads = 4;
   use(mixed_k_quants(spec), kBlockTolerance);
@@ -139,10 +139,10 @@ TEST_P(TensorSplit, RepeatsBitForBitWhateverThePassSize) {
 
 TEST_P(TensorSplit, HasTwoAllReducesPerLayerAndOnePerEmbedding) {
   write_model(path, small_spec());
-  const auto forecast = must(engine::report_plan(open_split(path, "cpu,cpu,cpu"), {})).forecast;
-  ASSERT_TRUE(forecast);
-  EXPECT_EQ(forecast->collectives[0].count, 2 * 2 + (GetParam() == std::string("gpt2") ? 2 : 1));
-  EXPECT_EQ(forecast->collectives[1].count, 1);
+  const auto estimate = must(engine::report_plan(open_split(path, "cpu,cpu,cpu"), {})).estimate;
+  ASSERT_TRUE(estimate);
+  EXPECT_EQ(estimate->collectives[0].count, 2 * 2 + (GetParam() == std::string("gpt2") ? 2 : 1));
+  EXPECT_EQ(estimate->collectives[1].count, 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(EveryArchitecture, TensorSplit, ::testing::Values("llama", "granite", "gpt2"),
@@ -153,8 +153,8 @@ class TensorShares : public ::testing::Test {
   const TempDir folder;
   const std::string path = write_model(folder / "model.gguf", {.type = DType::kQ4_0,
                                                                .layers = 6,
-                                                               .width = 256,
-                                                               .ffn_width = 768,
+                                                               .hidden_size = 256,
+                                                               .ffn_size = 768,
                                                                .heads = 8,
                                                                .kv_heads = 4,
                                                                .vocab_size = 4001});
@@ -185,8 +185,8 @@ TEST_F(TensorShares, FollowMemoryAndHoldWhatWasPlanned) {
                                must(open_device("cpu:threads=1:memory=2M"))};
   const Model model = must(open_on(path, devices, {.split = SplitMode::kTensor}));
   const engine::PlanReport report = must(engine::report_plan(model, options));
-  ASSERT_TRUE(report.forecast);
-  EXPECT_DOUBLE_EQ(report.forecast->ranks[0].share, 0.75);
+  ASSERT_TRUE(report.estimate);
+  EXPECT_DOUBLE_EQ(report.estimate->ranks[0].share, 0.75);
   const Context context = must(Context::create(model, options));
   for (std::size_t i = 0; i < devices.size(); ++i)
     EXPECT_EQ(devices[i].memory_used(), report.devices[i].bytes.total());

@@ -101,7 +101,7 @@ TEST_F(Remote, ASilentWorkerIsLostForGood) {
   const Device device = must(worker.open());
   const Tensor tensor = must(device.allocate_workspace(64));
   Queue queue = must(device.make_queue());
-  worker.set_patience(wire::Seconds(0.5));
+  worker.set_timeout(wire::Seconds(0.5));
   worker.mute();
   EXPECT_TRUE(fails_with(queue.read(tensor, 0, must(HostBuffer::allocate(64))).wait(),
                          StatusCode::kUnavailable, {"local:1", "silent for 0.5 s"}));

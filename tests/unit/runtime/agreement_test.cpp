@@ -35,8 +35,8 @@ void expect_agreement(const ModelSpec& spec) {
 ModelSpec awkward_spec(DType type) {
   ModelSpec spec{.type = type, .heads = 3, .kv_heads = 1, .head_size = 22, .vocab_size = 307};
   const std::int64_t block = info(type).block_size;
-  spec.width = block == 1 ? 67 : block == 32 ? 96 : 256;
-  spec.ffn_width = block == 1 ? 131 : block == 32 ? 160 : 768;
+  spec.hidden_size = block == 1 ? 67 : block == 32 ? 96 : 256;
+  spec.ffn_size = block == 1 ? 131 : block == 32 ? 160 : 768;
   if (block > 1) spec.head_size = block == 32 ? 32 : 256;
   if (block == 256) spec.layers = 1;
   return spec;
@@ -60,8 +60,8 @@ TEST_P(Agreement, GraniteWithBiasesAndItsOwnOutput) {
 TEST_P(Agreement, Gpt2) {
   ModelSpec spec = awkward_spec(GetParam());
   spec.architecture = "gpt2";
-  spec.width = spec.width == 67 ? 69 : spec.width;
-  spec.heads = spec.width == 256 ? 2 : 3;
+  spec.hidden_size = spec.hidden_size == 67 ? 69 : spec.hidden_size;
+  spec.heads = spec.hidden_size == 256 ? 2 : 3;
   spec.head_size = 0;
   spec.context_length = 29;
   expect_agreement(spec);

@@ -41,7 +41,7 @@ TEST_F(ContextTest, SettlesItsOptions) {
 }
 
 TEST_F(ContextTest, CopiesASequenceOnAnyDevicesAndSplit) {
-  const std::string wide = write_model(folder / "wide.gguf", {.width = 128});
+  const std::string wide = write_model(folder / "wide.gguf", {.hidden_size = 128});
   for (const DType type : {DType::kF16, DType::kQ8_0}) {
     for (const SplitMode split : {SplitMode::kNone, SplitMode::kLayer, SplitMode::kTensor})
       EXPECT_TRUE(copies_sequences(
@@ -150,7 +150,7 @@ TEST_F(ContextTest, OneBadLogitIsFoundAnywhereInARow) {
 TEST_F(ContextTest, NaNSurvivesTheRoundingOfActivations) {
   for (const DType type : {DType::kF16, DType::kBF16, DType::kQ8_0, DType::kQ4_K}) {
     for (const std::string name : {"blk.0.attn_norm.weight", "blk.0.ffn_norm.weight", "output_norm.weight"}) {
-      ModelDraft draft = generate_model({.type = type, .layers = 1, .width = 256, .ffn_width = 256});
+      ModelDraft draft = generate_model({.type = type, .layers = 1, .hidden_size = 256, .ffn_size = 256});
       std::memset(&draft.tensor(name).bytes[sizeof(float) * 37], 0xFF, sizeof(float));
       draft.write(folder / "nan.gguf");
       for (const std::string& device : cpu_variants()) {

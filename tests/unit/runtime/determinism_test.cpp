@@ -17,8 +17,8 @@ class Determinism : public ::testing::TestWithParam<DType> {
   const TempDir folder;
   const std::int64_t width = info(GetParam()).block_size == 256 ? 256 : 96;
   const std::string path = write_model(folder / "model.gguf", {.type = GetParam(),
-                                                               .width = width,
-                                                               .ffn_width = width,
+                                                               .hidden_size = width,
+                                                               .ffn_size = width,
                                                                .heads = 4,
                                                                .head_size = 24,
                                                                .context_length = kLength});

@@ -2,7 +2,7 @@
 
 #include "backends/opencl/driver.h"
 
-#include "base/lasting.h"
+#include "base/no_destructor.h"
 
 namespace keel::opencl {
 namespace {
@@ -25,7 +25,7 @@ class AbsentDriver final : public backend::Driver {
 }  // namespace
 
 const backend::Driver& driver() {
-  static const Lasting<const AbsentDriver> instance;
+  static const NoDestructor<const AbsentDriver> instance;
   return *instance;
 }
 

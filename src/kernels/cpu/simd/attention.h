@@ -56,17 +56,17 @@ class Attention {
     const int last = (row.end + V::kLanes - 1) / V::kLanes * V::kLanes;
     for (int i = first; i < row.begin; ++i) scores[i] = -__builtin_inff();
     for (int i = row.end; i < last; ++i) scores[i] = -__builtin_inff();
-    F top = splat<F>(-__FLT_MAX__);
-    for (int i = first; i < last; i += V::kLanes) top = larger(load_vector<F>(scores + i), top);
-    top = max_lanes<V>(top);
-    F total{};
+    F max = splat<F>(-__FLT_MAX__);
+    for (int i = first; i < last; i += V::kLanes) max = larger(load_vector<F>(scores + i), max);
+    max = max_lanes<V>(max);
+    F sum{};
     for (int i = first; i < last; i += V::kLanes) {
-      const F weights = decay<V>(load_vector<F>(scores + i) - top);
+      const F weights = decay<V>(load_vector<F>(scores + i) - max);
       store_vector(scores + i, weights);
-      total += weights;
+      sum += weights;
     }
-    row.top = top[0];
-    row.total = sum_lanes<V>(total)[0];
+    row.max = max[0];
+    row.sum = sum_lanes<V>(sum)[0];
   }
 
   template <int Rows>
@@ -82,12 +82,12 @@ class Attention {
 
   template <int Rows>
   [[gnu::noinline]] static void mix_values(const AttentionWork& work, const float* const* weights, int begin,
-                                           int end, float* const* mixes) {
+                                           int end, float* const* accumulators) {
     if (begin >= end) return;
     const CacheSegment values = work.values;
     with_strip<V, SegmentLayout::Kind::kValues>(values.dtype, [&]<class Strip>(std::type_identity<Strip>) {
       for (std::int64_t column = 0; column < values.head_size; column += kStrip)
-        multiply<Rows, true>(weights, Strip(values.data, values.head_size, column), begin, end, mixes,
+        multiply<Rows, true>(weights, Strip(values.data, values.head_size, column), begin, end, accumulators,
                              column);
     });
   }
@@ -96,7 +96,7 @@ class Attention {
   static void attend_tile(const AttentionWork& work, AttentionRow* rows) {
     const float* queries[Rows];
     float* scores[Rows];
-    float* mixes[Rows];
+    float* accumulators[Rows];
     int any_begin = kSegmentSlots;
     int any_end = 0;
     int all_begin = 0;
@@ -104,7 +104,7 @@ class Attention {
     for (int r = 0; r < Rows; ++r) {
       queries[r] = rows[r].query;
       scores[r] = reinterpret_cast<float*>(work.scratch) + std::ptrdiff_t{r} * kSegmentSlots;
-      mixes[r] = rows[r].mix;
+      accumulators[r] = rows[r].accumulator;
       any_begin = smaller(any_begin, rows[r].begin);
       any_end = larger(any_end, rows[r].end);
       all_begin = larger(all_begin, rows[r].begin);
@@ -120,11 +120,11 @@ class Attention {
         static_cast<std::size_t>((work.values.head_size + kStrip - 1) / kStrip) * 2 * sizeof(F);
     for (int r = 0; r < Rows; ++r) {
       soften(rows[r], scores[r]);
-      std::memset(mixes[r], 0, mix_bytes);
-      mix_values<1>(work, scores + r, rows[r].begin, smaller(all_begin, rows[r].end), mixes + r);
+      std::memset(accumulators[r], 0, mix_bytes);
+      mix_values<1>(work, scores + r, rows[r].begin, smaller(all_begin, rows[r].end), accumulators + r);
     }
-    mix_values<Rows>(work, scores, all_begin, all_end, mixes);
-    for (int r = 0; r < Rows; ++r) mix_values<1>(work, scores + r, all_end, rows[r].end, mixes + r);
+    mix_values<Rows>(work, scores, all_begin, all_end, accumulators);
+    for (int r = 0; r < Rows; ++r) mix_values<1>(work, scores + r, all_end, rows[r].end, accumulators + r);
   }
 };
 

@@ -71,8 +71,8 @@ class CudaSweep : public Sweep {
   /// Wide enough that each of two ranks has a part of every layer.
   const std::string model = write_model(folder / "wide.gguf", {.type = DType::kF16,
                                                                .layers = 1,
-                                                               .width = 64,
-                                                               .ffn_width = 64,
+                                                               .hidden_size = 64,
+                                                               .ffn_size = 64,
                                                                .heads = 2,
                                                                .vocab_size = Journey::kVocabulary});
 };

@@ -22,8 +22,8 @@ struct Rates {
   double operations_per_second = 2e12;  ///< A multiply-add is two.
 };
 
-struct Forecast {
-  struct Holding {
+struct CostEstimate {
+  struct RankMemory {
     double share = 0;  ///< Of 1.
     std::uint64_t weights = 0;
     std::uint64_t state = 0;
@@ -41,14 +41,14 @@ struct Forecast {
     double network_share = 0;  ///< Of the time together.
   };
 
-  std::vector<Holding> ranks;
+  std::vector<RankMemory> ranks;
   std::vector<Collectives> collectives;
   Speed prompt;
   Speed decode;
 };
 
 /// `graphs` are those of a context: the first takes one token, and the last a full pass.
-Result<Forecast> make_forecast(std::span<const Graph> graphs, std::span<const double> shares,
-                               const Rates& rates);
+Result<CostEstimate> estimate_costs(std::span<const Graph> graphs, std::span<const double> shares,
+                                    const Rates& rates);
 
 }  // namespace keel::engine

@@ -11,18 +11,18 @@
 namespace keel::worker {
 
 /// One client's storages and programs, under the ids that it chose, and within its limits.
-class Holdings {
+class SessionResources {
  public:
   static constexpr std::size_t kMaxStorages = std::size_t{1} << 16;
   /// Programs take host memory that no quota counts. A small one, or one with long names, counts for more.
   static constexpr std::size_t kMaxProgramNodes = std::size_t{1} << 18;
 
   /// The device must outlive this object.
-  Holdings(const Device& device, std::uint64_t quota) : device_(device), quota_(quota) {}
+  SessionResources(const Device& device, std::uint64_t quota) : device_(device), quota_(quota) {}
 
   /// Counts against the quota until the client and its programs have all let go.
   struct Storage {
-    Storage(Holdings& holdings, Tensor whole, Op storage_role, std::size_t bytes);
+    Storage(SessionResources& resources, Tensor whole, Op storage_role, std::size_t bytes);
     Storage(const Storage&) = delete;
     Storage& operator=(const Storage&) = delete;
     ~Storage();
@@ -30,7 +30,7 @@ class Holdings {
     /// Views `size` bytes under whatever type allows that.
     Result<Tensor> bytes_at(std::size_t offset, std::size_t size) const;
 
-    Holdings& owner;
+    SessionResources& owner;
     Tensor tensor;
     Op role;
     std::size_t charged;

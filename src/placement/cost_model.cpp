@@ -1,4 +1,4 @@
-#include "placement/forecast.h"
+#include "placement/cost_model.h"
 
 #include <algorithm>
 #include <numeric>
@@ -28,7 +28,7 @@ comm::Traffic traffic_of(const plan::Exchange& exchange, std::size_t ranks) {
                                                                                         ranks);
 }
 
-Result<Forecast::Speed> predict(const Graph& whole, std::span<const double> shares, const Rates& rates) {
+Result<CostEstimate::Speed> predict(const Graph& whole, std::span<const double> shares, const Rates& rates) {
   std::vector<double> slowest;  // Before each exchange.
   double network = 0;
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
@@ -50,33 +50,34 @@ Result<Forecast::Speed> predict(const Graph& whole, std::span<const double> shar
   for (const Node& node : whole.nodes()) alone += matmul_seconds(whole, node, rates);
   const double together = std::accumulate(slowest.begin(), slowest.end(), network);
   const auto tokens = static_cast<double>(whole.capacities().front());
-  return Forecast::Speed{tokens / together, tokens / alone, network / together};
+  return CostEstimate::Speed{tokens / together, tokens / alone, network / together};
 }
 
 }  // namespace
 
-Result<Forecast> make_forecast(std::span<const Graph> graphs, std::span<const double> shares,
-                               const Rates& rates) {
-  Forecast forecast{.collectives = {{"all-reduce"}, {"all-gather"}}};
+Result<CostEstimate> estimate_costs(std::span<const Graph> graphs, std::span<const double> shares,
+                                    const Rates& rates) {
+  CostEstimate estimate{.collectives = {{"all-reduce"}, {"all-gather"}}};
   const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
     KEEL_ASSIGN(const plan::Shard shard, plan::shard_graph(graphs.front(), shares, rank));
-    Forecast::Holding& holding = forecast.ranks.emplace_back(Forecast::Holding{shares[rank] / total});
+    CostEstimate::RankMemory& memory =
+        estimate.ranks.emplace_back(CostEstimate::RankMemory{shares[rank] / total});
     for (const Node& node : shard.graph.nodes()) {
-      if (node.op == Op::kWeight) holding.weights += node.type.bytes();
-      if (node.op == Op::kState) holding.state += node.type.bytes();
+      if (node.op == Op::kWeight) memory.weights += node.type.bytes();
+      if (node.op == Op::kState) memory.state += node.type.bytes();
     }
     if (rank > 0) continue;
     for (const plan::Exchange& exchange : shard.exchanges) {
-      Forecast::Collectives& kind = forecast.collectives[is_reduction(exchange) ? 0 : 1];
+      CostEstimate::Collectives& kind = estimate.collectives[is_reduction(exchange) ? 0 : 1];
       ++kind.count;
       kind.bytes += exchange.type.bytes();
       kind.sent += traffic_of(exchange, shares.size()).bytes;
     }
   }
-  KEEL_ASSIGN(forecast.prompt, predict(graphs.back(), shares, rates));
-  KEEL_ASSIGN(forecast.decode, predict(graphs.front(), shares, rates));
-  return forecast;
+  KEEL_ASSIGN(estimate.prompt, predict(graphs.back(), shares, rates));
+  KEEL_ASSIGN(estimate.decode, predict(graphs.front(), shares, rates));
+  return estimate;
 }
 
 }  // namespace keel::engine

@@ -1,4 +1,4 @@
-#include "backends/cpu/territory.h"
+#include "backends/cpu/cpu_affinity.h"
 
 #include <algorithm>
 
@@ -8,11 +8,11 @@
 
 namespace keel::cpu {
 
-Result<Territory> Territory::of(const DeviceSpec& spec) {
-  Territory territory;
+Result<CpuAffinity> CpuAffinity::of(const DeviceSpec& spec) {
+  CpuAffinity affinity;
   const std::string* cpus = spec.option("cpus");
   const std::string* numa = spec.option("numa");
-  if (cpus == nullptr && numa == nullptr) return territory;
+  if (cpus == nullptr && numa == nullptr) return affinity;
   CpuSet own = CpuSet::allowed();
   if (cpus != nullptr) {
     const std::optional<CpuSet> named = CpuSet::parse(*cpus);
@@ -22,29 +22,29 @@ Result<Territory> Territory::of(const DeviceSpec& spec) {
   if (numa != nullptr) {
     const std::optional<unsigned> number = parse_number<unsigned>(*numa);
     if (!number) return error(kInvalid, "numa must be the number of a node, not '{}'", printable(*numa));
-    KEEL_ASSIGN(territory.node_, NumaNode::find(*number));
-    own.intersect(territory.node_->cpus());
+    KEEL_ASSIGN(affinity.node_, NumaNode::find(*number));
+    own.intersect(affinity.node_->cpus());
   }
   if (own.empty()) {
     return error(StatusCode::kNotFound, "cpus= and numa= leave no processor: this process may use {}",
                  CpuSet::allowed().to_string());
   }
-  territory.cpus_ = own;
-  return territory;
+  affinity.cpus_ = own;
+  return affinity;
 }
 
-int Territory::default_threads() const {
+int CpuAffinity::default_threads() const {
   return cpus_ ? std::min(static_cast<int>(cpus_->cores().size()), default_thread_count())
                : default_thread_count();
 }
 
-void Territory::describe(DeviceInfo& info) const {
+void CpuAffinity::describe(DeviceInfo& info) const {
   if (cpus_) info.properties.emplace_back("cpus", cpus_->to_string());
   if (node_ && node_->memory_bytes() > 0) info.memory_limit = node_->memory_bytes();
 }
 
-Status Territory::within(const std::function<Status()>& body) const {
-  const Confinement confinement = visit();
+Status CpuAffinity::within(const std::function<Status()>& body) const {
+  const ScopedAffinity pinned = pin_thread();
   return node_ ? node_->with_its_memory(body) : body();
 }
 

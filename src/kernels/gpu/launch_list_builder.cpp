@@ -1,4 +1,4 @@
-#include "kernels/gpu/recipe_builder.h"
+#include "kernels/gpu/launch_list_builder.h"
 
 #include <algorithm>
 #include <limits>
@@ -44,15 +44,16 @@ void for_each_operand(Launch& launch, const auto& visit) {
 
 }  // namespace
 
-RecipeBuilder::RecipeBuilder(const Graph& graph, std::span<const Binding> bindings, const Limits& limits)
+LaunchListBuilder::LaunchListBuilder(const Graph& graph, std::span<const Binding> bindings,
+                                     const Limits& limits)
     : graph_(graph), bindings_(bindings), limits_(limits), buffers_(graph.nodes().size(), Operand::kAbsent) {
   int next = 0;
   for (const Value value : graph.parameters()) buffers_[index(value)] = next++;
   for (const Value value : graph.outputs()) buffers_[index(value)] = next++;
-  recipe_.runs.assign(graph.nodes().size(), true);
+  launch_list_.runs.assign(graph.nodes().size(), true);
 }
 
-Result<Recipe> RecipeBuilder::build(const Lowering& lowering) && {
+Result<LaunchList> LaunchListBuilder::build(const Lowering& lowering) && {
   for (; current_ < graph_.nodes().size(); ++current_) {
     const Node& node = graph_.nodes()[current_];
     if (!is_computation(node.op)) continue;
@@ -65,27 +66,27 @@ Result<Recipe> RecipeBuilder::build(const Lowering& lowering) && {
   }
 
   KEEL_ASSIGN(const plan::ScratchLayout layout, plan::share_scratch(lifetimes_));
-  recipe_.workspace_bytes = layout.bytes;
-  for (std::size_t i = 0; i < recipe_.launches.size(); ++i) {
-    for_each_operand(recipe_.launches[i], [&](Operand& operand) {
+  launch_list_.workspace_bytes = layout.bytes;
+  for (std::size_t i = 0; i < launch_list_.launches.size(); ++i) {
+    for_each_operand(launch_list_.launches[i], [&](Operand& operand) {
       if (!is_temporary(operand.buffer)) return;
       const std::size_t which = temporary_index(std::exchange(operand.buffer, Operand::kWorkspace));
       operand.view.offset += layout.offsets[which];
       // The workspace is one buffer too.
       if (layout.offsets[which] + lifetimes_[which].bytes > limits_.allocation_bytes)
-        recipe_.runs[node_of_launch_[i]] = false;
+        launch_list_.runs[node_of_launch_[i]] = false;
     });
   }
-  return std::move(recipe_);
+  return std::move(launch_list_);
 }
 
-const Binding* RecipeBuilder::binding_of(Value root) const {
+const Binding* LaunchListBuilder::binding_of(Value root) const {
   const int buffer = buffers_[index(root)];
   return buffer == Operand::kAbsent || is_temporary(buffer) ? nullptr
                                                             : &bindings_[static_cast<std::size_t>(buffer)];
 }
 
-bool RecipeBuilder::within_limits(const Node& node) const {
+bool LaunchListBuilder::within_limits(const Node& node) const {
   const TensorType& whole = graph_[node.layout.root].type;
   const Binding* binding = binding_of(node.layout.root);
   const std::size_t bytes =
@@ -94,28 +95,28 @@ bool RecipeBuilder::within_limits(const Node& node) const {
          whole.shape.element_count() <= kMostValues && bytes <= limits_.allocation_bytes;
 }
 
-bool RecipeBuilder::can_address(const Node& node) const {
+bool LaunchListBuilder::can_address(const Node& node) const {
   const auto fits = [&](Value input) { return within_limits(graph_[input]); };
   return within_limits(node) && std::all_of(node.inputs.begin(), node.inputs.end(), fits);
 }
 
-int RecipeBuilder::allocate(std::size_t bytes) {
+int LaunchListBuilder::allocate(std::size_t bytes) {
   lifetimes_.push_back(
       {round_up(bytes, plan::kScratchAlignment), std::numeric_limits<std::size_t>::max(), 0});
   return static_cast<int>(bindings_.size() + lifetimes_.size() - 1);
 }
 
-Operand RecipeBuilder::temporary(const TensorType& type, Extent extent) {
+Operand LaunchListBuilder::temporary(const TensorType& type, Extent extent) {
   if (type.shape.element_count() > kMostValues) decline();
   return make_operand(allocate(type.bytes()), 0, type, contiguous_strides(type.shape), extent);
 }
 
-Operand RecipeBuilder::temporary_panels(const TensorType& matrix) {
+Operand LaunchListBuilder::temporary_panels(const TensorType& matrix) {
   if (!fits_panels(matrix)) decline();
   return panels_operand(allocate(panel_bytes(matrix)), matrix);
 }
 
-void RecipeBuilder::move_panels(Value root, int copy, bool back) {
+void LaunchListBuilder::move_panels(Value root, int copy, bool back) {
   const Binding& binding = *binding_of(root);
   const TensorType& matrix = *binding.panels;
   const Operand panels = panels_operand(buffers_[index(root)], matrix);
@@ -124,7 +125,7 @@ void RecipeBuilder::move_panels(Value root, int copy, bool back) {
                 graph_[root].type.bytes(), matrix.row_bytes()));
 }
 
-Operand RecipeBuilder::operand(Value value) {
+Operand LaunchListBuilder::operand(Value value) {
   const Node& node = graph_[value];
   const Value root = node.layout.root;
   if (buffers_[index(root)] == Operand::kAbsent) buffers_[index(root)] = allocate(graph_[root].type.bytes());
@@ -139,14 +140,14 @@ Operand RecipeBuilder::operand(Value value) {
   return make_operand(buffer, offset, node.type, node.layout.strides, node.extent);
 }
 
-Operand RecipeBuilder::result(Value value) {
+Operand LaunchListBuilder::result(Value value) {
   const Value root = graph_[value].layout.root;
   const Operand written = operand(value);
   if (written.buffer != buffers_[index(root)]) written_copies_.emplace_back(root, written.buffer);
   return written;
 }
 
-std::optional<Operand> RecipeBuilder::stored_panels(Value value) const {
+std::optional<Operand> LaunchListBuilder::stored_panels(Value value) const {
   const Node& node = graph_[value];
   const Binding* binding = binding_of(node.layout.root);
   if (binding == nullptr || !binding->panels || node.extent) return std::nullopt;
@@ -161,14 +162,14 @@ std::optional<Operand> RecipeBuilder::stored_panels(Value value) const {
                         offset / node.type.row_bytes());
 }
 
-void RecipeBuilder::add(Launch launch) {
+void LaunchListBuilder::add(Launch launch) {
   for_each_operand(launch, [&](const Operand& operand) {
     if (!is_temporary(operand.buffer)) return;
     plan::Lifetime& lifetime = lifetimes_[temporary_index(operand.buffer)];
-    lifetime.first = std::min(lifetime.first, recipe_.launches.size());
-    lifetime.last = recipe_.launches.size();
+    lifetime.first = std::min(lifetime.first, launch_list_.launches.size());
+    lifetime.last = launch_list_.launches.size();
   });
-  recipe_.launches.push_back(std::move(launch));
+  launch_list_.launches.push_back(std::move(launch));
   node_of_launch_.push_back(current_);
 }
 

@@ -1,4 +1,4 @@
-#include "convert/recipe.h"
+#include "convert/quant_mix.h"
 
 #include "base/strings.h"
 

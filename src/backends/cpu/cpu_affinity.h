@@ -10,9 +10,9 @@
 namespace keel::cpu {
 
 /// The processors and the memory that the options `cpus` and `numa` give a device. Without them, any.
-class Territory {
+class CpuAffinity {
  public:
-  static Result<Territory> of(const DeviceSpec& spec);
+  static Result<CpuAffinity> of(const DeviceSpec& spec);
 
   /// One for each core.
   int default_threads() const;
@@ -23,7 +23,7 @@ class Territory {
 
   /// Keeps the calling thread on these processors, as that thread takes part in a device's
   /// work. The pages that it is first to touch, such as the KV cache's, then lie on their node.
-  Confinement visit() const { return Confinement(cpus_); }
+  ScopedAffinity pin_thread() const { return ScopedAffinity(cpus_); }
 
  private:
   std::optional<CpuSet> cpus_;

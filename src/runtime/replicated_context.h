@@ -11,19 +11,19 @@ namespace keel::engine {
 
 /// The context of a generator. In a job only the first rank has a generator, and it tells the others of each
 /// call, so they need no requests, clocks or seeds.
-class LedContext {
+class ReplicatedContext {
  public:
   /// Of a generator with these options.
-  static Result<std::unique_ptr<LedContext>> create(const Model& model, const ContextOptions& options,
-                                                    const ProgressCallback& progress);
-  LedContext(Context context, std::shared_ptr<comm::Job> job)
+  static Result<std::unique_ptr<ReplicatedContext>> create(const Model& model, const ContextOptions& options,
+                                                           const ProgressCallback& progress);
+  ReplicatedContext(Context context, std::shared_ptr<comm::Job> job)
       : context_(std::move(context)), job_(std::move(job)) {}
-  LedContext(const LedContext&) = delete;
-  LedContext& operator=(const LedContext&) = delete;
-  ~LedContext();
+  ReplicatedContext(const ReplicatedContext&) = delete;
+  ReplicatedContext& operator=(const ReplicatedContext&) = delete;
+  ~ReplicatedContext();
 
   /// For the other ranks: repeats the calls of the first until its generator is gone.
-  Status follow();
+  Status replay_broadcasts();
 
   const ContextOptions& options() const { return context_.options(); }
   std::int32_t size(std::int32_t sequence) const { return context_.size(sequence); }
@@ -36,11 +36,11 @@ class LedContext {
                 const ProgressCallback& progress);
 
  private:
-  enum Order : std::uint8_t { kTruncate, kCopy, kDecode, kStop };
-  using Message = std::array<std::int32_t, 4>;  ///< An order and its arguments.
+  enum Call : std::uint8_t { kTruncate, kCopy, kDecode, kStop };
+  using Message = std::array<std::int32_t, 4>;  ///< A call and its arguments.
 
-  Status share(std::span<std::byte> bytes);
-  Status tell(Message message) { return share(std::as_writable_bytes(std::span(message))); }
+  Status broadcast_bytes(std::span<std::byte> bytes);
+  Status broadcast(Message message) { return broadcast_bytes(std::as_writable_bytes(std::span(message))); }
 
   Context context_;
   std::shared_ptr<comm::Job> job_;

@@ -17,9 +17,9 @@ struct RequestHead {
 using HasLeft = std::function<bool()>;
 
 /// What a server serves. Many threads call it at once.
-class Site {
+class Handler {
  public:
-  virtual ~Site() = default;
+  virtual ~Handler() = default;
 
   /// The reply, unless the request is a POST whose body is needed.
   virtual std::optional<Reply> start(const RequestHead& head) = 0;

@@ -1,4 +1,4 @@
-#include "rpc/worker/holdings.h"
+#include "rpc/worker/session_resources.h"
 
 #include <algorithm>
 
@@ -7,19 +7,20 @@
 
 namespace keel::worker {
 
-Holdings::Storage::Storage(Holdings& holdings, Tensor whole, Op storage_role, std::size_t bytes)
-    : owner(holdings), tensor(std::move(whole)), role(storage_role), charged(bytes) {
+SessionResources::Storage::Storage(SessionResources& resources, Tensor whole, Op storage_role,
+                                   std::size_t bytes)
+    : owner(resources), tensor(std::move(whole)), role(storage_role), charged(bytes) {
   ++owner.storage_count_;
   owner.bytes_ += charged;
   owner.most_bytes_ = std::max(owner.most_bytes_, owner.bytes_);
 }
 
-Holdings::Storage::~Storage() {
+SessionResources::Storage::~Storage() {
   --owner.storage_count_;
   owner.bytes_ -= charged;
 }
 
-Result<Tensor> Holdings::Storage::bytes_at(std::size_t offset, std::size_t size) const {
+Result<Tensor> SessionResources::Storage::bytes_at(std::size_t offset, std::size_t size) const {
   TensorType unit{tensor.type().dtype, {1, tensor.type().shape.row_size()}};
   // Any view of plain storage starts and ends on even bytes, but for MXFP4 with its blocks of 17.
   if (role == Op::kInput) {
@@ -34,12 +35,12 @@ Result<Tensor> Holdings::Storage::bytes_at(std::size_t offset, std::size_t size)
   return tensor.view(unit, offset);
 }
 
-Status Holdings::check_unused(std::uint64_t id) const {
+Status SessionResources::check_unused(std::uint64_t id) const {
   if (id != 0 && !storages_.contains(id) && !programs_.contains(id)) return {};
   return error(kInvalid, "the id {} is not free", id);
 }
 
-Status Holdings::allocate(const rpc::Allocate& request) {
+Status SessionResources::allocate(const rpc::Allocate& request) {
   KEEL_TRY(check_unused(request.id()));
   if (storage_count_ == kMaxStorages)
     return error(StatusCode::kOutOfRange, "a client can hold at most {} storages", kMaxStorages);
@@ -57,8 +58,8 @@ Status Holdings::allocate(const rpc::Allocate& request) {
   return {};
 }
 
-Result<std::vector<Tensor>> Holdings::bind(const Graph& graph, std::span<const Value> values,
-                                           const Regions& regions, Compiled& compiled) const {
+Result<std::vector<Tensor>> SessionResources::bind(const Graph& graph, std::span<const Value> values,
+                                                   const Regions& regions, Compiled& compiled) const {
   if (std::ssize(values) != regions.size())
     return error(kInvalid, "{} regions were given for {} values", regions.size(), values.size());
   std::vector<Tensor> tensors;
@@ -71,7 +72,7 @@ Result<std::vector<Tensor>> Holdings::bind(const Graph& graph, std::span<const V
   return tensors;
 }
 
-Result<std::size_t> Holdings::compile(const rpc::Compile& request) {
+Result<std::size_t> SessionResources::compile(const rpc::Compile& request) {
   KEEL_TRY(check_unused(request.id()));
   KEEL_ASSIGN(const Graph graph, wire::unpack(request.graph()));
   Compiled compiled{.nodes = std::max({graph.nodes().size(), request.ByteSizeLong() / 256, std::size_t{4}})};
@@ -85,17 +86,17 @@ Result<std::size_t> Holdings::compile(const rpc::Compile& request) {
   return kept.program.workspace_bytes();
 }
 
-void Holdings::release(std::uint64_t id) {
+void SessionResources::release(std::uint64_t id) {
   storages_.erase(id);
   if (const auto compiled = programs_.extract(id)) program_nodes_ -= compiled.mapped().nodes;
 }
 
-Result<std::shared_ptr<const Holdings::Storage>> Holdings::storage(std::uint64_t id) const {
+Result<std::shared_ptr<const SessionResources::Storage>> SessionResources::storage(std::uint64_t id) const {
   if (const auto found = storages_.find(id); found != storages_.end()) return found->second;
   return error(StatusCode::kNotFound, "this client has no storage {}", id);
 }
 
-Result<Program> Holdings::program(std::uint64_t id) const {
+Result<Program> SessionResources::program(std::uint64_t id) const {
   if (const auto found = programs_.find(id); found != programs_.end()) return found->second.program;
   return error(StatusCode::kNotFound, "this client has no program {}", id);
 }

@@ -1,15 +1,15 @@
-#include "kernels/gpu/recipe.h"
+#include "kernels/gpu/launch_list.h"
 
 #include "device/index_errors.h"
+#include "kernels/gpu/launch_list_builder.h"
 #include "kernels/gpu/panels.h"
-#include "kernels/gpu/recipe_builder.h"
 #include "plan/plan.h"
 
 namespace keel::gpu {
 
-Result<Recipe> make_recipe(const Graph& graph, std::span<const Binding> bindings, const Limits& limits,
-                           const Lowering& lowering) {
-  return RecipeBuilder(graph, bindings, limits).build(lowering);
+Result<LaunchList> make_launch_list(const Graph& graph, std::span<const Binding> bindings,
+                                    const Limits& limits, const Lowering& lowering) {
+  return LaunchListBuilder(graph, bindings, limits).build(lowering);
 }
 
 std::vector<Binding> planned_bindings(const Graph& graph) {

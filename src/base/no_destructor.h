@@ -9,13 +9,13 @@ namespace keel {
 /// A static object that is never destroyed. While a program exits, its other threads and the destructors of
 /// its own static objects may still call the library.
 template <class T>
-class Lasting {
+class NoDestructor {
  public:
   template <class... Arguments>
-  explicit Lasting(Arguments&&... arguments)
+  explicit NoDestructor(Arguments&&... arguments)
       : value_(new (bytes_) T(std::forward<Arguments>(arguments)...)) {}
-  Lasting(const Lasting&) = delete;
-  Lasting& operator=(const Lasting&) = delete;
+  NoDestructor(const NoDestructor&) = delete;
+  NoDestructor& operator=(const NoDestructor&) = delete;
 
   T& operator*() const { return *value_; }
   T* operator->() const { return value_; }

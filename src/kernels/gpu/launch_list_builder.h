@@ -5,16 +5,16 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/gpu/recipe.h"
+#include "kernels/gpu/launch_list.h"
 #include "plan/liveness.h"
 
 namespace keel::gpu {
 
 /// Gives operands their buffers, and lays out the workspace by liveness. A lowering calls it back.
-class RecipeBuilder {
+class LaunchListBuilder {
  public:
-  RecipeBuilder(const Graph& graph, std::span<const Binding> bindings, const Limits& limits);
-  Result<Recipe> build(const Lowering& lowering) &&;
+  LaunchListBuilder(const Graph& graph, std::span<const Binding> bindings, const Limits& limits);
+  Result<LaunchList> build(const Lowering& lowering) &&;
 
   const Graph& graph() const { return graph_; }
   const Limits& limits() const { return limits_; }
@@ -38,7 +38,7 @@ class RecipeBuilder {
 
   void add(Launch launch);
   /// The node that is being lowered does not run.
-  void decline() { recipe_.runs[current_] = false; }
+  void decline() { launch_list_.runs[current_] = false; }
 
  private:
   int allocate(std::size_t bytes);
@@ -53,7 +53,7 @@ class RecipeBuilder {
   const Graph& graph_;
   std::span<const Binding> bindings_;
   Limits limits_;
-  Recipe recipe_;
+  LaunchList launch_list_;
   std::vector<int> buffers_;  ///< By node: first the bindings' numbers, then the temporaries'.
   std::vector<plan::Lifetime> lifetimes_;
   std::vector<std::size_t> node_of_launch_;

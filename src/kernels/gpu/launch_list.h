@@ -26,19 +26,19 @@ struct Binding {
   std::optional<TensorType> panels;  ///< The matrix that the buffer holds, if that is in panels.
 };
 
-struct Recipe {
+struct LaunchList {
   std::vector<Launch> launches;
   std::size_t workspace_bytes = 0;
   std::vector<bool> runs;  ///< For each node. The launches are of use only if all are true.
 };
 
-class RecipeBuilder;
+class LaunchListBuilder;
 /// Adds the launches of one computation, or declines it.
-using Lowering = std::function<void(RecipeBuilder&, const Node&)>;
+using Lowering = std::function<void(LaunchListBuilder&, const Node&)>;
 
 /// There is a binding for each parameter, and then for each output.
-Result<Recipe> make_recipe(const Graph& graph, std::span<const Binding> bindings, const Limits& limits,
-                           const Lowering& lowering);
+Result<LaunchList> make_launch_list(const Graph& graph, std::span<const Binding> bindings,
+                                    const Limits& limits, const Lowering& lowering);
 /// Those of tensors that were allocated for this graph.
 std::vector<Binding> planned_bindings(const Graph& graph);
 

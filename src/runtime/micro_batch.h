@@ -11,10 +11,11 @@
 namespace keel::engine {
 
 /// The inputs and logits of one forward pass, in host buffers that are allocated once.
-class Pass {
+class MicroBatch {
  public:
   /// `window` is the size of the model's sliding window, or 0.
-  static Result<Pass> create(const ContextOptions& options, std::int32_t vocab_size, std::int64_t window);
+  static Result<MicroBatch> create(const ContextOptions& options, std::int32_t vocab_size,
+                                   std::int64_t window);
   /// What `create` allocates.
   static std::uint64_t host_bytes(const ContextOptions& options, std::int32_t vocab_size);
 
@@ -37,7 +38,7 @@ class Pass {
   /// In the order of the graph's inputs.
   enum Input : std::uint8_t { kTokens, kPositions, kSlots, kRanges, kOutputRows, kWindowRanges, kInputCount };
 
-  Pass() = default;
+  MicroBatch() = default;
   std::int32_t* input(Input which) { return reinterpret_cast<std::int32_t*>(inputs_[which].mutable_data()); }
 
   std::array<HostBuffer, kInputCount> inputs_;

@@ -1,4 +1,4 @@
-#include "runtime/pass.h"
+#include "runtime/micro_batch.h"
 
 #include <algorithm>
 #include <bit>
@@ -23,27 +23,29 @@ bool all_finite(std::span<const float> values) {
 
 }  // namespace
 
-Result<Pass> Pass::create(const ContextOptions& options, std::int32_t vocab_size, std::int64_t window) {
-  Pass pass;
-  pass.window_ = static_cast<std::int32_t>(window);
-  pass.vocab_size_ = static_cast<std::size_t>(vocab_size);
-  pass.max_tokens_ = options.pass_tokens;
-  pass.max_outputs_ = options.pass_logits;
+Result<MicroBatch> MicroBatch::create(const ContextOptions& options, std::int32_t vocab_size,
+                                      std::int64_t window) {
+  MicroBatch micro_batch;
+  micro_batch.window_ = static_cast<std::int32_t>(window);
+  micro_batch.vocab_size_ = static_cast<std::size_t>(vocab_size);
+  micro_batch.max_tokens_ = options.pass_tokens;
+  micro_batch.max_outputs_ = options.pass_logits;
   for (std::size_t which = 0; which < kInputCount; ++which) {
     const std::size_t per_token = which == kRanges || which == kWindowRanges ? 2 : 1;
-    KEEL_ASSIGN(pass.inputs_[which],
-                HostBuffer::allocate(sizeof(std::int32_t) * per_token * pass.max_tokens_));
+    KEEL_ASSIGN(micro_batch.inputs_[which],
+                HostBuffer::allocate(sizeof(std::int32_t) * per_token * micro_batch.max_tokens_));
   }
-  KEEL_ASSIGN(pass.logits_, HostBuffer::allocate(sizeof(float) * pass.vocab_size_ * pass.max_outputs_));
-  return pass;
+  KEEL_ASSIGN(micro_batch.logits_,
+              HostBuffer::allocate(sizeof(float) * micro_batch.vocab_size_ * micro_batch.max_outputs_));
+  return micro_batch;
 }
 
-std::uint64_t Pass::host_bytes(const ContextOptions& options, std::int32_t vocab_size) {
+std::uint64_t MicroBatch::host_bytes(const ContextOptions& options, std::int32_t vocab_size) {
   return sizeof(std::int32_t) * (kInputCount + 2) * options.pass_tokens +
          sizeof(float) * vocab_size * options.pass_logits;
 }
 
-void Pass::add(const BatchItem& item, std::int32_t position, std::int32_t first_slot) {
+void MicroBatch::add(const BatchItem& item, std::int32_t position, std::int32_t first_slot) {
   const std::int32_t slot = first_slot + position;
   input(kTokens)[tokens_] = item.token;
   input(kPositions)[tokens_] = position;
@@ -56,7 +58,7 @@ void Pass::add(const BatchItem& item, std::int32_t position, std::int32_t first_
   ++tokens_;
 }
 
-exec::Runner::Request Pass::request() {
+exec::Runner::Request MicroBatch::request() {
   live_ = {tokens_, outputs_};
   return {tokens_ == 1 ? 0U : 1U,
           live_,
@@ -64,10 +66,10 @@ exec::Runner::Request Pass::request() {
           {&logits_, 1}};
 }
 
-std::span<const float> Pass::logits(std::size_t row) const {
+std::span<const float> MicroBatch::logits(std::size_t row) const {
   return {reinterpret_cast<const float*>(logits_.data()) + row * vocab_size_, vocab_size_};
 }
 
-bool Pass::logits_are_finite() const { return all_finite({logits(0).data(), vocab_size_ * outputs_}); }
+bool MicroBatch::logits_are_finite() const { return all_finite({logits(0).data(), vocab_size_ * outputs_}); }
 
 }  // namespace keel::engine
