@@ -2,14 +2,26 @@
 # gRPC it is left out, and Keel has no remote devices.
 
 find_package(PkgConfig)
-if(PKG_CONFIG_FOUND)
-  pkg_check_modules(KEEL_GRPC QUIET IMPORTED_TARGET GLOBAL grpc++ protobuf libcrypto>=3)
+if(PKG_CONFIG_FOUND AND NOT KEEL_GRPC_LIBRARIES)
+  # pkg-config needs seconds for Abseil's dependencies, and pkg_check_modules would call it some twenty times.
+  foreach(query cflags libs)
+    execute_process(COMMAND ${PKG_CONFIG_EXECUTABLE} --${query} grpc++ protobuf "libcrypto >= 3"
+      OUTPUT_VARIABLE answer ERROR_QUIET)
+    separate_arguments(grpc_${query} UNIX_COMMAND "${answer}")
+  endforeach()
+  set(KEEL_GRPC_OPTIONS ${grpc_cflags} CACHE INTERNAL "")
+  set(KEEL_GRPC_LIBRARIES ${grpc_libs} CACHE INTERNAL "")
 endif()
 find_program(KEEL_PROTOC protoc)
-if(NOT KEEL_GRPC_FOUND OR NOT KEEL_PROTOC)
+if(NOT KEEL_GRPC_LIBRARIES OR NOT KEEL_PROTOC)
   message(STATUS "gRPC, protobuf or OpenSSL 3 was not found: building without remote devices")
   return()
 endif()
+
+list(TRANSFORM KEEL_GRPC_OPTIONS REPLACE "^-I" -isystem OUTPUT_VARIABLE options)
+add_library(keel_grpc INTERFACE)
+target_compile_options(keel_grpc INTERFACE ${options})
+target_link_libraries(keel_grpc INTERFACE ${KEEL_GRPC_LIBRARIES})
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(proto ${PROJECT_SOURCE_DIR}/src/rpc/wire/worker.proto)
@@ -28,10 +40,10 @@ set_source_files_properties(${generated}/rpc/wire/worker.pb.cc PROPERTIES SKIP_U
                                                                       COMPILE_OPTIONS -w)
 target_include_directories(keel_rpc PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(keel_rpc SYSTEM PUBLIC ${generated})
-target_link_libraries(keel_rpc PUBLIC PkgConfig::KEEL_GRPC fmt::fmt Threads::Threads)
+target_link_libraries(keel_rpc PUBLIC keel_grpc fmt::fmt Threads::Threads)
 
 add_library(keel_rpc_module MODULE $<TARGET_OBJECTS:keel_rpc>)
-target_link_libraries(keel_rpc_module PRIVATE keel keel_module_support PkgConfig::KEEL_GRPC)
+target_link_libraries(keel_rpc_module PRIVATE keel keel_module_support keel_grpc)
 target_link_options(keel_rpc_module PRIVATE LINKER:--as-needed LINKER:-Bsymbolic-functions
   LINKER:--export-dynamic-symbol=*remove_on_signal*)
 set_target_properties(keel_rpc_module PROPERTIES

@@ -21,11 +21,15 @@ set(CMAKE_CXX_FLAGS_EMULATED "-Og -Wno-maybe-uninitialized") # Quick to compile,
 set(CMAKE_UNITY_BUILD ${KEEL_UNITY_BUILD})
 
 find_program(KEEL_CCACHE ccache)
-if(KEEL_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+if(KEEL_CCACHE)
   # Relative paths let two clones of the project share cached objects.
-  set(CMAKE_CXX_COMPILER_LAUNCHER
-      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${KEEL_CCACHE})
+  set(KEEL_CCACHE_COMMAND env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${KEEL_CCACHE})
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${KEEL_CCACHE_COMMAND})
+  endif()
 endif()
+# A unity batch includes its files by their absolute paths, which must not reach __FILE__.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
 add_compile_options(
   -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wimplicit-fallthrough -Wno-missing-field-initializers

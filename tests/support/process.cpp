@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "os/files.h"
+#include "support/paths.h"
 #include "support/status_checks.h"
 
 namespace keel::test {
@@ -41,7 +42,7 @@ std::vector<std::string> environment_for(const Launch& launch, const std::string
 }  // namespace
 
 Process::Process(const Arguments& arguments, const Launch& launch) {
-  Arguments words = {launch.program.empty() ? KEEL_PROGRAM : launch.program};
+  Arguments words = {launch.program.empty() ? program_path() : launch.program};
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<std::string> variables = environment_for(launch, home_.path());
   const std::vector<char*> argv = pointers_to(words);

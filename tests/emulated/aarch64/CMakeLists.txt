@@ -2,10 +2,8 @@
 find_program(KEEL_AARCH64_COMPILER aarch64-linux-gnu-g++)
 find_program(KEEL_QEMU_AARCH64 qemu-aarch64)
 find_path(KEEL_GOOGLETEST_SOURCES src/gtest-all.cc PATHS /usr/src/googletest/googletest)
-if(KEEL_SANITIZE OR CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-  return()
-elseif(NOT KEEL_AARCH64_COMPILER OR NOT KEEL_QEMU_AARCH64 OR NOT KEEL_GOOGLETEST_SOURCES)
-  message(STATUS "No tests for AArch64: they need its g++, qemu-user and GoogleTest's sources")
+if(NOT KEEL_AARCH64_COMPILER OR NOT KEEL_QEMU_AARCH64 OR NOT KEEL_GOOGLETEST_SOURCES)
+  keel_skip_test(aarch64 "it takes g++-aarch64-linux-gnu, qemu-user and GoogleTest's sources")
   return()
 endif()
 
@@ -21,10 +19,7 @@ ExternalProject_Add(keel_aarch64
   BUILD_ALWAYS ON
   INSTALL_COMMAND "")
 
-add_test(NAME aarch64_neon COMMAND ${KEEL_QEMU_AARCH64} -cpu neoverse-n1 ${folder}/keel_cross_tests)
-add_test(NAME aarch64_without_dot_product
-         COMMAND ${KEEL_QEMU_AARCH64} -cpu cortex-a53 ${folder}/keel_cross_tests
-                 --gtest_filter=Devices.*:*/rope:*/layer_norm)
-set_tests_properties(aarch64_neon PROPERTIES ENVIRONMENT KEEL_EXPECTED_ISA=neon)
-set_tests_properties(aarch64_without_dot_product PROPERTIES ENVIRONMENT KEEL_EXPECTED_ISA=portable)
-set_tests_properties(aarch64_neon aarch64_without_dot_product PROPERTIES LABELS "cross;neon" TIMEOUT 900)
+keel_add_test(aarch64_neon LABELS aarch64 ENVIRONMENT KEEL_EXPECTED_ISA=neon
+  COMMAND ${KEEL_QEMU_AARCH64} -cpu neoverse-n1 ${folder}/keel_cross_tests)
+keel_add_test(aarch64_without_dot_product LABELS aarch64 ENVIRONMENT KEEL_EXPECTED_ISA=portable
+  COMMAND ${KEEL_QEMU_AARCH64} -cpu cortex-a53 ${folder}/keel_cross_tests --gtest_filter=Devices.*:*/rope:*/layer_norm)

@@ -11,6 +11,7 @@
 #include "kernels/cuda/lowering.h"
 #include "kernels/gpu/lowering.h"
 #include "os/files.h"
+#include "support/paths.h"
 #include "support/sanitizers.h"
 
 namespace keel::test {
@@ -44,7 +45,7 @@ class CudaKernels : public OnStandIn {
 
 TEST_F(CudaKernels, NoKernelSpillsRegisters) {
   int kernels = 0;
-  for (const auto& file : std::filesystem::directory_iterator(KEEL_CUDA_MODULES_FOLDER)) {
+  for (const auto& file : std::filesystem::directory_iterator(test::build_path("src/kernels/cuda"))) {
     if (file.path().extension() != ".txt") continue;
     const std::string report = must(read_file(file.path(), 1 << 20));
     const std::vector<std::string_view> lines = split(report, '\n');

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "support/cli_fixture.h"
+#include "support/paths.h"
 #include "support/sanitizers.h"
 
 namespace keel::test {
@@ -14,14 +15,15 @@ class CudaProgram : public CliTest {
     if (kThreadSanitized) GTEST_SKIP() << "the other tests have the same threads";
   }
 
-  static Launch on(const std::string& settings, const std::string& libraries = KEEL_STANDIN_FOLDER) {
+  static std::string standin_folder() { return build_path("tests/emulated/cuda/standin"); }
+  static Launch on(const std::string& settings, const std::string& libraries = standin_folder()) {
     return {.environment = {
                 {"LD_LIBRARY_PATH", libraries}, {"KEEL_STANDIN", settings}, {"CUDA_VISIBLE_DEVICES", "0"}}};
   }
   /// A folder in front of the stand-in's, in which a library cannot be loaded.
   std::string without(const std::string& library) const {
     std::ofstream(folder / library) << "damaged";
-    return folder.path() + ":" KEEL_STANDIN_FOLDER;
+    return folder.path() + ":" + standin_folder();
   }
   static void expect_clean_check(std::string_view options, int cases) {
     const Outcome outcome = keel(words("check -o json " + std::string(options)), on(""));
@@ -85,7 +87,8 @@ TEST_F(CudaProgram, TheDriverAloneIsEnough) {
 TEST_F(CudaProgram, ThePackForABareMachineRunsFromItsOwnFolder) {
   if (kSanitized) GTEST_SKIP() << "only the release is packed";
   const std::string pack = folder / "pack";
-  ASSERT_TRUE(exits_with(keel({"--pack", pack, KEEL_BUILD_FOLDER}, {.program = KEEL_CHECK_SCRIPT}), 0));
+  ASSERT_TRUE(
+      exits_with(keel({"--pack", pack, build_path("")}, {.program = source_path("scripts/check-cuda")}), 0));
   Launch launch = on("cards=1");
   launch.program = pack + "/check-cuda";
   const Outcome outcome = keel(words("--model " + model + " --prompt 12 --tokens 3 speed"), launch);

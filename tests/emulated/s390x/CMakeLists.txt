@@ -1,17 +1,11 @@
 # The whole project once more, compiled for big-endian s390x and run under qemu-user.
-if(KEEL_SANITIZE)
-  return()
-endif()
 set(KEEL_S390X_ROOT "" CACHE PATH "Unpacked s390x packages, for the tests on that processor")
 find_program(KEEL_S390X_COMPILER s390x-linux-gnu-g++)
 find_program(KEEL_QEMU_S390X qemu-s390x)
 set(folder ${PROJECT_BINARY_DIR}/s390x)
 set(system /usr/s390x-linux-gnu)
 
-keel_add_tests(s390x LIBRARIES keel_model_generator)
-target_sources(keel_s390x_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/process.cpp)
-target_compile_definitions(keel_s390x_tests PRIVATE KEEL_PROGRAM="$<TARGET_FILE:keel_cli>")
-add_dependencies(keel_s390x_tests keel_cli)
+keel_add_tests(s390x LIBRARIES keel_process)
 if(NOT KEEL_S390X_COMPILER OR NOT KEEL_QEMU_S390X OR NOT EXISTS ${KEEL_S390X_ROOT}/usr)
   return() # The tests report themselves as skipped.
 endif()
@@ -24,9 +18,8 @@ set(left_out "Convert.AFailureMidwayLeavesNothing:Mutation*")
 set(targets keel_cli keel_zdnn_model_1_0 keel_zdnn_model_1_1)
 foreach(name ${KEEL_BYTE_ORDER_TESTS})
   list(APPEND targets keel_${name}_tests)
-  add_test(NAME s390x_${name} COMMAND ${KEEL_QEMU_S390X} -L ${system} ${folder}/tests/unit/${name}/keel_${name}_tests
-                                      --gtest_filter=-${left_out})
-  set_tests_properties(s390x_${name} PROPERTIES LABELS s390x TIMEOUT 900 ENVIRONMENT RC_PARAMS=seed=1)
+  keel_add_test(s390x_${name} LABELS s390x
+    COMMAND ${KEEL_QEMU_S390X} -L ${system} ${folder}/tests/unit/${name}/keel_${name}_tests --gtest_filter=-${left_out})
 endforeach()
 
 include(ExternalProject)

@@ -13,7 +13,7 @@ class S390x : public CliTest {
  protected:
   void SetUp() override {
     if (std::getenv("KEEL_S390X_BUILD") == nullptr)
-      GTEST_SKIP() << "it takes g++-s390x-linux-gnu, qemu-user and the libraries that scripts/build fetches";
+      GTEST_SKIP() << "it takes g++-s390x-linux-gnu, qemu-user and the libraries that the scripts fetch";
   }
 
   static std::string build() { return std::getenv("KEEL_S390X_BUILD"); }

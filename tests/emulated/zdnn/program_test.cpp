@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "profiles.h"
+#include "support/paths.h"
 #include "support/worker_process.h"
 
 namespace keel::test {
@@ -15,16 +16,16 @@ constexpr std::string_view kCleanEnd = "zdnn model: live=0 misuse=0 repeats=0 ma
 class ZdnnProfile : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(ZdnnProfile, PassesTheCheck) {
-  const Outcome outcome =
-      keel(words("check --device zdnn -o json"), on_zdnn_model(KEEL_ZDNN_MODELS, GetParam()));
+  const Outcome outcome = keel(words("check --device zdnn -o json"),
+                               on_zdnn_model(build_path("tests/emulated/zdnn"), GetParam()));
   ASSERT_TRUE(exits_with(outcome, 0)) << outcome.out;
   EXPECT_GT(must(formats::Json::parse(outcome.out, "the report"))["passed"].integer().value_or(0), 1300);
   EXPECT_FALSE(contains(outcome.err, "misuse:")) << outcome.err;
 }
 
 TEST_P(ZdnnProfile, LeavesNoOrdinaryProductToTheCpu) {
-  const Outcome outcome =
-      keel(words("check --device zdnn --filter /exact"), on_zdnn_model(KEEL_ZDNN_MODELS, GetParam()));
+  const Outcome outcome = keel(words("check --device zdnn --filter /exact"),
+                               on_zdnn_model(build_path("tests/emulated/zdnn"), GetParam()));
   EXPECT_TRUE(exits_with(outcome, 0));
   EXPECT_FALSE(contains(outcome.err, "the CPU multiplies")) << outcome.err;
 }
@@ -33,7 +34,7 @@ INSTANTIATE_TEST_SUITE_P(All, ZdnnProfile, kAccelerators, [](const auto& profile
 
 class ZdnnProgram : public CliTest {
  protected:
-  static Launch on(const char* profile) { return on_zdnn_model(KEEL_ZDNN_MODELS, profile); }
+  static Launch on(const char* profile) { return on_zdnn_model(build_path("tests/emulated/zdnn"), profile); }
   static std::string clean_end(int matrices) {
     return std::string(kCleanEnd) + std::to_string(matrices) + " ";
   }

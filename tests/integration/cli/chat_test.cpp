@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "support/cli_fixture.h"
+#include "support/paths.h"
 
 namespace keel::test {
 namespace {
@@ -86,7 +87,7 @@ TEST_F(CliTest, BashCompletesCommandsAndOptions) {
   const auto completions = [&](const std::string& typed) {
     const std::string lines =
         R"(source "$0"; COMP_WORDS=(keel $2); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _keel "$1"; echo "${COMPREPLY[@]}")";
-    return keel({"-c", lines, script, KEEL_PROGRAM, typed}, {.program = "/bin/bash"}).out;
+    return keel({"-c", lines, script, program_path(), typed}, {.program = "/bin/bash"}).out;
   };
   EXPECT_EQ(completions("cha"), "chat\n");
   EXPECT_EQ(completions("chat --single"), "--single-turn\n");

@@ -5,11 +5,15 @@
 
 #include "base/byte_order.h"
 #include "os/files.h"
+#include "support/paths.h"
 #include "support/status_checks.h"
 
 // Traffic of a real llama.cpp client. tools/ggml/record.py makes it, and describes the format.
 
 namespace keel::test::ggml {
+
+/// CMake unpacks recorded.tar.xz here.
+inline std::string recordings_folder() { return test::build_path("tests/integration/ggml/recorded"); }
 
 enum Command : char {
   kAllocate = 0,
@@ -38,7 +42,7 @@ struct Exchange {
 };
 
 inline std::vector<Exchange> read_recording(const std::string& name) {
-  const std::string bytes = must(read_file(KEEL_RECORDINGS "/" + name, 1 << 24));
+  const std::string bytes = must(read_file(recordings_folder() + "/" + name, 1 << 24));
   std::vector<Exchange> exchanges;
   for (std::size_t at = 0; at < bytes.size();) {
     Exchange& exchange =

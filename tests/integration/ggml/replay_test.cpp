@@ -32,7 +32,7 @@ void replay(const std::string& name, const Address& address) {
 }
 
 TEST(GgmlReplay, EveryRecordingOnTheCpuAndOnHostileDevices) {
-  const std::vector<std::string> names = must(list_folder(KEEL_RECORDINGS));
+  const std::vector<std::string> names = must(list_folder(recordings_folder()));
   ASSERT_EQ(names.size(), 7 * 2 + 2);
   for (const char* device :
        {"cpu:threads=2", "hostile:seed=1:decline=0:delay=0", "hostile:seed=2:decline=30:delay=0"}) {

@@ -9,6 +9,7 @@
 
 #include "base/errors.h"
 #include "support/cli_fixture.h"
+#include "support/paths.h"
 
 namespace keel::test {
 namespace {
@@ -25,7 +26,7 @@ class Mpi : public CliTest {
     Arguments all = words(fmt::format("--allow-run-as-root --oversubscribe --bind-to none {}", transport));
     for (const Arguments& rank : ranks) {
       if (&rank != &ranks.front()) all.emplace_back(":");
-      all.insert(all.end(), {"-n", "1", KEEL_PROGRAM});
+      all.insert(all.end(), {"-n", "1", program_path()});
       all.insert(all.end(), rank.begin(), rank.end());
     }
     return all;
@@ -58,7 +59,7 @@ class Mpi : public CliTest {
     std::map<int, pid_t> found;
     for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
       const Result<std::string> command = read_file(entry.path() / "cmdline", 1 << 20);
-      if (!command.ok() || !command->starts_with(KEEL_PROGRAM) || !contains(*command, model)) continue;
+      if (!command.ok() || !command->starts_with(program_path()) || !contains(*command, model)) continue;
       constexpr std::string_view kVariable = "OMPI_COMM_WORLD_RANK=";
       const Result<std::string> variables = read_file(entry.path() / "environ", 1 << 20);
       if (!variables.ok() || !contains(*variables, kVariable)) continue;

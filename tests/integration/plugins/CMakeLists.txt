@@ -2,12 +2,8 @@ include(GNUInstallDirs)
 set(work ${CMAKE_CURRENT_BINARY_DIR}/work)
 set(prefix "${work}/moved prefix")
 
-keel_add_tests(plugins LIBRARIES keel_model_generator)
-target_sources(keel_plugins_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/process.cpp)
-target_compile_definitions(keel_plugins_tests PRIVATE
-  KEEL_PROGRAM="${prefix}/${CMAKE_INSTALL_BINDIR}/keel" KEEL_LIBRARY="$<TARGET_FILE:keel>"
-  KEEL_SAMPLES="${CMAKE_CURRENT_BINARY_DIR}")
-add_dependencies(keel_plugins_tests keel_cli)
+keel_add_tests(plugins LIBRARIES keel_process)
+set_property(TEST plugins APPEND PROPERTY ENVIRONMENT "KEEL_PROGRAM=${prefix}/${CMAKE_INSTALL_BINDIR}/keel")
 
 function(keel_add_sample name source)
   add_library(keel_${name}_plugin MODULE samples/${source})

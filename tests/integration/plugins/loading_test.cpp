@@ -2,13 +2,16 @@
 
 #include "keel/base/version.h"
 #include "support/cli_fixture.h"
+#include "support/paths.h"
 
 namespace keel::test {
 namespace {
 
 using Environment = decltype(Launch::environment);
 
-std::string sample(std::string_view name = "sample") { return KEEL_SAMPLES "/" + std::string(name) + ".so"; }
+std::string sample(std::string_view name = "sample") {
+  return build_path("tests/integration/plugins/") + std::string(name) + ".so";
+}
 
 Launch with_plugins(const std::string& path, Environment more = {}) {
   more.emplace_back("KEEL_PLUGIN_PATH", path);
@@ -84,7 +87,7 @@ TEST_F(Plugins, WhatIsNoPluginIsNamed) {
   EXPECT_TRUE(is_absent(with_plugins(model), "model.gguf", {"not a shared library"}));
   EXPECT_TRUE(is_absent(with_plugins(folder.write("empty.so", "")), "empty.so", {"not a shared library"}));
   EXPECT_TRUE(is_absent(with_plugins(sample("hidden")), "hidden.so", {"keel_driver"}));
-  std::filesystem::create_symlink(KEEL_LIBRARY, folder / "library.so");
+  std::filesystem::create_symlink(build_path("lib/libkeel.so"), folder / "library.so");
   EXPECT_TRUE(is_absent(with_plugins(folder / "library.so"), "library.so", {"KEEL_PLUGIN"}));
   for (const std::size_t size : {100, 1000, 10'000}) {
     const std::string cut = folder.write("cut.so", contents_of(sample()).substr(0, size));

@@ -1,12 +1,5 @@
-keel_add_tests(recorded LIBRARIES keel_runtime keel_model_generator)
-target_sources(keel_recorded_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/process.cpp ${PROJECT_SOURCE_DIR}/tests/support/engine_helpers.cpp)
-target_compile_definitions(keel_recorded_tests PRIVATE KEEL_RECORDED="${CMAKE_CURRENT_SOURCE_DIR}"
-  KEEL_PROGRAM="$<TARGET_FILE:keel_cli>" KEEL_TESTS="${PROJECT_BINARY_DIR}/tests")
-add_dependencies(keel_recorded_tests keel_cli keel_zdnn_model_1_1)
-if(TARGET keel_cuda_tests)
-  add_dependencies(keel_recorded_tests keel_cuda_tests)
-  target_compile_definitions(keel_recorded_tests PRIVATE KEEL_HAS_STANDIN)
-endif()
+# The suites `cuda` and `zdnn` run the cases that need their emulators.
+keel_add_tests(recorded LIBRARIES keel_runtime keel_engine_helpers keel_process FILTER -*Zdnn*:*Cuda*)
 if(TARGET keel_mpi_tests)
   target_compile_definitions(keel_recorded_tests PRIVATE KEEL_MPIRUN="${KEEL_MPIRUN}")
 endif()

@@ -5,6 +5,7 @@
 #include "keel/engine/context.h"
 #include "keel/engine/fetch.h"
 #include "recording.h"
+#include "support/paths.h"
 #include "support/status_checks.h"
 
 namespace keel::test {
@@ -40,7 +41,7 @@ bool rounds_to_bf16(const Model& model) {
 }
 
 TEST(HubModel, GivesTheTokensLogitsAndTextOfTransformers) {
-  const Json expected = must(Json::read(KEEL_RECORDED "/hub_model.json"));
+  const Json expected = must(Json::read(source_path("tests/integration/recorded/hub_model.json")));
   const Result<std::string> path = fetch_model(expected["model"].string().value());
   for (const char* sign : {"no complete answer", "offline mode", "does not serve"}) {
     if (path.status().message().find(sign) != std::string_view::npos) GTEST_SKIP() << path.status().message();

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "support/engine_helpers.h"
+#include "support/paths.h"
 
 namespace keel::test {
 namespace {
@@ -81,8 +82,9 @@ double logit_error(const Model& model, const Json& expected, std::int32_t pass_t
 }
 
 RecordedModel::RecordedModel(const std::string& name)
-    : expected(must(Json::read(KEEL_RECORDED "/" + name + "/expected.json"))) {
-  std::filesystem::copy_file(KEEL_RECORDED "/" + name + "/config.json", folder / "config.json");
+    : expected(must(Json::read(source_path("tests/integration/recorded/") + name + "/expected.json"))) {
+  std::filesystem::copy_file(source_path("tests/integration/recorded/") + name + "/config.json",
+                             folder / "config.json");
   folder.write("model.safetensors", safetensors(expected["tensors"]));
 }
 

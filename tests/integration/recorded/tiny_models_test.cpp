@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "recording.h"
 #include "support/engine_helpers.h"
+#include "support/paths.h"
 #include "support/worker_process.h"
 
 namespace keel::test {
@@ -67,24 +68,22 @@ TEST_P(TinyModel, OnOpenCl) {
 
 TEST_P(TinyModel, OnTheModelOfZdnn) {
   // DLFLOAT16 keeps 10 bits of each operand and result.
-  EXPECT_LE(
-      error_with("--device zdnn", {.environment = {{"LD_LIBRARY_PATH", KEEL_TESTS "/emulated/zdnn/1_1"}}}),
-      1e-3);
+  EXPECT_LE(error_with("--device zdnn",
+                       {.environment = {{"LD_LIBRARY_PATH", build_path("tests/emulated/zdnn/1_1")}}}),
+            1e-3);
 }
 
-#ifdef KEEL_HAS_STANDIN
 TEST_P(TinyModel, OnTheStandInForCuda) {
   EXPECT_LE(error_with("--device cuda:0",
-                       {.environment = {{"LD_LIBRARY_PATH", KEEL_TESTS "/emulated/cuda/standin"}}}),
+                       {.environment = {{"LD_LIBRARY_PATH", build_path("tests/emulated/cuda/standin")}}}),
             kMaxNmse);
 }
-#endif
 
 #ifdef KEEL_MPIRUN
 TEST_P(TinyModel, OnTwoRanks) {
   Arguments job =
       words("--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader -n 2",
-            {KEEL_PROGRAM});
+            {program_path()});
   std::ranges::copy(logits_command(model.folder.path(), "--device cpu -sm tensor"), std::back_inserter(job));
   const Launch mpirun{.program = KEEL_MPIRUN,
                       .environment = {{"ASAN_OPTIONS", "detect_leaks=0"}, {"HWLOC_PLUGINS_PATH", ""}}};

@@ -1,1 +1,1 @@
-keel_add_tests(base LIBRARIES rapidcheck)
+keel_add_tests(base LIBRARIES rapidcheck LABELS parses)

@@ -1,1 +1,1 @@
-keel_add_tests(formats LIBRARIES keel_formats keel_model_generator)
+keel_add_tests(formats LIBRARIES keel_formats keel_model_generator LABELS parses)

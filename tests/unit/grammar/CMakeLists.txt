@@ -1,1 +1,1 @@
-keel_add_tests(grammar LIBRARIES keel_grammar)
+keel_add_tests(grammar LIBRARIES keel_grammar LABELS parses)

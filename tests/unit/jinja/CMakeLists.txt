@@ -1,1 +1,1 @@
-keel_add_tests(jinja LIBRARIES keel_jinja)
+keel_add_tests(jinja LIBRARIES keel_jinja LABELS parses)

@@ -9,6 +9,7 @@
 #include "formats/gguf/reader.h"
 #include "models/vocabulary_keys.h"
 #include "os/files.h"
+#include "support/paths.h"
 #include "support/status_checks.h"
 
 namespace keel::models {
@@ -24,7 +25,7 @@ using Strings = std::vector<std::string>;
 class PublishedVectors : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(PublishedVectors, GiveTheSameIds) {
-  const std::string path = std::string(KEEL_VOCABULARY_VECTORS "/ggml-vocab-") + GetParam() + ".gguf";
+  const std::string path = test::source_path("../shared/data/vocab/ggml-vocab-") + GetParam() + ".gguf";
   if (!std::filesystem::exists(path)) GTEST_SKIP() << path << " is absent";
   const text::Tokenizer tokenizer = must(load_tokenizer(must(formats::open_gguf(path)).metadata()));
   const std::string inputs = must(read_file(path + ".inp", 1 << 20));

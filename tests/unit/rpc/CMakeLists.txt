@@ -1,9 +1,8 @@
 if(NOT TARGET keel_rpc)
+  keel_skip_test(rpc "Keel was built without gRPC" remote)
   return()
 endif()
-keel_add_tests(rpc LIBRARIES keel_rpc keel_unhidden keel_model_generator LABELS remote concurrent)
-target_sources(keel_rpc_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/engine_helpers.cpp
-  ${PROJECT_SOURCE_DIR}/tests/support/local_worker.cpp)
+keel_add_tests(rpc LIBRARIES keel_local_worker keel_engine_helpers LABELS remote parses concurrent)
 if(TARGET keel_blas_example AND NOT KEEL_SANITIZE STREQUAL "thread")
   add_dependencies(keel_rpc_tests keel_blas_example)
   set_property(TEST rpc APPEND PROPERTY ENVIRONMENT KEEL_PLUGIN_PATH=$<TARGET_FILE:keel_blas_example>)

@@ -1,2 +1,1 @@
-keel_add_tests(runtime LIBRARIES keel_runtime keel_model_generator LABELS engine concurrent)
-target_sources(keel_runtime_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/engine_helpers.cpp)
+keel_add_tests(runtime LIBRARIES keel_runtime keel_engine_helpers LABELS engine concurrent)

@@ -1,1 +1,1 @@
-keel_add_tests(tokenizer LIBRARIES keel_tokenizer rapidcheck LABELS concurrent)
+keel_add_tests(tokenizer LIBRARIES keel_tokenizer rapidcheck LABELS parses concurrent)
