@@ -3,12 +3,14 @@
 #include <cstdio>
 #include <mutex>
 
+#include "base/log_remedies.h"
 #include "base/no_destructor.h"
 
 namespace keel {
 namespace {
 
 std::recursive_mutex log_mutex;
+AddRemedy log_remedies = nullptr;
 
 LogSink& current_sink() {
   static const NoDestructor<LogSink> sink;
@@ -34,6 +36,17 @@ void log_message(LogLevel level, std::string_view message) noexcept {
   } catch (...) {
     return;  // A failing sink must not fail the work that it reports on.
   }
+}
+
+void set_log_remedies(AddRemedy add_remedy) noexcept {
+  const std::lock_guard lock(log_mutex);
+  log_remedies = add_remedy;
+}
+
+void log_failure(LogLevel level, const Status& failure) noexcept {
+  const std::lock_guard lock(log_mutex);
+  const Status shown = log_remedies != nullptr ? log_remedies(failure) : failure;
+  log_message(level, shown.message());
 }
 
 }  // namespace keel

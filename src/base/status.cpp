@@ -32,9 +32,30 @@ Status::Status(StatusCode code, std::string_view message) noexcept : code_(code)
 }
 
 Status Status::within(std::string_view context) const noexcept {
+  return with_message(context, ": ", message());
+}
+
+Status Status::with_remedy(std::string_view remedy) const noexcept {
+  const std::string_view text = message();
+  const std::size_t end = text.size() - (text.ends_with('.') ? 1 : 0);
+  return with_message(text.substr(0, end), remedy, text.substr(end));
+}
+
+Status Status::with_cause(Cause cause, std::int32_t suggestion) const noexcept {
+  if (ok()) return *this;
+  Status changed = *this;
+  changed.cause_ = cause;
+  changed.suggestion_ = suggestion;
+  return changed;
+}
+
+Status Status::with_message(std::string_view first, std::string_view second,
+                            std::string_view third) const noexcept {
   if (ok()) return *this;
   try {
-    return {code_, std::string(context).append(": ").append(message())};
+    Status changed = *this;
+    changed.message_ = std::make_shared<const std::string>(std::string(first).append(second).append(third));
+    return changed;
   } catch (const std::bad_alloc&) {
     return *this;
   }

@@ -35,4 +35,11 @@ std::string ascii_lower(std::string_view text) {
   return out;
 }
 
+std::string to_hex(std::string_view bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string hex;
+  for (const char byte : bytes) hex.append({kDigits[byte >> 4 & 15], kDigits[byte & 15]});
+  return hex;
+}
+
 }  // namespace keel

@@ -10,7 +10,7 @@
 
 namespace keel {
 
-/// The kind of a failure. Values are append-only.
+/// The kind of a failure. A value never changes its number.
 enum class StatusCode : std::uint8_t {
   kOk = 0,
   kInvalidArgument = 1,  ///< The caller asked for something that makes no sense.
@@ -28,23 +28,42 @@ enum class StatusCode : std::uint8_t {
 
 std::string_view to_string(StatusCode code) noexcept;
 
-/// Success, or a failure with a message for the user. Copies are cheap and never fail.
+/// Why something failed, in more detail than its code. keel/base/cause.h lists the values.
+enum class Cause : std::uint8_t;
+
+/// Success, or a failure with a message for the user. Programs test its code and its cause, since the wording
+/// of a message may change. Copies are cheap and never fail.
 class [[nodiscard]] Status {
  public:
   Status() noexcept = default;
-  /// If there is no memory for the message, the code's name stands in for it.
+  /// If there is no memory to store the message, `message()` returns the code's name.
   Status(StatusCode code, std::string_view message) noexcept;
 
   bool ok() const noexcept { return code_ == StatusCode::kOk; }
   StatusCode code() const noexcept { return code_; }
-  /// Valid as long as any copy of this status lives, and followed by a zero byte.
+  /// `Cause::kNone` for success and for most failures.
+  Cause cause() const noexcept { return cause_; }
+  /// A value that would have worked, if the cause says that it comes with one. Otherwise 0.
+  std::int32_t suggestion() const noexcept { return suggestion_; }
+  /// The text is followed by a zero byte, and is valid as long as any copy of this status lives.
   std::string_view message() const noexcept { return message_ ? *message_ : to_string(code_); }
 
-  /// The same failure as "context: message". Success stays success.
+  // These three return a changed copy of a failure, and return success as it is. If there is no memory for
+  // a longer message, the copy has the same one.
+
+  /// Changes the message to "context: message".
   Status within(std::string_view context) const noexcept;
+  /// Adds `remedy` to the end of the message, but before a final full stop.
+  Status with_remedy(std::string_view remedy) const noexcept;
+  /// Sets the cause and the suggestion.
+  Status with_cause(Cause cause, std::int32_t suggestion = 0) const noexcept;
 
  private:
+  Status with_message(std::string_view first, std::string_view second, std::string_view third) const noexcept;
+
   StatusCode code_ = StatusCode::kOk;
+  Cause cause_{};
+  std::int32_t suggestion_ = 0;
   std::shared_ptr<const std::string> message_;
 };
 
@@ -82,7 +101,8 @@ class [[nodiscard]] Result {
     if (::keel::Status keel_tried = (__VA_ARGS__); !keel_tried.ok()) return keel_tried; \
   } while (false)
 
-/// `KEEL_ASSIGN(auto x, f());` declares or assigns x from a Result, or returns its failure.
+/// `KEEL_ASSIGN(auto x, f());` declares or assigns x from the Result of f(). If that is a failure, the
+/// calling function returns it.
 #define KEEL_ASSIGN(target, ...) KEEL_ASSIGN_VIA(KEEL_JOIN(keel_result_, __LINE__), target, __VA_ARGS__)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declarations and names.

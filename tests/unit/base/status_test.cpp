@@ -5,7 +5,9 @@
 #include "base/byte_order.h"
 #include "base/checked.h"
 #include "base/errors.h"
+#include "base/log_remedies.h"
 #include "base/strings.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "support/status_checks.h"
 
@@ -20,6 +22,23 @@ TEST(Status, GainsContextAndKeepsItsCode) {
   EXPECT_EQ(failure.message(), "cpu: a.gguf: 3 bytes");
   EXPECT_TRUE(Status().within("anything").ok());
   EXPECT_EQ(Status(StatusCode::kOutOfMemory, {}).message(), "out of memory");
+}
+
+TEST(Status, KeepsItsCauseThroughContextRemediesAndResults) {
+  const Status plain(StatusCode::kOutOfMemory, "no room");
+  const Result<int> result = plain.with_cause(Cause::kContextTooLarge, 256).within("cpu").with_remedy("!");
+  EXPECT_EQ(result.status().code(), StatusCode::kOutOfMemory);
+  EXPECT_EQ(result.status().cause(), Cause::kContextTooLarge);
+  EXPECT_EQ(result.status().suggestion(), 256);
+  EXPECT_EQ(result.status().message(), "cpu: no room!");
+  EXPECT_EQ(plain.cause(), Cause::kNone);
+  EXPECT_EQ(Status().with_cause(Cause::kNoWorker).cause(), Cause::kNone);
+}
+
+TEST(Status, ARemedyGoesBeforeTheFinalFullStop) {
+  EXPECT_EQ(Status(kInvalid, "It failed. Wait.").with_remedy(", or leave").message(),
+            "It failed. Wait, or leave.");
+  EXPECT_EQ(Status().with_remedy("anything").message(), "ok");
 }
 
 TEST(Status, AResultCannotSucceedWithoutAValue) {
@@ -69,6 +88,18 @@ TEST(Strings, SplitJoinAndParse) {
   EXPECT_EQ(join(list_items(" a b ,, ,c\r"), "|"), "a b|c");
   EXPECT_EQ(parse_number<int>("-12"), -12);
   for (const char* text : {"", "1x", " 1", "99999999999"}) EXPECT_FALSE(parse_number<int>(text)) << text;
+}
+
+TEST(Log, AFailureGetsARemedyOnlyIfAFrontEndHasAskedForThat) {
+  std::vector<std::string> lines;
+  set_log_sink([&](LogLevel /*level*/, std::string_view line) { lines.emplace_back(line); });
+  const Status failure(kInvalid, "full");
+  set_log_remedies([](const Status& logged) noexcept { return logged.with_remedy(" (make room)"); });
+  log_failure(LogLevel::kInfo, failure);
+  set_log_remedies(nullptr);
+  log_failure(LogLevel::kInfo, failure);
+  set_log_sink({});
+  EXPECT_EQ(lines, (std::vector<std::string>{"full (make room)", "full"}));
 }
 
 TEST(Log, ReachesTheSinkEvenIfItThrows) {

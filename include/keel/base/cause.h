@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+
+#include "keel/base/status.h"
+
+namespace keel {
+
+/// Why something failed, for the failures that a caller can tell apart or remedy.
+///
+/// The library's messages name no option of any front end. A front end looks at `Status::cause()`, and adds
+/// its own name for the option with `Status::with_remedy()`.
+///
+/// Causes travel between workers and clients, so a value never changes its number. A newer worker may send
+/// one that is not listed here.
+enum class Cause : std::uint8_t {
+  kNone = 0,
+
+  // Models and requests.
+  kNoLocalModel = 1,     ///< The path holds no model, which a download from the hub could remedy.
+  kNoChatTemplate = 2,   ///< The model has no chat template, and the caller gave none.
+  kPromptTooLong = 3,    ///< The prompt has more tokens than the context holds.
+  kContextTooLarge = 4,  ///< The context does not fit in memory. The suggestion is a length that does.
+
+  // Placement.
+  kNotDeterministic = 5,          ///< `deterministic` is set, and a device is not deterministic.
+  kTooManyShares = 6,             ///< There are more `shares` than devices.
+  kOverrideDeviceUnused = 7,      ///< One of the `overrides` names a device that the model does not use.
+  kAcceleratorLayersIgnored = 8,  ///< Only logged: `accelerator_layers` has no effect.
+  kSharesIgnored = 9,             ///< Only logged: the `shares` have no effect.
+  kOverridesIgnored = 10,         ///< Only logged: `cpu_expert_layers` and the `overrides` have no effect.
+
+  // MPI jobs.
+  kRanksNeedTensorSplit = 11,  ///< Several ranks were started for another kind of split.
+  kRankTimedOut = 12,          ///< Another rank has been silent for longer than the timeout.
+
+  // Using a worker.
+  kNoWorker = 13,          ///< A remote device was asked for, and no worker was named.
+  kConnectionClosed = 14,  ///< The worker closed the connection.
+  kSecretMissing = 15,     ///< The worker has a secret, and the client has none.
+  kQuotaExceeded = 16,     ///< The client wants more memory than the worker allows each client.
+  kTooManyClients = 17,    ///< The worker already serves as many clients as it may.
+
+  // Running a worker.
+  kExposedWithoutSecret = 18,  ///< Other machines could reach the worker, and it has no secret.
+  kSecretTooShort = 19,        ///< Other machines could reach the worker, and could guess its secret.
+  kExposedGgmlWorker = 20,     ///< Other machines could reach a ggml worker, which cannot have a secret.
+  kNotGgmlClient = 21,         ///< A client of a ggml worker speaks another protocol.
+  kOtherGgmlVersion = 22,      ///< A client's op makes sense in another version of ggml's protocol.
+};
+
+}  // namespace keel
