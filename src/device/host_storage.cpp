@@ -1,4 +1,4 @@
-#include "device/host_storage.h"
+#include "keel/device/host_storage.h"
 
 #include <algorithm>
 

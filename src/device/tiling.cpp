@@ -1,4 +1,4 @@
-#include "device/tiling.h"
+#include "keel/device/tiling.h"
 
 #include <algorithm>
 #include <vector>

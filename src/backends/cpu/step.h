@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "device/host_storage.h"
+#include "keel/device/host_storage.h"
 #include "kernels/cpu/kernel_table.h"
 
 namespace keel::cpu {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "device/host_storage.h"
-#include "device/tiling.h"
+#include "keel/device/host_storage.h"
+#include "keel/device/tiling.h"
 #include "kernels/cpu/segment_layout.h"
 #include "os/thread_pool.h"
 

@@ -2,7 +2,7 @@
 
 #include "backends/reference/ops.h"
 #include "base/no_destructor.h"
-#include "device/host_storage.h"
+#include "keel/device/host_storage.h"
 #include "plan/liveness.h"
 
 namespace keel::reference {

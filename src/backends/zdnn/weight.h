@@ -6,7 +6,7 @@
 
 #include "backends/zdnn/sticks.h"
 #include "backends/zdnn/tile_shape.h"
-#include "device/host_storage.h"
+#include "keel/device/host_storage.h"
 
 namespace keel::zdnn {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <semaphore>
 
-#include "device/host_storage.h"
+#include "keel/device/host_storage.h"
 #include "support/status_checks.h"
 
 namespace keel::test {

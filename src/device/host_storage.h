@@ -1,3 +1,0 @@
-#pragma once
-
-#include "keel/device/host_storage.h"

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "keel/device/tiling.h"
