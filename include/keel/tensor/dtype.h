@@ -8,10 +8,13 @@
 
 namespace keel {
 
-/// Element and block types. The values are GGUF's ids, and append-only.
+/// The data type of a tensor. An *element type*, such as F16, stores each value by itself. A *block type*,
+/// such as Q4_K, is quantized: it stores a fixed number of values together with the scales that they share.
+/// The numbers are GGUF's type ids. They never change, and later versions of Keel may add more.
 ///
-/// A tensor's *canonical bytes* are its rows in order, each a run of GGUF blocks, with multi-byte
-/// fields in the host's byte order.
+/// A tensor's *canonical bytes* are the form in which every device reads and writes it. The rows follow one
+/// another, each row is a run of blocks as GGUF defines them, and multi-byte fields have the host's byte
+/// order.
 enum class DType : std::uint16_t {
   kF32 = 0,
   kF16 = 1,
@@ -32,30 +35,33 @@ enum class DType : std::uint16_t {
   kMXFP4 = 39,
 };
 
+/// The name and the block size of a type.
 struct DTypeInfo {
   DType dtype;
   std::string_view name;    ///< Such as "Q4_K".
-  std::int64_t block_size;  ///< Values in one block; 1 for element types.
-  std::size_t block_bytes;
+  std::int64_t block_size;  ///< The number of values in one block, which is 1 for an element type.
+  std::size_t block_bytes;  ///< The number of bytes in one block.
 };
 
-/// Every type, in id order.
+/// Lists every type that Keel supports, in the order of their ids.
 std::span<const DTypeInfo> all_dtypes() noexcept;
 
-/// A value outside the enumeration gives the name "unknown" and `block_bytes` 0.
+/// Describes a type. A value outside the enumeration gives the name "unknown" and `block_bytes` 0.
 const DTypeInfo& info(DType dtype) noexcept;
 
+/// Finds the type with this GGUF id, if Keel supports it.
 std::optional<DType> dtype_from_id(std::uint32_t id) noexcept;
-/// Ignores case.
+/// Finds the type with this name, in upper or lower case, if Keel supports it.
 std::optional<DType> dtype_from_name(std::string_view name) noexcept;
 
+/// Whether this is a block type.
 inline bool is_quantized(DType dtype) noexcept { return info(dtype).block_size > 1; }
-/// F32, F16 or BF16.
+/// Whether this is F32, F16 or BF16.
 constexpr bool is_float(DType dtype) noexcept {
   return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16;
 }
 
-/// The size of `count` consecutive values, which must be whole blocks.
+/// The number of bytes that `count` consecutive values take. `count` must be a multiple of the block size.
 inline std::size_t bytes_of(DType dtype, std::int64_t count) noexcept {
   const DTypeInfo& type = info(dtype);
   return static_cast<std::size_t>(count / type.block_size) * type.block_bytes;
