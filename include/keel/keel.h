@@ -3,16 +3,17 @@
 
 /// Keel's C interface. A program built against it runs with every later library of the same major version.
 ///
-/// - Every call returns a status, and `keel_last_error` then says what went wrong. A failed call that makes a
-///   handle sets it to null. No exception leaves a call, and a null handle is KEEL_INVALID_ARGUMENT, also
-///   when it is freed.
-/// - Every call has finished when it returns.
-/// - Devices and models may be used by any number of threads at once, and so may an array while nobody writes
-///   it. A context, a sampler or a generator is for one thread at a time.
-/// - Handles may be freed in any order: each keeps alive what it needs.
-/// - A struct that the caller provides starts with `size`, which must be its sizeof. Later versions only add
-///   fields, for which 0 means what it does without them. Options may be null, for the defaults. The structs
-///   without a size never change.
+/// - Every call returns a status. After a failure, `keel_last_error` says what went wrong, and a handle that
+///   the call would have created is set to null. No exception leaves a call. Passing a null handle fails with
+///   KEEL_INVALID_ARGUMENT, even in the functions that free one.
+/// - Every call is synchronous: its work has finished when it returns.
+/// - Any number of threads may use a device or a model at once, and also an array while no thread writes to
+///   it. Only one thread at a time may use a context, a sampler or a generator.
+/// - Handles may be freed in any order, because each keeps alive what it needs.
+/// - In a struct that starts with `size`, the caller must set that field to the struct's sizeof. Later
+///   versions only append fields, and a 0 in a new field keeps the earlier behaviour. Structs without a
+///   `size` never change.
+/// - A pointer to options may be null, which gives the defaults.
 /// - Text is UTF-8.
 
 // NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C.
@@ -24,12 +25,12 @@
 extern "C" {
 #endif
 
-/// Values are append-only.
+/// The outcome of a call. Later versions may add values, but never change existing ones.
 typedef int32_t keel_status;
 enum {
   KEEL_OK = 0,
   KEEL_INVALID_ARGUMENT = 1,
-  KEEL_OUT_OF_RANGE = 2,  ///< Also a buffer that is too small.
+  KEEL_OUT_OF_RANGE = 2,  ///< A size or an index is beyond a limit, or a buffer is too small.
   KEEL_NOT_FOUND = 3,
   KEEL_BAD_DATA = 4,
   KEEL_UNSUPPORTED = 5,
@@ -41,19 +42,21 @@ enum {
   KEEL_PERMISSION_DENIED = 11
 };
 
-/// The message of this thread's last failure, valid until its next one. Never null.
+/// Returns the message of this thread's last failure, which is valid until its next failure. Never null.
 const char* keel_last_error(void);
-/// "MAJOR.MINOR.PATCH"
+/// Returns the library's version, as "MAJOR.MINOR.PATCH".
 const char* keel_version(void);
 
 enum { KEEL_LOG_DEBUG = 0, KEEL_LOG_INFO = 1, KEEL_LOG_WARNING = 2 };
-/// Called for one message at a time, from any thread.
+/// Receives the library's log messages, one at a time, from any thread.
 typedef void (*keel_log_callback)(void* user, int32_t level, const char* message);
-/// For the whole process. Null restores the default, which prints warnings to standard error.
+/// Sets the log callback of the whole process. Null restores the default, which prints warnings to standard
+/// error.
 keel_status keel_set_log_callback(keel_log_callback callback, void* user);
 
-/// Called on the caller's thread during a long step: between the pieces of a download, the weights of a load
-/// and the passes of a prompt. `total` is 0 if unknown. Returning false ends the call with KEEL_CANCELLED.
+/// Follows a long call. Keel calls `report` on the caller's thread: between the pieces of a download, between
+/// the weights that it loads, and between the micro-batches of a prefill. `total` is 0 if it is unknown.
+/// Returning false ends the call with KEEL_CANCELLED.
 typedef struct keel_progress {
   bool (*report)(void* user, const char* task, uint64_t done, uint64_t total);
   void* user;
@@ -65,17 +68,17 @@ typedef struct keel_device keel_device;
 
 typedef struct keel_device_info {
   size_t size;
-  const char* name;  ///< Opens the device.
+  const char* name;  ///< The name to pass to `keel_device_open`.
   const char* description;
   uint64_t memory_total;
   uint64_t memory_free;
 } keel_device_info;
 
-/// Calls `visit` for each device of this machine. Its argument is valid during that call.
+/// Calls `visit` for each device of this machine. `info` is valid only during that call.
 keel_status keel_list_devices(void (*visit)(void* user, const keel_device_info* info), void* user);
-/// `name` is such as "cpu", "cpu:threads=4" or "opencl:0:memory=512M".
+/// Opens a device by a name such as "cpu", "cpu:threads=4" or "opencl:0:memory=512M".
 keel_status keel_device_open(const char* name, keel_device** device);
-/// The strings live as long as the handle.
+/// Describes the device. The strings in `info` are valid as long as the device's handle.
 keel_status keel_device_get_info(const keel_device* device, keel_device_info* info);
 keel_status keel_device_free(keel_device* device);
 
@@ -83,25 +86,25 @@ keel_status keel_device_free(keel_device* device);
 
 typedef struct keel_array keel_array;
 
-/// A type is one of GGUF's ids. Those of its block types work too.
+/// An array's type is one of GGUF's type ids. The ids of the quantized types that Keel supports work too.
 enum { KEEL_F32 = 0, KEEL_F16 = 1, KEEL_I32 = 26, KEEL_BF16 = 30 };
 
 typedef struct keel_array_info {
   size_t size;
   int32_t type;
   int32_t rank;
-  const int64_t* shape;  ///< Outermost axis first. It lives as long as the handle.
+  const int64_t* shape;  ///< Outermost axis first. Valid as long as the array's handle.
   size_t bytes;
 } keel_array_info;
 
-/// Full of zeros. The rank is from 1 to 4.
+/// Creates an array of zeros. The rank must be from 1 to 4.
 keel_status keel_array_create(const keel_device* device, int32_t type, const int64_t* shape, int32_t rank,
                               keel_array** array);
 keel_status keel_array_get_info(const keel_array* array, keel_array_info* info);
-/// For these two, `bytes` must be the array's.
+/// These two calls transfer the whole array, so `bytes` must equal the array's size in bytes.
 keel_status keel_array_write(keel_array* array, const void* data, size_t bytes);
 keel_status keel_array_read(const keel_array* array, void* data, size_t bytes);
-/// A new array on any device.
+/// Copies the array into a new one, which may be on any device.
 keel_status keel_array_copy(const keel_array* array, const keel_device* device, keel_array** copy);
 keel_status keel_array_free(keel_array* array);
 
@@ -112,44 +115,49 @@ typedef int32_t keel_token;
 
 enum { KEEL_SPLIT_LAYER = 0, KEEL_SPLIT_NONE = 1, KEEL_SPLIT_TENSOR = 2 };
 
-/// Zeros give the defaults.
+/// A field that is zero takes its default.
 typedef struct keel_model_options {
   size_t size;
-  const char* devices;  ///< With commas between them. The default is the accelerators, and then the CPU.
-  const char* workers;  ///< HOST:PORT of each, with commas. Their devices are rpc:0, rpc:1 and so on.
-  const char* secret;   ///< Shared with the workers. The default is the variable KEEL_TOKEN.
-  const float* shares;  ///< Of the model, for each device.
+  /// Device names, separated by commas. The default is the accelerators, and then the CPU.
+  const char* devices;
+  /// The HOST:PORT of each worker, separated by commas. Their devices are named rpc:0, rpc:1 and so on.
+  const char* workers;
+  /// The secret that is shared with the workers. The default is the environment variable KEEL_TOKEN.
+  const char* secret;
+  const float* shares;  ///< Each device's share of the model, in any unit.
   size_t share_count;
   int32_t split;
   int32_t threads;
-  bool deterministic;      ///< Refuses a device whose logits depend on the size of a pass.
-  keel_progress progress;  ///< Of a download.
+  bool deterministic;      ///< Refuses a device whose logits depend on the micro-batch size.
+  keel_progress progress;  ///< Follows the download in `keel_model_fetch`.
 } keel_model_options;
 
 typedef struct keel_model_info {
   size_t size;
-  const char* architecture;  ///< The pointers live as long as the handle.
+  const char* architecture;  ///< This struct's pointers are valid as long as the model's handle.
   const char* file_type;
   uint64_t parameter_count;
   int32_t vocab_size;
-  int32_t context_length;        ///< That it was trained for.
-  const keel_token* end_tokens;  ///< Those that end generation.
+  int32_t context_length;        ///< The context length that the model was trained for.
+  const keel_token* end_tokens;  ///< The tokens that end generation.
   size_t end_token_count;
 } keel_model_info;
 
-/// A GGUF file or a Hugging Face folder. The weights are loaded by the first context or generator.
+/// Opens a GGUF file or a Hugging Face folder. The model's first context or generator loads the weights.
 keel_status keel_model_open(const char* path, const keel_model_options* options, keel_model** model);
-/// The same for "OWNER/NAME[:QUANT]" on the hub, which is downloaded once.
+/// Opens the model "OWNER/NAME[:QUANT]" of the Hugging Face hub, and downloads it unless it is cached.
 keel_status keel_model_fetch(const char* name, const keel_model_options* options, keel_model** model);
 keel_status keel_model_get_info(const keel_model* model, keel_model_info* info);
 keel_status keel_model_free(keel_model* model);
 
-// Tokenizers. These set `*count` to the size of the result, and fail with KEEL_OUT_OF_RANGE if that is above
-// `capacity`. With a null buffer they only count.
+// Tokenizers. These calls set `*count` to the size of the result, and fail with KEEL_OUT_OF_RANGE if that is
+// above `capacity`. With a null buffer, they only set `*count`.
 
 enum {
-  KEEL_ADD_SPECIAL = 1,   ///< Adds BOS and EOS if the model asks for them.
-  KEEL_PARSE_SPECIAL = 2  ///< Text such as "<|im_end|>" is its control token, and the other way round.
+  KEEL_ADD_SPECIAL = 1,  ///< Adds BOS and EOS if the model asks for them.
+  /// In `keel_tokenize`, text such as "<|im_end|>" becomes its control token. In `keel_detokenize`, a control
+  /// token becomes its text.
+  KEEL_PARSE_SPECIAL = 2
 };
 
 typedef struct keel_message {
@@ -160,34 +168,35 @@ typedef struct keel_message {
 
 typedef struct keel_chat_options {
   size_t size;
-  const char* template_source;  ///< Jinja, in place of the model's own.
-  const char* variables;        ///< A JSON object with more for the template.
+  const char* template_source;  ///< A Jinja template to use in place of the model's own.
+  const char* variables;        ///< A JSON object with more variables for the template.
 } keel_chat_options;
 
 keel_status keel_tokenize(const keel_model* model, const char* text, size_t bytes, uint32_t flags,
                           keel_token* tokens, size_t capacity, size_t* count);
-/// Through the model's chat template, up to the start of the assistant's turn. Markers in the messages stay
-/// text.
+/// Renders the messages with the model's chat template, up to the start of the assistant's turn, and
+/// tokenizes the result. Text in a message never becomes a control token.
 keel_status keel_tokenize_chat(const keel_model* model, const keel_message* messages, size_t message_count,
                                const keel_chat_options* options, keel_token* tokens, size_t capacity,
                                size_t* count);
-/// The count includes a final zero byte.
+/// Converts tokens to text. The count includes the terminating zero byte.
 keel_status keel_detokenize(const keel_model* model, const keel_token* tokens, size_t token_count,
                             uint32_t flags, char* text, size_t capacity, size_t* count);
 
 // Batched decoding
 
-/// The KV cache of some independent sequences.
+/// A context holds the KV cache of one or more independent sequences.
 typedef struct keel_context keel_context;
 
-/// Zeros give the defaults.
+/// A field that is zero takes its default.
 typedef struct keel_context_options {
   size_t size;
-  int32_t length;          ///< Of each sequence. The default is the model's, shrunk to fit.
-  int32_t sequences;       ///< 1
-  int32_t pass_tokens;     ///< 512
-  bool quantize_cache;     ///< To Q8_0, from F16.
-  keel_progress progress;  ///< Of the load.
+  /// The most tokens in each sequence. The default is the model's own length, shrunk to fit in memory.
+  int32_t length;
+  int32_t sequences;       ///< The number of sequences. The default is 1.
+  int32_t pass_tokens;     ///< The most tokens in a micro-batch. The default is 512.
+  bool quantize_cache;     ///< Stores the KV cache as Q8_0 instead of F16.
+  keel_progress progress;  ///< Follows the loading of the weights.
 } keel_context_options;
 
 typedef struct keel_batch_item {
@@ -196,8 +205,8 @@ typedef struct keel_batch_item {
   bool wants_logits;
 } keel_batch_item;
 
-/// The logits after item number `item`, valid during the call, which must not use the context. Returning
-/// false cancels.
+/// Receives the logits that follow item number `item` of the batch. They are valid only during the call. The
+/// callback must not use the context. Returning false cancels the decode.
 typedef bool (*keel_logits_callback)(void* user, size_t item, const float* logits, size_t count);
 
 keel_status keel_context_create(const keel_model* model, const keel_context_options* options,
@@ -206,9 +215,11 @@ keel_status keel_context_create(const keel_model* model, const keel_context_opti
 /// `progress` may be null.
 keel_status keel_context_decode(keel_context* context, const keel_batch_item* batch, size_t count,
                                 keel_logits_callback on_logits, void* user, const keel_progress* progress);
-/// How many tokens a sequence has, and how many it can have. Either pointer may be null.
+/// Sets `*size` to the number of tokens in a sequence, and `*length` to the most that it can hold. Either
+/// pointer may be null.
 keel_status keel_context_get_size(const keel_context* context, int32_t sequence, int32_t* size,
                                   int32_t* length);
+/// Keeps the first `size` tokens of a sequence, and drops the rest.
 keel_status keel_context_truncate(keel_context* context, int32_t sequence, int32_t size);
 keel_status keel_context_free(keel_context* context);
 
@@ -216,10 +227,11 @@ keel_status keel_context_free(keel_context* context);
 
 typedef struct keel_sampler keel_sampler;
 
-/// Start from `keel_model_get_sampling`. The fields are those of the command line.
+/// Sampling options. Fill the struct with `keel_model_get_sampling`, and then change what you need. The
+/// fields mean the same as the command line's options of those names.
 typedef struct keel_sampling {
   size_t size;
-  int64_t seed;  ///< Negative: at random.
+  int64_t seed;  ///< If negative, Keel picks a random seed.
   float temperature;
   int32_t top_k;
   float top_p;
@@ -230,14 +242,14 @@ typedef struct keel_sampling {
   float presence_penalty;
 } keel_sampling;
 
-/// What the model recommends, or else Keel's defaults.
+/// Fills `sampling` with what the model recommends, and with Keel's defaults for the rest.
 keel_status keel_model_get_sampling(const keel_model* model, keel_sampling* sampling);
 keel_status keel_sampler_create(const keel_sampling* sampling, keel_sampler** sampler);
-/// Draws a token, which the penalties then see.
+/// Draws a token from one row of logits, and records it for the repetition penalties.
 keel_status keel_sampler_sample(keel_sampler* sampler, const float* logits, size_t count, keel_token* token);
 keel_status keel_sampler_free(keel_sampler* sampler);
 
-// Generating: prompts in, text out, in one running batch
+// Generating text from prompts, with continuous batching
 
 typedef struct keel_generator keel_generator;
 
@@ -245,12 +257,14 @@ typedef struct keel_request {
   size_t size;
   const keel_token* prompt;
   size_t prompt_count;
-  int32_t max_tokens;             ///< Negative: no limit.
+  int32_t max_tokens;             ///< If negative, there is no limit.
   bool show_special;              ///< Whether control tokens appear in the text.
-  const keel_sampling* sampling;  ///< Null: the model's.
-  const char* const* stop;        ///< The text ends before the first of these.
+  const keel_sampling* sampling;  ///< If null, the model's recommended sampling applies.
+  const char* const* stop;        ///< Stop texts. The output ends just before the first one to appear.
   size_t stop_count;
-  const char* json_schema;  ///< If not null, a text that ends with KEEL_END_TOKEN is a value of this schema.
+  /// If not null, this JSON schema constrains the output. Output that finishes with KEEL_END_TOKEN is valid
+  /// under the schema.
+  const char* json_schema;
 } keel_request;
 
 enum {
@@ -259,32 +273,34 @@ enum {
   KEEL_STOP_TEXT = 2,
   KEEL_MAX_TOKENS = 3,
   KEEL_CONTEXT_FULL = 4,
-  KEEL_FAILED = 5  ///< The other requests go on.
+  KEEL_FAILED = 5  ///< This request has failed. The other requests continue.
 };
 
-/// What a step has added to one request.
+/// The output that one step has produced for one request.
 typedef struct keel_generated {
   size_t size;
   uint64_t request;
-  keel_token token;  ///< -1 if it has ended without one.
+  keel_token token;  ///< The new token, or -1 if the request has ended without one.
   int32_t finish;
-  const char* text;  ///< Whole characters, and then a zero byte.
+  const char* text;  ///< The new text: whole UTF-8 characters, followed by a zero byte.
   size_t text_bytes;
-  const char* reasoning;  ///< Likewise. In place of text, while gpt-oss writes outside its final channel.
+  /// The new reasoning, in the same form. It takes the place of `text` while gpt-oss writes outside its final
+  /// channel.
+  const char* reasoning;
   size_t reasoning_bytes;
-  keel_status status;  ///< Why it has failed.
+  keel_status status;  ///< With KEEL_FAILED, this and `message` give the cause.
   const char* message;
 } keel_generated;
 
-/// As many requests run at once as the options have sequences, and the others wait.
+/// Creates a generator that runs up to `options->sequences` requests at once. Further requests wait.
 keel_status keel_generator_create(const keel_model* model, const keel_context_options* options,
                                   keel_generator** generator);
-/// `number` may be null.
+/// Adds a request, and sets `*number` to the number that identifies it. `number` may be null.
 keel_status keel_generator_add(keel_generator* generator, const keel_request* request, uint64_t* number);
 keel_status keel_generator_cancel(keel_generator* generator, uint64_t number);
-/// Advances every request, calls `take` for each that has news, and counts those that have not ended. `take`
-/// may add and cancel requests; its argument is valid during the call. After a failure the requests are where
-/// they were.
+/// Advances every request by one step, calls `take` for each one that has new output, and sets `*pending` to
+/// the number of requests that have not ended. `take` may add and cancel requests, and `generated` is valid
+/// only during its call. If the step fails, every request is as it was before the step.
 keel_status keel_generator_step(keel_generator* generator,
                                 void (*take)(void* user, const keel_generated* generated), void* user,
                                 const keel_progress* progress, size_t* pending);

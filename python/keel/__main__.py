@@ -1,4 +1,4 @@
-"""The `keel` command: becomes the program that the wheel carries."""
+"""The `keel` command: replaces this process with the native program inside the wheel."""
 
 import os
 import signal

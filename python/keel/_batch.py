@@ -13,14 +13,14 @@ _CONTEXT_FULL = 4
 
 
 class ContextFullWarning(UserWarning):
-    """A text ended only because there was no room for more."""
+    """Generation stopped only because the context is full."""
 
 
 class Batch:
-    """Whoever needs a piece of text steps the generator, and leaves the others theirs."""
+    """A stream that needs more text steps the shared generator, and queues the other streams' output."""
 
     def __init__(self, model: _keel.Model, length: int, sequences: int, observer: Observer | None) -> None:
-        """A length of 0 is the model's own, shrunk to fit."""
+        """A length of 0 means the model's own context length, shrunk to fit in memory."""
         self.length = length or model.context_length
         self.sequences = sequences
         with observing(observer) as report:
@@ -29,7 +29,7 @@ class Batch:
         self._turn = threading.Lock()
         self._news: list[tuple[int, str, int, int]] = []
         self._unread: dict[int, deque[tuple[str, int, int]]] = {}
-        # The garbage collector may drop a stream at any moment, even on a thread that has the turn.
+        # The garbage collector may drop a stream at any moment, even on a thread that holds the lock.
         self._dropped: deque[int] = deque()
 
     def add(self, request: _keel.Request, prompt: Sequence[int]) -> int:

@@ -22,7 +22,7 @@ class BadDataError(Error, ValueError):
 
 
 class UnsupportedError(Error, NotImplementedError):
-    """Valid, but not implemented here."""
+    """The request is valid, but Keel or the device does not implement it."""
 
 
 class OutOfMemoryError(Error, MemoryError):

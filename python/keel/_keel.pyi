@@ -15,7 +15,7 @@ class DeviceInfo:
     def memory_total(self) -> int: ...
 
 def devices() -> list[DeviceInfo]:
-    """Every device of this machine."""
+    """Lists every device of this machine."""
 
 class Device:
     """An open device, such as "cpu:threads=4" or "opencl:0:memory=512M"."""
@@ -34,7 +34,7 @@ class Array:
     @property
     def device(self) -> Device: ...
     def to(self, device: Device | str) -> Array:
-        """A finished copy on another device. On its own device, the same memory."""
+        """Copies the array to a device, and waits. On the array's own device, the result shares memory."""
 
     def __dlpack__(self, **options: object) -> Any:  # noqa: ANN401
         """Shares the memory of an array on the CPU, and copies from any other device."""
@@ -54,7 +54,7 @@ class Value:
     def dtype(self) -> str: ...
 
 class GraphBuilder:
-    """The ops are those of keel/graph/builder.h. One that fails ends the builder, and so does `build`."""
+    """Has the ops of keel/graph/builder.h. The builder is unusable after an op fails, and after `build`."""
 
     def input(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Value: ...
     def weight(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Value: ...
@@ -82,11 +82,11 @@ class GraphBuilder:
 
 class Graph:
     def compile(self, device: Device | str, weights: Mapping[str, _SupportsDLPack] = ...) -> Program:
-        """Copies the weights to the device, which must run every op."""
+        """Copies the weights to the device and compiles the graph. The device must support every op."""
 
 class Program:
     def __call__(self, /, **inputs: _SupportsDLPack) -> tuple[Array, ...]:
-        """New arrays on the program's device, one for each output."""
+        """Runs the graph, and returns a new array on the program's device for each output."""
 
 # The rest is for keel._model.
 

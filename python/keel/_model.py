@@ -23,7 +23,7 @@ _NOT_SAMPLING = ("max_tokens", "stop", "json_schema", "show_special")
 
 
 class Options(TypedDict, total=False):
-    """What is absent or None is as the model recommends, or else as on the command line."""
+    """Generation options. If one is absent or None, the model's recommendation or Keel's default applies."""
 
     max_tokens: int | None
     stop: str | Sequence[str] | None
@@ -45,11 +45,17 @@ def _listed(names: str | Sequence[str]) -> list[str]:
 
 
 class Model:
-    """A GGUF file, a Hugging Face folder, or OWNER/NAME[:QUANT] on the hub. Any thread may use it.
+    """A language model, which any thread may use.
 
-    `context` is the most tokens in a prompt and its answer; by default 4,096 or what a call needs, up to the
-    model's own length. `sequences` is how many prompts run at once; by default those of a call, up to 8.
-    `progress(task, done, total)` follows long steps in place of the terminal, and cancels by raising.
+    `source` is a GGUF file, a Hugging Face folder, or OWNER/NAME[:QUANT] on the Hugging Face hub.
+
+    `context` is the most tokens in a prompt and its answer together. By default it is 4,096, and grows when
+    a call needs more, up to the model's own context length.
+
+    `sequences` is how many prompts run at once. By default it is the number of prompts in a call, up to 8.
+
+    `progress(task, done, total)` is called during long tasks, in place of the progress line on the terminal.
+    It can cancel the task by raising an exception.
     """
 
     def __init__(
@@ -102,7 +108,7 @@ class Model:
 
     @property
     def context_length(self) -> int:
-        """That the model was trained for."""
+        """The context length that the model was trained for."""
         return self._model.context_length
 
     def tokenize(self, text: str, *, add_special: bool = True, parse_special: bool = True) -> list[int]:
@@ -112,7 +118,7 @@ class Model:
         return self._model.detokenize(tokens, show_special)
 
     def logits(self, prompt: str | Sequence[int]) -> _keel.Array:
-        """float32 [tokens, vocabulary], on the CPU: each row scores the token that comes next."""
+        """Returns float32 [tokens, vocabulary] on the CPU. Row i scores the token that follows token i."""
         tokens = self._tokens(prompt)
         length = min(len(tokens), self._context or self.context_length)
         with observing(self._progress) as report:
@@ -123,7 +129,7 @@ class Model:
     @overload
     def generate(self, prompt: list[str] | tuple[str, ...], **options: Unpack[Options]) -> list[str]: ...
     def generate(self, prompt: str | Sequence[str], **options: Unpack[Options]) -> str | list[str]:
-        """The text that follows a prompt, or each of a list of prompts, which run as one batch."""
+        """Returns the continuation of a prompt. A list of prompts runs as one batch, and returns a list."""
         if not all(isinstance(text, str) for text in _listed(prompt)):
             raise TypeError("a prompt must be a string; `stream` and `logits` also take token ids")
         prompts = [self.tokenize(text) for text in _listed(prompt)]
@@ -134,7 +140,7 @@ class Model:
         return texts[0] if isinstance(prompt, str) else texts
 
     def stream(self, prompt: str | Sequence[int], **options: Unpack[Options]) -> Iterator[str]:
-        """The same text in pieces, as it comes. Dropping the iterator stops it."""
+        """Yields the continuation in pieces as it is generated. Dropping the iterator stops generation."""
         return (piece for _, piece in self._run([self._tokens(prompt)], self._request(options)))
 
     @overload
@@ -166,7 +172,10 @@ class Model:
         variables: Mapping[str, object] | None = None,
         **options: Unpack[Options],
     ) -> str | Iterator[str]:
-        """The assistant's answer to messages with a "role" and a "content", in which markers stay text."""
+        """Returns the assistant's answer to messages that each have a "role" and a "content".
+
+        The text of a message never becomes a control token. With `stream`, the answer is an iterator.
+        """
         tokens = self._model.tokenize_chat(fields_of(messages), template, json.dumps(dict(variables or {})))
         pieces = self.stream(tokens, **options)
         return pieces if stream else "".join(pieces)
@@ -174,7 +183,7 @@ class Model:
     def render_chat(
         self, messages: Messages, *, template: str = "", variables: Mapping[str, object] | None = None
     ) -> str:
-        """The prompt that `chat` would continue."""
+        """Returns the prompt that `chat` would continue."""
         return self._model.render_chat(fields_of(messages), template, json.dumps(dict(variables or {})))
 
     def _tokens(self, prompt: str | Sequence[int]) -> list[int]:
@@ -216,7 +225,7 @@ class Model:
                 batch.drop(number)
 
     def _batch_for(self, tokens: int, prompts: int) -> Batch:
-        """The last batch if that is large enough. Streams that still run keep the one they started in."""
+        """Reuses the last batch if it is large enough. Running streams keep the batch they started in."""
         length = self._context or min(
             self.context_length, max(_LEAST_CONTEXT, 1 << (tokens - 1).bit_length())
         )

@@ -1,4 +1,4 @@
-"""Progress on a terminal."""
+"""Shows the progress of long tasks on a terminal."""
 
 import sys
 import time
@@ -12,7 +12,7 @@ _INTERVAL = 0.5
 
 @contextmanager
 def observing(observer: Observer | None) -> Iterator[Observer]:
-    """Gives the caller's observer, or else one that shows a slow step on a terminal and wipes it after."""
+    """Yields the caller's observer, or else one that shows a slow task on a terminal and then erases it."""
     due = time.monotonic() + _INTERVAL
     shown = False
 

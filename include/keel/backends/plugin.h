@@ -25,7 +25,8 @@
       "2: .balign 4\n"                                                                             \
       ".popsection")
 
-/// What must be the same in libkeel and in a plug-in, since they share C++ objects.
+/// The stamp: Keel's version and the C++ standard library. Both must be the same in libkeel and in a plug-in,
+/// since the two share C++ objects.
 #define KEEL_PLUGIN_STAMP KEEL_VERSION " with " KEEL_CXX_LIBRARY
 
 #if defined(_LIBCPP_VERSION)

@@ -9,11 +9,11 @@
 
 namespace keel {
 
-/// A shared handle to bytes in host memory. Copies and slices keep the bytes alive, so a queue can
-/// hold what it still needs after the caller has let go.
+/// A shared handle to bytes in host memory. Copies and slices keep the bytes alive, so a queue can hold a
+/// buffer that it still needs after the caller has dropped its own handle.
 class HostBuffer {
  public:
-  /// Whatever keeps a buffer's bytes alive.
+  /// The object that keeps a buffer's bytes alive, such as an allocation or a mapped file.
   class Owner {
    public:
     virtual ~Owner() = default;
@@ -34,12 +34,13 @@ class HostBuffer {
     return *this;
   }
 
-  /// Writable, zeroed and 64-byte aligned. Large buffers take memory only where they are touched.
+  /// Allocates a writable, zeroed, 64-byte aligned buffer. A large buffer takes physical memory only where it
+  /// is touched.
   static Result<HostBuffer> allocate(std::size_t size) noexcept;
   static Result<HostBuffer> copy_of(std::span<const std::byte> bytes) noexcept;
-  /// A read-only buffer of bytes that `owner` keeps alive.
+  /// Wraps bytes that `owner` keeps alive in a read-only buffer, without copying them.
   static HostBuffer wrap(std::span<const std::byte> bytes, std::shared_ptr<const Owner> owner) noexcept;
-  /// The same, writable.
+  /// As `wrap`, but the buffer is writable.
   static HostBuffer wrap_writable(std::span<std::byte> bytes, std::shared_ptr<const Owner> owner) noexcept;
 
   std::size_t size() const noexcept { return size_; }
@@ -47,10 +48,10 @@ class HostBuffer {
   std::span<const std::byte> bytes() const noexcept { return {data_, size_}; }
 
   bool writable() const noexcept { return writable_; }
-  /// Null if the buffer is read-only.
+  /// Returns null if the buffer is read-only.
   std::byte* mutable_data() const noexcept { return writable_ ? const_cast<std::byte*>(data_) : nullptr; }
 
-  /// The part of the buffer inside [offset, offset + length).
+  /// Returns the part of the buffer that lies inside [offset, offset + length). It shares the bytes.
   HostBuffer slice(std::size_t offset, std::size_t length) const noexcept;
 
   /// Lets the pages of a mapped file leave this process's resident set. They stay readable.

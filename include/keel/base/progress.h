@@ -9,11 +9,11 @@ namespace keel {
 struct Progress {
   std::string_view task;  ///< Such as "loading" or "downloading model.safetensors".
   std::uint64_t done = 0;
-  std::uint64_t total = 0;  ///< In bytes, like `done`; 0 if unknown.
+  std::uint64_t total = 0;  ///< In the unit of `done`, such as bytes or tokens; 0 if unknown.
 };
 
-/// Called during a long step, on the thread that started it. Returning false cancels the step, which
-/// then fails with kCancelled. May be empty.
+/// Keel calls this during a long task, on the thread that started the task. Returning false cancels the task,
+/// which then fails with kCancelled. The callback may be empty.
 using ProgressCallback = std::function<bool(const Progress&)>;
 
 }  // namespace keel

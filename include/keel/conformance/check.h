@@ -17,7 +17,7 @@ namespace keel {
 enum class Verdict : std::uint8_t {
   kPassed = 0,
   kFailed = 1,
-  kUnsupported = 2,  ///< The device declined an op of the case when it was asked.
+  kUnsupported = 2,  ///< The device's `query` declined one of the case's ops.
 };
 
 struct CaseResult {
@@ -30,29 +30,30 @@ struct CheckReport {
   std::vector<CaseResult> cases;
 
   std::size_t count(Verdict verdict) const noexcept;
-  /// Fails, naming the first failed case, if any failed or none passed.
+  /// Returns a failure if any case failed, and names the first such case. It also fails if no case passed.
   Status status() const noexcept;
 };
 
 struct CheckOptions {
   /// Runs only the cases whose names contain this text.
   std::string filter;
-  /// Devices to exchange arrays and events with, besides `cpu`, `hostile` and `reference`.
+  /// The names of more devices with which the device under test exchanges arrays and events. `cpu`, `hostile`
+  /// and `reference` are always used.
   std::vector<std::string> peers;
-  /// Runs the cases in a forked process, so that a backend that crashes, aborts or hangs fails one case
-  /// and does not end the caller. It also allows the case that starves the process of memory. The
-  /// caller must have only one thread, and must not have started any vendor's library.
+  /// Runs the cases in a forked process, so that a backend that crashes, aborts or hangs fails one case and
+  /// does not end the caller. This also enables the case that starves the process of memory. Forking is safe
+  /// only if the caller has a single thread, and has not initialized any vendor's library.
   bool isolate = false;
-  /// With `isolate`, a case that takes longer fails.
+  /// With `isolate`, a case fails if it takes longer than this.
   std::chrono::seconds time_limit{300};
   ProgressCallback progress;
 };
 
-/// Opens the device under test anew on each call; some cases need two.
+/// Opens a new instance of the device under test on each call, because some cases need two.
 using DeviceOpener = std::function<Result<Device>()>;
 
-/// Tests a device against `reference` and against the contract. A failed case is part of the report;
-/// the call itself fails if the device does not open, or if it is cancelled.
+/// Tests a device against `reference` and against the device contract. Failed cases are recorded in the
+/// report. The call itself fails only if the device does not open, or if `progress` cancels it.
 Result<CheckReport> check_device(const DeviceOpener& open, const CheckOptions& options = {}) noexcept;
 
 }  // namespace keel

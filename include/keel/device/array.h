@@ -7,8 +7,8 @@
 
 namespace keel {
 
-/// A tensor with calls that wait. Each has finished when it returns, on every device, and comes after
-/// all queued commands that touch the same bytes. Copies of an Array share its storage.
+/// A tensor with synchronous transfers. On every device, each call has finished when it returns, and takes
+/// effect after all queued commands that touch the same bytes. Copies of an Array share its storage.
 class Array {
  public:
   /// `tensor` must live on `device`, or every call fails.
@@ -22,12 +22,12 @@ class Array {
   const Tensor& tensor() const noexcept { return tensor_; }
   const TensorType& type() const noexcept { return tensor_.type(); }
 
-  /// A new array on any device, with the same contents.
+  /// Copies the contents into a new array, which may be on any device.
   Result<Array> copy_to(const Device& device) const noexcept;
-  /// Takes the contents of an array of the same type on any device.
+  /// Overwrites this array with the contents of `source`, which has the same type and may be on any device.
   Status copy_from(const Array& source) const noexcept;
 
-  /// The span holds the canonical bytes, and must be exactly their size.
+  /// These two calls transfer the array's canonical bytes, so the span must have exactly that size.
   Status copy_from(std::span<const std::byte> bytes) const noexcept;
   Status to_host(std::span<std::byte> bytes) const noexcept;
 

@@ -23,29 +23,29 @@ struct DeviceSpec {
   std::vector<std::pair<std::string, std::string>> options;
 
   static Result<DeviceSpec> parse(std::string_view text) noexcept;
-  /// Several, with separators. It also takes llama.cpp's names: CUDA0 is cuda:0, `none` is `cpu`, and `auto`,
-  /// like an empty text, is no list.
+  /// Parses a list of specs. It also accepts llama.cpp's names: `CUDA0` means `cuda:0`, and `none` means
+  /// `cpu`. `auto` and an empty text both give an empty list.
   static Result<std::vector<DeviceSpec>> parse_list(std::string_view text, char separator = ',') noexcept;
-  /// The value of an option, or null.
+  /// Returns the value of an option, or null if the spec does not have it.
   const std::string* option(std::string_view key) const noexcept;
 };
 
 struct DeviceInfo {
-  std::string name;         ///< Opens the device again, such as "cpu" or "opencl:1".
+  std::string name;         ///< The name that opens this device, such as "cpu" or "opencl:1".
   std::string description;  ///< Such as the processor's name.
-  /// Devices that draw on the same memory give the same name; "host" is the machine's RAM.
+  /// Devices that share physical memory report the same pool name. "host" is the machine's RAM.
   std::string memory_pool;
   std::uint64_t memory_total = 0;
-  std::uint64_t memory_available = 0;  ///< When the device was listed or opened.
+  std::uint64_t memory_available = 0;  ///< At the time when the device was listed or opened.
   /// Abilities and settings for people to read, such as {"isa", "avx2"} and {"threads", "8"}.
   std::vector<std::pair<std::string, std::string>> properties;
-  /// Whether Keel may choose the device when the user names none. False for test devices, and for
-  /// those that only borrow the host's processor.
+  /// Whether Keel may choose the device when the user names none. It is false for test devices, and for
+  /// devices that really run on the host's processor, such as PoCL's.
   bool automatic = false;
-  /// The most that the device may hold, whatever is free in its pool.
+  /// The most bytes that the device may hold, however much is free in its pool.
   std::uint64_t memory_limit = UINT64_MAX;
   std::string address;              ///< The HOST:PORT of its worker; empty for a device of this process.
-  bool shares_host_memory = false;  ///< Whether it takes `StorageRequest::shares_contents`.
+  bool shares_host_memory = false;  ///< Whether the device supports `StorageRequest::shares_contents`.
 };
 
 struct DriverReport {
@@ -57,35 +57,40 @@ struct DriverReport {
 /// Everything that a device may consider when it chooses the layout of a new storage.
 struct StorageRequest {
   TensorType type;
-  /// kWeight and kState let the device lay the tensor out for its `uses`. kInput asks for plain
-  /// storage, which holds canonical bytes and takes views of any type.
+  /// kWeight and kState let the device choose a layout that suits the `uses`. kInput asks for plain storage,
+  /// which holds canonical bytes and can be viewed as any type.
   Op role = Op::kInput;
-  /// A hint, from `Graph::uses`. Any other use stays correct, though it may be slower.
+  /// The ops that will use the tensor, from `Graph::uses`. This is only a hint: any other use stays correct,
+  /// though it may be slower.
   std::span<const Use> uses;
-  /// The initial canonical bytes, or empty for zeros. A device may keep a read-only buffer instead
-  /// of copying it, and evicts what it has copied.
+  /// The initial canonical bytes, or an empty buffer for zeros. A device may keep a read-only buffer instead
+  /// of copying it. A device that copies the bytes calls `evict` on them, so that a mapped file does not stay
+  /// resident.
   HostBuffer contents;
   std::string_view name;  ///< For error messages.
-  /// If set, gives a text that stands for exactly these contents, in any process on this machine, or none
-  /// if it can no longer vouch for them. It lets a device remember what it has derived from them.
+  /// If set, returns a text that identifies exactly these contents, in any process on this machine. It
+  /// returns an empty text if the contents may have changed. A device can use the text as a key to cache what
+  /// it derives from the contents, such as their digests.
   std::function<std::string()> origin;
-  /// If set, gives some rows of the contents again, on any thread, for as long as the storage is in use. A
-  /// device whose layout is lossy can keep this in place of a copy, and `storage_bytes` may depend on whether
-  /// it is set.
+  /// If set, reads some rows of the original contents again. It works on any thread, for as long as the
+  /// storage is in use. A device whose layout is lossy can keep this function instead of a copy of the
+  /// contents, so `storage_bytes` may depend on whether it is set.
   std::function<Result<HostBuffer>(std::int64_t first_row, std::int64_t rows)> reread;
-  /// For plain storage: `contents`, writable and 64-byte aligned, is the storage's own memory. Devices that
-  /// are given the same buffer pass values without a copy, and only events order their use of it.
+  /// For plain storage only: makes `contents`, which must be writable and 64-byte aligned, the storage's own
+  /// memory. Devices that are given the same buffer exchange values without a copy. The front end does not
+  /// track such a buffer, so the caller must order its uses with events.
   bool shares_contents = false;
 };
 
 /// What a device says about a graph, before anything is allocated.
 struct Support {
-  std::vector<bool> runs;  ///< For each node. A device that claims an op must compute it correctly.
-  /// Of a program whose weights and state were allocated for this graph's uses. Meaningful only if
-  /// every node runs.
+  /// Whether the device runs each node of the graph. A device that claims a node must compute it correctly.
+  std::vector<bool> runs;
+  /// The workspace that the program will need, if its weights and state were allocated for this graph's uses.
+  /// It is meaningful only if the device runs every node.
   std::size_t workspace_bytes = 0;
 
-  /// Fails with kUnsupported, naming the first node that does not run.
+  /// Fails with kUnsupported unless the device runs every node, and names the first node that it does not.
   Status check_complete(const Graph& graph) const noexcept;
 };
 

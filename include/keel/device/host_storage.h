@@ -4,21 +4,22 @@
 
 #include "keel/device/backend.h"
 
-// What backends in host memory share. Like a backend's own functions, these may throw std::bad_alloc.
+// Helpers for backends that work in host memory. Like a backend's own functions, they may throw
+// std::bad_alloc.
 
 namespace keel::backend {
 
-/// Storage in host memory. This class keeps canonical bytes; a subclass may lay them out otherwise.
+/// Storage in host memory. This class holds canonical bytes; a subclass may use another layout.
 class HostStorage : public Storage {
  public:
-  /// Keeps a weight's read-only contents, such as a mapped file, until they are first written. Honours
-  /// `shares_contents`.
+  /// Creates the storage for a request. It uses a weight's read-only contents, such as a mapped file, in
+  /// place until they are first written. It honours `shares_contents`.
   static Result<std::unique_ptr<HostStorage>> create(const StorageRequest& request);
   explicit HostStorage(HostBuffer buffer) : buffer_(std::move(buffer)) {}
 
-  /// Valid until the next `make_writable`, so a program asks anew in each run.
+  /// The address is valid only until the next `make_writable`, so a program must ask for it in each run.
   std::byte* data() const { return const_cast<std::byte*>(buffer_.data()); }
-  /// Call before changing the bytes.
+  /// Call this before changing the bytes. It copies read-only contents to writable memory.
   Status make_writable();
 
   virtual Status write(std::size_t offset, std::span<const std::byte> bytes);
@@ -33,7 +34,7 @@ inline HostStorage& host_storage(Region region) { return static_cast<HostStorage
 /// A blocking device whose storages are all HostStorage.
 class HostDevice : public BlockingDevice {
  public:
-  /// With the name, the description and the host's memory filled in.
+  /// Returns a DeviceInfo with this name and description, and with the host's memory filled in.
   static DeviceInfo describe(std::string name, std::string description);
 
   Status write(Region destination, std::span<const std::byte> bytes) final;
@@ -41,7 +42,7 @@ class HostDevice : public BlockingDevice {
   Status copy(Region source, Region destination, std::size_t size) final;
 };
 
-/// For a driver with one device: fails unless the spec has index 0 and only known options.
+/// Validates a spec for a driver that has one device: the index must be 0, and every option must be known.
 Status check_sole_device(const DeviceSpec& spec, std::span<const std::string_view> known_options);
 
 }  // namespace keel::backend

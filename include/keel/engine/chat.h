@@ -17,29 +17,31 @@ struct ToolCall {
 struct ChatMessage {
   std::string role;  ///< "system", "user", "assistant", "tool", or another that the template knows.
   std::string content;
-  std::vector<ToolCall> tool_calls;  ///< That an assistant made.
-  std::string tool_call_id;          ///< That a tool answers.
-  std::string name;                  ///< Of the participant or the tool, for templates that use it.
-  std::string reasoning;             ///< Before an assistant's content, likewise.
+  std::vector<ToolCall> tool_calls;  ///< In an assistant's message, the calls that it made.
+  std::string tool_call_id;          ///< In a tool's message, the call that it answers.
+  std::string name;                  ///< The participant's or the tool's name, if the template uses it.
+  std::string reasoning;  ///< The reasoning before an assistant's content, if the template uses it.
 };
 
 struct ChatOptions {
-  bool add_generation_prompt = true;  ///< Whether to end with what starts the assistant's turn.
-  /// Jinja, in place of the model's own template. A model without one gets ChatML, if it has those markers.
+  /// Whether the prompt ends with the text that starts the assistant's turn.
+  bool add_generation_prompt = true;
+  /// A Jinja template to use in place of the model's own. If neither exists, Keel uses ChatML, provided that
+  /// the vocabulary has ChatML's control tokens.
   std::string template_source;
   /// A JSON object with more variables for the template, such as `tools` or `enable_thinking`.
   std::string variables;
 };
 
-/// The conversation as the model's template writes it. Any number of threads may call these two.
+/// Renders the conversation with the chat template. Any number of threads may call this and `tokenize_chat`.
 ///
-/// A template that uses what Keel lacks fails with kUnsupported, and one that refuses the conversation with
-/// kInvalidArgument.
+/// Fails with kUnsupported if the template uses a feature of Jinja that Keel lacks, and with kInvalidArgument
+/// if the template rejects the conversation.
 Result<std::string> render_chat(const Model& model, std::span<const ChatMessage> messages,
                                 const ChatOptions& options = {}) noexcept;
 
-/// The same as tokens. Only the template's own text becomes control tokens, and a model that expects a BOS
-/// token gets exactly one in front.
+/// Renders the conversation as `render_chat` does, and tokenizes it. Only the template's own text becomes
+/// control tokens, never the text of a message. A model that expects a BOS token gets exactly one in front.
 Result<std::vector<Token>> tokenize_chat(const Model& model, std::span<const ChatMessage> messages,
                                          const ChatOptions& options = {}) noexcept;
 

@@ -14,16 +14,19 @@
 namespace keel {
 
 struct ContextOptions {
-  /// The most tokens in one sequence. 0 means the model's own length, which is shrunk, with a warning,
-  /// if memory is short: at the start, or by the `decode` that recovers from a lost device.
+  /// The most tokens in one sequence. 0 means the model's own context length, which Keel shrinks with a
+  /// warning if memory is short. It can shrink in `create`, and in a `decode` that recovers from a lost
+  /// device.
   std::int32_t length = 0;
-  std::int32_t min_length = 1;  ///< How far a `length` of 0 may shrink.
+  std::int32_t min_length = 1;  ///< The least that a `length` of 0 may shrink to.
   std::int32_t sequences = 1;
-  /// The most tokens in one forward pass. More is faster for prompts, and takes more memory.
+  /// The most tokens in a micro-batch, which is one forward pass. A larger value speeds up prefill, and takes
+  /// more memory.
   std::int32_t pass_tokens = 512;
-  /// The most rows of logits in one forward pass. Each takes 8 bytes per token of the vocabulary.
+  /// The most rows of logits in a micro-batch. Each row takes 8 bytes per token of the vocabulary.
   std::int32_t pass_logits = 64;
-  /// Of the KV cache: F16, or Q8_0, which takes 53% of that and needs a head size that 32 divides.
+  /// The types of the KV cache: F16 or Q8_0. Q8_0 takes 53% of the memory, and needs a head size that is a
+  /// multiple of 32.
   DType key_type = DType::kF16;
   DType value_type = DType::kF16;
 };
@@ -35,44 +38,51 @@ struct BatchItem {
   bool wants_logits = false;
 };
 
-/// Receives the logits after item number `item` of a batch: one finite value per token of the
-/// vocabulary, valid during the call. It must not change the context. A failure ends the decode.
+/// Receives the logits that follow item number `item` of a batch: one finite value for each token of the
+/// vocabulary, valid only during the call. The callback must not change the context. Returning a failure ends
+/// the decode.
 using LogitsCallback = std::function<Status(std::size_t item, std::span<const float> logits)>;
 
-/// The KV cache of some independent sequences, and the programs that extend them. For one thread at a
-/// time; a model may have any number of contexts, and each keeps it alive.
+/// A context holds the KV cache of one or more independent sequences, and the compiled programs that extend
+/// them. Only one thread at a time may use it. A model may have any number of contexts, and each keeps the
+/// model alive.
 class Context {
  public:
-  /// Checks that everything fits in memory, loads the model's weights unless they are loaded, and
-  /// compiles. Waits. `progress` follows the loading and can cancel it.
+  /// Checks that everything fits in memory, loads the model's weights unless another context has, and
+  /// compiles the programs. Waits. `progress` follows the loading and can cancel it.
   static Result<Context> create(const Model& model, const ContextOptions& options = {},
                                 const ProgressCallback& progress = {}) noexcept;
   Context(Context&& other) noexcept;
   Context& operator=(Context&& other) noexcept;
   ~Context();
 
-  /// The options in effect, with `length` settled.
+  /// Returns the options in effect, in which `length` is the actual context length.
   const ContextOptions& options() const noexcept;
 
-  /// Appends each token to its sequence. A batch of any length is cut into passes, and `on_logits` is
-  /// called after each, in the batch's order. Waits, and allocates nothing once warm.
+  /// Appends each token to its sequence. A batch of any length is cut into micro-batches. After each one,
+  /// `on_logits` is called for its items that want logits, in the batch's order. Waits, and allocates nothing
+  /// once the context has warmed up.
   ///
-  /// `progress` is called between passes, counts tokens, and can cancel. After any failure, every
-  /// sequence is as it was before the call. Recovering from a lost device repeats no call of `on_logits`,
-  /// and reports its steps as other tasks than "decoding". If it fails, the next call tries again. An empty
-  /// batch only checks that the devices are still there, and recovers if they are not.
+  /// `progress` is called between micro-batches with counts of tokens, and can cancel. After any failure,
+  /// every sequence is as it was before the call.
+  ///
+  /// If a device is lost, the call recovers without repeating any call of `on_logits`. `progress` reports the
+  /// steps of recovery under task names other than "decoding". If recovery fails, the next call tries again.
+  /// An empty batch only checks that the devices still answer, and recovers if they do not.
   Status decode(std::span<const BatchItem> batch, const LogitsCallback& on_logits = {},
                 const ProgressCallback& progress = {}) noexcept;
 
-  /// The number of tokens in a sequence; 0 if there is no such sequence.
+  /// Returns the number of tokens in a sequence, or 0 if there is no such sequence.
   std::int32_t size(std::int32_t sequence) const noexcept;
-  /// Keeps the first `size` tokens of a sequence, which must have that many.
+  /// Keeps the first `size` tokens of a sequence, and drops the rest. The sequence must have that many.
   Status truncate(std::int32_t sequence, std::int32_t size) noexcept;
   Status clear(std::int32_t sequence) noexcept { return truncate(sequence, 0); }
-  /// Makes sequence `to` the first `size` tokens of `from`, which is far faster than decoding them. Waits.
-  /// After a failure, `to` has only what the two had in common.
+  /// Replaces sequence `to` with the first `size` tokens of `from`, by copying their KV cache. That is far
+  /// faster than prefilling them. Waits. After a failure, `to` holds only the prefix that the two sequences
+  /// had in common.
   Status copy(std::int32_t from, std::int32_t to, std::int32_t size) noexcept;
-  /// Until the sequence is changed, recovering from a lost device clears it instead of rebuilding it.
+  /// Marks a sequence as not worth rebuilding: recovery from a lost device clears it instead. The mark lasts
+  /// until the sequence is next changed.
   void mark_spare(std::int32_t sequence) noexcept;
 
  private:

@@ -15,57 +15,59 @@ namespace keel {
 struct GenerationRequest {
   std::vector<Token> prompt;
   SamplerOptions sampling;
-  std::int32_t max_tokens = -1;  ///< Negative: no limit.
-  /// The text ends before the first of these. At most 64, of at most 1,024 bytes each. They never cut into
-  /// what a grammar demands.
+  std::int32_t max_tokens = -1;  ///< If negative, there is no limit.
+  /// Stop texts: the output ends just before the first one to appear. There may be at most 64, of at most
+  /// 1,024 bytes each. A stop text never ends the output inside a part that the grammar requires.
   std::vector<std::string> stop;
-  bool show_special = false;       ///< Whether control tokens appear in the text.
-  std::optional<Grammar> grammar;  ///< A text that ends with kEndToken matches it.
-  /// From 0 to 100, asks for each token's `logprob` and for this many `alternatives`.
+  bool show_special = false;  ///< Whether control tokens appear in the text.
+  /// If set, this grammar constrains the output. Output that finishes with kEndToken matches the grammar.
+  std::optional<Grammar> grammar;
+  /// A value from 0 to 100 asks for each token's `logprob`, and for that many `alternatives`.
   std::int32_t logprobs = -1;
-  bool penalizes_prompt = true;  ///< Whether the penalties see the prompt's tokens.
+  bool penalizes_prompt = true;  ///< Whether the repetition penalties count the prompt's tokens.
 };
 
-/// Why a request has ended. Values are append-only.
+/// Why a request has ended. Later versions may add values, but never change existing ones.
 enum class Finish : std::uint8_t {
   kNotYet = 0,
-  kEndToken = 1,  ///< Or the grammar allows no more.
+  kEndToken = 1,  ///< The model chose an end token, or the grammar allows no more text.
   kStopText = 2,
   kMaxTokens = 3,
   kContextFull = 4,
   kFailed = 5,
 };
 
-/// The natural logarithm of a token's probability, as the model gives it: before any bias, penalty or
-/// grammar.
+/// The natural logarithm of a token's probability, from the raw logits: before any bias, penalty or grammar.
 struct Logprob {
   Token token = 0;
   float value = 0;
 };
 
-/// What one step has added to one request.
+/// The output that one step has produced for one request.
 struct Generated {
   std::uint64_t request = 0;
-  Token token = -1;  ///< -1 if the request has ended without one.
-  /// Valid UTF-8. It lags behind the tokens while it may be the start of a character or of a stop text.
+  Token token = -1;  ///< The new token, or -1 if the request has ended without one.
+  /// The new text, which is valid UTF-8. Bytes that may be the start of a character or of a stop text are
+  /// held back until a later step, so the text can lag behind the tokens.
   std::string text;
-  /// In place of text, while a model that has channels (gpt-oss) writes outside the final one.
+  /// The new reasoning. It takes the place of `text` while a model that has channels (gpt-oss) writes outside
+  /// its final channel.
   std::string reasoning;
   Finish finish = Finish::kNotYet;
-  std::int32_t token_count = 0;  ///< Generated so far.
-  std::int32_t reused = 0;       ///< Tokens of the prompt that the KV cache had already.
+  std::int32_t token_count = 0;  ///< The number of tokens generated so far.
+  std::int32_t reused = 0;       ///< The number of prompt tokens that were already in the KV cache.
   float logprob = 0;
-  std::vector<Logprob> alternatives;  ///< The likeliest tokens in this place, the best first.
-  Status failure;                     ///< With kFailed. The other requests go on.
+  std::vector<Logprob> alternatives;  ///< The likeliest tokens at this position, the best first.
+  Status failure;                     ///< The cause, if `finish` is kFailed. The other requests continue.
 };
 
-/// Continues any number of prompts in one running batch, which requests join and leave between steps. Each
-/// takes one of the context's sequences, or waits for one, and reuses the longest start of its prompt that
-/// any sequence has. While others generate, prompts get a quarter of a pass in each step. For one thread at a
-/// time.
+/// Generates text for any number of prompts with continuous batching: requests join and leave the running
+/// batch between steps. Each request takes one of the context's sequences, or waits for one. It reuses the
+/// longest prefix of its prompt that any sequence has in the KV cache. While some requests are decoding,
+/// prefill gets a quarter of a micro-batch in each step. Only one thread at a time may use a generator.
 class Generator {
  public:
-  /// As `Context::create`.
+  /// Creates a generator with a context of its own. The arguments are those of `Context::create`.
   static Result<Generator> create(const Model& model, const ContextOptions& options = {},
                                   const ProgressCallback& progress = {}) noexcept;
   Generator(Generator&& other) noexcept;
@@ -74,18 +76,21 @@ class Generator {
 
   const ContextOptions& options() const noexcept;
 
-  /// Checks the request, and returns its number, from 1 on. Does not wait.
+  /// Validates and queues the request, and returns the number that identifies it. Numbers start at 1. Does
+  /// not wait.
   Result<std::uint64_t> add(const GenerationRequest& request) noexcept;
-  /// Ends a request at once, without another result: if the last step has one, its `request` becomes 0. One
-  /// that has ended already is no error.
+  /// Ends a request at once, with no further result. If the last step's results include one for this request,
+  /// its `request` field becomes 0. Cancelling a request that has already ended is not an error.
   void cancel(std::uint64_t request) noexcept;
-  /// The requests that have not ended.
+  /// Returns the number of requests that have not ended.
   std::size_t pending() const noexcept;
 
-  /// Gives each running request a token, and reads on in the prompts of the others. Waits. The results, of
-  /// which there may be none, are valid until the next step. After a failure, or after `progress` has
-  /// cancelled it, the requests are where they were, and can be continued or cancelled. Without requests,
-  /// it checks that the devices are still there, and recovers if they are not.
+  /// Generates a token for each request that is decoding, and prefills the next part of the other requests'
+  /// prompts. Waits. The results, which may be empty, are valid until the next step.
+  ///
+  /// If the step fails or `progress` cancels it, every request is as it was, and can be continued or
+  /// cancelled. With no requests, a step only checks that the devices still answer, and recovers if they do
+  /// not.
   Result<std::span<const Generated>> step(const ProgressCallback& progress = {}) noexcept;
 
  private:

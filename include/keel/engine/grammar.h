@@ -11,11 +11,13 @@ namespace grammar {
 class Rules;
 }
 
-/// The texts that an answer may be. An immutable shared handle, for any model and any number of threads.
+/// A grammar that constrains generated text. It is an immutable shared handle, which works with any model and
+/// on any number of threads.
 class Grammar {
  public:
-  /// JSON that validates against the schema. Fails with kUnsupported, naming it, for a keyword that Keel
-  /// cannot enforce, and with kInvalidArgument for a schema that is malformed or that no value satisfies.
+  /// Compiles a grammar for JSON that is valid under the schema. Fails with kUnsupported, and names the
+  /// keyword, if Keel cannot enforce one of the schema's keywords. Fails with kInvalidArgument if the schema
+  /// is malformed, or if no value satisfies it.
   static Result<Grammar> from_json_schema(std::string_view schema) noexcept;
 
  private:

@@ -20,10 +20,11 @@ struct ModelState;
 
 using Token = std::int32_t;
 
-/// Values are append-only.
+/// How a model is divided among devices. Later versions may add values, but never change existing ones.
 enum class SplitMode : std::uint8_t {
-  kNone = 0,    ///< The first device alone.
-  kLayer = 1,   ///< Each device takes a run of layers, with their KV cache. The output counts as a layer.
+  kNone = 0,  ///< The first device runs the whole model.
+  /// Each device takes a run of layers, with their KV cache. The output projection counts as a layer.
+  kLayer = 1,
   kTensor = 2,  ///< Each device takes a part of every layer, and they all work at once.
 };
 
@@ -34,40 +35,43 @@ struct WeightOverride {
 };
 
 struct ModelOptions {
-  /// Where the model runs. None means the automatic devices, and then `cpu`. An op that a device declines
-  /// runs on the next one that takes it, and at last on a CPU, listed or not.
+  /// The devices that run the model. An empty list means the automatic devices, and then `cpu`. An op that a
+  /// device declines falls back to the next device that supports it, and finally to a CPU, even an unlisted
+  /// one.
   std::vector<DeviceSpec> devices;
-  /// For each `cpu` device whose spec has no `threads=`. 0 leaves the choice to the device.
+  /// The number of threads of each `cpu` device whose spec has no `threads=`. With 0, the device chooses.
   int threads = 0;
   SplitMode split = SplitMode::kLayer;
-  /// Each device's share, in any unit. Without any above 0, layers fill the fastest device first, and a
-  /// tensor split follows the devices' memory.
+  /// Each device's share of the model, in any unit. If no share is above 0, a layer split fills the fastest
+  /// device first, and a tensor split follows the devices' memory.
   std::vector<float> shares;
-  /// If set, only this many of the last layers go to devices other than `cpu`, and the rest to `cpu`. A
-  /// tensor split takes all layers.
+  /// If set, only this many of the last layers go to devices other than `cpu`, and the rest go to `cpu`, as
+  /// with llama.cpp's -ngl. A tensor split ignores it.
   std::optional<std::int32_t> accelerator_layers;
-  /// Refuses a device whose logits depend on the size of a pass.
+  /// Refuses a device whose logits depend on the micro-batch size.
   bool deterministic = false;
-  /// Whether to carry on when a device is lost. Keel tries to open it again for `reconnect_seconds`, and
-  /// then plans for the other devices. It loads the weights anew, and rebuilds each KV cache from its tokens.
+  /// Whether to continue when a device is lost. Keel tries to reopen the device for `reconnect_seconds`, and
+  /// then splits the model among the other devices. It loads the weights again, and rebuilds each KV cache
+  /// from its tokens.
   bool recover = true;
   double reconnect_seconds = 15;
-  /// The experts of this many of the first layers stay on `cpu`. If unset, those of as few as let the
-  /// accelerators take the rest of the model. This and the overrides do not apply to a tensor split.
+  /// The experts of this many of the first layers stay on `cpu`. If it is unset, Keel picks the smallest
+  /// number that lets the rest of the model fit on the accelerators. A tensor split ignores this and
+  /// `overrides`.
   std::optional<std::int32_t> cpu_expert_layers;
-  std::vector<WeightOverride> overrides;  ///< The first that matches decides.
+  std::vector<WeightOverride> overrides;  ///< The first override that matches a weight decides.
 };
 
 struct ModelInfo {
   std::string architecture;  ///< Such as "llama".
   std::string file_type;     ///< Such as "Q4_K_M".
   std::uint64_t parameter_count = 0;
-  std::uint64_t weight_bytes = 0;  ///< In the file.
+  std::uint64_t weight_bytes = 0;  ///< The size of the weights in the file.
   std::int32_t vocab_size = 0;
-  std::int32_t context_length = 0;   ///< That the model was trained for.
+  std::int32_t context_length = 0;   ///< The context length that the model was trained for.
   std::optional<Token> first_token;  ///< The BOS token, if the model expects one in front of a text.
   std::vector<Token> end_tokens;     ///< The tokens that end generation.
-  SamplerOptions sampling;           ///< The defaults, changed as the file recommends.
+  SamplerOptions sampling;           ///< Keel's defaults, with the changes that the file recommends.
   std::vector<DeviceInfo> devices;
 };
 
@@ -81,20 +85,21 @@ class Model {
  public:
   /// Opens a GGUF file (any shard of a set) or a Hugging Face folder, and checks that Keel can run it.
   ///
-  /// No weights move yet: the first Context loads them, once it is known that everything fits, and
-  /// they stay where it put them, unless a device is lost, or all contexts are gone and a new one needs more
-  /// room.
+  /// This loads no weights. The first Context loads them, once it knows that everything fits. They move again
+  /// only if a device is lost, or if all contexts are gone and a new one needs more room.
   static Result<Model> open(const std::string& path, const ModelOptions& options = {}) noexcept;
 
   const ModelInfo& info() const noexcept;
 
-  /// Takes any bytes. Like `detokenize`, fails if the model came without a tokenizer.
+  /// Tokenizes a text, which need not be valid UTF-8. Like `detokenize`, it fails if the model has no
+  /// tokenizer.
   Result<std::vector<Token>> tokenize(std::string_view text,
                                       const TokenizeOptions& options = {}) const noexcept;
-  /// The valid UTF-8 text of a whole sequence.
+  /// Returns the text of a whole sequence, as valid UTF-8.
   Result<std::string> detokenize(std::span<const Token> tokens, bool show_special = false) const noexcept;
-  /// The bytes of one token, which may end inside a character. Valid as long as the model. Empty for a
-  /// token without text, and for a control token unless `show_special`.
+  /// Returns the bytes of one token, which may end inside a UTF-8 character, and are valid as long as the
+  /// model. The result is empty for a token without text, and for a control token unless `show_special` is
+  /// set.
   std::string_view piece(Token token, bool show_special = false) const noexcept;
 
  private:

@@ -25,18 +25,18 @@ struct SamplerOptions {
   float presence_penalty = 0;       ///< Subtracted once if a token was seen.
 
   std::int32_t top_k = 40;   ///< Keeps the k likeliest tokens; 0 or less keeps all.
-  float top_p = 0.95F;       ///< Keeps the fewest likeliest tokens that have this much probability.
+  float top_p = 0.95F;       ///< Keeps the fewest tokens whose probabilities add up to this.
   float min_p = 0.05F;       ///< Keeps tokens with at least this share of the best one's probability.
   float temperature = 0.8F;  ///< Divides the logits that are left; 0 or less takes the likeliest.
 
-  std::optional<std::uint64_t> seed;  ///< Chosen at random if absent.
+  std::optional<std::uint64_t> seed;  ///< If absent, the sampler picks a random seed.
 
   /// Fails, naming the option, if a value makes no sense.
   Status validate() const noexcept;
 };
 
-/// Draws the tokens of one sequence. The same seed and logits give the same tokens on every
-/// platform. For one thread at a time.
+/// Draws the tokens of one sequence. The same seed and logits give the same tokens on every platform. Only
+/// one thread at a time may use a sampler.
 class Sampler {
  public:
   static Result<Sampler> create(const SamplerOptions& options) noexcept;
@@ -44,20 +44,21 @@ class Sampler {
   Sampler& operator=(Sampler&& other) noexcept;
   ~Sampler();
 
-  /// Draws from one row of logits, which must all be finite. Only the first call allocates.
-  /// The penalties do not see the token until it is passed to `accept`. If `allowed` is given, it has a
-  /// value for each logit, and 0 bans that token.
+  /// Draws a token from one row of logits, which must all be finite. Only the first call allocates. The
+  /// penalties do not count the token until you pass it to `accept`. `allowed` is an optional mask with one
+  /// value for each logit, in which 0 bans that token.
   Result<std::int32_t> sample(std::span<const float> logits,
                               std::span<const std::uint8_t> allowed = {}) noexcept;
 
-  /// Tells the penalties about tokens that joined the sequence, from the prompt or from `sample`.
+  /// Records tokens that have joined the sequence, from the prompt or from `sample`, for the penalties to
+  /// count.
   Status accept(std::span<const std::int32_t> tokens) noexcept;
   Status accept(std::int32_t token) noexcept { return accept(std::span(&token, 1)); }
 
   /// Forgets the accepted tokens, and starts again from the seed.
   void reset() noexcept;
 
-  /// The seed in use, with which a run can be repeated.
+  /// Returns the seed in use, with which a run can be repeated.
   std::uint64_t seed() const noexcept;
 
  private:
