@@ -35,7 +35,7 @@ REWRITES = {
 def blocks(*languages):
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
         fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-        assert {language for language, _ in fenced} <= {"sh", "python", "cpp", "cmake"}, page
+        assert {language for language, _ in fenced} <= {"sh", "python", "cpp", "cmake", "text"}, page
         if chosen := [text for language, text in fenced if language in languages]:
             yield pytest.param(chosen, id=page.stem)
 
