@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "conformance/random_graph.h"
+#include "tensor/traits.h"
 
 namespace keel::conformance {
 
@@ -78,7 +79,7 @@ Value causal_ranges(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens) {
 std::vector<DType> numeric_types() {
   std::vector<DType> types;
   for (const DTypeInfo& type : all_dtypes()) {
-    if (type.dtype != DType::kI32) types.push_back(type.dtype);
+    if (is_weight_type(type.dtype)) types.push_back(type.dtype);
   }
   return types;
 }

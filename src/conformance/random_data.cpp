@@ -7,33 +7,32 @@
 #include "base/byte_order.h"
 #include "tensor/codecs.h"
 #include "tensor/half.h"
+#include "tensor/traits.h"
 
 namespace keel::conformance {
 namespace {
 
-/// The offsets of a block's F16 scales.
-std::vector<std::size_t> scale_fields(DType dtype) {
-  switch (dtype) {
-    case DType::kQ4_1:
-    case DType::kQ5_1:
-    case DType::kQ4_K:
-    case DType::kQ5_K: return {0, 2};
-    case DType::kQ2_K: return {80, 82};
-    case DType::kQ3_K: return {108};
-    case DType::kQ6_K: return {208};
-    case DType::kMXFP4: return {};
-    default: return {0};
+/// Gives a field that is a floating-point scale a random value near `scale`, and leaves any other as it is.
+void randomize_scale(FieldKind kind, float scale, Random& random, std::byte* field) {
+  switch (kind) {
+    case FieldKind::kF16Scale: store(field, f32_to_f16(scale * random.unit())); break;
+    case FieldKind::kE8M0Scale:
+      *field = static_cast<std::byte>(128 + std::ilogb(scale) + random.between(-1, 1));
+      break;
+    case FieldKind::kBytes:
+    case FieldKind::kShorts:
+    case FieldKind::kWords:
+    case FieldKind::kFifthBits: break;
   }
 }
 
 Bytes random_blocks(const TensorType& type, float scale, Random& random) {
   Bytes bytes(type.bytes());
   for (std::byte& byte : bytes) byte = static_cast<std::byte>(random.next());
-  const std::vector<std::size_t> fields = scale_fields(type.dtype);
-  for (std::size_t block = 0; block < bytes.size(); block += info(type.dtype).block_bytes) {
-    for (const std::size_t field : fields) store(&bytes[block + field], f32_to_f16(scale * random.unit()));
-    if (type.dtype == DType::kMXFP4)
-      bytes[block] = static_cast<std::byte>(128 + std::ilogb(scale) + random.between(-1, 1));
+  const BlockFields& fields = traits_of(type.dtype).fields;
+  for (std::size_t block = 0; block < bytes.size(); block += fields.bytes()) {
+    for (const BlockField& field : fields)
+      randomize_scale(field.kind, scale, random, &bytes[block + field.offset]);
   }
   return bytes;
 }
@@ -82,9 +81,8 @@ Bytes random_tensor(const TensorType& type, float magnitude, Random& random) {
 }
 
 void fill_codes(DType dtype, std::byte pattern, std::byte* block) {
-  const std::vector<std::size_t> fields = scale_fields(dtype);
-  for (std::size_t i = dtype == DType::kMXFP4 ? 1 : 0; i < info(dtype).block_bytes; ++i) {
-    if (std::find(fields.begin(), fields.end(), i - i % 2) == fields.end()) block[i] = pattern;
+  for (const BlockField& field : traits_of(dtype).fields) {
+    if (!field.is_float_scale()) std::fill_n(block + field.offset, field.size, pattern);
   }
 }
 

@@ -11,7 +11,7 @@ namespace keel::conformance {
 
 using Bytes = std::vector<std::byte>;
 
-/// The same sequence on every host.
+/// A generator that gives the same sequence on every host.
 class Random {
  public:
   explicit Random(std::uint64_t seed) : state_(seed) {}
@@ -27,11 +27,11 @@ class Random {
   std::uint64_t state_ = 0;
 };
 
-/// Canonical bytes of any type whose values have about this root mean square. In a block type every
-/// bit is random but the scales' exponents.
+/// Makes canonical bytes of any type, whose values have a root mean square of about `magnitude`. In a block
+/// type, the floating-point scales are chosen to give that magnitude, and all other bits are random.
 Bytes random_tensor(const TensorType& type, float magnitude, Random& random);
 
-/// Sets every byte of a block but those of its floating-point scales.
+/// Sets every byte of a block to `pattern`, except those of its floating-point scales.
 void fill_codes(DType dtype, std::byte pattern, std::byte* block);
 
 }  // namespace keel::conformance

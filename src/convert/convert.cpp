@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <map>
+#include <tuple>
 #include <vector>
 
 #include "base/checked.h"
@@ -14,6 +16,7 @@
 #include "models/model.h"
 #include "os/thread_pool.h"
 #include "tensor/codecs.h"
+#include "tensor/traits.h"
 
 namespace keel::models {
 namespace {
@@ -22,9 +25,6 @@ using formats::GgufWriter;
 using formats::ModelFile;
 using formats::TensorInfo;
 
-constexpr DType kTypes[] = {DType::kF32,  DType::kF16,  DType::kBF16, DType::kQ8_0,
-                            DType::kQ5_1, DType::kQ5_0, DType::kQ4_1, DType::kQ4_0,
-                            DType::kQ6_K, DType::kQ5_K, DType::kQ4_K};
 constexpr std::int64_t kValuesPerStep = 1 << 20;
 constexpr std::int64_t kValuesPerUnit = 1 << 12;
 
@@ -33,11 +33,17 @@ struct FileType {
   std::uint32_t id;
   std::string_view name;
 };
-constexpr FileType kFileTypes[] = {
-    {0, "F32"},     {1, "F16"},     {2, "Q4_0"},    {3, "Q4_1"},    {7, "Q8_0"},    {8, "Q5_0"},
-    {9, "Q5_1"},    {10, "Q2_K"},   {11, "Q3_K_S"}, {12, "Q3_K_M"}, {13, "Q3_K_L"}, {14, "Q4_K_S"},
-    {15, "Q4_K_M"}, {16, "Q5_K_S"}, {17, "Q5_K_M"}, {18, "Q6_K"},   {21, "Q2_K_S"}, {25, "IQ4_NL"},
-    {30, "IQ4_XS"}, {32, "BF16"},   {38, "MXFP4"}};
+/// The files that mix several types. The id of a file of one type is in that type's traits.
+constexpr FileType kMixes[] = {{11, "Q3_K_S"}, {12, "Q3_K_M"}, {13, "Q3_K_L"}, {14, "Q4_K_S"},
+                               {15, "Q4_K_M"}, {16, "Q5_K_S"}, {17, "Q5_K_M"}, {21, "Q2_K_S"}};
+
+std::vector<FileType> file_types() {
+  std::vector<FileType> types(std::begin(kMixes), std::end(kMixes));
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (const auto id = traits_of(type.dtype).file_type) types.push_back({*id, type.name});
+  }
+  return types;
+}
 
 Result<std::vector<GgufWriter::Tensor>> choose_types(const ModelFile& source, const Hyperparameters& model,
                                                      std::optional<DType> requested) {
@@ -76,7 +82,7 @@ formats::Metadata output_metadata(const ModelFile& source, std::optional<DType> 
   }
   if (requested || !metadata.contains(kFileTypeKey)) {
     const std::string name = requested ? convert_type_name(*requested) : file_type_name(source);
-    for (const FileType& type : kFileTypes) {
+    for (const FileType& type : file_types()) {
       if (type.name == name) metadata.set(kFileTypeKey, type.id);
     }
   }
@@ -151,16 +157,23 @@ Status write_tensors(const ModelFile& source, std::span<const GgufWriter::Tensor
 
 }  // namespace
 
-std::span<const DType> convert_types() { return kTypes; }
+std::vector<DType> convert_types() {
+  std::vector<DType> types;
+  std::ranges::copy_if(kDTypes, std::back_inserter(types), can_quantize);
+  std::ranges::sort(types, {}, [](DType type) {
+    return std::tuple(info(type).block_size, -static_cast<std::int64_t>(info(type).block_bytes), type);
+  });
+  return types;
+}
 
 std::string convert_type_name(DType type) {
-  return std::string(info(type).name) + (type == DType::kQ4_K || type == DType::kQ5_K ? "_M" : "");
+  return std::string(info(type).name) + (traits_of(type).file_type ? "" : "_M");
 }
 
 Status convert(const ModelFile& source, const std::string& output_path, const ConvertOptions& options) {
   if (options.type && !can_quantize(*options.type)) {
     std::string names;
-    for (const DType dtype : kTypes)
+    for (const DType dtype : convert_types())
       names += fmt::format("{}{}", names.empty() ? "" : ", ", convert_type_name(dtype));
     return error(StatusCode::kUnsupported, "Keel cannot write {}. Choose one of {}.",
                  info(*options.type).name, names);
@@ -186,7 +199,7 @@ Status convert(const ModelFile& source, const std::string& output_path, const Co
 
 std::string file_type_name(const ModelFile& file) {
   if (const Result<std::int64_t> id = file.metadata().integer(kFileTypeKey); id.ok()) {
-    for (const FileType& type : kFileTypes) {
+    for (const FileType& type : file_types()) {
       if (type.id == *id) return std::string(type.name);
     }
   }

@@ -3,8 +3,8 @@
 #include <bit>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
+#include <vector>
 
 #include "formats/model_file.h"
 #include "keel/base/progress.h"
@@ -20,8 +20,10 @@ struct ConvertOptions {
   int threads = 1;
 };
 
-std::span<const DType> convert_types();
-/// What a file of that type is called: "Q8_0", or "Q4_K_M" for the mix around Q4_K.
+/// The types that have an encoder. Smaller blocks come first, and among equal blocks the finer types.
+std::vector<DType> convert_types();
+/// The name of a file that is converted to this type, such as "Q8_0". For a type that GGUF names only in
+/// mixes, it is the medium mix, such as "Q4_K_M".
 std::string convert_type_name(DType type);
 
 /// Writes `source` as one GGUF file, which appears complete or not at all and may replace the source.

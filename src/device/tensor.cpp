@@ -1,18 +1,9 @@
 #include "base/checked.h"
 #include "base/errors.h"
 #include "device/state.h"
+#include "tensor/traits.h"
 
 namespace keel {
-namespace {
-
-/// The size of an element, or of the widest field that is aligned in every block.
-std::size_t alignment(DType dtype) {
-  const std::size_t bytes = info(dtype).block_bytes;
-  if (!is_quantized(dtype)) return bytes;
-  return bytes % 2 == 0 ? 2 : 1;
-}
-
-}  // namespace
 
 Result<Tensor> Tensor::view(const TensorType& type, std::size_t offset) const noexcept {
   return guarded([&]() -> Result<Tensor> {
@@ -25,7 +16,7 @@ Result<Tensor> Tensor::view(const TensorType& type, std::size_t offset) const no
     Tensor view = *this;
     view.type_ = type;
     view.offset_ += offset;
-    if (view.offset_ % alignment(type.dtype) != 0) {
+    if (view.offset_ % traits_of(type.dtype).alignment() != 0) {
       return error(kInvalid, "a view {} at byte {} is not aligned", to_string(type), view.offset_);
     }
     const TensorType& whole = storage_->type;

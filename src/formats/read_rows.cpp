@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "formats/model_file.h"
 #include "tensor/codecs.h"
+#include "tensor/traits.h"
 
 namespace keel::formats {
 namespace {
@@ -70,10 +71,7 @@ Result<HostBuffer> collect(const StoredTensor& stored, const TensorType& type, s
 }
 
 bool is_aligned(const HostBuffer& bytes, DType dtype) {
-  const std::size_t alignment = dtype == DType::kMXFP4 ? 1
-                                : is_quantized(dtype)  ? 2
-                                                       : info(dtype).block_bytes;
-  return reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0;
+  return reinterpret_cast<std::uintptr_t>(bytes.data()) % traits_of(dtype).alignment() == 0;
 }
 
 Result<HostBuffer> widen(const HostBuffer& bytes, DType dtype, std::int64_t count) {

@@ -1,1 +1,1 @@
-keel_add_layer(tensor USES os)
+keel_add_layer(tensor USES os FOLDERS codecs)

@@ -3,40 +3,29 @@
 #include <algorithm>
 #include <array>
 
+#include "tensor/traits.h"
+
 namespace keel {
 namespace {
 
-constexpr std::array<DTypeInfo, 17> kTypes = {{
-    {DType::kF32, "F32", 1, 4},
-    {DType::kF16, "F16", 1, 2},
-    {DType::kQ4_0, "Q4_0", 32, 18},
-    {DType::kQ4_1, "Q4_1", 32, 20},
-    {DType::kQ5_0, "Q5_0", 32, 22},
-    {DType::kQ5_1, "Q5_1", 32, 24},
-    {DType::kQ8_0, "Q8_0", 32, 34},
-    {DType::kQ2_K, "Q2_K", 256, 84},
-    {DType::kQ3_K, "Q3_K", 256, 110},
-    {DType::kQ4_K, "Q4_K", 256, 144},
-    {DType::kQ5_K, "Q5_K", 256, 176},
-    {DType::kQ6_K, "Q6_K", 256, 210},
-    {DType::kIQ4_NL, "IQ4_NL", 32, 18},
-    {DType::kIQ4_XS, "IQ4_XS", 256, 136},
-    {DType::kI32, "I32", 1, 4},
-    {DType::kBF16, "BF16", 1, 2},
-    {DType::kMXFP4, "MXFP4", 32, 17},
-}};
-constexpr DTypeInfo kUnknown = {DType{0xFFFF}, "unknown", 1, 0};
+static_assert(std::ranges::is_sorted(kDTypes), "The rows of dtypes.def must be in the order of their ids");
+
+constexpr std::array kInfos = {
+#define KEEL_DTYPE(name, ...) dtype_rows::k##name.info,
+#include "tensor/dtypes.def"
+};
+constexpr const DTypeInfo& kUnknown = dtype_rows::kUnknown.info;
 
 constexpr auto kById = [] {
-  std::array<const DTypeInfo*, static_cast<std::size_t>(kTypes.back().dtype) + 1> table{};
+  std::array<const DTypeInfo*, kDTypeIds> table{};
   table.fill(&kUnknown);
-  for (const DTypeInfo& type : kTypes) table[static_cast<std::size_t>(type.dtype)] = &type;
+  for (const DTypeInfo& type : kInfos) table[static_cast<std::size_t>(type.dtype)] = &type;
   return table;
 }();
 
 }  // namespace
 
-std::span<const DTypeInfo> all_dtypes() noexcept { return kTypes; }
+std::span<const DTypeInfo> all_dtypes() noexcept { return kInfos; }
 
 const DTypeInfo& info(DType dtype) noexcept {
   const auto id = static_cast<std::size_t>(dtype);
@@ -52,7 +41,7 @@ std::optional<DType> dtype_from_name(std::string_view name) noexcept {
   const auto same_letter = [](char given, char upper) {
     return (given >= 'a' && given <= 'z' ? given - 'a' + 'A' : given) == upper;
   };
-  for (const DTypeInfo& type : kTypes) {
+  for (const DTypeInfo& type : kInfos) {
     if (std::equal(name.begin(), name.end(), type.name.begin(), type.name.end(), same_letter))
       return type.dtype;
   }
