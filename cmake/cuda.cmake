@@ -31,22 +31,36 @@ foreach(architecture ${KEEL_CUDA_ARCHITECTURES})
   endif()
 endforeach()
 
-# Each type of weight, with the values and the bytes of its block in a panel.
-set(KEEL_CUDA_TYPES
-  F32:32:128 F16:32:64 BF16:32:64 Q4_0:32:18 Q4_1:32:20 Q5_0:32:22 Q5_1:32:24 Q8_0:32:34 IQ4_NL:32:18 MXFP4:32:17
-  Q2_K:256:84 Q3_K:256:110 Q4_K:256:144 Q5_K:256:176 Q6_K:256:210 IQ4_XS:256:136)
-list(TRANSFORM KEEL_CUDA_TYPES REPLACE ":.*" "" OUTPUT_VARIABLE KEEL_CUDA_MODULES)
+include(${CMAKE_CURRENT_LIST_DIR}/dtypes.cmake)
+set(dtype_table ${PROJECT_SOURCE_DIR}/src/tensor/dtypes.def)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${dtype_table})
+keel_read_weight_types(${dtype_table} KEEL_WEIGHT_TYPES)
+
+# There is one module for each weight type, and one for the kernels that read no weights.
+list(TRANSFORM KEEL_WEIGHT_TYPES REPLACE ":.*" "" OUTPUT_VARIABLE KEEL_CUDA_MODULES)
 list(PREPEND KEEL_CUDA_MODULES common)
 
 # keel_cuda_module(MODULE SOURCE_VARIABLE MACROS_VARIABLE)
+#
+# Gives a module's source file and the macros to compile it with. For OpenCL, src/kernels/gpu/panels.cpp
+# derives the same macros at run time.
 function(keel_cuda_module module source_variable macros_variable)
   set(source common.cu)
   set(macros "")
-  if("${KEEL_CUDA_TYPES}" MATCHES "(^|;)${module}:([0-9]+):([0-9]+)")
+  if("${KEEL_WEIGHT_TYPES}" MATCHES "(^|;)${module}:([0-9]+):([0-9]+):([0-9]+)")
     set(source typed.cu)
-    math(EXPR head "${CMAKE_MATCH_3} % 4 * (32 / ${CMAKE_MATCH_2})") # K-quants have their odd piece last.
-    set(macros WEIGHT_TYPE=${module} TYPE_${module} BLOCK_VALUES=${CMAKE_MATCH_2} BLOCK_BYTES=${CMAKE_MATCH_3}
-      HEAD_BYTES=${head})
+    set(values ${CMAKE_MATCH_2})
+    set(bytes ${CMAKE_MATCH_3})
+    math(EXPR head "${CMAKE_MATCH_4} % 4")
+    if(values EQUAL 1) # In a panel, the block of a float type is a slice of 32 values.
+      set(values 32)
+      math(EXPR bytes "32 * ${bytes}")
+    endif()
+    math(EXPR odd "${bytes} % 4")
+    if(NOT head EQUAL odd) # The bytes that fill no word are not in the first field, so they come last.
+      set(head 0)
+    endif()
+    set(macros WEIGHT_TYPE=${module} TYPE_${module} BLOCK_VALUES=${values} BLOCK_BYTES=${bytes} HEAD_BYTES=${head})
   endif()
   set(${source_variable} ${PROJECT_SOURCE_DIR}/src/kernels/cuda/${source} PARENT_SCOPE)
   set(${macros_variable} ${macros} PARENT_SCOPE)

@@ -77,7 +77,7 @@ struct AttentionWork {
 struct KernelTable {
   int lanes;  ///< Floats in a vector.
 
-  /// For any type but I32.
+  /// Requires `is_weight_type(weights)`.
   const MatMulKernels& (*matmul)(DType weights);
 
   void (*attend)(const AttentionWork& work);

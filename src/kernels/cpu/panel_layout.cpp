@@ -10,6 +10,21 @@
 namespace keel::kernels {
 namespace {
 
+/// The size of the pieces in which a field of a block type is interleaved.
+constexpr std::size_t piece_width(const BlockField& field) {
+  return field.kind == FieldKind::kBytes ? 4 : field.number_size();
+}
+
+constexpr bool has_whole_pieces(const BlockFields& fields) {
+  return std::ranges::all_of(fields,
+                             [](const BlockField& field) { return field.size % piece_width(field) == 0; });
+}
+
+#define KEEL_DTYPE(name, ...)                                       \
+  static_assert(has_whole_pieces(traits_of(DType::k##name).fields), \
+                "The packed bytes of " #name " are not whole words, which a CPU panel needs");
+#include "tensor/dtypes.def"
+
 using Words = std::uint32_t __attribute__((vector_size(16)));
 using Halves = std::uint16_t __attribute__((vector_size(16)));
 
@@ -101,31 +116,18 @@ PanelLayout::PanelLayout(DType dtype, std::int64_t depth, int lanes)
     : lanes_(lanes),
       row_bytes_(bytes_of(dtype, depth)),
       block_bytes_(is_quantized(dtype) ? info(dtype).block_bytes : bytes_of(dtype, kSlice)),
-      block_count_(ceil_div(row_bytes_, block_bytes_)) {
-  const auto split_at = [&](std::size_t border, std::size_t width_before, std::size_t width_after) {
-    fields_[0] = {0, border, width_before};
-    fields_[1] = {border, block_bytes_, width_after};
-  };
-  switch (dtype) {
-    case DType::kF16: split_at(0, 2, 2); break;
-    case DType::kMXFP4: split_at(1, 1, 4); break;
-    case DType::kQ4_0:
-    case DType::kQ5_0:
-    case DType::kQ8_0:
-    case DType::kIQ4_NL: split_at(2, 2, 4); break;
-    case DType::kQ4_1:
-    case DType::kQ5_1:
-    case DType::kQ4_K:
-    case DType::kQ5_K:
-    case DType::kIQ4_XS: split_at(4, 2, 4); break;
-    case DType::kQ2_K: split_at(80, 4, 2); break;
-    case DType::kQ3_K: split_at(108, 4, 2); break;
-    case DType::kQ6_K: split_at(208, 4, 2); break;
-    case DType::kF32:
-    case DType::kBF16:
-    case DType::kI32: split_at(0, 4, 4); break;
+      block_count_(ceil_div(row_bytes_, block_bytes_)),
+      fifth_bits_(traits_of(dtype).fields.find(FieldKind::kFifthBits)) {
+  if (!is_quantized(dtype)) {
+    runs_[run_count_++] = {0, block_bytes_, dtype == DType::kBF16 ? 4 : info(dtype).block_bytes};
+    return;
   }
-  if (dtype == DType::kQ5_0 || dtype == DType::kQ5_1) fifth_bits_ = fields_[1].begin;
+  for (const BlockField& field : traits_of(dtype).fields) {
+    const std::size_t width = piece_width(field);
+    if (run_count_ == 0 || runs_[run_count_ - 1].width != width)
+      runs_[run_count_++] = {field.offset, 0, width};
+    runs_[run_count_ - 1].end = field.offset + field.size;
+  }
 }
 
 void PanelLayout::pack(const std::byte* rows, int row_count, std::byte* panel) const {
@@ -141,16 +143,16 @@ void PanelLayout::pack(const std::byte* rows, int row_count, std::byte* panel) c
       __builtin_prefetch(reinterpret_cast<const void*>(ahead + at), 0, 2);
     }
     if (count < lanes || present < block_bytes_) std::memset(block, 0, block_bytes_ * lanes);
-    for (const Fields& fields : fields_) {
-      const std::byte* from = rows + start + fields.begin;
-      const std::size_t size = std::min(fields.end, present) - fields.begin;
-      std::byte* to = block + fields.begin * lanes;
-      if (fields.width == 4) interleave<4>(from, row_bytes_, count, size, lanes, to);
-      if (fields.width == 2) interleave<2>(from, row_bytes_, count, size, lanes, to);
-      if (fields.width == 1) interleave<1>(from, row_bytes_, count, size, lanes, to);
+    for (const Run& run : runs()) {
+      const std::byte* from = rows + start + run.begin;
+      const std::size_t size = std::min(run.end, present) - run.begin;
+      std::byte* to = block + run.begin * lanes;
+      if (run.width == 4) interleave<4>(from, row_bytes_, count, size, lanes, to);
+      if (run.width == 2) interleave<2>(from, row_bytes_, count, size, lanes, to);
+      if (run.width == 1) interleave<1>(from, row_bytes_, count, size, lanes, to);
     }
-    for (std::size_t lane = 0; fifth_bits_ != 0 && lane < count; ++lane) {
-      permute_fifth_bits(block + fifth_bits_ * lanes + 4 * lane);
+    for (std::size_t lane = 0; fifth_bits_ && lane < count; ++lane) {
+      permute_fifth_bits(block + *fifth_bits_ * lanes + 4 * lane);
     }
   }
 }
@@ -158,14 +160,14 @@ void PanelLayout::pack(const std::byte* rows, int row_count, std::byte* panel) c
 void PanelLayout::unpack_row(const std::byte* panel, int lane, std::byte* row) const {
   const auto lanes = static_cast<std::size_t>(lanes_);
   for (std::size_t start = 0; start < row_bytes_; start += block_bytes_) {
-    for (const Fields& fields : fields_) {
-      const std::size_t end = std::min(start + fields.end, row_bytes_);
-      for (std::size_t at = start + fields.begin; at < end; at += fields.width) {
-        const std::byte* piece = panel + at * lanes + static_cast<std::size_t>(lane) * fields.width;
-        for (std::size_t i = 0; i < fields.width && at + i < end; ++i) row[at + i] = piece[i];
+    for (const Run& run : runs()) {
+      const std::size_t end = std::min(start + run.end, row_bytes_);
+      for (std::size_t at = start + run.begin; at < end; at += run.width) {
+        const std::byte* piece = panel + at * lanes + static_cast<std::size_t>(lane) * run.width;
+        for (std::size_t i = 0; i < run.width && at + i < end; ++i) row[at + i] = piece[i];
       }
     }
-    if (fifth_bits_ != 0) restore_fifth_bits(row + start + fifth_bits_);
+    if (fifth_bits_) restore_fifth_bits(row + start + *fifth_bits_);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "kernels/gpu/lowering.h"
+#include "tensor/traits.h"
 
 namespace keel::cuda {
 namespace {
@@ -103,10 +104,11 @@ class ProductLowering {
     builder_.add(std::move(launch));
   }
 
-  /// F16 has too small a range for BF16 and MXFP4, and BF16 too few bits for the other block types.
+  /// The type to which cuBLAS's operands are rounded. Weights that are F16, or have F16 scales, need the
+  /// precision of F16. The others, such as BF16 and MXFP4, need the range of BF16.
   DType gemm_type(DType weights) const {
     if (!abilities_.tensor_cores || weights == DType::kF32) return DType::kF32;
-    if (weights != DType::kBF16 && weights != DType::kMXFP4) return DType::kF16;
+    if (weights == DType::kF16 || traits_of(weights).fields.find(FieldKind::kF16Scale)) return DType::kF16;
     return abilities_.bf16 ? DType::kBF16 : DType::kF32;
   }
 

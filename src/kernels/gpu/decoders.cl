@@ -69,13 +69,12 @@ DEVICE Scales scales_of(Block b, U32 i) { return scales(FLOATS(1), FLOATS(0)); }
 DEVICE Floats value_of(Block b, U32 i, U32 next) {
 #if defined(TYPE_F32)
   return FLOATS_OF_BITS(word(b, 4 * (i + next)));
-#else
+#elif defined(TYPE_F16)
   const Words pair = word(b, 2 * i + next / 2 * 4);
-#if defined(TYPE_F16)
   return floats_of_halves(next % 2 == 0 ? pair : pair >> 16);
-#else
+#elif defined(TYPE_BF16)
+  const Words pair = word(b, 2 * i + next / 2 * 4);
   return FLOATS_OF_BITS(next % 2 == 0 ? pair << 16 : pair & 0xFFFF0000U);
-#endif
 #endif
 }
 
@@ -98,13 +97,13 @@ DEVICE Floats half_in(Block b, U32 offset, U32 which) {
 DEVICE Words bits(Block b, U32 offset, U32 width, U32 index) {
   return word(b, offset & ~3U) >> (8 * (offset & 3) + width * index) & ((1U << width) - 1);
 }
-/// The same of four bytes, each left in its byte.
+/// The `index`-th group of `width` bits in each of four bytes. Each result stays in its own byte.
 DEVICE Words four(Block b, U32 offset, U32 width, U32 index) {
   return word(b, offset) >> (width * index) & (((1U << width) - 1) * EACH_BYTE);
 }
 /// Values 0 to 15 are the low nibbles of 16 bytes, and 16 to 31 the high ones.
 DEVICE Words nibbles(Block b, U32 offset, U32 i) { return four(b, offset + i % 16, 4, i / 16); }
-/// The product spreads four bits over four bytes.
+/// The fifth bits of four codes, each at bit 4 of its own byte. The multiplication spreads them out.
 DEVICE Words fifth_bits(Block b, U32 offset, U32 i) {
   return ((word(b, offset) >> i & 15U) * 0x00204081U & EACH_BYTE) << 4;
 }
@@ -129,7 +128,13 @@ DEVICE Floats look_up(Words code, U32 w0, U32 w1, U32 w2, U32 w3) {
   return FLOATS_OF_INTEGERS((entry ^ 128U) - 128U);
 }
 
-// Each type gives the scales of the 16 values around `i`, and the codes of the four from `i` on.
+// kIq4Values and kMxfp4Values of tensor/codebooks.h, as the four words that `look_up` takes.
+#define IQ4_LEVELS 0xBFAD9881U, 0xF6EADDCFU, 0x26190D01U, 0x71594535U
+#define MXFP4_LEVELS 0x03020100U, 0x0C080604U, 0xFDFEFF00U, 0xF4F8FAFCU
+
+// Each block type defines two functions. `scales_of` returns the scale and bias of the run of 16 values that
+// holds value `i`. `codes_of` returns the codes of the four values from `i` on, one in each byte. If the
+// codes index a codebook, the type also defines LEVEL_TABLE.
 #if defined(TYPE_Q4_0)
 DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 8); }
 DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 2, i); }
@@ -151,10 +156,12 @@ DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 128); }
 DEVICE Words codes_of(Block b, U32 i) { return word(b, 2 + i) ^ (128 * EACH_BYTE); }
 
 #elif defined(TYPE_IQ4_NL)
+#define LEVEL_TABLE IQ4_LEVELS
 DEVICE Scales scales_of(Block b, U32 i) { return scales(odd_half(b), FLOATS(0)); }
 DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 2, i); }
 
 #elif defined(TYPE_MXFP4)
+#define LEVEL_TABLE MXFP4_LEVELS
 DEVICE Scales scales_of(Block b, U32 i) {
   const Words exponent = odd_piece(b);  // The scale is 2^(exponent - 128), which is subnormal below 2.
   return scales(FLOATS_OF_BITS(WHERE(exponent < 2U, (exponent + 1U) << 21, (exponent - 1U) << 23)),
@@ -194,18 +201,16 @@ DEVICE Words codes_of(Block b, U32 i) {
 }
 
 #elif defined(TYPE_IQ4_XS)
+#define LEVEL_TABLE IQ4_LEVELS
 DEVICE Scales scales_of(Block b, U32 i) {
   const U32 j = i / 32;
   const Words scale = bits(b, 4 + j / 2, 4, j % 2) | bits(b, 2 + j / 4, 2, j % 4) << 4;
   return scales(half_in(b, 0, 0) * FLOATS_OF_INTEGERS(scale - 32U), FLOATS(0));
 }
 DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 8 + 16 * (i / 32), i % 32); }
-#endif
 
-#if defined(TYPE_IQ4_NL) || defined(TYPE_IQ4_XS)
-#define LEVEL_TABLE 0xBFAD9881U, 0xF6EADDCFU, 0x26190D01U, 0x71594535U  // kIq4Values
-#elif defined(TYPE_MXFP4)
-#define LEVEL_TABLE 0x03020100U, 0x0C080604U, 0xFDFEFF00U, 0xF4F8FAFCU  // kMxfp4Values
+#else
+#error "This weight type has no GPU decoder."
 #endif
 
 DEVICE Floats level_of(Words code) {

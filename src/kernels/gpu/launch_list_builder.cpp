@@ -91,8 +91,7 @@ bool LaunchListBuilder::within_limits(const Node& node) const {
   const Binding* binding = binding_of(node.layout.root);
   const std::size_t bytes =
       binding != nullptr && binding->panels ? panel_bytes(*binding->panels) : whole.bytes();
-  return (has_decoder(whole.dtype) || whole.dtype == DType::kI32) &&
-         whole.shape.element_count() <= kMostValues && bytes <= limits_.allocation_bytes;
+  return whole.shape.element_count() <= kMostValues && bytes <= limits_.allocation_bytes;
 }
 
 bool LaunchListBuilder::can_address(const Node& node) const {

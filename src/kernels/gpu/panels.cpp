@@ -5,20 +5,35 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "tensor/traits.h"
 
 namespace keel::gpu {
 namespace {
 
+/// A type's block in a panel. cmake/cuda.cmake derives the same numbers for the CUDA modules.
 struct BlockShape {
-  explicit BlockShape(DType dtype)
-      : values(std::max<std::int64_t>(info(dtype).block_size, kSlice)),
-        bytes(static_cast<U32>(bytes_of(dtype, values))),
-        head_bytes(values == kSlice ? bytes % 4 : 0) {}  // K-quants have their odd piece last.
+  constexpr explicit BlockShape(DType dtype) : BlockShape(traits_of(dtype)) {}
+  constexpr explicit BlockShape(const DTypeTraits& type)
+      : values(type.info.block_size == 1 ? std::int64_t{kSlice} : type.info.block_size),
+        bytes(static_cast<U32>(values / type.info.block_size * type.info.block_bytes)),
+        head_bytes(type.fields.begin()->size % 4 == bytes % 4 ? bytes % 4 : 0) {}
 
   std::int64_t values;
   U32 bytes;
-  U32 head_bytes;
+  U32 head_bytes;  ///< The size of the odd piece if it comes first, and otherwise 0.
 };
+
+/// Whether a block is whole slices, in words with at most one odd piece of 1 or 2 bytes at either end.
+constexpr bool has_panel_layout(DType dtype) {
+  const BlockShape block(dtype);
+  const U32 odd = block.bytes % 4;
+  const bool is_last = (traits_of(dtype).fields.end() - 1)->size % 4 == odd;
+  return block.values % kSlice == 0 && odd != 3 && (block.head_bytes == odd || is_last);
+}
+
+#define KEEL_DTYPE(name, ...) \
+  static_assert(has_panel_layout(DType::k##name), "The block of " #name " does not fit a GPU panel");
+#include "tensor/dtypes.def"
 
 std::int64_t padded_rows(const TensorType& matrix) {
   return round_up<std::int64_t>(matrix.shape[0], kPanelRows);
@@ -38,13 +53,6 @@ std::size_t groups_of_blocks(const Arguments& arguments) {
 
 }  // namespace
 
-bool has_decoder(DType dtype) {
-  using enum DType;
-  constexpr std::array kDecoded = {kF32,  kF16,  kBF16, kQ4_0, kQ4_1, kQ5_0,   kQ5_1,   kQ8_0,
-                                   kQ2_K, kQ3_K, kQ4_K, kQ5_K, kQ6_K, kIQ4_NL, kIQ4_XS, kMXFP4};
-  return std::find(kDecoded.begin(), kDecoded.end(), dtype) != kDecoded.end();
-}
-
 std::string decoder_macros(DType dtype) {
   const BlockShape block(dtype);
   return fmt::format(" -DTYPE_{} -DBLOCK_VALUES={} -DBLOCK_BYTES={} -DHEAD_BYTES={}", info(dtype).name,
@@ -57,8 +65,9 @@ std::optional<TensorType> panels_for(const StorageRequest& request) {
   const int rank = request.type.shape.rank();
   const auto products = uses({rank == 2 ? Op::kMatMul : Op::kExpertMatMul, 1});
   const auto gathers = rank == 2 ? uses({Op::kGatherRows, 0}) : 0;
-  const bool suits = request.role == Op::kWeight && (rank == 2 || rank == 3) && has_decoder(matrix.dtype) &&
-                     fits_panels(matrix) && products > 0 && products + gathers == std::ssize(request.uses);
+  const bool suits = request.role == Op::kWeight && (rank == 2 || rank == 3) &&
+                     is_weight_type(matrix.dtype) && fits_panels(matrix) && products > 0 &&
+                     products + gathers == std::ssize(request.uses);
   return suits ? std::optional(matrix) : std::nullopt;
 }
 

@@ -19,15 +19,14 @@ namespace keel::gpu {
 /// The most values in a tensor that a kernel indexes, with its padding.
 inline constexpr std::int64_t kMostValues = (std::int64_t{1} << 31) - 1;
 
-bool has_decoder(DType dtype);
-/// The macros that decoders.cl needs.
+/// The compiler flags that select the decoder of a weight type in decoders.cl.
 std::string decoder_macros(DType dtype);
 
-/// All its rows, one after the other.
+/// Views a tensor as one matrix that holds all its rows.
 inline TensorType as_matrix(const TensorType& type) {
   return {type.dtype, {type.shape.row_count(), type.shape.row_size()}};
 }
-/// The matrix, if the tensor is a weight for a product whose every use can read panels.
+/// The matrix to store in panels, if the tensor is a matmul's weight and all its uses can read panels.
 std::optional<TensorType> panels_for(const StorageRequest& request);
 std::size_t buffer_bytes(const StorageRequest& request);
 /// Whether a matrix in panels stays within kMostValues.

@@ -24,20 +24,21 @@ struct Avx512Amx : Avx512VnniBase {
   };
 };
 
-template <template <class> class Decoder>
-constexpr const MatMulKernels& kSuperblock = SuperblockMatMul<Avx512Amx, Decoder<Avx512Amx>>::kKernels;
+template <DType Type>
+constexpr const MatMulKernels& kSuperblock =
+    SuperblockMatMul<Avx512Amx, BlockDecoder<Avx512Amx, Type>>::kKernels;
 
-/// The other types have a scale for every 16 or 32 values, and moving that many sums out of the matrices
-/// takes about as long as VNNI needs for the whole product.
+/// A type that is not listed uses the VNNI kernels. Small blocks have a scale for every 16 or 32 values, and
+/// moving that many sums out of the matrices takes about as long as VNNI needs for the whole product.
 const MatMulKernels& matmul(DType weights) {
   switch (weights) {
     case DType::kBF16: return Bf16MatMul<Avx512Amx>::kKernels;
-    case DType::kQ2_K: return kSuperblock<Q2_KDecoder>;
-    case DType::kQ3_K: return kSuperblock<Q3_KDecoder>;
-    case DType::kQ4_K: return kSuperblock<Q4_KDecoder>;
-    case DType::kQ5_K: return kSuperblock<Q5_KDecoder>;
-    case DType::kQ6_K: return kSuperblock<Q6_KDecoder>;
-    case DType::kIQ4_XS: return kSuperblock<IQ4_XSDecoder>;
+    case DType::kQ2_K: return kSuperblock<DType::kQ2_K>;
+    case DType::kQ3_K: return kSuperblock<DType::kQ3_K>;
+    case DType::kQ4_K: return kSuperblock<DType::kQ4_K>;
+    case DType::kQ5_K: return kSuperblock<DType::kQ5_K>;
+    case DType::kQ6_K: return kSuperblock<DType::kQ6_K>;
+    case DType::kIQ4_XS: return kSuperblock<DType::kIQ4_XS>;
     default: return avx512_vnni_kernels().matmul(weights);
   }
 }

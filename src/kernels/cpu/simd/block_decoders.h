@@ -3,15 +3,29 @@
 #include "kernels/cpu/simd/integer_product.h"
 #include "kernels/cpu/simd/panel_block.h"
 #include "kernels/cpu/simd/superblock_product.h"
-#include "tensor/codecs.h"
+#include "tensor/codebooks.h"
+#include "tensor/traits.h"
 
 namespace keel::kernels {
 
-template <class V, class Product, int Bytes>
-struct CodedBlock : PanelBlock<V, Product, Bytes> {
+/// Each block type specializes this template, on the base SmallBlock or Superblock. `codes(step)` returns the
+/// unsigned codes of values 4 * step to 4 * step + 3, one in each byte. The base's product names the other
+/// functions that a decoder needs.
+template <class V, DType Type>
+struct BlockDecoder {
+  static_assert(sizeof(V) == 0, "This weight type has no CPU decoder. Specialize BlockDecoder for it.");
+};
+
+/// Extracts packed codes from a block of `Type`.
+template <class V, DType Type, class Product>
+struct CodedBlock : PanelBlock<V, Product, traits_of(Type).info.block_bytes> {
+  static_assert(Product::kValues == traits_of(Type).info.block_size,
+                "This product is for another block size");
+
   using W = Words<V>;
 
-  /// In each of four bytes: the `index`-th group of `width` bits, moved to bit `to`.
+  /// Takes the `index`-th group of `width` bits from each of four bytes, and moves it to bit `to` of its
+  /// byte.
   KEEL_INLINE W bits(int offset, int width, int index, int to = 0) const {
     const int from = width * index;
     const W moved = from >= to ? this->word(offset) >> (from - to) : this->word(offset) << (to - from);
@@ -30,13 +44,16 @@ struct CodedBlock : PanelBlock<V, Product, Bytes> {
   KEEL_INLINE static auto split(W codes) { return Product::Dot::split(codes); }
 };
 
-template <class V, int Group, int Offset, bool Biased, int Bytes>
-using SmallBlock = CodedBlock<V, IntegerProduct<V, ByteGroupDots<V, Group, Offset>, Biased>, Bytes>;
+/// A block of 32 values. Each `Group` activations share a scale, `Offset` is the code that stands for zero,
+/// and a `Biased` decoder has a `bias` to add to its values.
+template <class V, DType Type, int Group, int Offset, bool Biased>
+using SmallBlock = CodedBlock<V, Type, IntegerProduct<V, ByteGroupDots<V, Group, Offset>, Biased>>;
 
-template <class V, int Group, int Offset, bool Biased, int Bytes>
-using Superblock = CodedBlock<V, SuperblockProduct<V, ByteGroupDots<V, Group, Offset>, Biased>, Bytes>;
+/// A block of 256 values, in which each `Group` values have an integer `multiple` of the block's scale.
+template <class V, DType Type, int Group, int Offset, bool Biased>
+using Superblock = CodedBlock<V, Type, SuperblockProduct<V, ByteGroupDots<V, Group, Offset>, Biased>>;
 
-/// A table of signed values, as unsigned codes.
+/// Looks nibbles up in a codebook of signed values, and adds `Offset` to make unsigned codes of them.
 template <const std::int8_t (&Values)[16], int Offset, class V>
 KEEL_INLINE Words<V> look_up(Words<V> nibbles) {
   using Table = std::uint8_t __attribute__((vector_size(16)));
@@ -44,41 +61,43 @@ KEEL_INLINE Words<V> look_up(Words<V> nibbles) {
 }
 
 template <class V>
-struct Q4_0Decoder : SmallBlock<V, 32, 8, false, 18> {
+struct BlockDecoder<V, DType::kQ4_0> : SmallBlock<V, DType::kQ4_0, 32, 8, false> {
   KEEL_INLINE auto codes(int step) const { return this->nibbles(2, step); }
   KEEL_INLINE auto scale() const { return this->half(0); }
 };
 
 template <class V>
-struct Q4_1Decoder : SmallBlock<V, 32, 0, true, 20> {
+struct BlockDecoder<V, DType::kQ4_1> : SmallBlock<V, DType::kQ4_1, 32, 0, true> {
   KEEL_INLINE auto codes(int step) const { return this->nibbles(4, step); }
   KEEL_INLINE auto scale() const { return this->half(0); }
   KEEL_INLINE auto bias() const { return this->half(2); }
 };
 
 template <class V>
-struct Q5_0Decoder : SmallBlock<V, 32, 16, false, 22> {
+struct BlockDecoder<V, DType::kQ5_0> : SmallBlock<V, DType::kQ5_0, 32, 16, false> {
   KEEL_INLINE auto codes(int step) const { return this->nibbles(6, step) | this->bits(2, 1, step, 4); }
   KEEL_INLINE auto scale() const { return this->half(0); }
 };
 
 /// Five-bit codes are centred so that their sums fit 16 bits, and the bias makes up for it.
 template <class V>
-struct Q5_1Decoder : SmallBlock<V, 32, 16, true, 24> {
+struct BlockDecoder<V, DType::kQ5_1> : SmallBlock<V, DType::kQ5_1, 32, 16, true> {
   KEEL_INLINE auto codes(int step) const { return this->nibbles(8, step) | this->bits(4, 1, step, 4); }
   KEEL_INLINE auto scale() const { return this->half(0); }
   KEEL_INLINE auto bias() const { return V::fma(scale(), splat<Floats<V>>(16.0F), this->half(2)); }
 };
 
-/// With 8-bit activations their rounding would outweigh that of these weights, so each 16 get a scale.
+/// Where activations are rounded to 8 bits, each 16 of them get a scale. With one for 32, their rounding
+/// error would outweigh that of these weights.
 template <class V>
-struct Q8_0Decoder : SmallBlock<V, V::kByteDot == ByteDot::kNone ? 32 : 16, 128, false, 34> {
+struct BlockDecoder<V, DType::kQ8_0>
+    : SmallBlock<V, DType::kQ8_0, V::kByteDot == ByteDot::kNone ? 32 : 16, 128, false> {
   KEEL_INLINE auto codes(int step) const { return this->split(this->word(2 + 4 * step) ^ 0x80808080U); }
   KEEL_INLINE auto scale() const { return this->half(0); }
 };
 
 template <class V>
-struct IQ4_NLDecoder : SmallBlock<V, 32, 128, false, 18> {
+struct BlockDecoder<V, DType::kIQ4_NL> : SmallBlock<V, DType::kIQ4_NL, 32, 128, false> {
   KEEL_INLINE auto codes(int step) const {
     return this->split(look_up<kIq4Values, 128, V>(this->nibbles(2, step)));
   }
@@ -86,7 +105,7 @@ struct IQ4_NLDecoder : SmallBlock<V, 32, 128, false, 18> {
 };
 
 template <class V>
-struct MXFP4Decoder : SmallBlock<V, 32, 16, false, 17> {
+struct BlockDecoder<V, DType::kMXFP4> : SmallBlock<V, DType::kMXFP4, 32, 16, false> {
   KEEL_INLINE auto codes(int step) const { return look_up<kMxfp4Values, 16, V>(this->nibbles(1, step)); }
   /// 2^(e - 128), which is subnormal for e below 2.
   KEEL_INLINE auto scale() const {
@@ -96,7 +115,7 @@ struct MXFP4Decoder : SmallBlock<V, 32, 16, false, 17> {
 };
 
 template <class V>
-struct Q2_KDecoder : Superblock<V, 16, 0, true, 84> {
+struct BlockDecoder<V, DType::kQ2_K> : Superblock<V, DType::kQ2_K, 16, 0, true> {
   KEEL_INLINE auto codes(int step) const { return this->plane(16, 2, step); }
   KEEL_INLINE auto scale() const { return this->half(80); }
   KEEL_INLINE auto multiple(int group) const { return this->as_multiple(four_bits(0, group)); }
@@ -107,7 +126,7 @@ struct Q2_KDecoder : Superblock<V, 16, 0, true, 84> {
 };
 
 template <class V>
-struct Q3_KDecoder : Superblock<V, 16, 4, false, 110> {
+struct BlockDecoder<V, DType::kQ3_K> : Superblock<V, DType::kQ3_K, 16, 4, false> {
   KEEL_INLINE auto codes(int step) const { return this->plane(32, 2, step) | this->plane(0, 1, step, 2); }
   KEEL_INLINE auto scale() const { return this->half(108); }
   KEEL_INLINE auto multiple(int group) const {
@@ -117,8 +136,8 @@ struct Q3_KDecoder : Superblock<V, 16, 4, false, 110> {
 };
 
 /// Q4_K and Q5_K, which have a 6-bit multiple and minimum for each group.
-template <class V, int Offset, int Bytes>
-struct SixBitScales : Superblock<V, 32, Offset, true, Bytes> {
+template <class V, DType Type, int Offset>
+struct SixBitScales : Superblock<V, Type, 32, Offset, true> {
   KEEL_INLINE auto scale() const { return this->half(0); }
   KEEL_INLINE auto multiple(int group) const { return this->as_multiple(six_bits(0, group)); }
   KEEL_INLINE auto bias(int group) const {
@@ -133,17 +152,17 @@ struct SixBitScales : Superblock<V, 32, Offset, true, Bytes> {
 };
 
 template <class V>
-struct Q4_KDecoder : SixBitScales<V, 0, 144> {
+struct BlockDecoder<V, DType::kQ4_K> : SixBitScales<V, DType::kQ4_K, 0> {
   KEEL_INLINE auto codes(int step) const { return this->plane(16, 4, step); }
 };
 
 template <class V>
-struct Q5_KDecoder : SixBitScales<V, 16, 176> {
+struct BlockDecoder<V, DType::kQ5_K> : SixBitScales<V, DType::kQ5_K, 16> {
   KEEL_INLINE auto codes(int step) const { return this->plane(48, 4, step) | this->plane(16, 1, step, 4); }
 };
 
 template <class V>
-struct Q6_KDecoder : Superblock<V, 16, 32, false, 210> {
+struct BlockDecoder<V, DType::kQ6_K> : Superblock<V, DType::kQ6_K, 16, 32, false> {
   KEEL_INLINE auto codes(int step) const {
     return this->bits(64 * (step / 32) + 4 * (step % 16), 4, step / 16 % 2) | this->plane(128, 2, step, 4);
   }
@@ -155,7 +174,7 @@ struct Q6_KDecoder : Superblock<V, 16, 32, false, 210> {
 };
 
 template <class V>
-struct IQ4_XSDecoder : Superblock<V, 32, 128, false, 136> {
+struct BlockDecoder<V, DType::kIQ4_XS> : Superblock<V, DType::kIQ4_XS, 32, 128, false> {
   KEEL_INLINE auto codes(int step) const {
     return this->split(look_up<kIq4Values, 128, V>(this->nibbles(8 + 16 * (step / 8), step % 8)));
   }

@@ -1,36 +1,42 @@
 #pragma once
 
+#include <type_traits>
+#include <utility>
+
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/simd/attention.h"
 #include "kernels/cpu/simd/block_decoders.h"
 #include "kernels/cpu/simd/float_decoders.h"
 #include "kernels/cpu/simd/matmul.h"
 #include "kernels/cpu/simd/rowwise.h"
+#include "tensor/traits.h"
 
 namespace keel::kernels {
 
-/// For any type but F32.
+/// The matmul kernels of a weight type other than F32, and null for any other id.
+template <class V, DType Type>
+consteval const MatMulKernels* narrow_matmul_or_null() {
+  if constexpr (Type == DType::kF32 || !is_weight_type(Type)) {
+    return nullptr;
+  } else if constexpr (is_float(Type)) {
+    using Floating = std::conditional_t<Type == DType::kF16, F16Decoder<V>, BF16Decoder<V>>;
+    using Decoder = std::conditional_t<V::kShortsBeatFloats, FixedPointDecoder<V, Floating>, Floating>;
+    return &MatMul<V, Decoder>::kKernels;
+  } else {
+    return &MatMul<V, BlockDecoder<V, Type>>::kKernels;
+  }
+}
+
+template <class V, std::size_t... Ids>
+const MatMulKernels& narrow_matmul(DType weights, std::index_sequence<Ids...> /*ids*/) {
+  static constexpr const MatMulKernels* kById[] = {narrow_matmul_or_null<V, static_cast<DType>(Ids)>()...};
+  return *kById[static_cast<std::size_t>(weights)];
+}
+
+/// The matmul kernels of any weight type but F32. It does not compile if one of them has no decoder.
 template <class V>
 const MatMulKernels& narrow_matmul(DType weights) {
-  using F16 = std::conditional_t<V::kShortsBeatFloats, FixedPointDecoder<V, F16Decoder<V>>, F16Decoder<V>>;
-  using BF16 = std::conditional_t<V::kShortsBeatFloats, FixedPointDecoder<V, BF16Decoder<V>>, BF16Decoder<V>>;
-  switch (weights) {
-    case DType::kF16: return MatMul<V, F16>::kKernels;
-    case DType::kBF16: return MatMul<V, BF16>::kKernels;
-    case DType::kQ4_0: return MatMul<V, Q4_0Decoder<V>>::kKernels;
-    case DType::kQ4_1: return MatMul<V, Q4_1Decoder<V>>::kKernels;
-    case DType::kQ5_0: return MatMul<V, Q5_0Decoder<V>>::kKernels;
-    case DType::kQ5_1: return MatMul<V, Q5_1Decoder<V>>::kKernels;
-    case DType::kQ2_K: return MatMul<V, Q2_KDecoder<V>>::kKernels;
-    case DType::kQ3_K: return MatMul<V, Q3_KDecoder<V>>::kKernels;
-    case DType::kQ4_K: return MatMul<V, Q4_KDecoder<V>>::kKernels;
-    case DType::kQ5_K: return MatMul<V, Q5_KDecoder<V>>::kKernels;
-    case DType::kQ6_K: return MatMul<V, Q6_KDecoder<V>>::kKernels;
-    case DType::kIQ4_NL: return MatMul<V, IQ4_NLDecoder<V>>::kKernels;
-    case DType::kIQ4_XS: return MatMul<V, IQ4_XSDecoder<V>>::kKernels;
-    case DType::kMXFP4: return MatMul<V, MXFP4Decoder<V>>::kKernels;
-    default: return MatMul<V, Q8_0Decoder<V>>::kKernels;
-  }
+  return narrow_matmul<V>(weights, std::make_index_sequence<kDTypeIds>());
 }
 
 template <class V>
@@ -54,7 +60,7 @@ inline constexpr KernelTable kTable = {
     .to_f16 = Rowwise<V>::to_f16,
 };
 
-/// A table with other matmul kernels.
+/// Copies a table, and replaces its matmul kernels.
 KEEL_INLINE KernelTable with_matmul(KernelTable table, const MatMulKernels& (*matmul)(DType)) {
   table.matmul = matmul;
   return table;

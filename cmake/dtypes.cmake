@@ -1,0 +1,25 @@
+# Reads the table of tensor types, src/tensor/dtypes.def. It also works in a script (cmake -P).
+
+# keel_read_weight_types(TABLE VARIABLE)
+#
+# Sets VARIABLE to a list with one NAME:BLOCK_SIZE:BLOCK_BYTES:FIRST_FIELD_BYTES for each weight type.
+function(keel_read_weight_types table variable)
+  file(READ ${table} text)
+  string(REGEX REPLACE "//[^\n]*|#[^\n]*" "" text "${text}")
+  string(REGEX REPLACE "[ \t\r\n]" "" text "${text}")
+  string(REGEX MATCHALL "KEEL_DTYPE\\([^)]*\\)" rows "${text}")
+  set(word "[A-Za-z0-9_]+")
+  set(types "")
+  foreach(row ${rows})
+    if(NOT row MATCHES "\\((${word}),(${word}),([0-9]+),([0-9]+),${word},{${word},([0-9]+)}")
+      message(FATAL_ERROR "${table}: CMake cannot read ${row}. Write its sizes as plain numbers.")
+    endif()
+    if(CMAKE_MATCH_2 STREQUAL "kWeight")
+      list(APPEND types ${CMAKE_MATCH_1}:${CMAKE_MATCH_3}:${CMAKE_MATCH_4}:${CMAKE_MATCH_5})
+    endif()
+  endforeach()
+  if(NOT types)
+    message(FATAL_ERROR "${table} has no weight types.")
+  endif()
+  set(${variable} ${types} PARENT_SCOPE)
+endfunction()
