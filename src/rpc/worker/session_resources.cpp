@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "rpc/wire/codec.h"
+#include "tensor/traits.h"
 
 namespace keel::worker {
 
@@ -22,7 +23,12 @@ SessionResources::Storage::~Storage() {
 
 Result<Tensor> SessionResources::Storage::bytes_at(std::size_t offset, std::size_t size) const {
   TensorType unit{tensor.type().dtype, {1, tensor.type().shape.row_size()}};
-  // Any view of plain storage starts and ends on even bytes, but for MXFP4 with its blocks of 17.
+  // Plain storage may hold any type. Its views start and end on even bytes, unless they are blocks of MXFP4.
+  static_assert(
+      std::ranges::all_of(
+          kDTypes,
+          [](DType dtype) { return dtype == DType::kMXFP4 || traits_of(dtype).info.block_bytes % 2 == 0; }),
+      "A type with an odd number of bytes in a block needs its own unit here");
   if (role == Op::kInput) {
     const DType dtype = (offset | size) % 2 == 0 ? DType::kF16 : DType::kMXFP4;
     unit = {dtype, {1, info(dtype).block_size}};

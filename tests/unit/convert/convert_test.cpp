@@ -27,6 +27,12 @@ class Convert : public ModelFixture {
   std::string output = dir / "out.gguf";
 };
 
+TEST(ConvertTypes, AreOfferedByBlockSizeAndThenFromFineToCoarse) {
+  std::string names;
+  for (const DType type : convert_types()) names += convert_type_name(type) + " ";
+  EXPECT_EQ(names, "F32 F16 BF16 Q8_0 Q5_1 Q5_0 Q4_1 Q4_0 Q6_K Q5_K_M Q4_K_M ");
+}
+
 TEST_F(Convert, WritesEveryPlainTypeInBothOrdersFromAFolder) {
   const std::string folder = test::write_hf_model(dir / "m", {.layers = 1, .tied = false});
   for (const DType type : convert_types()) {
