@@ -8,6 +8,7 @@
 #include "conformance/mixed_run.h"
 #include "conformance/op_cases.h"
 #include "conformance/product.h"
+#include "graph/op_table.h"
 #include "graph/subgraph.h"
 #include "keel/backends/devices.h"
 #include "keel/tensor/dequantize.h"
@@ -22,8 +23,7 @@ constexpr double kOpTolerance = 1e-4;
 constexpr double kAccumulation = 4;
 
 double tolerance_of(const Graph& graph, const Node& node) {
-  if (node.op == Op::kMatMul || node.op == Op::kExpertMatMul)
-    return std::max(rounding_tolerance(graph[node.inputs[1]].type.dtype), kOpTolerance);
+  if (is_matmul(node.op)) return std::max(rounding_tolerance(graph[node.inputs[1]].type.dtype), kOpTolerance);
   if (node.type.dtype == DType::kQ8_0) return kCodeTolerance;
   if (node.type.dtype == DType::kBF16) return 0x1p-7;
   // The scores of a real model reach hundreds, and exp turns their rounding into a relative error.
@@ -93,12 +93,27 @@ double fixed_point_floor(const TensorType& type, const Bytes& weight) {
   return std::sqrt(most);
 }
 
+/// Runs a graph of one op, and returns the op's results in their order.
+Result<std::vector<Outcome>> run_op(const Scenario& scenario, const Device& device) {
+  KEEL_ASSIGN(std::vector<Outcome> outcomes, run_scenario(scenario, device));
+  const Graph& graph = scenario.graph;
+  std::vector<Value> watched(graph.outputs().begin(), graph.outputs().end());
+  std::ranges::copy_if(graph.parameters(), std::back_inserter(watched),
+                       [&](Value parameter) { return graph[parameter].op == Op::kState; });
+  std::vector<Outcome> results;
+  for (const Value result : graph.results({static_cast<std::int32_t>(graph.nodes().size() - 1)})) {
+    const auto position = std::ranges::find(watched, graph[result].layout.root) - watched.begin();
+    results.push_back(std::move(outcomes[static_cast<std::size_t>(position)]));
+  }
+  return results;
+}
+
 class Tracer {
  public:
   Tracer(const Graph& graph, const exec::WeightSource& source, Mix mix, Device reference)
       : graph_(graph), source_(source), mix_(std::move(mix)), reference_(std::move(reference)) {
     for (Value value{0}; value.id < std::ssize(graph.nodes()); ++value.id) {
-      if (is_computation(graph[value].op)) computations_.push_back(value);
+      if (is_computation(graph[value].op) && graph[value].op != Op::kResult) computations_.push_back(value);
     }
   }
 
@@ -119,11 +134,15 @@ class Tracer {
   }
 
  private:
-  /// The op alone, with the operands of `reference`.
+  /// The results of an op that are not versions of a state.
+  std::span<const Value> new_values(Value value) const {
+    const std::span<const Value> results = graph_.results(value);
+    return results.first(static_cast<std::size_t>(op_def(graph_[results[0]].op).new_values));
+  }
+
+  /// Makes a scenario of the op alone, with the operands that `reference` computed.
   Result<Scenario> isolate(Value value) const {
-    const bool updates_state = graph_[value].op == Op::kScatterRows;
-    KEEL_ASSIGN(const Subgraph part,
-                extract_subgraph(graph_, {&value, 1}, std::span(&value, updates_state ? 0 : 1)));
+    KEEL_ASSIGN(const Subgraph part, extract_subgraph(graph_, {&value, 1}, new_values(value)));
     Scenario scenario{part.graph, {}, {graph_.capacities().begin(), graph_.capacities().end()}};
     for (const Value parameter : part.graph.parameters()) {
       const Value root = graph_[part.origin(parameter)].layout.root;
@@ -147,13 +166,17 @@ class Tracer {
     result_.divergence = std::move(divergence);
   }
 
-  /// Returns whether the device's result is right, and reports it if not.
-  Result<bool> agrees(Value value, const Scenario& scenario, const Outcome& expected, double tolerance,
-                      std::span<const double> floors = {}) {
-    KEEL_ASSIGN(const std::vector<Outcome> actual, run_scenario(scenario, mix_.devices[0]));
-    const double error = error_of(actual[0], expected, floors);
-    if (error > tolerance) report({value, true, error, tolerance, {}, expected, actual[0]}, scenario);
-    return error <= tolerance;
+  /// Returns whether all of the device's results are right, and reports the first that is not.
+  Result<bool> agrees(Value value, const Scenario& scenario, std::span<const Outcome> expected,
+                      double tolerance, std::span<const double> floors = {}) {
+    KEEL_ASSIGN(const std::vector<Outcome> actual, run_op(scenario, mix_.devices[0]));
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      const double error = error_of(actual[i], expected[i], floors);
+      if (error <= tolerance) continue;
+      report({graph_.results(value)[i], true, error, tolerance, {}, expected[i], actual[i]}, scenario);
+      return false;
+    }
+    return true;
   }
 
   double narrow_tolerance(const Graph& graph) const {
@@ -162,7 +185,8 @@ class Tracer {
 
   /// A device may round x, which hides small faults. So the weight first multiplies an x that no rounding
   /// changes.
-  Result<bool> product_agrees(Value value, Scenario& scenario, const Outcome& expected, double tolerance) {
+  Result<bool> product_agrees(Value value, Scenario& scenario, std::span<const Outcome> expected,
+                              double tolerance) {
     const Graph& graph = scenario.graph;
     const auto root_of = [&](std::size_t operand) {
       return graph[graph[graph.outputs()[0]].inputs[operand]].layout.root;
@@ -175,11 +199,11 @@ class Tracer {
     Bytes& bytes = bytes_of_root(root);
     Random random(0);
     Outcome x{"x", graph[root].type, std::exchange(bytes, unroundable_values(graph[root].type, random))};
-    KEEL_ASSIGN(const std::vector<Outcome> probe, run_scenario(scenario, reference_));
+    KEEL_ASSIGN(const std::vector<Outcome> probe, run_op(scenario, reference_));
     const std::vector<double> floors(static_cast<std::size_t>(probe[0].type.shape.row_count()),
                                      fixed_point_floor(graph[root_of(1)].type, bytes_of_root(root_of(1))));
     KEEL_ASSIGN(const bool exact,
-                agrees(value, scenario, probe[0], std::max(kOpTolerance, narrow_tolerance(graph)), floors));
+                agrees(value, scenario, probe, std::max(kOpTolerance, narrow_tolerance(graph)), floors));
     if (!exact) return false;
     bytes = x.bytes;
     return agrees(value, scenario, expected, tolerance, rounding_floors(x, probe[0]));
@@ -187,25 +211,26 @@ class Tracer {
 
   Status compare_alone(Value value) {
     KEEL_ASSIGN(Scenario scenario, isolate(value));
-    KEEL_ASSIGN(std::vector<Outcome> expected, run_scenario(scenario, reference_));
+    KEEL_ASSIGN(std::vector<Outcome> expected, run_op(scenario, reference_));
     KEEL_ASSIGN(const Support support, mix_.devices[0].query(scenario.graph));
     const double tolerance = std::max(tolerance_of(graph_, graph_[value]), narrow_tolerance(scenario.graph));
     coarsest_ = std::max(coarsest_, tolerance);
     if (support.check_complete(scenario.graph).ok()) {
       KEEL_ASSIGN(const bool right, graph_[value].op == Op::kMatMul
-                                        ? product_agrees(value, scenario, expected[0], tolerance)
-                                        : agrees(value, scenario, expected[0], tolerance));
+                                        ? product_agrees(value, scenario, expected, tolerance)
+                                        : agrees(value, scenario, expected, tolerance));
       result_.agreed += right ? 1 : 0;
     } else {
       ++result_.declined;
     }
-    known_[graph_[value].layout.root.id] = std::move(expected[0]);
+    for (std::size_t i = 0; i < expected.size(); ++i)
+      known_[graph_[graph_.results(value)[i]].layout.root.id] = std::move(expected[i]);
     return {};
   }
 
   /// Runs the computations up to `last` as one graph.
   Result<Divergence> run_up_to(Value last) const {
-    const auto end = std::find(computations_.begin(), computations_.end(), last) + 1;
+    const auto end = std::ranges::find(computations_, graph_.results(last).front()) + 1;
     KEEL_ASSIGN(const Subgraph part, extract_subgraph(graph_, {computations_.begin(), end}, {&last, 1}));
     KEEL_ASSIGN(const MixedRun run, run_mixed(part.graph, graph_.capacities(), source_, mix_));
     const Outcome& expected = known_.at(last.id);
@@ -226,9 +251,10 @@ class Tracer {
   /// Finds an op that is off while the one before it is not.
   Status bisect(Divergence wrong) {
     std::vector<Value> earlier;
-    std::copy_if(computations_.begin(), computations_.end(), std::back_inserter(earlier), [&](Value value) {
-      return value.id < wrong.value.id && graph_[value].op != Op::kScatterRows;
-    });
+    for (const Value op : computations_) {
+      std::ranges::copy_if(new_values(op), std::back_inserter(earlier),
+                           [&](Value value) { return value.id < wrong.value.id; });
+    }
     for (std::span<const Value> suspects = earlier; !suspects.empty();) {
       const std::size_t middle = suspects.size() / 2;
       KEEL_ASSIGN(Divergence tried, run_up_to(suspects[middle]));
@@ -245,7 +271,7 @@ class Tracer {
   const exec::WeightSource& source_;
   Mix mix_;
   Device reference_;
-  std::vector<Value> computations_;
+  std::vector<Value> computations_;        ///< The first result of each op.
   std::map<std::int32_t, Outcome> known_;  ///< What `reference` computed, by the node that owns the memory.
   double coarsest_ = 0;
   Comparison result_;

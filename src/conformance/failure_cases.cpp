@@ -2,6 +2,7 @@
 
 #include "conformance/echo.h"
 #include "conformance/op_cases.h"
+#include "graph/op_table.h"
 
 namespace keel::conformance {
 namespace {
@@ -44,8 +45,8 @@ Result<Scenario> bad_index(Op op, std::array<std::int32_t, 2> bad, std::int64_t 
   const auto tokens = b.tokens(live);
   const Value cache = b.random_parameter(Op::kState, {DType::kF16, {9, 1, 4}});
   const Value x = b.activations(tokens, Sizes{1, 4});
-  const Value index =
-      b.integers(tokens, std::array{bad[0], bad[1], 0, 0, 0, 0, 0, 0}, op == Op::kAttention ? 2 : 0);
+  const Value index = b.integers(tokens, std::array{bad[0], bad[1], 0, 0, 0, 0, 0, 0},
+                                 op == Op::kAttention || op == Op::kGatedDeltaRule ? 2 : 0);
   Value result = x;
   if (op == Op::kAttention) {
     result = b.attention(x, cache, cache, index, 1);
@@ -55,7 +56,11 @@ Result<Scenario> bad_index(Op op, std::array<std::int32_t, 2> bad, std::int64_t 
     result = b.gather_within(x, b.reshape(index, {tokens.capacity, 1}));
   } else if (op == Op::kExpertMatMul) {
     result = b.expert_matmul(x, cache, b.reshape(index, {tokens.capacity, 1}));
-  } else {
+  } else if (op == Op::kGatedDeltaRule) {
+    const Value gate = b.activations(tokens, Sizes{1});
+    const Value state = b.random_parameter(Op::kState, {DType::kF32, {9, 1, 4, 4}});
+    result = b.gated_delta_rule(x, x, x, gate, gate, state, index, 1)[0];
+  } else if (op == Op::kScatterRows) {
     b.scatter_rows(cache, index, x);
   }
   return b.finish(std::array{result});
@@ -82,8 +87,9 @@ void add_failure_cases(Cases& cases) {
                      });
                    }});
   cases.push_back({"contract/errors/failed-run", failed_run_spreads});
-  for (const Op op :
-       {Op::kGatherRows, Op::kScatterRows, Op::kAttention, Op::kGatherWithin, Op::kExpertMatMul}) {
+  for (const OpDef& def : all_ops()) {
+    if (def.count(OperandDef::Kind::kIndices) == 0) continue;
+    const Op op = def.op;
     for (const std::array<std::int32_t, 2> bad : {std::array{-1, 1}, {9, 10}, {INT32_MAX, INT32_MIN}}) {
       for (const std::int64_t live : {1, 4}) {
         cases.push_back(

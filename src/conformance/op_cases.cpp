@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "conformance/random_graph.h"
+#include "graph/op_table.h"
 #include "tensor/traits.h"
 
 namespace keel::conformance {
@@ -17,6 +18,7 @@ std::vector<GraphCase> op_cases() {
   add_indexing_cases(cases);
   add_attention_cases(cases);
   add_expert_cases(cases);
+  add_recurrent_cases(cases);
   return cases;
 }
 
@@ -25,6 +27,7 @@ std::vector<GraphCase> graph_cases() {
   add_view_cases(cases);
   add_fusion_cases(cases);
   for (std::uint64_t seed = 0; seed < 120; ++seed) cases.push_back(random_graph(seed));
+  for (std::uint64_t seed = 0; seed < 12; ++seed) cases.push_back(random_recurrent_graph(seed));
 
   // A prime, so that the choice does not fall in step with any loop over types or forms.
   constexpr std::size_t kEvery = 11;
@@ -44,10 +47,7 @@ double rounding_tolerance(DType weights) {
 }
 
 double narrow_format_tolerance(const DeviceInfo& device, const Graph& graph) {
-  const auto multiplies = [](const Node& node) {
-    return node.op == Op::kMatMul || node.op == Op::kExpertMatMul;
-  };
-  if (std::ranges::none_of(graph.nodes(), multiplies)) return 0;
+  if (std::ranges::none_of(graph.nodes(), is_matmul, &Node::op)) return 0;
   for (const auto& [key, value] : device.properties) {
     const int bits = key == "matmul_bits" ? parse_number<int>(value).value_or(0) : 0;
     if (bits >= 8) return std::ldexp(16, -bits);

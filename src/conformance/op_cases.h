@@ -22,6 +22,7 @@ void add_matmul_cases(GraphCases& cases);
 void add_indexing_cases(GraphCases& cases);
 void add_attention_cases(GraphCases& cases);
 void add_expert_cases(GraphCases& cases);
+void add_recurrent_cases(GraphCases& cases);
 void add_view_cases(GraphCases& cases);
 void add_fusion_cases(GraphCases& cases);
 

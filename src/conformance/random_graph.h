@@ -11,4 +11,7 @@ namespace keel::conformance {
 /// tolerance.
 GraphCase random_graph(std::uint64_t seed);
 
+/// An F32 layer around `gated_delta_rule`, in a random arrangement.
+GraphCase random_recurrent_graph(std::uint64_t seed);
+
 }  // namespace keel::conformance

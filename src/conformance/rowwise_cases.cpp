@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "conformance/op_cases.h"
+#include "graph/op_table.h"
 
 namespace keel::conformance {
 namespace {
@@ -71,6 +72,19 @@ void add_activations(GraphCases& cases, Activation activation, std::string_view 
     const Value gate = in.like_x(2);
     return in.b.gated(gate, in.like_x(), activation);
   });
+}
+
+/// Every function in the table of ops.
+void add_unaries(GraphCases& cases) {
+  const std::span<const std::string_view> names = op_def(Op::kUnary).attributes[0].choices;
+  for (std::size_t function = 0; function < names.size(); ++function) {
+    // The large magnitude reaches both ends of exp's range.
+    for (const float magnitude : {2.0F, 100.0F}) {
+      add_for_shapes(
+          cases, fmt::format("unary/F32/{}-{}", names[function], magnitude), kF32Tolerance, 1,
+          [=](const Operands& in) { return in.b.unary(in.like_x(magnitude), static_cast<Unary>(function)); });
+    }
+  }
 }
 
 void add_norms(GraphCases& cases) {
@@ -158,6 +172,7 @@ void add_rowwise_cases(GraphCases& cases) {
                  [](const Operands& in) { return in.b.scale(in.like_x(), -0.22F); });
   add_activations(cases, Activation::kSilu, "silu");
   add_activations(cases, Activation::kGelu, "gelu");
+  add_unaries(cases);
   add_norms(cases);
   add_ropes(cases);
 }

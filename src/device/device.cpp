@@ -60,9 +60,14 @@ std::uint64_t Device::memory_used() const noexcept { return state_->budget.used(
 Result<Support> Device::query(const Graph& graph) const noexcept {
   return on_device(info().name, [&]() -> Result<Support> {
     KEEL_ASSIGN(Support support, state_->backend->query(graph));
-    if (support.runs.size() == graph.nodes().size()) return support;
-    return error(StatusCode::kInternal, "the backend answered for {} of {} nodes", support.runs.size(),
-                 graph.nodes().size());
+    if (support.runs.size() != graph.nodes().size()) {
+      return error(StatusCode::kInternal, "the backend answered for {} of {} nodes", support.runs.size(),
+                   graph.nodes().size());
+    }
+    for (Value value{0}; value.id < std::ssize(support.runs); ++value.id) {
+      if (graph[value].op == Op::kResult) support.runs[value.id] = support.runs[graph[value].inputs[0].id];
+    }
+    return support;
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "device/state.h"
+#include "graph/op_table.h"
 
 namespace keel {
 namespace {
@@ -11,9 +12,9 @@ using detail::ByteRange;
 using detail::ProgramState;
 
 bool is_written(const Graph& graph, Value value) {
-  const std::span<const Use> uses = graph.uses(value);
-  return !is_parameter(graph[value].op) ||
-         std::find(uses.begin(), uses.end(), Use{Op::kScatterRows, 0}) != uses.end();
+  return !is_parameter(graph[value].op) || std::ranges::any_of(graph.uses(value), [](Use use) {
+    return op_def(use.op).operands[static_cast<std::size_t>(use.operand)].kind == OperandDef::Kind::kState;
+  });
 }
 
 Result<std::vector<backend::Region>> bind_all(const Graph& graph, std::span<const Value> values,

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/strings.h"
-#include "keel/graph/graph.h"
+#include "graph/op_table.h"
 
 namespace keel {
 namespace {
@@ -12,37 +12,29 @@ std::vector<std::string> references(std::span<const Value> values) {
   return names;
 }
 
-std::string settings(const Node& node) {
-  const Attributes& attributes = node.attributes;
-  switch (node.op) {
-    case Op::kSlice: return fmt::format("axis={}, begin={}", attributes.axis, attributes.begin);
-    case Op::kPermute: {
-      std::string order = "order=";
-      for (int axis = 0; axis < node.type.shape.rank(); ++axis)
-        order += std::to_string(attributes.order[axis]);
-      return order;
-    }
-    case Op::kScale:
-    case Op::kAttention: return fmt::format("scale={}", attributes.scale);
-    case Op::kActivate:
-    case Op::kGated: return attributes.activation == Activation::kSilu ? "silu" : "gelu";
-    case Op::kSoftCap: return fmt::format("limit={}", attributes.limit);
-    case Op::kClampedGated: return fmt::format("scale={}, limit={}", attributes.scale, attributes.limit);
-    case Op::kRmsNorm:
-    case Op::kLayerNorm: return fmt::format("epsilon={}", attributes.epsilon);
-    case Op::kRope:
-      return fmt::format("{}, scale={}", attributes.pairing == RopePairing::kAdjacent ? "adjacent" : "halves",
-                         attributes.scale);
-    default: return {};
+std::string print(const AttributeDef& attribute, const Attributes& attributes) {
+  const AttributeValue value = attribute.get(attributes);
+  if (const auto* number = std::get_if<float>(&value)) return fmt::format("{}={}", attribute.name, *number);
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) {
+    return attribute.choices.empty() ? fmt::format("{}={}", attribute.name, *integer)
+                                     : std::string(attribute.choices[static_cast<std::size_t>(*integer)]);
   }
+  std::string text = fmt::format("{}=", attribute.name);
+  for (const std::int32_t axis : std::get<AxisList>(value)) text += std::to_string(axis);
+  return text;
 }
 
 }  // namespace
 
+std::string_view to_string(Op op) noexcept {
+  return static_cast<std::size_t>(op) < all_ops().size() ? op_def(op).name : "unknown";
+}
+
 std::string to_string(const Graph& graph, Value value) {
   const Node& node = graph[value];
   std::vector<std::string> arguments = references(node.inputs);
-  if (std::string text = settings(node); !text.empty()) arguments.push_back(std::move(text));
+  for (const AttributeDef& attribute : op_def(node.op).attributes)
+    arguments.push_back(print(attribute, node.attributes));
   std::string type = to_string(node.type);
   if (node.extent) type.insert(type.find('[') + 1, fmt::format("e{}<=", node.extent.id));
   return fmt::format("%{} = {}({}) : {}{}{}", value.id, to_string(node.op), join(arguments, ", "), type,

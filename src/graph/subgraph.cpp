@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/errors.h"
-#include "graph/replay.h"
+#include "keel/graph/builder.h"
 
 namespace keel {
 namespace {
@@ -13,10 +13,12 @@ namespace {
 class Extractor {
  public:
   Extractor(const Graph& whole, std::span<const Value> computations) : whole_(whole) {
-    for (const Value value : computations) chosen_.insert(value.id);
     for (const Value value : computations) {
-      copies_.try_emplace(value.id);
-      for (const Value input : whole[value].inputs) need(input);
+      for (const Value result : whole.results(value)) chosen_.insert(result.id);
+    }
+    for (const std::int32_t id : chosen_) {
+      copies_.try_emplace(id);
+      for (const Value input : whole[{id}].inputs) need(input);
     }
   }
 
@@ -25,7 +27,7 @@ class Extractor {
     for (auto& [id, copy] : copies_) {
       copy = add({id});
       origins_.push_back({id});
-      if (whole_[{id}].op == Op::kScatterRows) copies_.at(whole_[{id}].layout.root.id) = copy;
+      if (whole_.updates_state({id})) copies_.at(whole_[{id}].layout.root.id) = copy;
     }
     std::vector<Value> results;
     results.reserve(outputs.size());
@@ -37,9 +39,9 @@ class Extractor {
   bool computes(Value value) const { return chosen_.contains(value.id); }
 
  private:
-  /// Every version of a state goes by the state's own id, whose copy is always the latest.
+  /// The key in `copies_`. All versions of a state share the state's key, whose entry is the latest version.
   std::int32_t key(Value value) const {
-    return whole_[value].op == Op::kScatterRows ? whole_[value].layout.root.id : value.id;
+    return whole_.updates_state(value) ? whole_[value].layout.root.id : value.id;
   }
 
   void need(Value value) {
@@ -60,12 +62,12 @@ class Extractor {
     std::vector<Value> operands;
     operands.reserve(node.inputs.size());
     for (const Value input : node.inputs) operands.push_back(copies_.at(key(input)));
-    return replay(builder_, node, operands);
+    return builder_.replay(node, operands);
   }
 
   const Graph& whole_;
   std::set<std::int32_t> chosen_;
-  std::map<std::int32_t, Value> copies_;  ///< By the whole's ids, and so in its order.
+  std::map<std::int32_t, Value> copies_;  ///< By the ids of the whole graph, and so in its order.
   std::set<std::string> names_;
   GraphBuilder builder_;
   std::vector<Value> origins_;

@@ -4,15 +4,16 @@
 #include <numeric>
 
 #include "comm/network_group.h"
+#include "graph/op_table.h"
 
 namespace keel::engine {
 namespace {
 
 double matmul_seconds(const Graph& graph, const Node& node, const Rates& rates) {
-  if (node.op != Op::kMatMul && node.op != Op::kExpertMatMul) return 0;
+  if (!is_matmul(node.op)) return 0;
   const TensorType& weight = graph[node.inputs[1]].type;
   const auto uses = static_cast<double>(node.type.shape.row_count());
-  const double matrices = node.op == Op::kMatMul ? 1 : static_cast<double>(weight.shape[0]);
+  const double matrices = weight.shape.rank() == 2 ? 1 : static_cast<double>(weight.shape[0]);
   const double operations = 2 * uses * static_cast<double>(weight.shape.element_count()) / matrices;
   const double bytes = static_cast<double>(weight.bytes()) * std::min(uses / matrices, 1.0);
   return std::max(bytes / rates.memory_bytes_per_second, operations / rates.operations_per_second);

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "exec/team.h"
+#include "graph/op_table.h"
 #include "keel/base/log.h"
 #include "placement/tensor_split.h"
 #include "placement/weight_slices.h"
@@ -19,7 +20,7 @@ DType main_weight_type(const Graph& graph) {
   std::map<DType, std::uint64_t> bytes;
   DType main = DType::kF32;
   for (const Node& node : graph.nodes()) {
-    if (node.op != Op::kMatMul && node.op != Op::kExpertMatMul) continue;
+    if (!is_matmul(node.op)) continue;
     const TensorType& type = graph[node.inputs[1]].type;
     bytes[type.dtype] += type.bytes();
     if (bytes[type.dtype] > bytes[main]) main = type.dtype;

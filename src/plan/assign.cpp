@@ -25,6 +25,7 @@ std::vector<std::vector<Value>> inseparable_groups(const Graph& graph) {
   };
   for (std::size_t id = 0; id < nodes.size(); ++id) {
     if (!is_computation(nodes[id].op)) continue;
+    if (nodes[id].op == Op::kResult) leaders[id] = leader(nodes[id].inputs[0].id);
     for (const Value input : nodes[id].inputs) {
       const Value root = graph[input].layout.root;
       if (graph[root].op != Op::kState) continue;

@@ -17,7 +17,7 @@ struct Stage {
 /// For each node, whether the device runs it together with the views and parameters that it reads.
 std::vector<bool> usable_nodes(const Graph& graph, const Support& support);
 
-/// Computations that must share a device: all those on one state, or else a single one.
+/// Groups the computations that must share a device: the results of one op, and all ops on one state.
 std::vector<std::vector<Value>> inseparable_groups(const Graph& graph);
 
 /// The devices that are tried for an op, in order: the preferred one, the listed ones after it, those

@@ -22,9 +22,10 @@ Status nobody_runs(const Graph& graph, std::span<const Value> group, std::span<c
   std::vector<std::string_view> names;
   names.reserve(devices.size());
   for (const Device& device : devices) names.push_back(device.info().name);
-  return error(StatusCode::kUnsupported, "{}: cannot run {}{}. Add a device that can, such as cpu.",
-               join(names, ", "), to_string(graph, group.front()),
-               group.size() > 1 ? " together with the other ops on its state" : "");
+  return error(
+      StatusCode::kUnsupported, "{}: cannot run {}{}. Add a device that can, such as cpu.", join(names, ", "),
+      to_string(graph, group.front()),
+      group.size() > graph.results(group.front()).size() ? " together with the other ops on its state" : "");
 }
 
 /// A device and its fallback take turns many times in a run. If both work in host memory, they share an
@@ -171,7 +172,8 @@ Result<Plan> Planner::plan(std::span<const Stage> stages) {
             .footprints = std::vector<Footprint>(devices_.size())};
   std::set<std::size_t> busy;
   for (Value value{0}; value.id < std::ssize(assigned); ++value.id) {
-    if (!is_computation(graphs_.back()[value].op)) continue;
+    const Op op = graphs_.back()[value].op;
+    if (!is_computation(op) || op == Op::kResult) continue;
     busy.insert(assigned[value.id]);
     const std::size_t preferred = preferred_device(stages, value);
     if (assigned[value.id] != preferred) plan.fallbacks.push_back({value, preferred, assigned[value.id]});

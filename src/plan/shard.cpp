@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "graph/replay.h"
+#include "keel/graph/builder.h"
 #include "plan/shard_needs.h"
 
 namespace keel::plan {
@@ -23,8 +23,7 @@ class ShardBuilder {
     for (const std::int64_t capacity : whole_.capacities()) builder_.extent(capacity);
     for (Value value{0}; value.id < std::ssize(pieces_); ++value.id) {
       if (whole_[value].op == Op::kInput) input_numbers_.emplace(value.id, input_numbers_.size());
-      for (const Window window : needs_.windows(value))
-        pieces_[value.id].push_back({window, compute(value, window)});
+      if (whole_[value].op != Op::kResult) add_pieces(value);
       if (const std::optional<Collective>& collective = rules_.collective(value))
         exchange(value, *collective);
     }
@@ -38,7 +37,7 @@ class ShardBuilder {
     Value value;
   };
 
-  /// Every node of the shard passes through here.
+  /// Records whether a node is contiguous. It must be called once for every node that is added to the shard.
   Value note(Value added, bool is_dense = true) {
     is_dense_.push_back(is_dense);
     return added;
@@ -58,7 +57,7 @@ class ShardBuilder {
     return window.size == whole_[value].type.shape[window.axis];
   }
 
-  /// From the narrowest piece that holds the window.
+  /// Returns a window of a value, as a piece or a slice of one. It prefers a part of the value to all of it.
   Value find(Value value, Window wanted) {
     const Piece* best = nullptr;
     for (const Piece& piece : pieces_[value.id]) {
@@ -123,13 +122,25 @@ class ShardBuilder {
     // A value that has been through a collective is dense, whatever strides it had before.
     if (node.op == Op::kReshape && is_computation(whole_[node.layout.root].op))
       return reshape(operands[0], node.type.shape);
-    return note(replay(builder_, node, operands), !is_view(node.op));
+    return note(builder_.replay(node, operands), !is_view(node.op));
+  }
+
+  /// An op with several results has at most one window, so it runs once and each result gets one piece.
+  void add_pieces(Value value) {
+    for (const Window window : needs_.windows(value)) {
+      const Value first = compute(value, window);
+      pieces_[value.id].push_back({window, first});
+      for (const Value result : whole_.results(value).subspan(1)) {
+        const Value piece = note(builder_.replay(whole_[result], {&first, 1}));
+        pieces_[result.id].push_back({*needs_.windows(result).begin(), piece});
+      }
+    }
   }
 
   void exchange(Value value, const Collective& collective) {
     const Node& node = whole_[value];
     Exchange made{collective, node.type, node.extent};
-    if (!pieces_[value.id].empty()) {
+    if (collective.window(rank_).size > 0) {
       const auto [window, computed] = pieces_[value.id].front();
       const bool is_last_computation = collective.kind != Collective::Kind::kGather ||
                                        (!is_view(node.op) && window == collective.window(rank_));

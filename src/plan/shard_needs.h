@@ -7,8 +7,9 @@
 
 namespace keel::plan {
 
-/// What one rank computes and holds: its part of each collective, and whatever that depends on. Ranks may
-/// overlap, so any borders give the right result. That is how a KV head comes to be on several.
+/// Works out what one rank computes and holds: its part of each collective, and everything that this depends
+/// on. The windows of different ranks may overlap, so any borders give the right result. That is how several
+/// ranks come to hold the same KV head.
 class ShardNeeds {
  public:
   ShardNeeds(const Graph& graph, const ShardRules& rules, std::size_t rank);
@@ -22,6 +23,7 @@ class ShardNeeds {
 
  private:
   void walk_back();
+  void unite_results(Value op);
   void want(Value value, Window window);
   void widen_state(Value state, Window window);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/checked.h"
+#include "graph/op_table.h"
 
 namespace keel::plan {
 namespace {
@@ -18,8 +19,22 @@ Grain on_multiples_of(Grain grain, std::int64_t unit) {
   return {std::lcm(grain.fine, unit), std::lcm(grain.coarse, unit)};
 }
 
-std::int64_t heads_per_group(const Graph& graph, const Node& attention) {
-  return attention.type.shape[1] / graph[attention.inputs[1]].type.shape[1];
+bool has_heads(const Node& node, std::size_t operand) {
+  return op_def(node.op).operands[operand].head_axis != OperandDef::kNoHeads;
+}
+
+/// How many heads of the result share one position on the operand's head axis.
+std::int64_t heads_sharing(const Graph& graph, const Node& node, std::size_t operand) {
+  const int axis = op_def(node.op).operands[operand].head_axis;
+  return node.type.shape[kHeadAxis] / graph[node.inputs[operand]].type.shape[axis];
+}
+
+std::int64_t heads_per_group(const Graph& graph, const Node& node) {
+  std::int64_t most = 1;
+  for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
+    if (has_heads(node, operand)) most = std::max(most, heads_sharing(graph, node, operand));
+  }
+  return most;
 }
 
 /// The positions of another axis, of `unit` values each, that hold values [begin, end).
@@ -78,8 +93,8 @@ std::optional<ShardRules::Split> ShardRules::matmul(Value value) {
   const Value weight = node.inputs[1];
   const std::optional<Split> split = split_of(x);
   const bool is_weight = graph_[weight].op == Op::kWeight;
-  const bool has_experts = node.op == Op::kExpertMatMul;
-  if (has_experts) gather(node.inputs[2]);
+  const bool has_experts = graph_[weight].type.shape.rank() > 2;
+  for (const Value operand : std::span(node.inputs).subspan(2)) gather(operand);
   if (is_weight && split && split->axis == last_axis(node)) {
     const TensorType& type = graph_[weight].type;
     const std::int64_t block =
@@ -95,7 +110,7 @@ std::optional<ShardRules::Split> ShardRules::matmul(Value value) {
 }
 
 /// Summing over the experts before summing over the ranks leaves one row for each token to exchange.
-void ShardRules::weighted_sum(Value value) {
+void ShardRules::expert_sum(Value value) {
   const Value x = graph_[value].inputs[0];
   for (const Value operand : graph_[value].inputs) gather(operand);
   std::optional<Collective>& sum = collectives_[x.id];
@@ -104,7 +119,7 @@ void ShardRules::weighted_sum(Value value) {
   is_partial_[x.id] = true;
 }
 
-std::optional<ShardRules::Split> ShardRules::gather_rows(Value value) {
+std::optional<ShardRules::Split> ShardRules::lookup(Value value) {
   const Value table = graph_[value].inputs[0];
   if (graph_[table].op == Op::kWeight && graph_[graph_[value].inputs[1]].op == Op::kInput)
     collectives_[value.id] = {Collective::Kind::kLookup, 0, row_borders(table)};
@@ -113,16 +128,42 @@ std::optional<ShardRules::Split> ShardRules::gather_rows(Value value) {
 }
 
 std::optional<ShardRules::Split> ShardRules::elementwise(const Node& node) {
-  const std::optional<Split> first = split_of(node.inputs[0]);
-  std::optional<Split> second = split_of(node.inputs[1]);
-  if (!second) return first;
-  const Node& b = graph_[node.inputs[1]];
-  const std::int64_t size = b.type.shape[second->axis];
-  second->axis += last_axis(node) - last_axis(b);
-  const bool lines_up = size == node.type.shape[second->axis] && (second->axis > 0 || !node.extent);
-  if (lines_up && (!first || first->axis == second->axis)) return first ? first : second;
-  gather(node.inputs[1]);
-  return first;
+  std::optional<Split> split = split_of(node.inputs[0]);
+  for (const Value operand : std::span(node.inputs).subspan(1)) {
+    std::optional<Split> own = split_of(operand);
+    if (!own) continue;
+    const std::int64_t size = graph_[operand].type.shape[own->axis];
+    own->axis += last_axis(node) - last_axis(graph_[operand]);
+    const bool lines_up = size == node.type.shape[own->axis] && (own->axis > 0 || !node.extent);
+    if (!lines_up || (split && split->axis != own->axis)) {
+      gather(operand);
+    } else if (!split) {
+      split = own;
+    }
+  }
+  return split;
+}
+
+/// The op is split if its first operand is split by heads.
+std::optional<ShardRules::Split> ShardRules::heads(const Node& node) const {
+  std::optional<Split> split = split_of(node.inputs[0]);
+  if (!split || split->axis != op_def(node.op).operands[0].head_axis) return std::nullopt;
+  const std::int64_t sharing = heads_sharing(graph_, node, 0);
+  const std::int64_t coarse = std::lcm(split->grain.coarse * sharing, heads_per_group(graph_, node));
+  return Split{kHeadAxis, {split->grain.fine * sharing, coarse}, sharing == 1 ? split->weight : Value()};
+}
+
+std::optional<ShardRules::Split> ShardRules::view(const Node& node) const {
+  if (node.op == Op::kReshape) return reshape(node);
+  std::optional<Split> split = split_of(node.inputs[0]);
+  if (!split) return std::nullopt;
+  if (node.op == Op::kPermute) {
+    const auto& order = node.attributes.order;
+    split->axis = static_cast<int>(std::ranges::find(order, split->axis) - order.begin());
+  } else if (split->axis == node.attributes.axis) {
+    split->weight = {};
+  }
+  return split;
 }
 
 /// The split passes to an axis that starts where the old one does.
@@ -145,47 +186,26 @@ std::optional<ShardRules::Split> ShardRules::reshape(const Node& node) const {
 std::optional<ShardRules::Split> ShardRules::apply(Value value) {
   const Node& node = graph_[value];
   if (is_parameter(node.op)) return std::nullopt;
-  std::optional<Split> split = split_of(node.inputs[0]);
-  const int axis = split ? split->axis : -1;
-  std::size_t windowed_operands = 1;
-  switch (node.op) {
-    case Op::kMatMul:
-    case Op::kExpertMatMul: return matmul(value);
-    case Op::kWeightedSum: weighted_sum(value); return std::nullopt;
-    case Op::kGatherRows: return gather_rows(value);
-    case Op::kAdd:
-    case Op::kMul:
-    case Op::kClampedGated:
-    case Op::kGated: return elementwise(node);
-    case Op::kScatterRows: return std::nullopt;  // A rank stores the part of a state that it reads.
-    case Op::kCast:
-    case Op::kScale:
-    case Op::kSoftCap:
-    case Op::kActivate: break;
-    case Op::kReshape: split = reshape(node); break;
-    case Op::kSlice:
-      if (split && axis == node.attributes.axis) split->weight = {};
+  if (node.op == Op::kResult) return graph_.updates_state(value) ? std::nullopt : splits_[node.inputs[0].id];
+  std::optional<Split> split;
+  switch (op_def(node.op).sharding) {
+    case Sharding::kMatMul: return matmul(value);
+    case Sharding::kExpertSum: expert_sum(value); return std::nullopt;
+    case Sharding::kLookup: return lookup(value);
+    case Sharding::kElementwise: return elementwise(node);
+    case Sharding::kScatter:
+      return std::nullopt;  // ShardNeeds finds the part of the state that a rank reads.
+    case Sharding::kView: split = view(node); break;
+    case Sharding::kHeads: split = heads(node); break;
+    case Sharding::kRows:
+      split = split_of(node.inputs[0]);
+      if (split && split->axis == last_axis(node)) split.reset();
       break;
-    case Op::kPermute:
-      if (split)
-        split->axis =
-            static_cast<int>(std::ranges::find(node.attributes.order, axis) - node.attributes.order.begin());
-      break;
-    case Op::kRmsNorm:
-    case Op::kLayerNorm:
-      if (axis == last_axis(node)) split.reset();
-      break;
-    case Op::kRope:
-      if (axis != 1) split.reset();
-      break;
-    case Op::kAttention:
-      if (axis != 1) split.reset();
-      if (split) split->grain.coarse = std::lcm(split->grain.coarse, heads_per_group(graph_, node));
-      windowed_operands = 3;
-      break;
-    default: split.reset();
+    case Sharding::kGather: break;
   }
-  for (const Value operand : std::span(node.inputs).subspan(split ? windowed_operands : 0)) gather(operand);
+  for (std::size_t operand = 0; operand < node.inputs.size(); ++operand) {
+    if (!split || (operand > 0 && !has_heads(node, operand))) gather(node.inputs[operand]);
+  }
   return split;
 }
 
@@ -199,11 +219,11 @@ Window ShardRules::cover(Value value, Window wanted) const {
   const Node& node = graph_[value];
   const bool can_cut = node.op == Op::kWeight || (is_split(value) && wanted.axis == whole(value).axis);
   if (!can_cut || wanted.size == node.type.shape[wanted.axis]) return whole(value);
-  if (node.op != Op::kAttention) return wanted;
-  // Each group of an attention has the same number of heads, so several groups are taken whole.
-  const std::int64_t heads = heads_per_group(graph_, node);
-  const Window groups = enclosing(1, wanted.begin, wanted.end(), heads);
-  return groups.size == 1 ? wanted : Window{1, groups.begin * heads, groups.size * heads};
+  if (op_def(node.op).sharding != Sharding::kHeads) return wanted;
+  // An op gives every group the same number of heads, so a window that spans several groups takes them whole.
+  const std::int64_t size = heads_per_group(graph_, node);
+  const Window groups = enclosing(kHeadAxis, wanted.begin, wanted.end(), size);
+  return groups.size == 1 ? wanted : Window{kHeadAxis, groups.begin * size, groups.size * size};
 }
 
 Window ShardRules::operand_window(Value value, Window window, std::size_t operand) const {
@@ -211,32 +231,32 @@ Window ShardRules::operand_window(Value value, Window window, std::size_t operan
   const Value input = node.inputs[operand];
   const Shape& shape = graph_[input].type.shape;
   if (!is_split(value)) return whole(input);
-  switch (node.op) {
-    case Op::kMatMul: return operand == 0 ? whole(input) : Window{0, window.begin, window.size};
-    case Op::kExpertMatMul: return operand == 1 ? Window{1, window.begin, window.size} : whole(input);
-    case Op::kAdd:
-    case Op::kMul:
-    case Op::kClampedGated:
-    case Op::kGated:
+  const OpDef& def = op_def(node.op);
+  switch (def.sharding) {
+    case Sharding::kMatMul:
+      return operand == 1 ? Window{shape.rank() - 2, window.begin, window.size} : whole(input);
+    case Sharding::kElementwise:
       window.axis -= node.type.shape.rank() - shape.rank();
       return window.axis >= 0 && shape[window.axis] > 1 ? window : whole(input);
-    case Op::kReshape: {
-      const int axis = whole(input).axis;
-      const std::int64_t unit = values_after(node.type.shape, window.axis);
-      return enclosing(axis, window.begin * unit, window.end() * unit, values_after(shape, axis));
-    }
-    case Op::kSlice:
-      if (window.axis == node.attributes.axis) window.begin += node.attributes.begin;
-      return window;
-    case Op::kPermute: return {node.attributes.order[window.axis], window.begin, window.size};
-    case Op::kAttention:
-      if (operand == 1 || operand == 2)
-        return enclosing(1, window.begin, window.end(), heads_per_group(graph_, node));
-      if (operand == 4) return {0, window.begin, window.size};
-      break;
-    default: break;
+    case Sharding::kHeads:
+      if (!has_heads(node, operand)) return whole(input);
+      return enclosing(def.operands[operand].head_axis, window.begin, window.end(),
+                       heads_sharing(graph_, node, operand));
+    case Sharding::kView: return view_operand_window(node, window);
+    default: return operand == 0 ? window : whole(input);
   }
-  return operand == 0 ? window : whole(input);
+}
+
+Window ShardRules::view_operand_window(const Node& node, Window window) const {
+  if (node.op == Op::kPermute) return {node.attributes.order[window.axis], window.begin, window.size};
+  if (node.op == Op::kSlice) {
+    if (window.axis == node.attributes.axis) window.begin += node.attributes.begin;
+    return window;
+  }
+  const Value x = node.inputs[0];
+  const int axis = whole(x).axis;
+  const std::int64_t unit = values_after(node.type.shape, window.axis);
+  return enclosing(axis, window.begin * unit, window.end() * unit, values_after(graph_[x].type.shape, axis));
 }
 
 }  // namespace keel::plan

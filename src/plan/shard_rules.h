@@ -9,7 +9,8 @@
 
 namespace keel::plan {
 
-/// What the rules decide for a graph. It is the same for every rank.
+/// Decides which values of a graph are split and where collectives go, by each op's sharding class in the
+/// table of ops. The outcome is the same for every rank.
 ///
 /// A value is *split* on an axis if a window of it follows from windows of its operands. That starts at a
 /// matmul, whose columns need only some rows of the weight. It ends at the next matmul, as a sum, or at an op
@@ -34,16 +35,19 @@ class ShardRules {
   struct Split {
     int axis = 0;
     Grain grain;
-    Value weight;  ///< Whose rows the axis counts, if any.
+    Value weight;  ///< The weight whose rows the axis counts, if there is one.
   };
 
   std::optional<Split> apply(Value value);
   std::optional<Split> matmul(Value value);
-  void weighted_sum(Value value);
-  std::optional<Split> gather_rows(Value value);
+  void expert_sum(Value value);
+  std::optional<Split> lookup(Value value);
   std::optional<Split> elementwise(const Node& node);
+  std::optional<Split> heads(const Node& node) const;
+  std::optional<Split> view(const Node& node) const;
   std::optional<Split> reshape(const Node& node) const;
-  /// Nothing once the value is gathered.
+  Window view_operand_window(const Node& node, Window window) const;
+  /// Returns nothing if the value is not split, or has been gathered.
   std::optional<Split> split_of(Value value) const;
   void gather(Value value);
   /// A weight's rows are divided once, so a tied embedding is held once.

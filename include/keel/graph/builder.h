@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -11,14 +12,18 @@
 
 namespace keel {
 
-/// Builds a Graph, checking each op as it is added.
+/// Builds a Graph, and checks each op as it is added.
 ///
-/// The first failure sticks: later calls return "no value", and `build` reports it. So a model is
+/// After the first failure, every call returns "no value", and `build` reports that failure. So a model is
 /// written as straight-line code with one check at the end.
 ///
-/// Operands are F32 unless stated, and may be any view. Results are contiguous F32 unless stated,
-/// and take the extent of the first operand. Only that operand, and those said to match it, may have
-/// an extent. An index that is out of range at run time fails the run.
+/// These rules hold for every op unless its comment says otherwise:
+/// - Operands are F32, and may be any view.
+/// - The result is contiguous F32, with the shape and the extent of the first operand.
+/// - Only the first operand may have an extent. Another operand that *matches* it must have the same extent.
+/// - An index that is out of range fails the run.
+///
+/// A *row* is a run of elements along the last axis.
 class GraphBuilder {
  public:
   GraphBuilder() noexcept;
@@ -26,99 +31,169 @@ class GraphBuilder {
   GraphBuilder& operator=(const GraphBuilder&) = delete;
   ~GraphBuilder();
 
+  /// Declares a size that each run chooses anew, from 0 up to `capacity`.
   Extent extent(std::int64_t capacity) noexcept;
 
-  /// Changes between runs. With an extent, `type.shape[0]` must be its capacity.
-  Value input(std::string_view name, const TensorType& type, Extent extent = {}) noexcept;
-  /// Read-only, and seldom written, so a device may lay it out for the ops that use it.
-  Value weight(std::string_view name, const TensorType& type) noexcept;
-  /// Kept between runs, and changed only by `scatter_rows`.
-  Value state(std::string_view name, const TensorType& type) noexcept;
+  /// Declares a tensor that changes between runs. With an extent, `type.shape[0]` must be its capacity.
+  Value input(std::string_view name, const TensorType& type, Extent extent = {}) noexcept {
+    return declare(Op::kInput, name, type, extent);
+  }
+  /// Declares a tensor that the graph only reads and the caller seldom writes. A device may store it in a
+  /// layout that suits the ops that use it.
+  Value weight(std::string_view name, const TensorType& type) noexcept {
+    return declare(Op::kWeight, name, type, {});
+  }
+  /// Declares a tensor that is kept between runs, such as a KV cache. An op that updates a state takes all of
+  /// it, not a view, and returns its new *version*. Older versions and their views can then no longer be
+  /// used.
+  Value state(std::string_view name, const TensorType& type) noexcept {
+    return declare(Op::kState, name, type, {});
+  }
 
-  /// The same values in the same order. An extent's axis keeps its size. Fails if the strides of a
-  /// view do not allow it; `cast` makes a contiguous copy.
-  Value reshape(Value x, const Shape& shape) noexcept;
-  /// Positions [begin, begin + size) of one axis, which must not have an extent.
+  /// Views the same elements, in the same order, under another shape. An axis with an extent must keep its
+  /// size. Fails if x is a view whose strides do not allow the shape; `cast` makes a contiguous copy first.
+  Value reshape(Value x, const Shape& shape) noexcept {
+    return append(Op::kReshape, {x}, {}, {.shape = shape});
+  }
+  /// Views positions [begin, begin + size) of one axis, which must not have an extent.
   Value slice(Value x, int axis, std::int64_t begin, std::int64_t size) noexcept;
-  /// Axis i of the result is axis `order[i]` of x. An extent's axis stays first, and a block type's
-  /// last axis stays last.
+  /// Reorders the axes: axis i of the view is axis `order[i]` of x. An axis with an extent must stay first,
+  /// and a block type's last axis must stay last.
   Value permute(Value x, std::span<const int> order) noexcept;
   Value permute(Value x, std::initializer_list<int> order) noexcept {
     return permute(x, std::span(order.begin(), order.size()));
   }
 
-  /// A contiguous copy of any type but I32 as F32, F16 or BF16, or of I32 as I32.
-  Value cast(Value x, DType dtype) noexcept;
+  /// Makes a contiguous copy. I32 stays I32, and every other type becomes F32, F16 or BF16.
+  Value cast(Value x, DType dtype) noexcept { return append(Op::kCast, {x}, {}, {.dtype = dtype}); }
 
-  /// `b` is broadcast to the shape of `a` as in NumPy. If it spans an extent, it must match.
-  Value add(Value a, Value b) noexcept;
-  Value mul(Value a, Value b) noexcept;
-  Value div(Value a, Value b) noexcept;
-  /// Where one of the two is NaN, the other.
-  Value maximum(Value a, Value b) noexcept;
-  Value scale(Value x, float factor) noexcept;
-  Value activate(Value x, Activation activation) noexcept;
-  /// activation(gate) * up, for operands of one shape and extent.
-  Value gated(Value gate, Value up, Activation activation) noexcept;
-  /// g / (1 + e^(-scale * g)) * (u + 1), where g is `gate` up to `limit`, and u is `up` within `limit` of 0.
-  Value clamped_gated(Value gate, Value up, float scale, float limit) noexcept;
+  /// These four work element by element, and broadcast `b` to the shape of `a` as NumPy does. If `b` is not
+  /// broadcast along axis 0, it must match `a`.
+  Value add(Value a, Value b) noexcept { return append(Op::kAdd, {a, b}); }
+  Value mul(Value a, Value b) noexcept { return append(Op::kMul, {a, b}); }
+  Value div(Value a, Value b) noexcept { return append(Op::kDiv, {a, b}); }
+  /// Where one of the two elements is NaN, the result is the other.
+  Value maximum(Value a, Value b) noexcept { return append(Op::kMaximum, {a, b}); }
+
+  /// Applies a function to each element.
+  Value unary(Value x, Unary function) noexcept { return append(Op::kUnary, {x}, {.function = function}); }
+  /// factor * x
+  Value scale(Value x, float factor) noexcept { return append(Op::kScale, {x}, {.scale = factor}); }
   /// limit * tanh(x / limit)
-  Value soft_cap(Value x, float limit) noexcept;
+  Value soft_cap(Value x, float limit) noexcept { return append(Op::kSoftCap, {x}, {.limit = limit}); }
+  /// activation(x)
+  Value activate(Value x, Activation activation) noexcept {
+    return append(Op::kActivate, {x}, {.activation = activation});
+  }
+  /// activation(gate) * up, for operands of the same shape and extent.
+  Value gated(Value gate, Value up, Activation activation) noexcept {
+    return append(Op::kGated, {gate, up}, {.activation = activation});
+  }
+  /// g / (1 + e^(-scale * g)) * (u + 1), where g = min(gate, limit) and u = clamp(up, -limit, limit).
+  Value clamped_gated(Value gate, Value up, float scale, float limit) noexcept {
+    return append(Op::kClampedGated, {gate, up}, {.scale = scale, .limit = limit});
+  }
 
-  /// weight * x / sqrt(mean(x^2) + epsilon) over each row.
-  Value rms_norm(Value x, Value weight, float epsilon) noexcept;
-  /// weight * (x - mean) / sqrt(variance + epsilon) + bias over each row.
-  Value layer_norm(Value x, Value weight, Value bias, float epsilon) noexcept;
-  /// e^x over its sum in each row. A row of nothing but minus infinity gives zeros.
-  Value softmax(Value x) noexcept;
-  /// I32 [..., k]: the positions of each row's k largest values, from the largest down. Of equal values the
-  /// earlier comes first, and NaN counts as minus infinity.
-  Value top_k(Value x, std::int64_t k) noexcept;
+  /// weight * x / sqrt(mean(x^2) + epsilon), over each row.
+  Value rms_norm(Value x, Value weight, float epsilon) noexcept {
+    return append(Op::kRmsNorm, {x, weight}, {.epsilon = epsilon});
+  }
+  /// weight * (x - mean) / sqrt(variance + epsilon) + bias, over each row.
+  Value layer_norm(Value x, Value weight, Value bias, float epsilon) noexcept {
+    return append(Op::kLayerNorm, {x, weight, bias}, {.epsilon = epsilon});
+  }
+  /// e^x / sum(e^x), over each row. A row in which every element is minus infinity gives zeros.
+  Value softmax(Value x) noexcept { return append(Op::kSoftmax, {x}); }
+  /// Returns I32 [..., k]: the positions of the k largest elements of each row, the largest first. Of equal
+  /// elements the earlier comes first, and NaN counts as minus infinity.
+  Value top_k(Value x, std::int64_t k) noexcept { return append(Op::kTopK, {x}, {}, {.shape = {k}}); }
 
-  /// x [..., K] and weight [N, K] of any type but I32 give [..., N]: every row of x times every row of
-  /// weight. A device may round x to about the precision of the weight: to 8 bits for block types. It may
-  /// also move an F16 or BF16 weight by 2^-15 of the largest in its run of 32. A device with the property
-  /// `matmul_bits` rounds x, the weight and the result to that many significant bits.
-  Value matmul(Value x, Value weight) noexcept;
-  /// x [T, U or 1, K], weights [E, N, K] and experts I32 [T, U], matching x, give [T, U, N]: row u of token t
-  /// times the matrix experts[t][u]. Types and rounding are as for `matmul`.
-  Value expert_matmul(Value x, Value weights, Value experts) noexcept;
-  /// x [T, U, N] and routing_weights [T, U], matching x, give [T, N]: the sum of each token's rows times
-  /// their weights.
-  Value weighted_sum(Value x, Value routing_weights) noexcept;
+  /// Multiplies x [..., K] by the transpose of weight [N, K], which has any type but I32. Returns [..., N].
+  ///
+  /// A device may round x to about the precision of the weight, which is 8 bits for block types. It may also
+  /// change an element of an F16 or BF16 weight by 2^-15 of the largest magnitude in its run of 32. A device
+  /// with the property `matmul_bits` rounds x, the weight and the result to that many significant bits.
+  Value matmul(Value x, Value weight) noexcept { return append(Op::kMatMul, {x, weight}); }
+  /// The matmul of a mixture of experts, in which each of T tokens uses U of E experts. x is [T, U, K], or
+  /// [T, 1, K] if all of a token's experts take the same row. The weights are [E, N, K], and `experts` is
+  /// I32 [T, U] and matches x. Returns [T, U, N], where row [t][u] is that row of x times the matrix number
+  /// experts[t][u]. Types and rounding are as for `matmul`.
+  Value expert_matmul(Value x, Value weights, Value experts) noexcept {
+    return append(Op::kExpertMatMul, {x, weights, experts});
+  }
+  /// Adds up each token's rows of x [T, U, N], each multiplied by its routing weight. The routing weights are
+  /// [T, U] and match x. Returns [T, N].
+  Value weighted_sum(Value x, Value routing_weights) noexcept {
+    return append(Op::kWeightedSum, {x, routing_weights});
+  }
 
-  /// table [R, ...] of any type but I32 and indices I32 [n] give [n, ...], with the extent of the
-  /// indices. The table may have an extent of its own.
-  Value gather_rows(Value table, Value indices) noexcept;
-  /// tables [T, R, K] of any type but I32 and indices I32 [T, n], matching them, give [T, n, K]: each token
-  /// takes rows of its own table. Fixed tables [1, R, K] serve every token, and the indices give the extent.
-  Value gather_within(Value tables, Value indices) noexcept;
-  /// Sets state[indices[i]] to rows[i]; where an index repeats, the last wins. The state is a whole
-  /// F32, F16, BF16 or Q8_0 [R, ...] of rank 2 or more, the indices I32 [n], and the rows [n, ...] with
-  /// the indices' extent. Returns the state's new version; older ones, and their views, can no longer be
-  /// used. A Q8_0 block's scale is its largest magnitude over 127, and each code is the nearest.
-  Value scatter_rows(Value state, Value indices, Value rows) noexcept;
+  /// Looks up table[indices[i]] for each i. The table is [R, ...] of any type but I32, and may have an extent
+  /// of its own. The indices are I32 [n]. Returns [n, ...] with the extent of the indices.
+  Value gather_rows(Value table, Value indices) noexcept { return append(Op::kGatherRows, {table, indices}); }
+  /// Looks up tables[t][indices[t][i]], so each token t has a table of its own. The tables are [T, R, K] of
+  /// any type but I32, and the indices are I32 [T, n] and match them. Returns [T, n, K]. If the tables are
+  /// [1, R, K] without an extent, all tokens share that table, and the result has the extent of the indices.
+  Value gather_within(Value tables, Value indices) noexcept {
+    return append(Op::kGatherWithin, {tables, indices});
+  }
+  /// Sets state[indices[i]] to rows[i], and returns the state's new version. Where an index repeats, the last
+  /// one wins. The state is F32, F16, BF16 or Q8_0 [R, ...] with at least 2 axes. The indices are I32 [n],
+  /// and the rows are [n, ...] with the extent of the indices. In Q8_0, a block's scale is its largest
+  /// magnitude divided by 127, and each element is rounded to the nearest code.
+  Value scatter_rows(Value state, Value indices, Value rows) noexcept {
+    return append(Op::kScatterRows, {state, indices, rows});
+  }
 
-  /// Rotates pair n of each head of x [T, H, D] by the angle positions[t] * frequencies[n] and
-  /// multiplies it by `scale`. Positions are I32 [T], matching x; frequencies are [R/2] with R <= D.
-  /// Values from R on pass through.
-  Value rope(Value x, Value positions, Value frequencies, RopePairing pairing, float scale = 1) noexcept;
+  /// The rotary position embedding. It rotates pair n of each head of x [T, H, D] by the angle
+  /// positions[t] * frequencies[n], and multiplies the pair by `scale`. The positions are I32 [T] and match
+  /// x. The frequencies are [R/2] with R <= D, and a head's elements from R on are copied unchanged.
+  Value rope(Value x, Value positions, Value frequencies, RopePairing pairing, float scale = 1) noexcept {
+    return append(Op::kRope, {x, positions, frequencies}, {.scale = scale, .pairing = pairing});
+  }
 
-  /// softmax(scale * q.k) v, where query t sees rows [ranges[t][0], ranges[t][1]) of k and v, and no
-  /// other row affects it. q [T, H, D], k [S, G, D], v [S, G, E] and ranges I32 [T, 2], matching q,
-  /// give [T, H, E]. Head h uses group h / (H / G). k and v are each F32, F16, BF16 or Q8_0. An empty
-  /// range gives zeros.
-  Value attention(Value q, Value k, Value v, Value ranges, float scale) noexcept;
-  /// The same op with a fifth operand, sinks [H]: each head has one more score, whose value is zero.
-  Value attention(Value q, Value k, Value v, Value ranges, Value sinks, float scale) noexcept;
+  /// Grouped-query attention (GQA): softmax(scale * q.k) v. q is [T, H, D], k is [S, G, D] and v is [S, G,
+  /// E]; k and v are each F32, F16, BF16 or Q8_0. Returns [T, H, E]. Head h uses the KV head h / (H / G).
+  ///
+  /// The ranges are I32 [T, 2] and match q. Token t attends to slots [ranges[t][0], ranges[t][1]) of k and v,
+  /// and no other slot affects its result. An empty range gives zeros.
+  Value attention(Value q, Value k, Value v, Value ranges, float scale) noexcept {
+    return append(Op::kAttention, {q, k, v, ranges}, {.scale = scale});
+  }
+  /// Attention with sinks [H]. Head h has one more score, sinks[h], which takes part in the softmax but adds
+  /// nothing to the result.
+  Value attention(Value q, Value k, Value v, Value ranges, Value sinks, float scale) noexcept {
+    return append(Op::kAttention, {q, k, v, ranges, sinks}, {.scale = scale});
+  }
 
-  /// Names a computation for printing and for error messages. Returns it.
+  /// The recurrence of a gated delta net. q and k are [T, G, D], v is [T, H, E], log_decay and beta are [T,
+  /// H], and the slots are I32 [T, 2]; all match q. The state is F32 [S, H, D, E]. Head h uses the key head
+  /// h / (H / G). Returns the output [T, H, E] and the state's new version.
+  ///
+  /// The tokens take effect in order. For each head, token t computes
+  ///
+  ///     M = e^log_decay * state[slots[t][0]]
+  ///     state[slots[t][1]] = M + outer(k, beta * (v - k M))
+  ///     output = scale * q state[slots[t][1]]
+  ///
+  /// The two slots may be the same. If they differ, the first keeps its contents.
+  std::array<Value, 2> gated_delta_rule(Value q, Value k, Value v, Value log_decay, Value beta, Value state,
+                                        Value slots, float scale) noexcept {
+    return results<2>(
+        append(Op::kGatedDeltaRule, {q, k, v, log_decay, beta, state, slots}, {.scale = scale}));
+  }
+
+  /// Adds a node like one of another graph, with the same op, attributes and name, but on these operands. It
+  /// passes the same checks as any other. An op adds all of its results at once, so for a kResult node this
+  /// adds nothing, and returns that result of the op in `operands`.
+  Value replay(const Node& node, std::span<const Value> operands) noexcept;
+
+  /// Names a computation for printing and for error messages, and returns it.
   Value name(Value value, std::string_view name) noexcept;
-  /// The type of a value; an invalid type for "no value".
+  /// The type of a value. For "no value", the type is invalid.
   TensorType type(Value value) const noexcept;
 
-  /// The graph, or the first failure. An output that is a parameter, a view, a state or a repeat is
-  /// copied with `cast`. The builder is spent afterwards.
+  /// Returns the graph, or the first failure. An output that is a parameter, a view or a state, or that is
+  /// listed twice, is copied with `cast`. The builder cannot be used afterwards.
   Result<Graph> build(std::span<const Value> outputs) noexcept;
   Result<Graph> build(std::initializer_list<Value> outputs) noexcept {
     return build(std::span(outputs.begin(), outputs.size()));
@@ -126,9 +201,18 @@ class GraphBuilder {
 
  private:
   struct Draft;
-  Value append(Op op, std::initializer_list<Value> inputs, const Attributes& attributes = {},
+  /// Adds an op, and returns its first result. `requested` holds those parts of the result's type that the
+  /// caller chooses, such as the dtype of a cast.
+  Value append(Op op, std::initializer_list<Value> operands, const Attributes& attributes = {},
                const TensorType& requested = {}) noexcept;
   Value declare(Op op, std::string_view name, const TensorType& type, Extent extent) noexcept;
+
+  template <std::size_t Count>
+  static std::array<Value, Count> results(Value first) noexcept {
+    std::array<Value, Count> all;
+    for (std::size_t i = 0; first && i < Count; ++i) all[i] = {first.id + static_cast<std::int32_t>(i)};
+    return all;
+  }
 
   std::unique_ptr<Draft> draft_;
   Status status_;

@@ -12,17 +12,18 @@
 
 namespace keel {
 
-/// GraphBuilder defines each op. Values are append-only; a backend declines those it does not know.
+/// What a node does. The GraphBuilder method of the same name defines each op. The numbers never change, and
+/// new ops are added at the end, so a backend must decline the ops that it does not know.
 enum class Op : std::uint16_t {
-  // Parameters: tensors that are bound when a graph is compiled.
+  // Parameters are the tensors that the caller binds when a graph is compiled.
   kInput = 0,
   kWeight = 1,
   kState = 2,
-  // Views: they move no data, and a backend sees only their `Layout`.
+  // Views move no data. A backend needs only their `Layout`.
   kReshape = 3,
   kSlice = 4,
   kPermute = 5,
-  // Computations.
+  // All other ops are computations.
   kCast = 6,
   kAdd = 7,
   kMul = 8,
@@ -45,8 +46,14 @@ enum class Op : std::uint16_t {
   kWeightedSum = 25,
   kSoftCap = 26,
   kClampedGated = 27,
+  /// The second or a later result of the op that is its input; see `Graph::results`. That op writes the
+  /// value, so a backend does nothing for this node, and its answer for the op counts for this node too.
+  kResult = 28,
+  kUnary = 29,
+  kGatedDeltaRule = 30,
 };
 
+/// The op's name, such as "rms_norm", or "unknown".
 std::string_view to_string(Op op) noexcept;
 constexpr bool is_parameter(Op op) noexcept {
   return op == Op::kInput || op == Op::kWeight || op == Op::kState;
@@ -56,18 +63,27 @@ constexpr bool is_view(Op op) noexcept {
 }
 constexpr bool is_computation(Op op) noexcept { return !is_parameter(op) && !is_view(op); }
 
+/// The function that `unary` applies to each element. New functions are added at the end, so a backend that
+/// runs kUnary must decline the functions that it does not know.
+enum class Unary : std::uint8_t {
+  kExp = 0,       ///< e^x
+  kSigmoid = 1,   ///< 1 / (1 + e^-x)
+  kSoftplus = 2,  ///< log(1 + e^x)
+};
+
+/// The function of `activate` and `gated`. A backend that runs those ops may rely on there being only two.
 enum class Activation : std::uint8_t {
   kSilu = 0,  ///< x / (1 + e^-x)
   kGelu = 1,  ///< x/2 (1 + tanh(sqrt(2/pi) (x + 0.044715 x^3)))
 };
 
-/// Which two of the first R values of a head rotate together as pair n.
+/// RoPE rotates the first R elements of a head in pairs. This says which two elements form pair n.
 enum class RopePairing : std::uint8_t {
   kAdjacent = 0,  ///< 2n and 2n + 1
   kHalves = 1,    ///< n and n + R/2
 };
 
-/// The result of one node. The default is "no value".
+/// A tensor in a graph, named by the position of its node. The default is "no value".
 struct Value {
   std::int32_t id = -1;
 
@@ -75,9 +91,9 @@ struct Value {
   bool operator==(const Value&) const = default;
 };
 
-/// A size that is given anew for each run, from 0 up to its capacity. A value that has one uses it
-/// for axis 0: its shape holds the capacity, and rows beyond the live size are neither read nor
-/// written. The default is "a fixed size".
+/// A dynamic size, such as the number of tokens in a batch. Each run gives its *live size*, from 0 up to its
+/// capacity. Only axis 0 of a value can have an extent. The value's shape then holds the capacity, and a run
+/// neither reads nor writes beyond the live size. The default is "no extent", which means a fixed size.
 struct Extent {
   std::int32_t id = -1;
 
@@ -85,39 +101,42 @@ struct Extent {
   bool operator==(const Extent&) const = default;
 };
 
-/// Where a value's elements lie among those of `root`, the node that owns the memory. Counted in
-/// values; for block types they fall on block borders, and the last stride is 1.
+/// Where a value's elements lie in the memory of `root`, the node that owns that memory. The offset and the
+/// strides count elements, not bytes. For a block type they are whole blocks, but the last stride is 1.
 struct Layout {
   Value root;
   std::int64_t offset = 0;
   Strides strides{};
 };
 
-/// The settings of all ops; each reads those that GraphBuilder names for it.
+/// The constants of an op. Each field lists the ops that read it; for other ops it keeps its default.
 struct Attributes {
-  float scale = 1;    ///< scale, rope, attention, clamped_gated
-  float epsilon = 0;  ///< rms_norm, layer_norm
-  Activation activation = Activation::kSilu;
-  RopePairing pairing = RopePairing::kAdjacent;
-  std::int32_t axis = 0;                       ///< slice
-  std::int64_t begin = 0;                      ///< slice
-  std::array<std::int32_t, kMaxRank> order{};  ///< permute
-  float limit = 0;                             ///< soft_cap, clamped_gated
+  float scale = 1;                               ///< scale, rope, attention, clamped_gated, gated_delta_rule
+  float epsilon = 0;                             ///< rms_norm, layer_norm
+  Activation activation = Activation::kSilu;     ///< activate, gated
+  RopePairing pairing = RopePairing::kAdjacent;  ///< rope
+  std::int32_t axis = 0;                         ///< slice
+  std::int64_t begin = 0;                        ///< slice
+  std::array<std::int32_t, kMaxRank> order{};    ///< permute
+  float limit = 0;                               ///< soft_cap, clamped_gated
+  std::int32_t index = 0;                        ///< result: its position among the op's results
+  Unary function = Unary::kExp;                  ///< unary
 
   bool operator==(const Attributes&) const = default;
 };
 
+/// One value of a graph, and the op that produces it.
 struct Node {
   Op op = Op::kInput;
-  std::vector<Value> inputs;  ///< In the order of GraphBuilder's arguments.
+  std::vector<Value> inputs;  ///< The operands, in the order of GraphBuilder's arguments.
   Attributes attributes;
   TensorType type;
   Extent extent;
   Layout layout;
-  std::string name;  ///< Unique among parameters; optional elsewhere.
+  std::string name;  ///< Every parameter has a unique name. For other nodes it is optional.
 };
 
-/// How a graph uses a tensor: as operand number `operand` of `op`.
+/// One way in which a graph uses a tensor: as operand number `operand` of `op`.
 struct Use {
   Op op = Op::kInput;
   std::int32_t operand = 0;
@@ -125,8 +144,8 @@ struct Use {
   bool operator==(const Use&) const = default;
 };
 
-/// A shared handle to an immutable, checked computation. Nodes take effect in their order, and each
-/// one's inputs come before it.
+/// An immutable computation that has passed GraphBuilder's checks. Copies of a Graph share its nodes.
+/// Nodes take effect in their order, and a node's inputs come before it.
 class Graph {
  public:
   std::span<const Node> nodes() const noexcept { return data_->nodes; }
@@ -135,22 +154,38 @@ class Graph {
     return data_->nodes[static_cast<std::size_t>(value.id)];
   }
 
-  /// Inputs, weights and state, in the order of their declaration.
+  /// The inputs, weights and states, in the order of their declaration.
   std::span<const Value> parameters() const noexcept { return data_->parameters; }
-  /// Each is a computation that owns its memory, and none appears twice.
+  /// Each output is a computation that owns its memory, and none appears twice.
   std::span<const Value> outputs() const noexcept { return data_->outputs; }
   /// The capacity of each extent, by id.
   std::span<const std::int64_t> capacities() const noexcept { return data_->capacities; }
 
-  /// The distinct direct uses of a parameter, and of the later versions of a state.
+  /// The distinct ways in which nodes take this parameter as an operand. For a state, that includes its later
+  /// versions. What is done with a view of the parameter is not listed.
   std::span<const Use> uses(Value parameter) const noexcept {
     return data_->uses[static_cast<std::size_t>(parameter.id)];
+  }
+
+  /// All results of the op that produces `value`. The first is the op's own node, and most ops have no other.
+  /// Each further result is a kResult node, and these follow the op's node directly.
+  std::span<const Value> results(Value value) const noexcept {
+    const auto first = static_cast<std::size_t>(value.id - (*this)[value].attributes.index);
+    std::size_t end = first + 1;
+    while (end < data_->nodes.size() && data_->nodes[end].op == Op::kResult) ++end;
+    return std::span(data_->values).subspan(first, end - first);
+  }
+
+  /// Whether the value is a new version of a state, which its op writes in place into `layout.root`.
+  bool updates_state(Value value) const noexcept {
+    return is_computation((*this)[value].op) && (*this)[value].layout.root != value;
   }
 
  private:
   friend class GraphBuilder;
   struct Data {
     std::vector<Node> nodes;
+    std::vector<Value> values;  ///< The value of each node, for `results` to point into.
     std::vector<Value> parameters;
     std::vector<Value> outputs;
     std::vector<std::int64_t> capacities;
@@ -161,9 +196,9 @@ class Graph {
   std::shared_ptr<const Data> data_;
 };
 
-/// One node as a line, such as "%7 = matmul(%5, %6) : F32[e0<=512, 576]".
+/// Prints one node as a line, such as "%7 = matmul(%5, %6) : F32[e0<=512, 576]".
 std::string to_string(const Graph& graph, Value value);
-/// Every node, then the outputs.
+/// Prints every node, and then the outputs.
 std::string to_string(const Graph& graph);
 
 }  // namespace keel

@@ -14,17 +14,17 @@ void lower_softmax(Compiler& compiler, Value value) {
   const Operand x = compiler.operand(compiler.graph()[value].inputs[0]);
   const Operand out = compiler.result(value);
   add_row_loop(compiler, out, 0, [=](const Run& run, std::int64_t row, float* /*scratch*/) {
-    constexpr float kNothing = -104;  // Below this, e^x is 0 as a float. Masks make it common.
+    constexpr float kUnderflow = -104;  // Below this, e^x is 0 as a float. Masks make it common.
     auto* weights = out.row<float>(run, row);
     const std::span scores(x.floats(run, row, weights), static_cast<std::size_t>(x.row_size()));
-    float top = std::numeric_limits<float>::lowest();
-    for (const float score : scores) top = score > top ? score : top;
-    double total = 0;
+    float max = std::numeric_limits<float>::lowest();
+    for (const float score : scores) max = score > max ? score : max;
+    double sum = 0;
     for (std::size_t i = 0; i < scores.size(); ++i) {
-      weights[i] = scores[i] - top < kNothing ? 0 : std::exp(scores[i] - top);
-      total += weights[i];
+      weights[i] = scores[i] - max < kUnderflow ? 0 : std::exp(scores[i] - max);
+      sum += weights[i];
     }
-    scale(weights, total == 0 ? 0 : static_cast<float>(1 / total), weights, x.row_size());
+    scale(weights, sum == 0 ? 0 : static_cast<float>(1 / sum), weights, x.row_size());
   });
 }
 

@@ -59,13 +59,15 @@ void lower_graph(Compiler& compiler) {
       case Op::kState:
       case Op::kReshape:
       case Op::kSlice:
-      case Op::kPermute: break;
+      case Op::kPermute:
+      case Op::kResult: break;
       case Op::kCast: lower_cast(compiler, value); break;
       case Op::kAdd:
       case Op::kMul:
       case Op::kDiv:
       case Op::kMaximum:
       case Op::kScale:
+      case Op::kUnary:
       case Op::kActivate:
       case Op::kGated:
       case Op::kClampedGated:
@@ -88,6 +90,7 @@ void lower_graph(Compiler& compiler) {
       case Op::kTopK: lower_top_k(compiler, value); break;
       case Op::kGatherWithin: lower_gather_within(compiler, value); break;
       case Op::kWeightedSum: lower_weighted_sum(compiler, value); break;
+      case Op::kGatedDeltaRule: lower_gated_delta_rule(compiler, value); break;
       case Op::kExpertMatMul:
       case Op::kMatMul: {
         const std::vector<Value> values = matmuls_from(graph, value);

@@ -33,11 +33,11 @@ class Operand {
   T* row(const Run& run, std::int64_t index) const {
     return reinterpret_cast<T*>(address(run, row_offset(index)));
   }
-  /// Of I32 values: the one at [i], or at [i][j].
+  /// The element [i] of an I32 vector, or [i][j] of an I32 matrix.
   std::int64_t integer(const Run& run, std::int64_t i, std::int64_t j = 0) const;
-  /// Of an F32 vector: the value at [i].
-  float number(const Run& run, std::int64_t i) const {
-    return *reinterpret_cast<const float*>(address(run, i * strides_[0]));
+  /// The element [i] of an F32 vector, or [i][j] of an F32 matrix.
+  float number(const Run& run, std::int64_t i, std::int64_t j = 0) const {
+    return *reinterpret_cast<const float*>(address(run, i * strides_[0] + j * strides_[1]));
   }
 
   /// A row as consecutive floats: in place if it is that already, or else decoded into `scratch`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "graph/op_table.h"
 
 namespace keel::cuda {
 namespace {
@@ -40,10 +41,8 @@ Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph&
 }
 
 std::size_t Program::workspace_bytes(const Graph& graph, const gpu::LaunchList& launch_list) {
-  const bool takes_indices = std::ranges::any_of(graph.nodes(), [](const Node& node) {
-    return node.op == Op::kGatherRows || node.op == Op::kScatterRows || node.op == Op::kAttention ||
-           node.op == Op::kGatherWithin || node.op == Op::kExpertMatMul;
-  });
+  const bool takes_indices = std::ranges::any_of(
+      graph.nodes(), [](const Node& node) { return op_def(node.op).count(OperandDef::Kind::kIndices) > 0; });
   return takes_indices ? round_up(launch_list.workspace_bytes, kFaultRoom) + kFaultRoom
                        : launch_list.workspace_bytes;
 }

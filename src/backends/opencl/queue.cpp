@@ -96,7 +96,7 @@ Status Queue::finish_oldest() {
 }
 
 Status Queue::launch(const Kernel& kernel, const Buffers& buffers, const gpu::Arguments& arguments,
-                     std::size_t groups) {
+                     std::size_t groups, std::span<const ExtraOperand> extras) {
   cl_uint index = 0;
   const auto set = [&](const void* value, std::size_t size) {
     return check(api().clSetKernelArg(kernel.handle.get(), index++, size, value), "set a kernel's argument");
@@ -107,6 +107,10 @@ Status Queue::launch(const Kernel& kernel, const Buffers& buffers, const gpu::Ar
   for (cl_mem buffer : buffers) KEEL_TRY(set_buffer(buffer));
   KEEL_TRY(set_buffer(fault_.get()));
   KEEL_TRY(set(&arguments, sizeof(arguments)));
+  for (const ExtraOperand& extra : extras) {
+    KEEL_TRY(set_buffer(extra.buffer));
+    KEEL_TRY(set(&extra.view, sizeof(extra.view)));
+  }
   const std::size_t items = groups * kernel.group;
   return check(api().clEnqueueNDRangeKernel(handle_.get(), kernel.handle.get(), 1, nullptr, &items,
                                             &kernel.group, 0, nullptr, nullptr),
@@ -208,6 +212,7 @@ Status Queue::run(backend::Program& program, Region workspace, std::span<const s
   };
   return submit(own.storages, scratch, [&](Command& command) {
     command.run = runs_ = std::max(runs_ + 1, 1U);
+    std::array<ExtraOperand, gpu::kMostExtraOperands> extras{};
     for (std::size_t i = 0; i < own.kernels.size(); ++i) {
       const gpu::Launch& step = own.launch_list.launches[i];
       gpu::Arguments arguments = step.arguments(live, workspace.offset);
@@ -216,7 +221,11 @@ Status Queue::run(backend::Program& program, Region workspace, std::span<const s
       if (groups == 0) continue;
       Buffers buffers{};
       std::transform(step.operands.begin(), step.operands.end(), buffers.begin(), buffer_of);
-      KEEL_TRY(launch(*own.kernels[i], buffers, arguments, groups));
+      std::ranges::transform(step.more, extras.begin(), [&](const gpu::Operand& operand) {
+        return ExtraOperand{buffer_of(operand), operand.live_view(live, workspace.offset)};
+      });
+      KEEL_TRY(
+          launch(*own.kernels[i], buffers, arguments, groups, std::span(extras).first(step.more.size())));
     }
     return check(api().clEnqueueReadBuffer(handle_.get(), fault_.get(), CL_FALSE, 0, sizeof(gpu::Fault),
                                            &command.fault, 0, nullptr, nullptr),

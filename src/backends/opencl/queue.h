@@ -34,6 +34,10 @@ class Queue final : public backend::Queue {
     gpu::Fault fault{};
   };
   using Buffers = std::array<cl_mem, gpu::kViews.size()>;
+  struct ExtraOperand {
+    cl_mem buffer;
+    gpu::View view;
+  };
 
   /// Starts a command on these storages, some of which may be null. `enqueue` adds its work.
   template <class Enqueue>
@@ -47,7 +51,7 @@ class Queue final : public backend::Queue {
   /// Moves canonical bytes from a storage to the staging buffer, or back.
   Status stage(backend::Region region, std::size_t offset, std::size_t size, bool back);
   Status launch(const Kernel& kernel, const Buffers& buffers, const gpu::Arguments& arguments,
-                std::size_t groups);
+                std::size_t groups, std::span<const ExtraOperand> extras = {});
 
   Context& context_;
   QueueHandle handle_;

@@ -18,7 +18,8 @@ Result<plan::ScratchLayout> lay_out_workspace(const Graph& graph) {
   std::vector<plan::Lifetime> lifetimes;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const bool owns_memory = is_computation(nodes[i].op) && index(nodes[i].layout.root) == i;
-    lifetimes.push_back({owns_memory ? nodes[i].type.bytes() : 0, i, i});
+    const std::size_t written_at = index(graph.results({static_cast<std::int32_t>(i)}).front());
+    lifetimes.push_back({owns_memory ? nodes[i].type.bytes() : 0, written_at, i});
     for (const Value input : nodes[i].inputs) lifetimes[index(graph[input].layout.root)].last = i;
   }
   for (const Value output : graph.outputs()) lifetimes[index(output)].bytes = 0;
@@ -46,15 +47,21 @@ class Program final : public backend::Program {
       if (node.extent) shape[0] = live[static_cast<std::size_t>(node.extent.id)];
       return View{host_storage(region).data() + region.offset, node.type.dtype, shape, node.layout};
     };
-    for (const Node& node : graph_.nodes()) {
-      if (!is_computation(node.op)) continue;
-      if (const Region target = bound_[index(node.layout.root)]; target.storage != nullptr) {
-        KEEL_TRY(host_storage(target).make_writable());
+    std::vector<View> inputs;
+    std::vector<View> results;
+    for (Value value{0}; value.id < std::ssize(graph_.nodes()); ++value.id) {
+      const Node& node = graph_[value];
+      if (!is_computation(node.op) || node.op == Op::kResult) continue;
+      inputs.clear();
+      results.clear();
+      for (const Value result : graph_.results(value)) {
+        const Region target = bound_[index(graph_[result].layout.root)];
+        if (target.storage != nullptr) KEEL_TRY(host_storage(target).make_writable());
       }
-      std::vector<View> inputs;
-      inputs.reserve(node.inputs.size());
+      // `make_writable` may move a storage, so addresses are taken only now.
       for (const Value input : node.inputs) inputs.push_back(view(graph_[input]));
-      KEEL_TRY(evaluate(node, inputs, view(node)));
+      for (const Value result : graph_.results(value)) results.push_back(view(graph_[result]));
+      KEEL_TRY(evaluate(node, inputs, results));
     }
     return {};
   }

@@ -19,6 +19,15 @@ double activate(Activation activation, double x) {
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
+double unary(Unary function, double x) {
+  switch (function) {
+    case Unary::kExp: return std::exp(x);
+    case Unary::kSigmoid: return 1 / (1 + std::exp(-x));
+    case Unary::kSoftplus: return x > 40 ? x : std::log1p(std::exp(x));
+  }
+  return NAN;
+}
+
 /// result = function(a, b), where b is the last input, broadcast.
 template <class Function>
 Status elementwise(Inputs in, const View& result, Function function) {
@@ -118,17 +127,17 @@ Status attention(double scale, Inputs in, const View& result) {
     for (std::int64_t slot = begin; slot < end; ++slot)
       weights.push_back(scale * dot(query, in[1].row(slot * groups + group)));
     if (in.size() > 4) weights.push_back(in[4].row(0)[static_cast<std::size_t>(r % heads)]);
-    const double top = weights.empty() ? 0 : *std::max_element(weights.begin(), weights.end());
-    for (double& weight : weights) weight = std::exp(weight - top);
-    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    const double max = weights.empty() ? 0 : *std::max_element(weights.begin(), weights.end());
+    for (double& weight : weights) weight = std::exp(weight - max);
+    const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
 
-    Row mix(static_cast<std::size_t>(result.shape[2]));
+    Row accumulator(static_cast<std::size_t>(result.shape[2]));
     for (std::int64_t slot = begin; slot < end; ++slot) {
       const Row value = in[2].row(slot * groups + group);
-      for (std::size_t i = 0; i < mix.size(); ++i)
-        mix[i] += weights[static_cast<std::size_t>(slot - begin)] / total * value[i];
+      for (std::size_t i = 0; i < accumulator.size(); ++i)
+        accumulator[i] += weights[static_cast<std::size_t>(slot - begin)] / sum * value[i];
     }
-    result.set_row(r, mix);
+    result.set_row(r, accumulator);
   }
   return {};
 }
@@ -136,11 +145,11 @@ Status attention(double scale, Inputs in, const View& result) {
 Status softmax(const View& x, const View& result) {
   for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
     Row row = x.row(r);
-    const double top =
+    const double max =
         std::accumulate(row.begin(), row.end(), -0x1p200, [](double a, double b) { return std::fmax(a, b); });
-    for (double& value : row) value = std::exp(value - top);
-    const double total = std::accumulate(row.begin(), row.end(), 0.0);
-    for (double& value : row) value = total == 0 ? 0 : value / total;
+    for (double& value : row) value = std::exp(value - max);
+    const double sum = std::accumulate(row.begin(), row.end(), 0.0);
+    for (double& value : row) value = sum == 0 ? 0 : value / sum;
     result.set_row(r, row);
   }
   return {};
@@ -206,6 +215,48 @@ Status weighted_sum(const View& x, const View& routing_weights, const View& resu
   return {};
 }
 
+Status gated_delta_rule(double scale, Inputs in, const View& output, const View& state) {
+  const std::int64_t heads = state.shape[1];
+  const std::int64_t key_heads = in[0].shape[1];
+  const std::int64_t key_size = state.shape[2];
+  for (std::int64_t r = 0; r < output.shape.row_count(); ++r) {
+    const std::int64_t token = r / heads;
+    const std::int64_t head = r % heads;
+    const Row slots = in[6].row(token);
+    for (const double slot : slots) {
+      if (slot < 0 || slot >= static_cast<double>(state.shape[0]))
+        return backend::bad_index(Op::kGatedDeltaRule, static_cast<std::int64_t>(slot), state.shape[0]);
+    }
+    const auto state_row = [&](double slot, std::int64_t i) {
+      return (static_cast<std::int64_t>(slot) * heads + head) * key_size + i;
+    };
+    const Row q = in[0].row(token * key_heads + head / (heads / key_heads));
+    const Row k = in[1].row(token * key_heads + head / (heads / key_heads));
+    const double decay = std::exp(in[3].row(token)[head]);
+    const double beta = in[4].row(token)[head];
+
+    std::vector<Row> memory;
+    Row delta = in[2].row(r);
+    for (std::int64_t i = 0; i < key_size; ++i) {
+      Row& row = memory.emplace_back(state.row(state_row(slots[0], i)));
+      for (std::size_t j = 0; j < row.size(); ++j) {
+        row[j] *= decay;
+        delta[j] -= k[i] * row[j];
+      }
+    }
+    Row result(delta.size());
+    for (std::int64_t i = 0; i < key_size; ++i) {
+      for (std::size_t j = 0; j < delta.size(); ++j) {
+        memory[i][j] += k[i] * beta * delta[j];
+        result[j] += scale * q[i] * memory[i][j];
+      }
+      state.set_row(state_row(slots[1], i), memory[i]);
+    }
+    output.set_row(r, result);
+  }
+  return {};
+}
+
 double clamped_gated(const Attributes& with, double gate, double up) {
   const double limit = with.limit;
   gate = std::min(gate, limit);
@@ -214,7 +265,8 @@ double clamped_gated(const Attributes& with, double gate, double up) {
 
 }  // namespace
 
-Status evaluate(const Node& node, Inputs in, const View& result) {
+Status evaluate(const Node& node, Inputs in, std::span<const View> results) {
+  const View& result = results[0];
   const View& work = node.op == Op::kScatterRows ? in[2] : result;
   if (work.shape[0] == 0) return {};
   const Attributes& with = node.attributes;
@@ -247,6 +299,9 @@ Status evaluate(const Node& node, Inputs in, const View& result) {
                          [&](double x, double) { return with.limit * std::tanh(x / with.limit); });
     case Op::kClampedGated:
       return elementwise(in, result, [&](double gate, double up) { return clamped_gated(with, gate, up); });
+    case Op::kUnary:
+      return elementwise(in, result, [&](double x, double) { return unary(with.function, x); });
+    case Op::kGatedDeltaRule: return gated_delta_rule(with.scale, in, result, results[1]);
     default: return error(StatusCode::kUnsupported, "cannot run {}", to_string(node.op));
   }
 }

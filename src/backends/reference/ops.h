@@ -28,7 +28,7 @@ struct View {
   std::int64_t row_offset(std::int64_t index) const;
 };
 
-/// Computes one node, in double precision.
-Status evaluate(const Node& node, std::span<const View> inputs, const View& result);
+/// Computes all results of one op, in double precision.
+Status evaluate(const Node& node, std::span<const View> inputs, std::span<const View> results);
 
 }  // namespace keel::reference

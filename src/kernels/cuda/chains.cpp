@@ -15,7 +15,7 @@ class ChainFinder::Walk {
   /// The next node, if it has this op.
   const Node* peek(Op op) const {
     if (next_.id == std::ssize(graph_.nodes())) return nullptr;
-    return graph_[next_].op == op && builder_.can_address(graph_[next_]) ? &graph_[next_] : nullptr;
+    return graph_[next_].op == op && builder_.can_address(next_) ? &graph_[next_] : nullptr;
   }
   Value take() {
     last_ = next_;

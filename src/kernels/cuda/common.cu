@@ -15,6 +15,7 @@ using namespace four_lanes;
 #include "kernels/cuda/tiled_attention.cuh"
 #include "kernels/gpu/attention.cl"
 #include "kernels/gpu/elementwise.cl"
+#include "kernels/gpu/gated_delta_rule.cl"
 #include "kernels/gpu/gather.cl"
 #include "kernels/gpu/merge_parts.cl"
 #include "kernels/gpu/rearrange.cl"
@@ -23,6 +24,7 @@ using namespace four_lanes;
 #include "kernels/gpu/sinks.cl"
 #include "kernels/gpu/softmax.cl"
 #include "kernels/gpu/top_k.cl"
+#include "kernels/gpu/unary.cl"
 #include "kernels/gpu/weighted_sum.cl"
 
 namespace rms {
@@ -40,6 +42,7 @@ namespace centred {
 
 SHARED_ENTRY(keel_attention, attention)
 SHARED_ENTRY(keel_elementwise, elementwise)
+SHARED_ENTRY_WITH(keel_gated_delta_rule, gated_delta_rule, PASS_EXTRA(0) PASS_EXTRA(1) PASS_EXTRA(2))
 SHARED_ENTRY(keel_gather, gather)
 SHARED_ENTRY(keel_merge_parts, merge_parts)
 SHARED_ENTRY(keel_norm, rms::norm)
@@ -50,6 +53,7 @@ SHARED_ENTRY(keel_scatter, scatter)
 SHARED_ENTRY(keel_sinks, sinks)
 SHARED_ENTRY(keel_softmax, softmax)
 SHARED_ENTRY(keel_top_k, top_k)
+SHARED_ENTRY(keel_unary, unary)
 SHARED_ENTRY(keel_weighted_sum, weighted_sum)
 
 ENTRY(keel_round_rows, kBlockThreads) { round_rows(p); }

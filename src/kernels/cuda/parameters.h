@@ -28,7 +28,7 @@ inline constexpr U32 kMostMatrices = 3;
 enum Place : U32 {
   kResult, kA, kB, kC, kD,
   kMore,
-  kPlaces = kMore + 3 * kMostMatrices,
+  kPlaces = kMore + U32{gpu::kMostExtraOperands},
 
   // Products: the kernels matvec, round_rows and finish.
   kX = kA, kNormWeight = kB, kResidual = kC,
@@ -38,6 +38,7 @@ enum Place : U32 {
   kKeys = kMore, kValues, kKeyCache, kValueCache, kSlots,
 };
 // clang-format on
+static_assert(kProduct + kMostMatrices <= kPlaces);
 
 /// The one parameter of every kernel. An absent operand has a shape of zeros.
 struct Parameters {

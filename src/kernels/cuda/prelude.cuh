@@ -107,10 +107,12 @@ struct HalfScale {
 #define LOCAL __shared__
 #define IN_LOCAL
 #define UNROLL _Pragma("unroll")
-#define KERNEL(name)                                                                              \
-  DEVICE void name(U8* __restrict__ result, const U8* __restrict__ a, const U8* __restrict__ b,   \
-                   const U8* __restrict__ c, const U8* __restrict__ d, Fault* __restrict__ fault, \
-                   const Arguments& args)
+#define KERNEL_PARAMETERS                                                                                \
+  U8* __restrict__ result, const U8* __restrict__ a, const U8* __restrict__ b, const U8* __restrict__ c, \
+      const U8* __restrict__ d, Fault* __restrict__ fault, const Arguments& args
+#define KERNEL(name) DEVICE void name(KERNEL_PARAMETERS)
+#define KERNEL_WITH(name, extras) DEVICE void name(KERNEL_PARAMETERS extras)
+#define EXTRA(name) , U8* __restrict__ name, const View& name##_view
 
 #define GROUP_ID blockIdx.x
 #define LOCAL_ID threadIdx.x
@@ -142,9 +144,12 @@ struct HalfScale {
 /// Defines the function that the host launches, with a parameter `p`.
 #define ENTRY(name, threads) \
   extern "C" __global__ void __launch_bounds__(threads, 1) name(const Parameters __grid_constant__ p)
-/// The same for a KERNEL.
-#define SHARED_ENTRY(name, kernel)                                                                        \
+/// The same for a KERNEL_WITH. `extras` is PASS_EXTRA(0) PASS_EXTRA(1) and so on, one for each extra operand.
+#define SHARED_ENTRY_WITH(name, kernel, extras)                                                           \
   ENTRY(name, GROUP) {                                                                                    \
     kernel(buffer_at(p, kResult), buffer_at(p, kA), buffer_at(p, kB), buffer_at(p, kC), buffer_at(p, kD), \
-           fault_of(p), p.args);                                                                          \
+           fault_of(p), p.args extras);                                                                   \
   }
+#define PASS_EXTRA(i) , buffer_at(p, kMore + (i)), p.more[i]
+/// The same for a KERNEL.
+#define SHARED_ENTRY(name, kernel) SHARED_ENTRY_WITH(name, kernel, )

@@ -43,7 +43,8 @@ enum {
   kModeSoftCap,
   kModeClampedGated
 };
-enum { kFaultGather, kFaultScatter, kFaultRange, kFaultGatherWithin, kFaultExpert };
+enum { kUnaryExp, kUnarySigmoid, kUnarySoftplus };
+enum { kFaultGather, kFaultScatter, kFaultRange, kFaultGatherWithin, kFaultExpert, kFaultDeltaRule };
 enum { kGatherNothing, kGatherEntries, kGatherWithin };
 
 /// An operand. Axes are aligned to the right, so the last is always 3. Sizes are the live ones.
@@ -67,7 +68,12 @@ struct Rearrangement {
   U32 head_bytes;  ///< Before a block's first word.
 };
 
-/// Every kernel takes a buffer for each view, then a Fault, then this.
+/// The most operands that one launch can have beyond the five of Arguments. With them, a kernel's arguments
+/// still fit the 1024 bytes that OpenCL guarantees.
+enum { kMostExtraOperands = 9 };
+
+/// Every kernel takes a buffer for each view, then a Fault, then this. A KERNEL_WITH then takes a buffer and
+/// a view for each extra operand.
 struct Arguments {
   struct View result;
   struct View a;

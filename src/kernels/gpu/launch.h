@@ -56,7 +56,7 @@ struct Launch {
   std::size_t (*groups)(const Arguments&) = nullptr;
   std::array<Operand, kViews.size()> operands;
   Arguments settings{};
-  std::vector<Operand> more;  ///< For a fused kernel.
+  std::vector<Operand> more;  ///< Up to kMostExtraOperands further operands, which may be read or written.
 
   Arguments arguments(std::span<const std::int64_t> live, std::size_t workspace_offset) const {
     Arguments all = settings;

@@ -25,6 +25,7 @@ Status status_of(const Fault& fault) {
   Op op = fault.kind == kFaultGather ? Op::kGatherRows : Op::kScatterRows;
   if (fault.kind == kFaultGatherWithin) op = Op::kGatherWithin;
   if (fault.kind == kFaultExpert) op = Op::kExpertMatMul;
+  if (fault.kind == kFaultDeltaRule) op = Op::kGatedDeltaRule;
   return backend::bad_index(op, fault.begin, fault.limit);
 }
 

@@ -56,8 +56,8 @@ LaunchListBuilder::LaunchListBuilder(const Graph& graph, std::span<const Binding
 Result<LaunchList> LaunchListBuilder::build(const Lowering& lowering) && {
   for (; current_ < graph_.nodes().size(); ++current_) {
     const Node& node = graph_.nodes()[current_];
-    if (!is_computation(node.op)) continue;
-    if (can_address(node)) {
+    if (!is_computation(node.op) || node.op == Op::kResult) continue;
+    if (can_address(current())) {
       lowering(*this, node);
     } else {
       decline();
@@ -94,9 +94,9 @@ bool LaunchListBuilder::within_limits(const Node& node) const {
   return whole.shape.element_count() <= kMostValues && bytes <= limits_.allocation_bytes;
 }
 
-bool LaunchListBuilder::can_address(const Node& node) const {
-  const auto fits = [&](Value input) { return within_limits(graph_[input]); };
-  return within_limits(node) && std::all_of(node.inputs.begin(), node.inputs.end(), fits);
+bool LaunchListBuilder::can_address(Value op) const {
+  const auto fits = [&](Value value) { return within_limits(graph_[value]); };
+  return std::ranges::all_of(graph_.results(op), fits) && std::ranges::all_of(graph_[op].inputs, fits);
 }
 
 int LaunchListBuilder::allocate(std::size_t bytes) {
@@ -162,6 +162,7 @@ std::optional<Operand> LaunchListBuilder::stored_panels(Value value) const {
 }
 
 void LaunchListBuilder::add(Launch launch) {
+  if (launch.more.size() > kMostExtraOperands) return decline();
   for_each_operand(launch, [&](const Operand& operand) {
     if (!is_temporary(operand.buffer)) return;
     plan::Lifetime& lifetime = lifetimes_[temporary_index(operand.buffer)];

@@ -20,8 +20,9 @@ class LaunchListBuilder {
   const Limits& limits() const { return limits_; }
   /// The node that is being lowered.
   Value current() const { return {static_cast<std::int32_t>(current_)}; }
-  /// Whether the kernels can address a computation and its inputs. Others are declined, and never lowered.
-  bool can_address(const Node& node) const;
+  /// Whether the kernels can address all operands and results of an op. If not, it is declined without being
+  /// lowered.
+  bool can_address(Value op) const;
 
   /// The value in canonical bytes. If its storage is in panels, a launch first copies it out.
   Operand operand(Value value);

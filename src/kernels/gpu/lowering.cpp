@@ -76,6 +76,17 @@ void lower_elementwise(LaunchListBuilder& builder, const Node& node) {
   builder.add(std::move(launch));
 }
 
+void lower_unary(LaunchListBuilder& builder, const Node& node) {
+  const auto add = [&](U32 mode) {
+    builder.add({{"unary"}, group_per_chunk, operands_in_order(builder, node), {.mode = mode}});
+  };
+  switch (node.attributes.function) {
+    case Unary::kExp: return add(kUnaryExp);
+    case Unary::kSigmoid: return add(kUnarySigmoid);
+    case Unary::kSoftplus: return add(kUnarySoftplus);
+  }
+}
+
 void lower_norm(LaunchListBuilder& builder, const Node& node) {
   builder.add({node.op == Op::kLayerNorm
                    ? Variant{.kernel = "norm", .macros = " -DCENTRED=1", .build_name = "centred"}
@@ -134,6 +145,18 @@ void lower_top_k(LaunchListBuilder& builder, const Node& node) {
   constexpr std::int64_t kLongestRow = 4096;  // The kernel's work can grow with its square.
   if (builder.graph()[node.inputs[0]].type.shape.row_size() > kLongestRow) return builder.decline();
   builder.add({{"top_k"}, group_per_row, operands_in_order(builder, node)});
+}
+
+void lower_gated_delta_rule(LaunchListBuilder& builder, const Node& node) {
+  const auto group_per_head = [](const Arguments& with) -> std::size_t {
+    return with.result.shape[1] == 0 ? 0 : with.result.shape[2];
+  };
+  const Value state = builder.graph().results(builder.current())[1];
+  builder.add({{"gated_delta_rule"},
+               group_per_head,
+               operands_in_order(builder, node),
+               {.number = node.attributes.scale},
+               {builder.operand(node.inputs[4]), builder.result(state), builder.operand(node.inputs[6])}});
 }
 
 /// One for each token and each batch of heads that share their keys.
@@ -215,7 +238,8 @@ Operand in_panels(LaunchListBuilder& builder, Value value) {
 
 decltype(Launch::operands) operands_in_order(LaunchListBuilder& builder, const Node& node) {
   decltype(Launch::operands) operands = {builder.result()};
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) operands.at(i + 1) = builder.operand(node.inputs[i]);
+  for (std::size_t i = 1; i < operands.size() && i <= node.inputs.size(); ++i)
+    operands[i] = builder.operand(node.inputs[i - 1]);
   return operands;
 }
 
@@ -286,6 +310,7 @@ void lower(LaunchListBuilder& builder, const Node& node) {
     case Op::kSoftCap:
     case Op::kClampedGated:
     case Op::kGated: return lower_elementwise(builder, node);
+    case Op::kUnary: return lower_unary(builder, node);
     case Op::kRmsNorm:
     case Op::kLayerNorm: return lower_norm(builder, node);
     case Op::kRope: return lower_rope(builder, node);
@@ -296,6 +321,7 @@ void lower(LaunchListBuilder& builder, const Node& node) {
     case Op::kTopK: return lower_top_k(builder, node);
     case Op::kWeightedSum:
       return builder.add({{"weighted_sum"}, group_per_chunk, operands_in_order(builder, node)});
+    case Op::kGatedDeltaRule: return lower_gated_delta_rule(builder, node);
     default: return builder.decline();
   }
 }

@@ -26,7 +26,7 @@ Operand contiguous(LaunchListBuilder& builder, Value value);
 /// A matrix, or the rows of all experts as one. If it is not stored in panels, it is put into them in each
 /// run.
 Operand in_panels(LaunchListBuilder& builder, Value value);
-/// The node's result, then its inputs.
+/// The node's first result, then its first four inputs. Any others go into `Launch::more`.
 decltype(Launch::operands) operands_in_order(LaunchListBuilder& builder, const Node& node);
 
 /// A kMode....

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "graph/replay.h"
+#include "graph/op_table.h"
+#include "keel/graph/builder.h"
+#include "rpc/wire/attribute_codec.h"
 #include "rpc/wire/limits.h"
 #include "rpc/wire/message.h"
 
@@ -25,50 +27,26 @@ Result<TensorType> unpack_type(const rpc::Type& packed) {
 }
 
 Result<Op> unpack_op(std::uint32_t id) {
-  if (id <= UINT16_MAX && operand_count(static_cast<Op>(id))) return static_cast<Op>(id);
+  if (id < all_ops().size()) return static_cast<Op>(id);
   return error(StatusCode::kUnsupported, "unknown op {}", id);
 }
 
 void pack_node(const Node& node, rpc::Node& out) {
-  const Attributes& with = node.attributes;
   out.set_op(static_cast<std::uint32_t>(node.op));
   for (const Value input : node.inputs) out.add_inputs(input.id);
   pack_type(node.type, *out.mutable_type());
   if (node.op == Op::kInput && node.extent) out.set_extent(node.extent.id);
   out.set_name(node.name);
-  if (with.scale != 1) out.set_scale(with.scale);
-  out.set_epsilon(with.epsilon);
-  out.set_limit(with.limit);
-  out.set_activation(static_cast<std::uint32_t>(with.activation));
-  out.set_pairing(static_cast<std::uint32_t>(with.pairing));
-  out.set_axis(with.axis);
-  out.set_begin(with.begin);
-  if (node.op == Op::kPermute)
-    out.mutable_order()->Add(with.order.begin(), with.order.begin() + node.type.shape.rank());
+  pack_attributes(node, out);
 }
 
 Result<Node> unpack_node(const rpc::Node& packed) {
   Node node{.extent = packed.has_extent() ? Extent{packed.extent()} : Extent{}, .name = packed.name()};
   KEEL_ASSIGN(node.op, unpack_op(packed.op()));
   KEEL_ASSIGN(node.type, unpack_type(packed.type()));
-  const bool has_sinks = node.op == Op::kAttention && packed.inputs_size() == 5;
-  if (const std::size_t count = *operand_count(node.op);
-      !has_sinks && std::cmp_not_equal(packed.inputs_size(), count))
-    return error(kInvalid, "{} takes {} operands, not {}", to_string(node.op), count, packed.inputs_size());
+  if (packed.extent() < 0) return error(kInvalid, "the extent of {} is out of range", to_string(node.op));
   for (const std::int32_t input : packed.inputs()) node.inputs.push_back({input});
-  const int rank = node.type.shape.rank();
-  if (packed.axis() < 0 || packed.axis() >= rank || packed.order_size() > rank || packed.extent() < 0 ||
-      std::max(packed.activation(), packed.pairing()) > UINT8_MAX) {
-    return error(kInvalid, "a setting of {} is out of range", to_string(node.op));
-  }
-  node.attributes = {.scale = packed.has_scale() ? packed.scale() : 1,
-                     .epsilon = packed.epsilon(),
-                     .activation = static_cast<Activation>(packed.activation()),
-                     .pairing = static_cast<RopePairing>(packed.pairing()),
-                     .axis = packed.axis(),
-                     .begin = packed.begin(),
-                     .limit = packed.limit()};
-  std::copy(packed.order().begin(), packed.order().end(), node.attributes.order.begin());
+  KEEL_ASSIGN(node.attributes, unpack_attributes(node.op, packed));
   return node;
 }
 
@@ -94,8 +72,10 @@ Result<Graph> unpack(const rpc::Graph& graph) {
   for (int id = 0; id < graph.nodes_size(); ++id) {
     const Result<Node> node = unpack_node(graph.nodes(id));
     if (!node.ok()) return node.status().within(fmt::format("node {}", id));
-    const Value value = replay(builder, *node, node->inputs);
+    const Value value = builder.replay(*node, node->inputs);
     if (!value) break;  // `build` has the reason.
+    if (value.id != id)
+      return error(kInvalid, "node {}: an op's further results must follow it directly, and in order", id);
     if (builder.type(value) == node->type) continue;
     return error(kInvalid, "node {} gives {}, not {}", id, to_string(builder.type(value)),
                  to_string(node->type));
@@ -104,7 +84,9 @@ Result<Graph> unpack(const rpc::Graph& graph) {
   for (const std::int32_t output : graph.outputs()) outputs.push_back({output});
   KEEL_ASSIGN(Graph built, builder.build(outputs));
   if (std::ssize(built.nodes()) == graph.nodes_size()) return built;
-  return error(kInvalid, "the outputs must be distinct computations that own their memory");
+  return error(kInvalid,
+               "the graph must list all results of each op, and its outputs must be distinct "
+               "computations that own their memory");
 }
 
 void pack(const StorageRequest& request, rpc::Storage& out) {

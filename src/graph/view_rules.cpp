@@ -1,7 +1,8 @@
+#include "graph/view_rules.h"
+
 #include <optional>
 
 #include "base/errors.h"
-#include "graph/infer.h"
 
 namespace keel {
 namespace {
@@ -30,7 +31,12 @@ std::optional<Strides> restride(const Node& x, const Shape& shape, int first) {
   return strides;
 }
 
-Status reshape(const Node& x, const Shape& shape, Node& node) {
+}  // namespace
+
+Status reshape_rule(const OpArguments& in, std::span<Node> out) {
+  const Node& x = in[0];
+  const Shape& shape = in.requested.shape;
+  Node& node = out[0];
   node.type.shape = shape;
   KEEL_TRY(node.type.validate());
   if (shape.element_count() != x.type.shape.element_count()) {
@@ -43,12 +49,15 @@ Status reshape(const Node& x, const Shape& shape, Node& node) {
   return {};
 }
 
-Status slice(const Node& x, std::int64_t size, Node& node) {
+Status slice_rule(const OpArguments& in, std::span<Node> out) {
+  const Node& x = in[0];
+  Node& node = out[0];
   const Shape& shape = x.type.shape;
   const int axis = node.attributes.axis;
   const std::int64_t begin = node.attributes.begin;
   if (axis < 0 || axis >= shape.rank()) return error(kInvalid, "there is no axis {}", axis);
   if (axis == 0 && x.extent) return error(kInvalid, "an extent's axis cannot be sliced");
+  const std::int64_t size = in.requested.shape[axis];
   if (begin < 0 || size <= 0 || size > shape[axis] - begin) {
     return error(kInvalid, "{} values from {} on do not fit axis {}", size, begin, axis);
   }
@@ -60,9 +69,12 @@ Status slice(const Node& x, std::int64_t size, Node& node) {
   return {};
 }
 
-Status permute(const Node& x, Node& node) {
+Status permute_rule(const OpArguments& in, std::span<Node> out) {
+  const Node& x = in[0];
+  Node& node = out[0];
   const int rank = x.type.shape.rank();
-  const auto& order = node.attributes.order;
+  auto& order = node.attributes.order;
+  std::fill(order.begin() + rank, order.end(), -1);
   unsigned seen = 0;
   for (int axis = 0; axis < rank; ++axis) {
     const int from = order[axis];
@@ -78,18 +90,6 @@ Status permute(const Node& x, Node& node) {
     return error(kInvalid, "a block type's last axis must stay last");
   }
   return {};
-}
-
-}  // namespace
-
-Status infer_view(const Node& x, Node& node) {
-  const Shape requested = node.type.shape;
-  node.type = x.type;
-  node.extent = x.extent;
-  node.layout = x.layout;
-  if (node.op == Op::kReshape) return reshape(x, requested, node);
-  if (node.op == Op::kSlice) return slice(x, requested[0], node);
-  return permute(x, node);
 }
 
 }  // namespace keel

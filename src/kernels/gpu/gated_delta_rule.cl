@@ -1,0 +1,43 @@
+// a, b, c and d are q, k, v and log_decay. A group takes one head, and a work-item takes columns of that head's
+// matrix through all tokens. No column depends on another, so no work-item waits.
+#include "kernels/gpu/views.cl"
+
+KERNEL_WITH(gated_delta_rule, EXTRA(betas) EXTRA(state) EXTRA(slots)) {
+  const U32 head = GROUP_ID;
+  const U32 heads = state_view.shape[1];
+  const U32 key_size = state_view.shape[2];
+  const U32 size = state_view.shape[3];
+  const U32 key_heads = args.a.shape[2];
+  FOR_TASKS(column, size) {
+    GLOBAL float* in_first_slot = floats_out(state, state_view) + head * key_size * size + column;
+    for (U32 token = 0; token < args.result.shape[1]; ++token) {
+      const U32 source = (U32)chosen_index(slots, slots_view, 2 * token);
+      const U32 destination = (U32)chosen_index(slots, slots_view, 2 * token + 1);
+      if (larger(source, destination) >= state_view.shape[0]) {
+        const U32 bad = source >= state_view.shape[0] ? source : destination;
+        report(fault, args.run, kFaultDeltaRule, (I32)bad, 0, state_view.shape[0]);
+        break;
+      }
+      GLOBAL const float* from = in_first_slot + source * state_view.strides[0];
+      GLOBAL float* to = in_first_slot + destination * state_view.strides[0];
+      const U32 key_row = token * key_heads + head / (heads / key_heads);
+      GLOBAL const float* q = floats_in(a, args.a) + row_start(args.a, key_row);
+      GLOBAL const float* k = floats_in(b, args.b) + row_start(args.b, key_row);
+      const U32 row = token * heads + head;
+      const float v = floats_in(c, args.c)[row_start(args.c, row) + column * args.c.strides[3]];
+      const float decay = exp(floats_in(d, args.d)[row_start(args.d, token) + head * args.d.strides[3]]);
+      const float beta = floats_in(betas, betas_view)[row_start(betas_view, token) + head * betas_view.strides[3]];
+
+      float recalled = 0;
+      for (U32 i = 0; i < key_size; ++i) recalled += k[i * args.b.strides[3]] * from[i * size];
+      const float delta = beta * (v - decay * recalled);
+      float sum = 0;
+      for (U32 i = 0; i < key_size; ++i) {
+        const float updated = decay * from[i * size] + k[i * args.b.strides[3]] * delta;
+        to[i * size] = updated;
+        sum += q[i * args.a.strides[3]] * updated;
+      }
+      floats_out(result, args.result)[row * size + column] = args.number * sum;
+    }
+  }
+}
