@@ -10,19 +10,29 @@ foreach(architecture ${KEEL_CUDA_ARCHITECTURES})
   list(APPEND targets -gencode=arch=compute_75,code=sm_${architecture})
 endforeach()
 
+list(JOIN targets "\n" targets)
+file(CONFIGURE OUTPUT targets.rsp CONTENT "${targets}\n")
+
+# ccache runs the script in place of nvcc when it has no result. The relative paths keep its keys the same in any clone.
+configure_file(compile-module . COPYONLY)
+set(launcher ./compile-module)
+if(KEEL_CCACHE)
+  set(launcher env CCACHE_PREFIX=${CMAKE_CURRENT_BINARY_DIR}/compile-module CCACHE_EXTRAFILES=compile-module:targets.rsp
+    ${KEEL_CCACHE_COMMAND})
+endif()
+
 set(declarations "")
 set(lookups "")
 foreach(module ${KEEL_CUDA_MODULES})
   keel_cuda_module(${module} source macros)
   list(TRANSFORM macros PREPEND -D)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${module})
-  add_custom_command(OUTPUT ${stem}.ptx
-    COMMAND ${KEEL_NVCC} -ptx ${nvcc_flags} ${macros} -MD -MF ${stem}.d -o ${stem}.ptx ${source}
-    DEPENDS ${source} DEPFILE ${stem}.d COMMENT "Compiling the CUDA module ${module}")
-  add_custom_command(OUTPUT ${stem}.fatbin BYPRODUCTS ${stem}.txt
-    COMMAND ${CMAKE_COMMAND} -DREPORT=${stem}.txt -P ${CMAKE_CURRENT_SOURCE_DIR}/assemble.cmake --
-            ${KEEL_NVCC} -fatbin ${targets} -Xptxas=-v -o ${stem}.fatbin ${stem}.ptx
-    DEPENDS ${stem}.ptx assemble.cmake COMMENT "Assembling the CUDA module ${module}")
+  add_custom_command(OUTPUT ${stem}.tar ${stem}.fatbin BYPRODUCTS ${stem}.ptx ${stem}.txt
+    COMMAND ${launcher} ${KEEL_NVCC} ${nvcc_flags} ${macros} -MD -MF ${module}.d -MT ${module}.tar
+            -c -o ${module}.tar ${source}
+    COMMAND ${CMAKE_COMMAND} -E tar xf ${module}.tar --touch
+    DEPENDS ${source} compile-module ${CMAKE_CURRENT_BINARY_DIR}/targets.rsp DEPFILE ${stem}.d
+    COMMENT "Compiling the CUDA module ${module}")
   list(APPEND images ${stem}.fatbin)
   set(symbol keel_cuda_${module})
   string(APPEND declarations
