@@ -6,17 +6,26 @@ root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/keel
 
+# The tests that scripts/test leaves out unless it is asked for them. Each is a label and a purpose below.
+# shellcheck disable=SC2034 # The scripts use it.
+slow_suites=(cuda zdnn oclgrind x86 aarch64 s390x packages)
+
 # Debian packages by purpose.
 declare -A packages=(
   [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libcpp-httplib-dev
     libcurl4-openssl-dev libfmt-dev libgrpc++-dev libhwloc-dev libopenmpi-dev libpcre2-dev libprotobuf-dev libssl-dev
     libutf8proc-dev libedit2 nlohmann-json3-dev opencl-c-headers openmpi-bin protobuf-compiler"
-  [tests]="libbenchmark-dev libgtest-dev libopenblas-dev librapidcheck-dev libsimde-dev
-    ocl-icd-libopencl1 oclgrind pocl-opencl-icd python3 qemu-user"
+  [tests]="libbenchmark-dev libgtest-dev libopenblas-dev librapidcheck-dev ocl-icd-libopencl1 pocl-opencl-icd
+    git python3 python3-venv"
+  [cuda]=""
+  [zdnn]=""
+  [oclgrind]="oclgrind"
+  [x86]="libsimde-dev qemu-user"
+  [aarch64]="g++-aarch64-linux-gnu qemu-user"
+  [s390x]="g++-s390x-linux-gnu qemu-user"
   [packages]="curl dpkg-dev file git python3-dev python3-jinja2 python3-numpy python3-pytest python3-torch python3-venv"
-  [cross]="g++-aarch64-linux-gnu g++-s390x-linux-gnu"
   [fuzz]="clang-22 libclang-rt-22-dev"
-  [lint]="clang-format-14 clang-tidy-22 git python3-venv shellcheck"
+  [lint]="clang-format-14 clang-tidy-22 git libsimde-dev python3-dev python3-venv shellcheck"
   [network]="iproute2"
   [python]="python3 python3-venv"
 )
@@ -122,6 +131,10 @@ configure() {
   explain_failure
 }
 
+# suites_option [SUITE...]
+# Prints the CMake argument that builds these slow suites and no others.
+suites_option() { printf -- '-DKEEL_SUITES=%s\n' "$(printf '%s\n' "$@" | sort -u | paste -sd ';')"; }
+
 # Whether the folder holds a finished configuration of this checkout, and not of one since moved.
 configured() {
   [[ -f $1/build.ninja ]] && grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$1/CMakeCache.txt"
@@ -136,13 +149,14 @@ build() {
 }
 
 # run_tests FOLDER [CTEST_ARGUMENT...]
-# CTest sees one test per program, so the cases that GoogleTest skipped are listed from its log.
+# Also lists the cases that were skipped. With KEEL_STRICT_SKIPS, one that CI does not allow is a failure.
 run_tests() {
   local folder=$root/build/$1 status=0
   shift
-  ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" "$@" || status=$?
-  awk '/: Skipped$/ { getline reason }
-       /^\[  SKIPPED \] .* ms\)$/ { print "Skipped " $4 ": " reason; reason = "" }' \
-    "$folder/Testing/Temporary/LastTest.log" || true
+  rm -rf "$folder/reports" && mkdir "$folder/reports"
+  ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" \
+    --output-junit "$folder/reports/ctest.xml" "$@" || status=$?
+  PYTHONPATH=$root python3 -B -P -m tools.ci.skips "$folder/reports" \
+    ${KEEL_STRICT_SKIPS:+--allowed "$root/.ci/allowed-skips.txt"} || status=1
   return "$status"
 }

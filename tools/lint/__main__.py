@@ -20,6 +20,16 @@ def project_files() -> list[Path]:
     return sorted(path for name in names.split("\0") if (path := ROOT / name).is_file())
 
 
+def newest_first(files: list[Path]) -> list[Path]:
+    """Sorts by the last change, so that a run which is cut short has seen the newest code."""
+    names: list[str] = []
+    for listing in (["diff", "HEAD"], ["log", "--format=", "--no-renames"]):
+        command = ["git", *listing, "--name-only"]
+        names += subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    age = {ROOT / name: index for index, name in enumerate(dict.fromkeys(names))}
+    return sorted(files, key=lambda path: age.get(path, -1))
+
+
 def is_shell_script(path: Path) -> bool:
     with path.open("rb") as file:
         return path.suffix == ".sh" or re.match(rb"#!.*\b(ba)?sh\b", file.readline(100)) is not None
@@ -47,6 +57,13 @@ def check_includes(files: list[Path]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/lint", description=__doc__)
     parser.add_argument("paths", nargs="*", type=Path, default=[ROOT], help="files or folders (default: all)")
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument("--quick", action="store_true", help="leave out clang-tidy")
+    extent.add_argument(
+        "--changed",
+        action="store_true",
+        help="run only clang-tidy, on files that changed since they passed, up to the first finding",
+    )
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -67,8 +84,12 @@ def main() -> int:
         ("ruff check", tool("ruff", "check", "--quiet"), python),
         ("ruff format", tool("ruff", "format", "--quiet", "--diff"), python),
         ("mypy", tool("mypy", "--no-error-summary"), typed),
-        ("clang-tidy", partial(tidy.run, root=ROOT, build=arguments.build, passed=arguments.cache), cpp),
     ]
+    analyse = partial(tidy.run, root=ROOT, build=arguments.build, passed=arguments.cache)
+    if arguments.changed:
+        checks = [("clang-tidy", partial(analyse, only_changed=True), newest_first(cpp))]
+    elif not arguments.quick:
+        checks.append(("clang-tidy", analyse, cpp))
     failed = []
     for name, check, subjects in checks:
         if not subjects:

@@ -36,7 +36,9 @@ def parse_arguments() -> argparse.Namespace:
         help="for perplexity and tokenizing (default: %(default)s)",
     )
     parser.add_argument("--chunks", type=int, default=4, help="of 512 tokens, to score (default: 4)")
-    parser.add_argument("--record", action="store_true", help="rewrite the values in tests/integration/recorded")
+    parser.add_argument(
+        "--record", action="store_true", help="rewrite the values in tests/integration/recorded"
+    )
     arguments = parser.parse_args()
     if not shutil.which(arguments.keel):
         parser.error(f"{arguments.keel} is not a program. Run scripts/build, or give --keel.")

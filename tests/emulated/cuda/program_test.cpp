@@ -12,7 +12,7 @@ namespace {
 class CudaProgram : public CliTest {
  protected:
   void SetUp() override {
-    if (kThreadSanitized) GTEST_SKIP() << "the other tests have the same threads";
+    if (kThreadSanitized) GTEST_SKIP() << "ThreadSanitizer sees the same threads in the other tests";
   }
 
   static std::string standin_folder() { return build_path("tests/emulated/cuda/standin"); }
@@ -85,7 +85,7 @@ TEST_F(CudaProgram, TheDriverAloneIsEnough) {
 }
 
 TEST_F(CudaProgram, ThePackForABareMachineRunsFromItsOwnFolder) {
-  if (kSanitized) GTEST_SKIP() << "only the release is packed";
+  if (kSanitized) GTEST_SKIP() << "a build with sanitizers is never packed";
   const std::string pack = folder / "pack";
   ASSERT_TRUE(
       exits_with(keel({"--pack", pack, build_path("")}, {.program = source_path("scripts/check-cuda")}), 0));

@@ -49,7 +49,7 @@ TEST_F(OpenCl, PassesTheConformanceSuite) {
 }
 
 TEST_F(OpenCl, WorksWithoutOptionsAndWithinSmallLimits) {
-  if (kSanitized) GTEST_SKIP() << "it differs only inside kernels";
+  if (kSanitized) GTEST_SKIP() << "it differs only inside kernels, where sanitizers see nothing";
   expect_cases_pass(open_opencl(":vector=4:fp16=0:subgroups=0:max_group=24"),
                     {"matmul/Q4_K/*[0-9]/exact", "matmul/Q4_K/*rows-of-weight", "attention/*/causal/*",
                      "layer_norm/*", "scatter_rows/F16/7x*"});
@@ -81,7 +81,7 @@ TEST_F(OpenCl, DeclinesWhatDoesNotFitOneAllocationAndRunsTheRest) {
 }
 
 TEST_F(OpenCl, AttendsWithHeadsLargerThanUsual) {
-  if (kSanitized) GTEST_SKIP() << "it differs only inside kernels";
+  if (kSanitized) GTEST_SKIP() << "it differs only inside kernels, where sanitizers see nothing";
   const auto build = [](ScenarioBuilder& b) { return attend(b, std::array{0, 3, 5, 300}, 300, 580); };
   expect_agreement(scenario_of(build), open_opencl());
 }

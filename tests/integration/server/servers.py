@@ -15,21 +15,21 @@ from programs import BUILD, KEEL, address_of, reserved_port, started
 from prometheus_client.parser import text_string_to_metric_families
 
 SANITIZER = os.environ.get("KEEL_SANITIZE", "")
-PATIENCE = 300
+TIMEOUT = 300
 ENDLESS = {"prompt": "x", "max_tokens": -1, "ignore_eos": True}
 # A context in which an endless answer takes hours.
 VAST = ("-c", 400_000)
 
 
 def needs_module(name):
-    return pytest.mark.skipif(
-        SANITIZER == "thread" or not list(BUILD.glob(f"lib/keel/{name}-*")),
-        reason=f"needs the {name} module, whose library ThreadSanitizer cannot see into",
-    )
+    if SANITIZER == "thread":
+        return pytest.mark.skip(f"ThreadSanitizer cannot see into the library of the {name} module")
+    is_built = any(BUILD.glob(f"lib/keel/{name}-*"))
+    return pytest.mark.skipif(not is_built, reason=f"Keel was built without the {name} module")
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (outcome := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -58,10 +58,10 @@ class Server:
         )
 
     def connect(self):
-        return socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+        return socket.create_connection(("127.0.0.1", self.port), TIMEOUT)
 
     def send(self, path, body=None, headers=None, method=None):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
         data = json.dumps(body) if isinstance(body, dict) else body
         with suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come before the body is sent.
             connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
@@ -125,7 +125,7 @@ def serving(*flags, launcher=(), **options):
         try:
             yield Server(process, log)
             process.terminate()
-            assert process.wait(PATIENCE) == 0 or launcher
+            assert process.wait(TIMEOUT) == 0 or launcher
         finally:
             process.terminate()
             print(os.pread(log.fileno(), 20000, 0).decode(errors="replace"))

@@ -92,7 +92,9 @@ def answers(server, schema, count):
     return values
 
 
-@pytest.mark.skipif(SANITIZER == "thread", reason="long walks on one thread; the random schemas are short")
+@pytest.mark.skipif(
+    SANITIZER == "thread", reason="ThreadSanitizer learns nothing from long walks on one thread"
+)
 @pytest.mark.parametrize("schema", SCHEMAS, ids=json.dumps)
 def test_a_finished_answer_validates(server, schema):
     values = answers(server, schema, 24 if SANITIZER else 40)

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-from servers import ENDLESS, PATIENCE, SANITIZER, VAST, eventually, needs_module, serving, working
+from servers import ENDLESS, SANITIZER, TIMEOUT, VAST, eventually, needs_module, serving, working
 
 
 def tiny(model, *flags, **options):
@@ -72,7 +72,7 @@ def test_slow_readers_and_senders_stall_nobody(model):
 
 def test_sigterm_drains(model):
     with (
-        tiny(model, "-c", 4096, "-np", 1, "--drain-timeout", PATIENCE) as server,
+        tiny(model, "-c", 4096, "-np", 1, "--drain-timeout", TIMEOUT) as server,
         server.connect(),
         server.streaming(prompt="x", max_tokens=4000) as stream,
     ):
@@ -85,7 +85,7 @@ def test_sigterm_drains(model):
         assert len(text_of([first, *stream])) == 4000
         assert waiting.getresponse().status == 200
         waiting.close()
-        assert server.process.wait(PATIENCE) == 0
+        assert server.process.wait(TIMEOUT) == 0
 
 
 @pytest.mark.parametrize(("seconds", "signals"), [(0.2, 1), (1000, 2)])
@@ -104,7 +104,7 @@ SEEDED = ENDLESS | {"seed": 1, "temperature": 2}
 
 @needs_module("rpc")
 def test_streams_carry_on_when_their_worker_is_back(model):
-    with working() as worker, tiny(model, *VAST, "--rpc", worker.address, "--rpc-retry", PATIENCE) as server:
+    with working() as worker, tiny(model, *VAST, "--rpc", worker.address, "--rpc-retry", TIMEOUT) as server:
         with server.streaming(**SEEDED) as stream:
             text = text_of([next(stream)])
             worker.kill()
@@ -171,7 +171,7 @@ def test_under_mpirun(model, tmp_path):
         ranks = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text().split()
         for rank in reversed(ranks):  # The first one ends the job.
             os.kill(int(rank), 15)
-        assert server.process.wait(PATIENCE) == 0
+        assert server.process.wait(TIMEOUT) == 0
 
 
 def status_field(process, name):
@@ -218,7 +218,7 @@ def test_soak(model):
     with ExitStack() as stack:
         workers = [stack.enter_context(working())]
         server = stack.enter_context(
-            tiny(model, "-c", 256, "--rpc", workers[0].address, "--rpc-retry", PATIENCE)
+            tiny(model, "-c", 256, "--rpc", workers[0].address, "--rpc-retry", TIMEOUT)
         )
 
         def client(number):

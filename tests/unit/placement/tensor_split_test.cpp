@@ -87,7 +87,7 @@ TEST_P(TensorSplit, F16OnAnyCount) {
 }
 
 TEST_P(TensorSplit, MixedKQuantsOnAnyCount) {
-  if (kThreadSanitized) GTEST_SKIP() << "the threads do the same for every type";
+  if (kThreadSanitized) GTEST_SKIP() << "ThreadSanitizer would see the same threads for every type";
   ModelSpec spec = small_spec();
   spec.hidden_size = 512;
   spec.ffn_size = 768;
@@ -221,7 +221,7 @@ TEST(TensorFailure, OfOneRankEndsTheDecodeAndTheNextOneWorks) {
 
 TEST(TensorCores, ThatOneDeviceNamesAreLeftToIt) {
   const std::vector<CpuSet> cores = CpuSet::allowed().cores();
-  if (cores.size() < 2) GTEST_SKIP() << "one core cannot be divided";
+  if (cores.size() < 2) GTEST_SKIP() << "it takes two cores";
   const TempDir folder;
   const Model model = open_split(write_model(folder / "model.gguf"), "cpu,cpu:cpus=" + cores[0].to_string());
   CpuSet rest;
@@ -231,7 +231,7 @@ TEST(TensorCores, ThatOneDeviceNamesAreLeftToIt) {
 
 TEST(TensorCores, AreSeparateForEachCpuDevice) {
   const std::vector<CpuSet> cores = CpuSet::allowed().cores();
-  if (cores.size() < 2) GTEST_SKIP() << "one core cannot be divided";
+  if (cores.size() < 2) GTEST_SKIP() << "it takes two cores";
   const TempDir folder;
   const Model model = open_on(write_model(folder / "model.gguf"), "cpu,cpu", {.split = SplitMode::kTensor});
   CpuSet common = CpuSet::allowed();

@@ -23,7 +23,7 @@ class InProcess : public ::testing::TestWithParam<const char*> {};
 TEST_P(InProcess, ADevicePassesTheConformanceSuite) {
   const std::string name = GetParam();
   if (kThreadSanitized && name != "cpu" && name != "hostile")
-    GTEST_SKIP() << "its library is not instrumented";
+    GTEST_SKIP() << "the sanitizer cannot see into its library";
   if (const Result<Device> device = open_device(name); !device.ok())
     GTEST_SKIP() << device.status().message();
   LocalWorker worker(name);

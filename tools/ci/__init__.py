@@ -1,0 +1,1 @@
+"""What .ci/run does after scripts/test."""
