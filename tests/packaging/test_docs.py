@@ -111,9 +111,12 @@ def test_python(texts, wheel_environment):
 
 
 @pytest.mark.parametrize("texts", blocks("cpp", "cmake"))
-def test_excerpts_are_from_the_examples(texts):
+def test_excerpts_are_from_the_sources(texts, request):
     def squeezed(text):
         return re.sub(r"//.*|\s", "", text)
 
-    examples = squeezed("".join(path.read_text() for path in ROOT.glob("examples/*/*")))
-    assert [line for line in "".join(texts).splitlines() if squeezed(line) not in examples] == []
+    # The pages for contributors quote Keel itself, and those for users quote the examples.
+    is_for_contributors = request.node.callspec.id.startswith("adding-")
+    patterns = ("include/**/*.h", "src/**/*.*") if is_for_contributors else ("examples/*/*",)
+    sources = squeezed("".join(path.read_text() for pattern in patterns for path in ROOT.glob(pattern)))
+    assert [line for line in "".join(texts).splitlines() if squeezed(line) not in sources] == []
