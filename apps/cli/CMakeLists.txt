@@ -1,10 +1,9 @@
 find_package(CLI11 2.1 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(keel_cli ${sources})
 target_include_directories(keel_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(keel_cli PRIVATE keel_server CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(keel_cli PRIVATE keel_server CLI11::CLI11)
 
 # The program uses more than libkeel exports, so it holds the layers itself. It answers to the library's name,
 # so that modules and plug-ins bind to it and no second Keel is loaded.

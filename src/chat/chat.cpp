@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/json.h"
 #include "chat/chat_template.h"
-#include "formats/json.h"
 #include "jinja/failure.h"
 #include "jinja/template.h"
 #include "models/vocabulary_keys.h"
@@ -43,7 +43,7 @@ Text content_of(const ChatMessage& message, std::string_view source) {
   for (const ToolCall& call : message.tool_calls) {
     content.append(
         fmt::format(R"({}{{"name": {}, "arguments": {}}})", &call == message.tool_calls.data() ? "[" : ", ",
-                    formats::json_string(call.name), call.arguments.empty() ? "{}" : call.arguments),
+                    json_string(call.name), call.arguments.empty() ? "{}" : call.arguments),
         Author::kUser);
   }
   content.append("]");

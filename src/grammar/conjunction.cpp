@@ -10,8 +10,6 @@
 namespace keel::grammar {
 namespace {
 
-using formats::Json;
-
 /// The same for equal numbers, strings, booleans and nulls.
 std::string spelling_of(const Json& value) {
   return type_of(value) == kInteger ? fmt::format("{:.0f}", exact_value(value).value_or(0) + 0)
@@ -76,7 +74,7 @@ Status Conjunction::add(const Subschema& schema, Budget& budget) {
   KEEL_TRY(check_keywords(schema, budget));
   const Json& json = schema.json;
   if (json.boolean() == false) types = 0;
-  const auto is_it = [&](const Subschema& part) { return part.json.identity() == json.identity(); };
+  const auto is_it = [&](const Subschema& part) { return &part.json.value() == &json.value(); };
   if (!json.is_object() || std::ranges::any_of(parts_, is_it)) return budget.spend(1);
   if (parts_.size() == kMostParts)
     return error(StatusCode::kOutOfRange, "more than {} parts of the schema apply to one value", kMostParts);

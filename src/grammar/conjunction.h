@@ -4,16 +4,16 @@
 #include <set>
 #include <span>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "grammar/numbers.h"
 
 namespace keel::grammar {
 
 struct Subschema {
-  formats::Json json;
-  formats::Json root;  ///< Where its references start.
+  Json json;
+  Json root;  ///< Where its references start.
 
-  Subschema inner(const formats::Json& part) const { return {part, part["$id"].string() ? part : root}; }
+  Subschema inner(const Json& part) const { return {part, part["$id"].string() ? part : root}; }
 };
 
 /// JSON's types, as bits.
@@ -63,8 +63,8 @@ class Conjunction {
 
   std::vector<Fork> forks;  ///< Not yet taken. The rest leaves them out.
   unsigned types = kAnyType;
-  unsigned described_types = 0;                      ///< Those that some keyword is about.
-  std::optional<std::vector<formats::Json>> values;  ///< From `enum` and `const`.
+  unsigned described_types = 0;             ///< Those that some keyword is about.
+  std::optional<std::vector<Json>> values;  ///< From `enum` and `const`.
   NumberRange range;
   std::int32_t min_length = 0;
   std::int32_t max_length = kUnbounded;
@@ -73,14 +73,14 @@ class Conjunction {
   std::set<std::string_view> required;
 
  private:
-  void narrow(const formats::Json& schema);
-  void keep_values(std::vector<formats::Json> listed);
+  void narrow(const Json& schema);
+  void keep_values(std::vector<Json> listed);
   bool has_other_values_than(const Conjunction& other) const;
 
   std::vector<Subschema> parts_;
 };
 
-unsigned type_of(const formats::Json& value);
-std::optional<Exact> exact_value(const formats::Json& value);
+unsigned type_of(const Json& value);
+std::optional<Exact> exact_value(const Json& value);
 
 }  // namespace keel::grammar

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/json.h"
 #include "base/utf8.h"
-#include "formats/json.h"
 
 namespace keel::grammar {
 namespace {
@@ -71,7 +71,7 @@ RuleId JsonSyntax::character(const CharacterSet& set) {
   std::vector<RuleId> forms;
   for (const auto& [first, last] : complement(complement(set))) {
     for (char32_t code = first; code <= std::min<char32_t>(last, 0x7F); ++code) {
-      const std::string form = formats::json_string(std::string(1, static_cast<char>(code)));
+      const std::string form = json_string(std::string(1, static_cast<char>(code)));
       if (form.size() == 3) plain.set(code);
       if (form.size() > 3) forms.push_back(rules.text(std::string_view(form).substr(1, form.size() - 2)));
     }
@@ -130,8 +130,7 @@ RuleId JsonSyntax::object(std::span<const Member> members, RuleId other_name, Ru
   RuleId opening = rules.optional(rules.sequence({space, other, later}));
   for (std::size_t i = members.size(); i-- > 0;) {
     const Member& member = members[i];
-    const RuleId whole =
-        rules.sequence({rules.text(formats::json_string(member.name)), colon_, member.value, later});
+    const RuleId whole = rules.sequence({rules.text(json_string(member.name)), colon_, member.value, later});
     const RuleId as_first = rules.sequence({space, whole});
     const RuleId as_later = rules.sequence({comma_, whole});
     opening = member.is_required ? as_first : rules.choice({as_first, opening});

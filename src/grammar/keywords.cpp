@@ -8,8 +8,6 @@
 namespace keel::grammar {
 namespace {
 
-using formats::Json;
-
 struct Form {
   std::string_view description;
   bool (*holds)(const Json& value);
@@ -93,10 +91,10 @@ Status check_at_depth(const Subschema& schema, Budget& budget, int depth) {
   constexpr int kDeepest = 64;
   if (!is_schema(schema.json))
     return error(kInvalid, "a schema must be an object or a boolean, not {}", schema.json.excerpt());
-  if (budget.checked.contains(schema.json.identity())) return {};
+  if (budget.checked.contains(&schema.json.value())) return {};
   if (depth > kDeepest)
     return error(kInvalid, "the schema's '$ref' leads in a circle, or over {} times to one value", kDeepest);
-  for (const auto& [name, value] : schema.json.members()) KEEL_TRY(check_keyword(name, value));
+  for (const auto& [name, value] : schema.json.sorted_members()) KEEL_TRY(check_keyword(name, value));
   if (schema.json.contains("$ref")) {
     KEEL_ASSIGN(const Subschema target, follow_reference(schema));
     KEEL_TRY(check_at_depth(target, budget, depth + 1));
@@ -105,7 +103,7 @@ Status check_at_depth(const Subschema& schema, Budget& budget, int depth) {
     for (const Json& part : schema.json[name].elements())
       KEEL_TRY(check_at_depth(schema.inner(part), budget, depth + 1));
   }
-  budget.checked.insert(schema.json.identity());
+  budget.checked.insert(&schema.json.value());
   return {};
 }
 

@@ -11,7 +11,7 @@ Status check_keywords(const Subschema& schema, Budget& budget);
 /// The types that a keyword asks something of; none for the others.
 unsigned types_described_by(std::string_view keyword);
 /// Of the value of `type`; none if that is malformed.
-unsigned types_named_in(const formats::Json& type);
+unsigned types_named_in(const Json& type);
 
 /// Where its `$ref` leads.
 Result<Subschema> follow_reference(const Subschema& schema);

@@ -9,8 +9,6 @@
 namespace keel::grammar {
 namespace {
 
-using formats::Json;
-
 constexpr std::size_t kMostRules = 500'000;
 constexpr std::size_t kMostSchemaValues = 1 << 18;
 
@@ -47,7 +45,7 @@ class SchemaCompiler {
   /// It is defined later, so that a schema can hold itself, and the stack stays shallow.
   RuleId rule_for(std::vector<Subschema> schemas, unsigned types = kAnyType) {
     std::set<const void*> places;
-    for (const Subschema& schema : schemas) places.insert(schema.json.identity());
+    for (const Subschema& schema : schemas) places.insert(&schema.json.value());
     const auto [known, is_new] = known_.try_emplace({std::move(places), types});
     if (is_new) open_.push_back({known->second = rules_.choice({}), std::move(schemas), types});
     return known->second;
@@ -165,7 +163,7 @@ class SchemaCompiler {
       return budget_.spend(all.size() + name.size() / 4);
     };
     for (const Subschema& properties : all.all("properties")) {
-      for (const auto& property : properties.json.members_as_written()) KEEL_TRY(add_member(property.first));
+      for (const auto& property : properties.json.members()) KEEL_TRY(add_member(property.first));
     }
     for (const std::string_view name : all.required) KEEL_TRY(add_member(name));
 
@@ -202,8 +200,7 @@ Result<RuleId> add_schema(JsonSyntax& syntax, const Json& schema, Budget& budget
 
 keel::Result<keel::Grammar> keel::Grammar::from_json_schema(std::string_view schema) noexcept {
   return guarded([&]() -> Result<Grammar> {
-    KEEL_ASSIGN(const formats::Json json,
-                formats::Json::parse_message(schema, "the schema", grammar::kMostSchemaValues));
+    KEEL_ASSIGN(const Json json, Json::parse_message(schema, "the schema", grammar::kMostSchemaValues));
     grammar::Rules rules;
     grammar::JsonSyntax syntax(rules);
     grammar::Budget budget;

@@ -6,7 +6,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
-#include "formats/json.h"
+#include "formats/json_file.h"
 #include "hub/names.h"
 #include "hub/refusal.h"
 
@@ -28,12 +28,12 @@ std::string_view bare_etag(std::string_view etag) {
 }
 
 Result<Revision> parse_revision(std::string_view text) {
-  KEEL_ASSIGN(const formats::Json listing, formats::Json::parse(text, "the hub's list of files"));
+  KEEL_ASSIGN(const Json listing, formats::parse_json_file(text, "the hub's list of files"));
   Revision revision{std::string(listing["sha"].string().value_or(""))};
   if (!is_safe_id(revision.commit) || !listing["siblings"].is_array()) {
     return Status(StatusCode::kBadData, "the hub's answer has no valid commit and files. Check HF_ENDPOINT.");
   }
-  for (const formats::Json& sibling : listing["siblings"].elements()) {
+  for (const Json& sibling : listing["siblings"].elements()) {
     const std::string name(sibling["rfilename"].string().value_or(""));
     if (is_safe_path(name)) revision.files.insert(name);
   }

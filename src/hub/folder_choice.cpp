@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "formats/json.h"
+#include "formats/json_file.h"
 
 namespace keel::hub {
 namespace {
@@ -45,7 +45,7 @@ std::vector<std::string> description_files(const std::set<std::string>& files) {
 
 Result<std::vector<std::string>> weight_files(const std::set<std::string>& files, const std::string& folder) {
   if (files.contains(kWeightsFile)) return std::vector<std::string>{kWeightsFile};
-  KEEL_ASSIGN(const formats::Json index, formats::Json::read(folder + "/" + kIndexFile));
+  KEEL_ASSIGN(const Json index, formats::read_json_file(folder + "/" + kIndexFile));
   std::set<std::string> shards;
   for (const auto& [tensor, file] : index["weight_map"].members()) shards.emplace(file.string().value_or(""));
   if (shards.empty()) return error(StatusCode::kBadData, "{} lists no files", kIndexFile);

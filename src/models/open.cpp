@@ -6,6 +6,7 @@
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/header.h"
 #include "formats/gguf/reader.h"
+#include "formats/json_file.h"
 #include "models/architecture.h"
 #include "models/hf/config.h"
 #include "models/hf/folder.h"
@@ -45,7 +46,7 @@ Status check_is_model(const formats::Metadata& metadata) {
 }
 
 Status check_hf_config(std::string_view config_json) {
-  KEEL_ASSIGN(const formats::Json config, formats::Json::parse(config_json, "config.json"));
+  KEEL_ASSIGN(const Json config, formats::parse_json_file(config_json, "config.json"));
   return import_hf_config(config).status().within("config.json");
 }
 

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "base/errors.h"
-#include "formats/json.h"
+#include "formats/json_file.h"
 #include "hub/fetch.h"
 #include "models/hf/config.h"
 #include "models/hf/tokenizer.h"
@@ -14,12 +14,12 @@ namespace keel {
 namespace {
 
 Status check_config(const std::string& path) {
-  KEEL_ASSIGN(const std::string text, read_file(path, formats::Json::kMaxBytes));
+  KEEL_ASSIGN(const std::string text, read_file(path, Json::kMaxBytes));
   return models::check_hf_config(text);
 }
 
 Status check_tokenizer(const std::string& folder) {
-  KEEL_ASSIGN(const formats::Json config, formats::Json::read(folder + "/config.json"));
+  KEEL_ASSIGN(const Json config, formats::read_json_file(folder + "/config.json"));
   KEEL_ASSIGN(const models::HfConfig imported, models::import_hf_config(config));
   const std::int64_t vocab_size = imported.description.hyperparameters.vocab_size;
   formats::Metadata unused;

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "grammar/matcher.h"
 #include "inputs.h"
 
@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   std::minstd_rand random(size + 1);
   std::string text;
   Matcher::State state = matcher.start();
-  while (matcher.can_go_on(state) && text.size() < formats::Json::kMaxDepth) {
+  while (matcher.can_go_on(state) && text.size() < Json::kMaxDepth) {
     auto byte = static_cast<std::uint8_t>(random());
     for (int tried = 0; matcher.next(state, byte) == Matcher::kDead; ++byte) {
       if (matcher.is_exhausted()) return 0;
@@ -25,6 +25,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     text += static_cast<char>(byte);
     state = matcher.renew(matcher.next(state, byte));
   }
-  if (matcher.is_whole(state)) require(formats::Json::parse_message(text, "it", text.size() + 1).ok(), text);
+  if (matcher.is_whole(state)) require(Json::parse_message(text, "it", text.size() + 1).ok(), text);
   return 0;
 }

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/byte_order.h"
+#include "base/json.h"
 #include "base/strings.h"
-#include "formats/json.h"
 #include "os/files.h"
 #include "support/model_generator.h"
 #include "support/process.h"
@@ -35,8 +35,8 @@ inline std::vector<float> values_in(const std::string& path) {
   return values;
 }
 
-inline formats::Json json_of(const Arguments& arguments) {
-  return must(formats::Json::parse(output_of(arguments), "the output"));
+inline Json json_of(const Arguments& arguments) {
+  return must(Json::parse(output_of(arguments), "the output"));
 }
 
 inline bool contains(std::string_view text, std::string_view part) {

@@ -4,6 +4,7 @@
 
 #include "base/byte_order.h"
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/strings.h"
 #include "os/files.h"
 #include "support/model_generator.h"
@@ -45,12 +46,6 @@ void write_text(const std::string& path, std::string_view text) {
   OutputFile file = must(OutputFile::create(path));
   must(file.write(text));
   must(file.commit());
-}
-
-std::string json_string(std::string_view text) {
-  std::string out = "\"";
-  for (const char letter : text) out.append(letter == '"' || letter == '\\' ? "\\" : "").push_back(letter);
-  return out + '"';
 }
 
 /// Every tensor in the spec's type, as a saved model has them, and little-endian.

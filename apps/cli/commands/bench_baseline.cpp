@@ -4,20 +4,18 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
-#include "formats/json.h"
+#include "formats/json_file.h"
 #include "os/files.h"
 #include "os/text_file.h"
 
 namespace keel::cli {
 namespace {
 
-using formats::Json;
-
 Result<std::vector<Json>> read_rows(const std::string& path) {
   KEEL_ASSIGN(const std::string bytes, read_file(path, Json::kMaxBytes));
   const Result<std::string> text = text::decode_text_file(bytes);
   KEEL_TRY(text.status().within(path));
-  const Result<Json> whole = Json::parse(*text, path);
+  const Result<Json> whole = formats::parse_json_file(*text, path);
   if (whole.ok()) return whole->is_array() ? whole->elements() : std::vector{*whole};
 
   std::vector<Json> rows;
@@ -25,7 +23,7 @@ Result<std::vector<Json>> read_rows(const std::string& path) {
   for (const std::string_view line : split(*text, '\n')) {
     ++number;
     if (trim(line).empty()) continue;
-    const Result<Json> row = Json::parse(line, fmt::format("{}, line {}", path, number));
+    const Result<Json> row = formats::parse_json_file(line, fmt::format("{}, line {}", path, number));
     if (!row.ok()) return rows.empty() ? whole.status() : row.status();
     rows.push_back(*row);
   }

@@ -11,8 +11,6 @@
 namespace keel::server {
 namespace {
 
-using formats::json_string;
-
 constexpr std::size_t kMostValues = std::size_t{1} << 20;
 /// How often a client that waits is checked for.
 constexpr std::chrono::milliseconds kLookInterval{50};
@@ -188,7 +186,7 @@ std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::
   if (const Status placed = handle.reserve(1); !placed.ok()) return no_place(placed);
   std::unique_lock turn(large_bodies_, std::defer_lock);
   if (body.size() > kLargeText) turn.lock();
-  const Result<formats::Json> json = formats::Json::parse_message(body, "the body", kMostValues);
+  const Result<Json> json = Json::parse_message(body, "the body", kMostValues);
   if (!json.ok()) return refuse_with(request_error(json.status()));
   if (!json->is_object()) return refuse_with(error_reply(400, "the body must be a JSON object"));
   Fields fields(*json);

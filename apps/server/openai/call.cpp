@@ -9,8 +9,6 @@
 namespace keel::server {
 namespace {
 
-using formats::Json;
-
 constexpr std::int32_t kMostChoices = 128;
 constexpr std::int32_t kMostAlternatives = 20;
 constexpr std::int32_t kTokensOfAText = 16;  // OpenAI's default for /v1/completions.

@@ -44,6 +44,6 @@ Result<Call> read_call(const ServedModel& served, Fields& fields, bool is_chat);
 
 /// The part of that which is for chats: messages, tools and the template's variables. `schema` is that of the
 /// answer, or null.
-Status read_conversation(const ServedModel& served, Fields& fields, const formats::Json& schema, Call& call);
+Status read_conversation(const ServedModel& served, Fields& fields, const Json& schema, Call& call);
 
 }  // namespace keel::server

@@ -12,8 +12,6 @@
 namespace keel::server {
 namespace {
 
-using formats::json_string;
-
 std::string unique_id(std::string_view prefix) {
   std::random_device random;
   return fmt::format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());

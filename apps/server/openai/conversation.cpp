@@ -9,8 +9,6 @@
 namespace keel::server {
 namespace {
 
-using formats::Json;
-
 constexpr std::size_t kMostTools = 1024;
 
 bool mentions(std::string_view source, std::string_view word) {
@@ -117,8 +115,7 @@ Result<std::string> read_variables(const ServedModel& served, Fields& fields, st
   if (!tools.is_null()) variables["tools"] = tools;
   std::vector<std::string> members;
   members.reserve(variables.size());
-  for (const auto& [name, value] : variables)
-    members.push_back(formats::json_string(name) + ":" + value.text());
+  for (const auto& [name, value] : variables) members.push_back(json_string(name) + ":" + value.text());
   return "{" + join(members, ",") + "}";
 }
 

@@ -7,8 +7,6 @@
 namespace keel::server {
 namespace {
 
-using formats::Json;
-
 /// These never change the answer.
 constexpr std::string_view kHarmless[] = {"cache_prompt",
                                           "id_slot",
@@ -87,7 +85,7 @@ Status Fields::read(std::string_view name, float& target, float min, float max) 
 }
 
 Status Fields::refuse_the_rest() {
-  for (const auto& [name, value] : object_.members_as_written()) {
+  for (const auto& [name, value] : object_.members()) {
     if (value.is_null() || taken_.contains(name) || std::ranges::count(kHarmless, name) > 0) continue;
     const Neutral* neutral = std::ranges::find(kNeutral, name, &Neutral::first);
     if (neutral != std::end(kNeutral) &&

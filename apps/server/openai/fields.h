@@ -4,16 +4,16 @@
 #include <optional>
 #include <set>
 
-#include "formats/json.h"
+#include "base/json.h"
 
 namespace keel::server {
 
 /// Reads the members of a request, and knows which one a failure is about. Null is the same as absent.
 class Fields {
  public:
-  explicit Fields(formats::Json object) : object_(std::move(object)) {}
+  explicit Fields(Json object) : object_(std::move(object)) {}
 
-  formats::Json take(std::string_view name);
+  Json take(std::string_view name);
   /// The member that was last taken.
   const std::string& current() const { return current_; }
   void blame(std::string_view name) { current_ = name; }
@@ -29,7 +29,7 @@ class Fields {
   Status refuse_the_rest();
 
  private:
-  formats::Json object_;
+  Json object_;
   std::set<std::string, std::less<>> taken_;
   std::string current_;
 };

@@ -11,7 +11,6 @@
 namespace keel::server {
 namespace {
 
-using formats::Json;
 using grammar::RuleId;
 using grammar::Rules;
 
@@ -60,7 +59,7 @@ class CallGrammar {
     for (const Tool& tool : toolbox_.tools) {
       KEEL_ASSIGN(const RuleId arguments, arguments_of(tool));
       const grammar::JsonSyntax::Member members[] = {
-          {"name", rules_.text(formats::json_string(tool.name))},
+          {"name", rules_.text(json_string(tool.name))},
           {toolbox_.format == ToolFormat::kLlama ? "parameters" : "arguments", arguments}};
       rules_.extend(call, syntax_.object(members));
     }

@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "keel/engine/chat.h"
 #include "keel/engine/grammar.h"
 
@@ -27,7 +27,7 @@ inline constexpr std::string_view kThinkEnd = "</think>";
 
 struct Tool {
   std::string name;
-  formats::Json parameters;
+  Json parameters;
   bool is_strict = false;
 };
 
@@ -40,7 +40,7 @@ struct Toolbox {
 
   /// For an answer that is calls, or else a value of the schema, or any text if that is null. Arguments
   /// follow their schema if the tool is strict, and as far as Keel can if there must be a call.
-  Result<std::optional<Grammar>> grammar(const formats::Json& answer_schema, Thinking thinking) const;
+  Result<std::optional<Grammar>> grammar(const Json& answer_schema, Thinking thinking) const;
 
   /// The calls in the end of an answer, without ids, as far as they are whole and proper.
   std::vector<ToolCall> read_calls(std::string_view text) const;

@@ -6,7 +6,7 @@
 #include "base/byte_order.h"
 #include "base/checked.h"
 #include "base/errors.h"
-#include "formats/json.h"
+#include "formats/json_file.h"
 #include "formats/wrong_file.h"
 
 // The layout: a little-endian u64 length, that many bytes of JSON, and little-endian tensor data.
@@ -82,13 +82,13 @@ Status append_file(const std::string& path, const TensorFilter& skip, Safetensor
   if (length > contents.size() - kStart)
     return truncated(file, fmt::format("the header of {} bytes", length));
   const std::string_view text(reinterpret_cast<const char*>(contents.data()) + kStart, length);
-  const Result<Json> header = Json::parse(text, "the header of " + path);
+  const Result<Json> header = parse_json_file(text, "the header of " + path);
   KEEL_TRY(file.verify());
   KEEL_TRY(header.status());
 
   const HostBuffer data = contents.slice(kStart + length, contents.size());
   const std::size_t first = out.tensors.size();
-  for (const auto& [name, entry] : header->members()) {
+  for (const auto& [name, entry] : header->sorted_members()) {
     if (name == "__metadata__" || (skip && skip(name))) continue;
     KEEL_ASSIGN(TensorInfo tensor, read_tensor(file, data, name, entry));
     out.tensors.push_back(std::move(tensor));
@@ -99,7 +99,7 @@ Status append_file(const std::string& path, const TensorFilter& skip, Safetensor
 
 /// The files that an index lists, all of which lie beside it.
 Result<std::set<std::string>> read_index(const std::string& path) {
-  KEEL_ASSIGN(const Json index, Json::read(path));
+  KEEL_ASSIGN(const Json index, read_json_file(path));
   std::set<std::string> names;
   for (const auto& [tensor, file] : index["weight_map"].members()) {
     const std::string_view name = file.string().value_or("");

@@ -5,8 +5,6 @@
 namespace keel::models {
 namespace {
 
-using formats::Json;
-
 /// An empty list is absent.
 void add_list(const Json& list, const std::string& key, formats::Metadata& flat) {
   const std::vector<Json> elements = list.elements();

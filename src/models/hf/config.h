@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "models/architecture.h"
 
 namespace keel::models {
@@ -18,6 +18,6 @@ struct HfConfig {
 /// An architecture sees it as flat Settings. The members of `rope_scaling` or `rope_parameters` are
 /// `rope_parameters.NAME`. A null is absent, and sets the flag `NAME.is_null`. Of a model that also
 /// takes images, only `text_config` is read.
-Result<HfConfig> import_hf_config(const formats::Json& config);
+Result<HfConfig> import_hf_config(const Json& config);
 
 }  // namespace keel::models

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "formats/json_file.h"
 #include "formats/safetensors/safetensors.h"
 #include "models/hf/config.h"
 #include "models/hf/tensors.h"
@@ -110,7 +111,7 @@ Result<formats::ModelFile> open_hf_folder(const std::string& path) {
   const Folder folder{path, {names.begin(), names.end()}};
   if (!folder.names.contains("config.json")) return explain_folder(folder, "config.json");
   KEEL_ASSIGN(const std::string weights_path, find_weights(folder));
-  KEEL_ASSIGN(const formats::Json json, formats::Json::read(folder / "config.json"));
+  KEEL_ASSIGN(const Json json, formats::read_json_file(folder / "config.json"));
   Result<HfConfig> config = import_hf_config(json);
   KEEL_TRY(config.status().within(folder / "config.json"));
 

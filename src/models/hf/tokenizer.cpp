@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/errors.h"
-#include "formats/json.h"
+#include "formats/json_file.h"
 #include "keel/base/log.h"
 #include "models/hf/tokenizer_pipeline.h"
 #include "models/hf/tokenizer_tokens.h"
@@ -21,7 +21,6 @@ namespace keel::models {
 namespace {
 
 namespace keys = vocabulary_keys;
-using formats::Json;
 using formats::Metadata;
 
 /// The files beside tokenizer.json. An absent one is null.
@@ -38,7 +37,7 @@ Result<TokenizerConfig> read_settings(const std::string& folder) {
                                    std::pair(&settings.special_tokens, "/special_tokens_map.json"),
                                    std::pair(&settings.generation, "/generation_config.json"),
                                    std::pair(&settings.model, "/config.json")}) {
-    const Result<Json> json = Json::read(folder + name);
+    const Result<Json> json = formats::read_json_file(folder + name);
     if (json.ok()) {
       *file = *json;
     } else if (json.status().code() != StatusCode::kNotFound) {
@@ -191,7 +190,7 @@ Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, st
 
 Status import_hf_tokenizer(const std::string& folder, std::size_t vocab_size, Metadata& metadata) {
   const std::string path = folder + "/tokenizer.json";
-  const Result<Json> tokenizer = Json::read(path);
+  const Result<Json> tokenizer = formats::read_json_file(path);
   if (tokenizer.status().code() == StatusCode::kNotFound) {
     return error(StatusCode::kNotFound,
                  "{} is missing. Download it, or have transformers write it: "

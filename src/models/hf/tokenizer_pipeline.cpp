@@ -12,8 +12,6 @@
 namespace keel::models {
 namespace {
 
-using formats::Json;
-
 Status unsupported_step(std::string_view stage, const Json& step) {
   return unsupported_hf_feature(
       fmt::format("the {} '{}' ({})", stage, printable(step["type"].string().value_or("")), step.excerpt()));

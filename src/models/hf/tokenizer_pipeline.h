@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "keel/base/status.h"
 
 namespace keel::models {
@@ -26,7 +26,7 @@ struct HfPipeline {
 };
 
 /// Recognises the stages by their structure and patterns. The views point into `tokenizer`, or are static.
-Result<HfPipeline> read_hf_pipeline(const formats::Json& tokenizer);
+Result<HfPipeline> read_hf_pipeline(const Json& tokenizer);
 
 /// The refusal of a feature of tokenizer.json.
 Status unsupported_hf_feature(std::string_view feature);

@@ -16,7 +16,6 @@
 namespace keel::models {
 namespace {
 
-using formats::Json;
 using text::TokenType;
 
 /// Some models leave their markers unflagged, and then users could type them.
@@ -170,7 +169,7 @@ Result<HfTokens> read_hf_tokens(const Json& tokenizer, const Json& config, bool 
     KEEL_TRY(reader.read_added_token(token["id"].integer(), token));
     added.insert(token["id"].integer());
   }
-  for (const auto& [key, token] : config["added_tokens_decoder"].members()) {
+  for (const auto& [key, token] : config["added_tokens_decoder"].sorted_members()) {
     const auto id = parse_number<std::int64_t>(key);
     if (!added.contains(id)) KEEL_TRY(reader.read_added_token(id, token));
   }

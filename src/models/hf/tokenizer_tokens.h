@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "keel/base/status.h"
 
 namespace keel::models {
@@ -21,7 +21,7 @@ struct HfTokens {
 };
 
 /// Exactly `count` tokens, with fillers for the ids that have none. `config` is tokenizer_config.json.
-Result<HfTokens> read_hf_tokens(const formats::Json& tokenizer, const formats::Json& config, bool byte_level,
+Result<HfTokens> read_hf_tokens(const Json& tokenizer, const Json& config, bool byte_level,
                                 std::size_t count);
 
 }  // namespace keel::models

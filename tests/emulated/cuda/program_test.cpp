@@ -28,7 +28,7 @@ class CudaProgram : public CliTest {
   static void expect_clean_check(std::string_view options, int cases) {
     const Outcome outcome = keel(words("check -o json " + std::string(options)), on(""));
     ASSERT_TRUE(exits_with(outcome, 0)) << outcome.out;
-    const formats::Json report = must(formats::Json::parse(outcome.out, "the report"));
+    const Json report = must(Json::parse(outcome.out, "the report"));
     EXPECT_GT(report["passed"].integer().value_or(0), cases);
     EXPECT_FALSE(contains(outcome.err, "misuse")) << outcome.err;
   }

@@ -49,7 +49,7 @@ class S390x : public CliTest {
 
   static void expect_pass(const Outcome& outcome, int least) {
     ASSERT_TRUE(exits_with(outcome, 0)) << outcome.out;
-    EXPECT_GT(must(formats::Json::parse(outcome.out, "the report"))["passed"].integer().value_or(0), least);
+    EXPECT_GT(must(Json::parse(outcome.out, "the report"))["passed"].integer().value_or(0), least);
   }
 };
 

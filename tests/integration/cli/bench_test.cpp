@@ -5,7 +5,6 @@
 namespace keel::test {
 namespace {
 
-using formats::Json;
 using BenchTest = CliTest;
 
 std::string column(const std::vector<Json>& rows, std::string_view key) {

@@ -1,5 +1,6 @@
 #include <csignal>
 
+#include "formats/json_file.h"
 #include "support/cli_fixture.h"
 #include "support/paths.h"
 
@@ -70,9 +71,9 @@ TEST_F(ChatCommand, NamesWhatATemplateLacks) {
 
 TEST_F(CliTest, TraceShowsQueuesOpsAndTransfers) {
   output_of(on_model("run -p hello -n 2 --device cpu,reference -ts 1,1 --trace", {folder / "trace.json"}));
-  const formats::Json trace = must(formats::Json::read(folder / "trace.json"));
+  const Json trace = must(formats::read_json_file(folder / "trace.json"));
   std::set<std::string> names;
-  for (const formats::Json& event : trace["traceEvents"].elements()) {
+  for (const Json& event : trace["traceEvents"].elements()) {
     if (event["ph"].string() != "X") continue;
     EXPECT_GE(event["dur"].real().value(), 0);
     for (const char* key : {"cat", "name"}) names.emplace(event[key].string().value());

@@ -13,7 +13,7 @@ std::int64_t count(const std::string& json, std::string_view key) {
 
 TEST_F(CheckTest, PrintsOneObjectWithTheCounts) {
   const std::string out = output_of(words("check --device hostile:decline=50 --filter cast/ -o json"));
-  EXPECT_TRUE(is_ok(formats::Json::parse(out, "the output")));
+  EXPECT_TRUE(is_ok(Json::parse(out, "the output")));
   EXPECT_TRUE(out.starts_with('{'));
   EXPECT_GT(count(out, "passed"), 20);
   EXPECT_EQ(count(out, "failed"), 0);

@@ -8,7 +8,6 @@
 namespace keel::test {
 namespace {
 
-using formats::Json;
 using namespace std::string_literals;
 
 using RunTest = CliTest;

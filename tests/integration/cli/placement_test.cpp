@@ -5,7 +5,6 @@
 namespace keel::test {
 namespace {
 
-using formats::Json;
 using PlacementTest = CliTest;
 
 std::vector<Json> rows_of(const Json& plan, std::string_view kind) {

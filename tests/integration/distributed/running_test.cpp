@@ -93,7 +93,7 @@ TEST_P(ThroughAWorker, ADevicePassesTheConformanceSuite) {
   WorkerProcess worker("--device " + device);
   Arguments arguments = words("check -o json --rpc", {worker.address()});
   if (kSanitized) arguments.insert(arguments.end(), {"--filter", "contract/"});
-  const formats::Json counts = json_of(arguments);
+  const Json counts = json_of(arguments);
   EXPECT_EQ(counts["failed"].integer(), 0);
   EXPECT_GT(counts["passed"].integer(), kSanitized ? 30 : 1000);
 }

@@ -108,7 +108,7 @@ TEST_F(Mpi, BenchmarksOnMixedDevicesAndGoesOnAfterARowThatOneRankFails) {
   const std::string line = "bench -p 8 -n 0 -d 0,60000,4 -ub 8 -r 1 -ts 1/1 -o json --device";
   const Outcome outcome = run_job({rank(line, {"hostile"}), rank(line, {"cpu:memory=4M"})});
   EXPECT_TRUE(exits_with(outcome, 1, {"rank 1 (", "out of memory", "1 of 3 tests failed"}));
-  const formats::Json rows = must(formats::Json::parse(outcome.out, "the output"));
+  const Json rows = must(Json::parse(outcome.out, "the output"));
   EXPECT_GT(rows.elements().at(2)["avg_ns"].integer(), 0);
 }
 

@@ -25,7 +25,7 @@ Launch with_plugins(const std::string& path, Environment more = {}) {
   if (outcome.status != 0) return exits_with(outcome, 0);
   bool has_cpu = false;
   int matches = 0;
-  for (const formats::Json& row : must(formats::Json::parse(outcome.out, "the output")).elements()) {
+  for (const Json& row : must(Json::parse(outcome.out, "the output")).elements()) {
     const bool available = row["available"].boolean().value();
     has_cpu = has_cpu || (available && row["name"].string() == "cpu");
     if (available || row["name"].string() != name) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/json_file.h"
 #include "keel/engine/context.h"
 #include "keel/engine/fetch.h"
 #include "recording.h"
@@ -10,8 +11,6 @@
 
 namespace keel::test {
 namespace {
-
-using formats::Json;
 
 constexpr double kMaxNmseOfBf16 = 2e-4;  // With activations rounded to BF16, as in the agreement tests.
 
@@ -41,7 +40,8 @@ bool rounds_to_bf16(const Model& model) {
 }
 
 TEST(HubModel, GivesTheTokensLogitsAndTextOfTransformers) {
-  const Json expected = must(Json::read(source_path("tests/integration/recorded/hub_model.json")));
+  const Json expected =
+      must(formats::read_json_file(source_path("tests/integration/recorded/hub_model.json")));
   const Result<std::string> path = fetch_model(expected["model"].string().value());
   for (const char* sign : {"no complete answer", "offline mode", "does not serve"}) {
     if (path.status().message().find(sign) != std::string_view::npos) GTEST_SKIP() << path.status().message();

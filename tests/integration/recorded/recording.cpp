@@ -5,13 +5,12 @@
 #include "base/byte_order.h"
 #include "base/errors.h"
 #include "base/strings.h"
+#include "formats/json_file.h"
 #include "support/engine_helpers.h"
 #include "support/paths.h"
 
 namespace keel::test {
 namespace {
-
-using formats::Json;
 
 template <class T>
 void append_little_endian(T value, std::string& out) {
@@ -30,7 +29,7 @@ float noise(std::uint64_t tensor, std::uint64_t element) {
 std::string safetensors(const Json& shapes) {
   std::vector<std::string> entries;
   std::string data;
-  for (const auto& [name, sizes] : shapes.members()) {
+  for (const auto& [name, sizes] : shapes.sorted_members()) {
     std::vector<std::string> shape;
     std::uint64_t count = 1;
     for (const std::int32_t size : integers(sizes)) {
@@ -82,7 +81,8 @@ double logit_error(const Model& model, const Json& expected, std::int32_t pass_t
 }
 
 RecordedModel::RecordedModel(const std::string& name)
-    : expected(must(Json::read(source_path("tests/integration/recorded/") + name + "/expected.json"))) {
+    : expected(must(
+          formats::read_json_file(source_path("tests/integration/recorded/") + name + "/expected.json"))) {
   std::filesystem::copy_file(source_path("tests/integration/recorded/") + name + "/config.json",
                              folder / "config.json");
   folder.write("model.safetensors", safetensors(expected["tensors"]));

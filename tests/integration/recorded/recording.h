@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "keel/engine/model.h"
 #include "support/temp_dir.h"
 
@@ -14,18 +14,18 @@ namespace keel::test {
 
 constexpr double kMaxNmse = 1e-5;
 
-std::vector<std::int32_t> integers(const formats::Json& array);
+std::vector<std::int32_t> integers(const Json& array);
 
 /// The normalized mean squared error of those logits that were recorded, given a row for each token.
-double logit_error(std::span<const float> rows, const formats::Json& expected);
+double logit_error(std::span<const float> rows, const Json& expected);
 /// The same for a model, with `pass_tokens` tokens at a time.
-double logit_error(const Model& model, const formats::Json& expected, std::int32_t pass_tokens = 64);
+double logit_error(const Model& model, const Json& expected, std::int32_t pass_tokens = 64);
 
 /// A tiny model as transformers saves it.
 struct RecordedModel {
   explicit RecordedModel(const std::string& name);
 
-  const formats::Json expected;
+  const Json expected;
   const TempDir folder;
 };
 

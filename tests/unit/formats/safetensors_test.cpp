@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "base/byte_order.h"
-#include "formats/json.h"
+#include "formats/json_file.h"
 #include "formats/npy.h"
 #include "os/files.h"
 #include "support/status_checks.h"
@@ -101,17 +101,6 @@ TEST_F(SafetensorsTest, AnIndexNamesFilesBesideIt) {
   EXPECT_TRUE(fails_with(open_index(dir / "a.safetensors"), kBadData, {"same folder"}));
 }
 
-TEST(Json, ReadsWhatEditorsAndPythonWrite) {
-  const Json json = must(
-      Json::parse("\xEF\xBB\xBF{\r\n\"a\": [4096.0, -Infinity, NaN, 0.5],\r\n\"b\": \"NaN \\\" [\"}", "c"));
-  const std::vector<Json> a = json["a"].elements();
-  ASSERT_EQ(a.size(), 4U);
-  EXPECT_EQ(a[0].integer(), 4096);
-  EXPECT_TRUE(a[1].is_null() && a[2].is_null() && a[3]["x"].is_null());
-  EXPECT_EQ(a[3].integer(), std::nullopt);
-  EXPECT_EQ(json["b"].string(), "NaN \" [");
-}
-
 TEST(Json, SaysWhyTextIsNotJson) {
   const std::pair<std::string, std::string_view> cases[] = {{"", "is empty"},
                                                             {"{\"a\": [1, ", "truncated"},
@@ -121,7 +110,7 @@ TEST(Json, SaysWhyTextIsNotJson) {
                                                             {"{\"a\": 1e999}", "not valid JSON"},
                                                             {"<html>", "web page"}};
   for (const auto& [text, phrase] : cases) {
-    EXPECT_TRUE(fails_with(Json::parse(text, "c.json"), kBadData, {"c.json", phrase}));
+    EXPECT_TRUE(fails_with(parse_json_file(text, "c.json"), kBadData, {"c.json", phrase}));
   }
 }
 

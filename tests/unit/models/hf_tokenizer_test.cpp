@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "models/hf/tokenizer.h"
 #include "models/vocabulary.h"
 #include "models/vocabulary_keys.h"
@@ -111,8 +111,7 @@ TEST(HfTokenizer, AnAddedTokenMayTakeTheSpaceOnEitherSide) {
 }
 
 TEST(HfTokenizer, FollowsIgnoreMergesWhateverThePatternsName) {
-  const std::string pattern =
-      formats::json_string(must(text::find_pre_tokenizer("gpt-4o"))->patterns.front());
+  const std::string pattern = json_string(must(text::find_pre_tokenizer("gpt-4o"))->patterns.front());
   Parts parts = {
       {"pre_tokenizer",
        before_byte_level(
