@@ -3,6 +3,7 @@
 #include <ctime>
 
 #include "base/errors.h"
+#include "base/json_value.h"
 #include "keel/base/log.h"
 #include "scheduler/task.h"
 #include "server/metrics.h"
@@ -18,18 +19,25 @@ constexpr std::chrono::milliseconds kLookInterval{50};
 constexpr int kLooksPerComment = 200;
 constexpr int kClientHasLeft = 499;
 
-Reply error_reply(int status, std::string_view message, std::string_view param = {},
-                  std::string_view code = {}) {
-  const auto or_null = [](std::string_view text) { return text.empty() ? "null" : json_string(text); };
-  Reply reply{status, fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})",
-                                  json_string(message),
-                                  status >= 500   ? "server_error"
-                                  : status == 429 ? "rate_limit_error"
-                                                  : "invalid_request_error",
-                                  or_null(param), or_null(code))};
+JsonValue error_object(int status, std::string_view message, std::string_view param = {},
+                       std::string_view code = {}) {
+  const auto or_null = [](std::string_view text) { return text.empty() ? JsonValue() : JsonValue(text); };
+  const char* type = status >= 500   ? "server_error"
+                     : status == 429 ? "rate_limit_error"
+                                     : "invalid_request_error";
+  return {{"message", message}, {"type", type}, {"param", or_null(param)}, {"code", or_null(code)}};
+}
+
+Reply json_reply(int status, const JsonValue& body) {
+  Reply reply{status, to_json_text(body)};
   if (status == 429 || status == 503) reply.headers.emplace_back("Retry-After", "1");
   if (status == 401) reply.headers.emplace_back("WWW-Authenticate", "Bearer");
   return reply;
+}
+
+Reply error_reply(int status, std::string_view message, std::string_view param = {},
+                  std::string_view code = {}) {
+  return json_reply(status, {{"error", error_object(status, message, param, code)}});
 }
 
 Reply request_error(const Status& failure, std::string_view param = {}) {
@@ -148,22 +156,25 @@ std::optional<Reply> Api::route(const RequestHead& head) {
 
 Reply Api::health(bool tells_why) const {
   const Activity now = dispatcher_.activity();
-  if (now.fault.ok() && now.recovery.empty()) return {200, R"({"status":"ok"})"};
+  if (now.fault.ok() && now.recovery.empty()) return json_reply(200, {{"status", "ok"}});
   const std::string why =
       now.fault.ok() ? "a worker or a device was lost: " + now.recovery : std::string(now.fault.message());
-  Reply reply = error_reply(503, tells_why ? why : "the API key is needed to see why");
-  reply.body.insert(1, fmt::format(R"("status":"{}",)", now.fault.ok() ? "recovering" : "unavailable"));
-  return reply;
+  return json_reply(503,
+                    {{"status", now.fault.ok() ? "recovering" : "unavailable"},
+                     {"error", error_object(503, tells_why ? why : "the API key is needed to see why")}});
 }
 
 Reply Api::models(std::string_view name) const {
   if (!name.empty() && name != served_.name)
     return error_reply(404, fmt::format("there is no model '{}'", printable(name)), "model",
                        "model_not_found");
-  const std::string model =
-      fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"keel","max_model_len":{}}})",
-                  json_string(served_.name), started_, dispatcher_.activity().length);
-  return {200, name.empty() ? R"({"object":"list","data":[)" + model + "]}" : model};
+  const JsonValue model = {{"id", served_.name},
+                           {"object", "model"},
+                           {"created", started_},
+                           {"owned_by", "keel"},
+                           {"max_model_len", dispatcher_.activity().length}};
+  if (!name.empty()) return json_reply(200, model);
+  return json_reply(200, {{"object", "list"}, {"data", JsonValue::array({model})}});
 }
 
 Reply Api::metrics() {

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/errors.h"
+#include "base/json_value.h"
 #include "base/strings.h"
 #include "base/utf8.h"
 #include "keel/base/version.h"
@@ -17,20 +18,12 @@ std::string unique_id(std::string_view prefix) {
   return fmt::format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
 }
 
-/// The items as `write` makes them, with commas.
-template <class Items, class Write>
-std::string listed(const Items& items, Write write) {
-  std::string text;
-  for (const auto& item : items) text.append(text.empty() ? "" : ",").append(write(item));
-  return text;
-}
-
-/// A part of a character is written as OpenAI does, so that such tokens stay apart.
-std::string token_json(std::string_view bytes) {
-  if (text::valid_utf8_prefix(bytes) == bytes.size()) return json_string(bytes);
+/// Spells a token that is only part of a character as OpenAI does, so that such tokens stay distinct.
+std::string token_spelling(std::string_view bytes) {
+  if (text::valid_utf8_prefix(bytes) == bytes.size()) return std::string(bytes);
   std::string escaped = "bytes:";
   for (const unsigned char byte : bytes) escaped += fmt::format("\\x{:02x}", byte);
-  return json_string(escaped);
+  return escaped;
 }
 
 }  // namespace
@@ -63,88 +56,105 @@ void Completion::add(const Generated& generated) {
   --unfinished_;
 }
 
-std::string Completion::chat_scores(const Choice& choice) const {
-  const auto members = [&](const Logprob& logprob) {
+JsonValue Completion::chat_logprobs(const Choice& choice) const {
+  const auto entry_of = [&](const Logprob& logprob) {
     const std::string_view bytes = served_.model.piece(logprob.token, true);
-    return fmt::format(R"("token":{},"logprob":{},"bytes":[{}])", token_json(bytes), logprob.value,
-                       listed(bytes, [](unsigned char byte) { return std::to_string(byte); }));
+    JsonValue entry = JsonValue::object();
+    entry["token"] = token_spelling(bytes);
+    entry["logprob"] = json_number(logprob.value);
+    entry["bytes"] = std::vector<std::uint8_t>(bytes.begin(), bytes.end());
+    return entry;
   };
-  return fmt::format(R"({{"content":[{}],"refusal":null}})", listed(choice.scores, [&](const Scored& scored) {
-                       return fmt::format(R"({{{},"top_logprobs":[{}]}})", members(scored.chosen),
-                                          listed(scored.alternatives, [&](const Logprob& other) {
-                                            return "{" + members(other) + "}";
-                                          }));
-                     }));
+  JsonValue logprobs = {{"content", JsonValue::array()}, {"refusal", nullptr}};
+  for (const Scored& scored : choice.scores) {
+    JsonValue entry = entry_of(scored.chosen);
+    JsonValue& top = entry["top_logprobs"] = JsonValue::array();
+    for (const Logprob& other : scored.alternatives) top.push_back(entry_of(other));
+    logprobs["content"].push_back(std::move(entry));
+  }
+  return logprobs;
 }
 
-std::string Completion::text_scores(const Choice& choice) const {
-  const auto name = [&](Token token) { return token_json(served_.model.piece(token, true)); };
-  const auto alternatives = [&](const Scored& scored) {
-    std::vector<Logprob> all = scored.alternatives;
-    if (std::ranges::count(all, scored.chosen.token, &Logprob::token) == 0) all.push_back(scored.chosen);
-    return "{" +
-           listed(
-               all,
-               [&](const Logprob& other) { return fmt::format("{}:{}", name(other.token), other.value); }) +
-           "}";
-  };
-  return fmt::format(
-      R"({{"tokens":[{}],"token_logprobs":[{}],"top_logprobs":[{}],"text_offset":[{}]}})",
-      listed(choice.scores, [&](const Scored& scored) { return name(scored.chosen.token); }),
-      listed(choice.scores, [](const Scored& scored) { return fmt::format("{}", scored.chosen.value); }),
-      listed(choice.scores, alternatives),
-      listed(choice.scores, [](const Scored& scored) { return std::to_string(scored.offset); }));
+JsonValue Completion::text_logprobs(const Choice& choice) const {
+  const auto name = [&](Token token) { return token_spelling(served_.model.piece(token, true)); };
+  JsonValue logprobs = JsonValue::object();
+  for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"})
+    logprobs[key] = JsonValue::array();
+  for (const Scored& scored : choice.scores) {
+    JsonValue top = JsonValue::object();
+    for (const Logprob& other : scored.alternatives) top[name(other.token)] = json_number(other.value);
+    if (std::ranges::count(scored.alternatives, scored.chosen.token, &Logprob::token) == 0)
+      top[name(scored.chosen.token)] = json_number(scored.chosen.value);
+    logprobs["tokens"].push_back(name(scored.chosen.token));
+    logprobs["token_logprobs"].push_back(json_number(scored.chosen.value));
+    logprobs["top_logprobs"].push_back(std::move(top));
+    logprobs["text_offset"].push_back(scored.offset);
+  }
+  return logprobs;
 }
 
-std::string Completion::message_json(const Choice& choice) const {
+JsonValue Completion::message_json(const Choice& choice) const {
   const auto& [content, reasoning, calls] = choice.parts;
-  std::vector<std::string> members;
-  if (!choice.has_started) members.emplace_back(R"("role":"assistant")");
+  JsonValue message = JsonValue::object();
+  if (!choice.has_started) message["role"] = "assistant";
   if (!choice.has_started || !content.empty())
-    members.push_back(R"("content":)" +
-                      (!calls.empty() && trim(content).empty() ? "null" : json_string(content)));
-  if (!reasoning.empty()) members.push_back(R"("reasoning_content":)" + json_string(reasoning));
-  const auto call_json = [&, first = calls.data()](const ToolCall& call) {
-    return fmt::format(R"({{{}"id":"{}","type":"function","function":{{"name":{},"arguments":{}}}}})",
-                       call_.streams ? fmt::format(R"("index":{},)", &call - first) : "", call.id,
-                       json_string(call.name), json_string(call.arguments));
-  };
-  if (!calls.empty()) members.push_back(R"("tool_calls":[)" + listed(calls, call_json) + "]");
-  return "{" + join(members, ",") + "}";
+    message["content"] = !calls.empty() && trim(content).empty() ? JsonValue() : JsonValue(content);
+  if (!reasoning.empty()) message["reasoning_content"] = reasoning;
+  if (calls.empty()) return message;
+  JsonValue& tool_calls = message["tool_calls"] = JsonValue::array();
+  for (const ToolCall& call : calls) {
+    JsonValue entry = JsonValue::object();
+    if (call_.streams) entry["index"] = tool_calls.size();
+    entry["id"] = call.id;
+    entry["type"] = "function";
+    entry["function"] = {{"name", call.name}, {"arguments", call.arguments}};
+    tool_calls.push_back(std::move(entry));
+  }
+  return message;
 }
 
-std::string Completion::choice_json(std::size_t index, const Choice& choice) const {
-  const bool has_scores = call_.request.logprobs >= 0 && (!call_.streams || !choice.scores.empty());
-  return fmt::format(R"({{"index":{},"{}":{},"logprobs":{},"finish_reason":{}}})", index,
-                     !call_.is_chat  ? "text"
-                     : call_.streams ? "delta"
-                                     : "message",
-                     call_.is_chat ? message_json(choice) : json_string(choice.parts.content),
-                     !has_scores     ? "null"
-                     : call_.is_chat ? chat_scores(choice)
-                                     : text_scores(choice),
-                     choice.finish.empty() ? "null" : json_string(choice.finish));
+JsonValue Completion::choice_json(std::size_t index, const Choice& choice) const {
+  JsonValue json = {{"index", index}};
+  if (call_.is_chat) {
+    json[call_.streams ? "delta" : "message"] = message_json(choice);
+  } else {
+    json["text"] = choice.parts.content;
+  }
+  const bool has_logprobs = call_.request.logprobs >= 0 && (!call_.streams || !choice.scores.empty());
+  json["logprobs"] = !has_logprobs   ? JsonValue()
+                     : call_.is_chat ? chat_logprobs(choice)
+                                     : text_logprobs(choice);
+  json["finish_reason"] = choice.finish.empty() ? JsonValue() : JsonValue(choice.finish);
+  return json;
 }
 
-std::string Completion::usage() const {
-  return fmt::format(
-      R"({{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},"prompt_tokens_details":{{"cached_tokens":{}}}}})",
-      prompt_tokens_, generated_tokens_, prompt_tokens_ + generated_tokens_, cached_tokens_);
+JsonValue Completion::usage() const {
+  return {{"prompt_tokens", prompt_tokens_},
+          {"completion_tokens", generated_tokens_},
+          {"total_tokens", prompt_tokens_ + generated_tokens_},
+          {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}};
 }
 
-std::string Completion::object(std::string_view choices, std::string_view usage) const {
-  return fmt::format(
-      R"({{"id":"{}","object":"{}","created":{},"model":{},"system_fingerprint":"keel-{}","choices":[{}],"usage":{}}})",
-      id_,
-      !call_.is_chat  ? "text_completion"
-      : call_.streams ? "chat.completion.chunk"
-                      : "chat.completion",
-      created_, json_string(served_.name), KEEL_VERSION, choices, usage);
+JsonValue Completion::response(JsonValue choices, JsonValue usage) const {
+  const char* kind = !call_.is_chat  ? "text_completion"
+                     : call_.streams ? "chat.completion.chunk"
+                                     : "chat.completion";
+  JsonValue json = {{"id", id_},
+                    {"object", kind},
+                    {"created", created_},
+                    {"model", served_.name},
+                    {"system_fingerprint", "keel-" KEEL_VERSION}};
+  json["choices"] = std::move(choices);
+  json["usage"] = std::move(usage);
+  return json;
 }
 
 std::string Completion::take_events() {
   std::string events;
   const auto emit = [&](std::string_view data) { events.append("data: ").append(data).append("\n\n"); };
+  const auto emit_choice = [&](std::size_t index, const Choice& choice) {
+    emit(to_json_text(response(JsonValue::array({choice_json(index, choice)}), nullptr)));
+  };
   for (std::size_t index = 0; index < choices_.size(); ++index) {
     Choice& choice = choices_[index];
     const AnswerParts& parts = choice.parts;
@@ -152,23 +162,23 @@ std::string Completion::take_events() {
     const bool has_news =
         !parts.content.empty() || !parts.reasoning.empty() || !parts.calls.empty() || !choice.scores.empty();
     if (has_news || (call_.is_chat && !finish.empty() && !choice.has_started)) {
-      emit(object(choice_json(index, choice), "null"));
+      emit_choice(index, choice);
       choice.has_started = true;
       choice.parts = {};
       choice.scores.clear();
     }
     // Some clients read nothing else from the chunk that has the reason.
-    if (!finish.empty()) emit(object(choice_json(index, {choice.splitter, {}, {}, 0, finish, true}), "null"));
+    if (!finish.empty()) emit_choice(index, {choice.splitter, {}, {}, 0, finish, true});
   }
-  if (is_finished() && call_.streams_usage) emit(object("", usage()));
+  if (is_finished() && call_.streams_usage) emit(to_json_text(response(JsonValue::array(), usage())));
   if (is_finished()) emit("[DONE]");
   return events;
 }
 
 std::string Completion::whole() const {
-  return object(
-      listed(choices_, [&](const Choice& choice) { return choice_json(&choice - choices_.data(), choice); }),
-      usage());
+  JsonValue choices = JsonValue::array();
+  for (const Choice& choice : choices_) choices.push_back(choice_json(choices.size(), choice));
+  return to_json_text(response(std::move(choices), usage()));
 }
 
 std::string Completion::summary() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/json.h"
 #include "server/openai/call.h"
 
 namespace keel::server {
@@ -37,12 +38,13 @@ class Completion {
     bool has_started = false;
   };
 
-  std::string object(std::string_view choices, std::string_view usage) const;
-  std::string choice_json(std::size_t index, const Choice& choice) const;
-  std::string message_json(const Choice& choice) const;
-  std::string chat_scores(const Choice& choice) const;
-  std::string text_scores(const Choice& choice) const;
-  std::string usage() const;
+  /// The object around the choices, which is the same for a chunk and for a whole answer.
+  JsonValue response(JsonValue choices, JsonValue usage) const;
+  JsonValue choice_json(std::size_t index, const Choice& choice) const;
+  JsonValue message_json(const Choice& choice) const;
+  JsonValue chat_logprobs(const Choice& choice) const;
+  JsonValue text_logprobs(const Choice& choice) const;
+  JsonValue usage() const;
 
   const ServedModel& served_;
   Call call_;

@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <map>
 
 #include "base/errors.h"
+#include "base/json_value.h"
 #include "base/strings.h"
 #include "chat/chat_template.h"
 #include "server/openai/call.h"
@@ -102,21 +102,18 @@ Result<std::string> read_variables(const ServedModel& served, Fields& fields, st
                                   "the template's variables", Json::kMaxBytes));
   const Json given = fields.take("chat_template_kwargs");
   if (!given.is_null() && !given.is_object()) return fields.wrong("an object");
-  std::map<std::string_view, Json> variables;
+  JsonValue variables = JsonValue::object();
   for (const Json& object : {own, given}) {
-    for (const auto& [name, value] : object.members()) variables[name] = value;
+    for (const auto& [name, value] : object.members()) variables[std::string(name)] = value.value();
   }
   if (const Json effort = fields.take("reasoning_effort"); !effort.is_null()) {
     if (!mentions(source, "reasoning_effort"))
       return Status(StatusCode::kUnsupported,
                     "the parameter 'reasoning_effort' is not supported by this model's template");
-    variables["reasoning_effort"] = effort;
+    variables["reasoning_effort"] = effort.value();
   }
-  if (!tools.is_null()) variables["tools"] = tools;
-  std::vector<std::string> members;
-  members.reserve(variables.size());
-  for (const auto& [name, value] : variables) members.push_back(json_string(name) + ":" + value.text());
-  return "{" + join(members, ",") + "}";
+  if (!tools.is_null()) variables["tools"] = tools.value();
+  return to_json_text(variables);
 }
 
 Thinking thinking_after(const Model& model, std::span<const Token> prompt, std::string_view source) {
