@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "base/json_value.h"
 #include "base/strings.h"
 #include "ceilings.h"
 #include "kernels/cpu/isa.h"
@@ -16,9 +17,9 @@ int main(int argc, char** argv) {
   std::string_view best;
   for (const keel::kernels::Isa& isa : keel::kernels::instruction_sets())
     best = isa.available ? isa.name : best;
-  fmt::print(
-      R"([{{"isa": "{}", "read_bytes_per_second": {:.4g}, "f32_per_second": {:.4g}, "int8_per_second": {:.4g}}}])"
-      "\n",
-      best, keel::bench::read_bandwidth(threads), keel::bench::float_peak(best, threads),
-      keel::bench::byte_peak(best, threads));
+  const keel::JsonValue ceilings = {{"isa", best},
+                                    {"read_bytes_per_second", keel::bench::read_bandwidth(threads)},
+                                    {"f32_per_second", keel::bench::float_peak(best, threads)},
+                                    {"int8_per_second", keel::bench::byte_peak(best, threads)}};
+  fmt::print("{}\n", keel::to_json_text(keel::JsonValue::array({ceilings})));
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/json_value.h"
 #include "base/no_destructor.h"
 #include "os/files.h"
 
@@ -17,8 +18,8 @@ struct Recording {
   std::optional<OutputFile> file;
   std::string unwritten;
   Status failure;
-  std::int64_t start = 0;
-  Track tracks = 0;
+  std::atomic<std::int64_t> start = 0;
+  std::atomic<Track> tracks = 0;
 };
 
 Recording& recording() {
@@ -26,22 +27,19 @@ Recording& recording() {
   return *only;
 }
 
-/// Names are Keel's own or a device's, so anything unusual in one can simply be left out.
-std::string plain(std::string_view name) {
-  std::string text(name);
-  std::erase_if(text,
-                [](char letter) { return letter < ' ' || letter > '~' || letter == '"' || letter == '\\'; });
-  return text;
-}
-
-template <class Describe>
-void append(Describe describe) noexcept {
+/// Adds the event that `make_event` returns. The file is written piece by piece, because a trace can be
+/// larger than memory.
+template <class MakeEvent>
+void append(MakeEvent make_event) noexcept {
   constexpr std::size_t kMostUnwritten = std::size_t{1} << 20;
+  // Serializing comes before the lock, so that threads do not wait for each other's events.
+  const Result<std::string> event = guarded([&] { return Result<std::string>(to_json_text(make_event())); });
   Recording& all = recording();
   const std::lock_guard lock(all.mutex);
   if (!all.file || !all.failure.ok()) return;
-  all.failure = guarded([&] {
-    all.unwritten += describe(all);
+  all.failure = guarded([&]() -> Status {
+    KEEL_TRY(event.status());
+    all.unwritten.append(",\n").append(*event);
     return all.unwritten.size() < kMostUnwritten ? Status()
                                                  : all.file->write(std::exchange(all.unwritten, {}));
   });
@@ -58,7 +56,8 @@ Status start(const std::string& path) {
   Recording& all = recording();
   const std::lock_guard lock(all.mutex);
   all.file.emplace(std::move(file));
-  all.unwritten = R"({"traceEvents":[{"ph":"M","pid":1,"name":"process_name","args":{"name":"keel"}})";
+  const JsonValue process = {{"ph", "M"}, {"pid", 1}, {"name", "process_name"}, {"args", {{"name", "keel"}}}};
+  all.unwritten = R"({"traceEvents":[)" + to_json_text(process);
   all.start = now();
   is_recording = true;
   return {};
@@ -76,28 +75,32 @@ Status finish() {
 }
 
 Track add_track(std::string_view device, std::string_view role) noexcept {
-  Track track = 0;
-  append([&](Recording& all) {
-    track = ++all.tracks;
-    return fmt::format(
-        ",\n"
-        R"({{"ph":"M","pid":1,"tid":{},"name":"thread_name","args":{{"name":"{} {}"}}}})",
-        track, plain(device), role);
+  const Track track = ++recording().tracks;
+  append([&]() -> JsonValue {
+    return {{"ph", "M"},
+            {"pid", 1},
+            {"tid", track},
+            {"name", "thread_name"},
+            {"args", {{"name", fmt::format("{} {}", device, role)}}}};
   });
   return track;
 }
 
 void add(const Slice& slice) noexcept {
-  append([&](const Recording& all) {
+  append([&] {
     const auto microseconds = [](std::int64_t nanoseconds) {
       return static_cast<double>(nanoseconds) / 1000;
     };
-    return fmt::format(
-        ",\n"
-        R"({{"ph":"X","pid":1,"tid":{},"cat":"{}","name":"{}","ts":{:.3f},"dur":{:.3f}{}}})",
-        slice.track, slice.category, plain(slice.name), microseconds(slice.begin - all.start),
-        microseconds(slice.end - slice.begin),
-        slice.bytes > 0 ? fmt::format(R"(,"args":{{"bytes":{}}})", slice.bytes) : "");
+    JsonValue event = JsonValue::object();
+    event["ph"] = "X";
+    event["pid"] = 1;
+    event["tid"] = slice.track;
+    event["cat"] = slice.category;
+    event["name"] = slice.name;
+    event["ts"] = microseconds(slice.begin - recording().start);
+    event["dur"] = microseconds(slice.end - slice.begin);
+    if (slice.bytes > 0) event["args"] = {{"bytes", slice.bytes}};
+    return event;
   });
 }
 

@@ -37,7 +37,7 @@ Status tokenize(CommandLine& line) {
   KEEL_ASSIGN(const std::string text, prompt.read());
   KEEL_ASSIGN(const text::Tokenizer tokenizer, open_tokenizer(source));
   KEEL_ASSIGN(const std::vector<Token> tokens, tokenizer.encode(text, options));
-  KEEL_TRY(print(Cell::list(tokens).json() + "\n"));
+  KEEL_TRY(print(json_line(Cell::list(tokens).value()) + "\n"));
   if (show_count) print_diagnostic(fmt::format("{} tokens\n", tokens.size()));
   return {};
 }

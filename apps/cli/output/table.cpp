@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/json_value.h"
 #include "base/strings.h"
 #include "cli/flags/values.h"
 #include "cli/output/console.h"
@@ -17,11 +18,11 @@ std::size_t count_characters(std::string_view text) {
 }
 
 std::string json_object(const Row& row) {
-  std::vector<std::string> members;
+  JsonValue object = JsonValue::object();
   for (const Field& field : row) {
-    if (!field.value.absent()) members.push_back(Cell(field.name).json() + ": " + field.value.json());
+    if (!field.value.absent()) object[std::string(field.name)] = field.value.value();
   }
-  return "{" + join(members, ", ") + "}";
+  return json_line(object);
 }
 
 std::string csv_line(const Row& row, bool is_header) {

@@ -2,11 +2,14 @@
 
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
+#include "base/json.h"
 #include "cli/flags/command_line.h"
 #include "keel/base/status.h"
 
@@ -17,42 +20,48 @@ enum class Format : std::uint8_t { kMarkdown, kJson, kJsonLines, kCsv };
 /// Declares -o.
 void add_format_option(CommandLine& line, Format& format);
 
-/// A value in a table. The default is absent: left out of JSON, and empty elsewhere.
+/// A value in a table. The default is absent, which JSON leaves out and the other formats leave empty.
 class Cell {
  public:
   Cell() = default;
-  /// Any bytes. They stay text in every format.
-  Cell(std::string text) : kind_(Kind::kText), text_(std::move(text)) {}
+  /// The text may hold any bytes, and stays text in every format.
+  Cell(std::string text);
   Cell(std::string_view text) : Cell(std::string(text)) {}
   Cell(const char* text) : Cell(std::string(text)) {}
-  Cell(bool value) : kind_(Kind::kLiteral), text_(value ? "true" : "false") {}
+  Cell(bool value);
+  Cell(std::int64_t number);
+  Cell(std::uint64_t number);
   template <std::integral T>
-  Cell(T number) : kind_(Kind::kLiteral), text_(std::to_string(number)) {}
+  Cell(T number) : Cell(std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>{number}) {}
   /// NaN and infinity become text, since JSON has no such numbers.
   Cell(double number);
   Cell(float number);
 
   template <class Values>
   static Cell list(const Values& values) {
-    Cell list("[");
-    for (const auto& value : values)
-      list.text_.append(list.text_.size() > 1 ? ", " : "").append(Cell(value).json());
-    list.text_ += ']';
-    list.kind_ = Kind::kList;
+    Cell list = empty_list();
+    for (const auto& value : values) list.append(Cell(value));
     return list;
   }
 
-  bool absent() const { return kind_ == Kind::kAbsent; }
-  std::string json() const;
+  bool absent() const { return !value_; }
+  /// The cell must not be absent.
+  const JsonValue& value() const { return *value_; }
   std::string csv() const;
   std::string markdown() const;
 
  private:
-  enum class Kind : std::uint8_t { kAbsent, kText, kLiteral, kList };
+  static Cell empty_list();
+  void append(const Cell& element);
+  /// The value as CSV and Markdown show it, before their escapes.
+  std::string plain_text() const;
 
-  Kind kind_ = Kind::kAbsent;
-  std::string text_;  ///< JSON, unless it is text.
+  std::shared_ptr<JsonValue> value_;
 };
+
+/// Serializes a value on one line, with a space after each colon and comma. It escapes every control
+/// character, since the text may come from a file and go to a terminal.
+std::string json_line(const JsonValue& value);
 
 enum class Align : std::uint8_t { kLeft, kRight };
 
