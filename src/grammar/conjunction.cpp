@@ -88,8 +88,8 @@ Status Conjunction::add(const Subschema& schema, Budget& budget) {
   for (const Json& part : json["allOf"].elements()) KEEL_TRY(add(schema.inner(part), budget));
   for (const std::string_view keyword : {"anyOf", "oneOf"}) {
     if (!json.contains(keyword)) continue;
-    Fork& fork = forks.emplace_back(Fork{{}, keyword == "oneOf"});
-    for (const Json& branch : json[keyword].elements()) fork.branches.push_back(schema.inner(branch));
+    Disjunction& disjunction = disjunctions.emplace_back(Disjunction{{}, keyword == "oneOf"});
+    for (const Json& branch : json[keyword].elements()) disjunction.branches.push_back(schema.inner(branch));
   }
   return {};
 }

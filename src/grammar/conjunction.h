@@ -43,7 +43,7 @@ class Budget {
 class Conjunction {
  public:
   /// An `anyOf` or a `oneOf`.
-  struct Fork {
+  struct Disjunction {
     std::vector<Subschema> branches;
     bool is_exclusive;
   };
@@ -61,7 +61,7 @@ class Conjunction {
   /// Whether it is plain that no value satisfies both.
   Result<bool> excludes(const Conjunction& other, Budget& budget) const;
 
-  std::vector<Fork> forks;  ///< Not yet taken. The rest leaves them out.
+  std::vector<Disjunction> disjunctions;  ///< Not yet expanded, so the fields below do not reflect them.
   unsigned types = kAnyType;
   unsigned described_types = 0;             ///< Those that some keyword is about.
   std::optional<std::vector<Json>> values;  ///< From `enum` and `const`.

@@ -55,7 +55,7 @@ class SchemaCompiler {
     if (rules_.size() > kMostRules)
       return error(StatusCode::kOutOfRange, "the schema is too complex: it takes over {} rules", kMostRules);
     if (all.types == 0) return {};
-    if (!all.forks.empty()) return define_branches(rule, std::move(all));
+    if (!all.disjunctions.empty()) return define_branches(rule, std::move(all));
     if (all.values) return define_values(rule, all);
     // Who only describes properties means an object.
     const unsigned types =
@@ -75,12 +75,12 @@ class SchemaCompiler {
   }
 
   Status define_branches(RuleId rule, Conjunction all) {
-    const Conjunction::Fork fork = std::move(all.forks.back());
-    all.forks.pop_back();
+    const Conjunction::Disjunction disjunction = std::move(all.disjunctions.back());
+    all.disjunctions.pop_back();
     std::size_t copied = all.size() + all.required.size() + (all.values ? all.values->size() : 0);
-    for (const Conjunction::Fork& other : all.forks) copied += other.branches.size();
+    for (const Conjunction::Disjunction& other : all.disjunctions) copied += other.branches.size();
     std::vector<Conjunction> earlier;
-    for (const Subschema& schema : fork.branches) {
+    for (const Subschema& schema : disjunction.branches) {
       KEEL_TRY(budget_.spend(copied));
       Conjunction branch = all;
       KEEL_TRY(branch.add(schema, budget_));
@@ -88,7 +88,7 @@ class SchemaCompiler {
         KEEL_ASSIGN(const bool is_apart, branch.excludes(other, budget_));
         if (!is_apart) return cannot_combine("'oneOf'", "branches that may overlap; 'anyOf' is");
       }
-      if (fork.is_exclusive) earlier.push_back(branch);
+      if (disjunction.is_exclusive) earlier.push_back(branch);
       KEEL_TRY(define(rule, std::move(branch)));
     }
     return {};

@@ -114,16 +114,16 @@ Status read_special_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
   }
   KEEL_ASSIGN(vocabulary.composes, metadata.boolean(keys::kComposes, false));
   KEEL_ASSIGN(vocabulary.merges_every_word, metadata.boolean(keys::kMergesEveryWord, false));
-  if (metadata.contains(keys::kLeadingMarkers)) {
-    KEEL_ASSIGN(vocabulary.leading_markers, metadata.integers(keys::kLeadingMarkers));
+  if (metadata.contains(keys::kLstripMarkers)) {
+    KEEL_ASSIGN(vocabulary.lstrip_markers, metadata.integers(keys::kLstripMarkers));
   }
-  if (metadata.contains(keys::kSwallowingMarkers)) {
-    KEEL_ASSIGN(vocabulary.swallowing_markers, metadata.integers(keys::kSwallowingMarkers));
+  if (metadata.contains(keys::kRstripMarkers)) {
+    KEEL_ASSIGN(vocabulary.rstrip_markers, metadata.integers(keys::kRstripMarkers));
     return {};
   }
   KEEL_ASSIGN(const std::string_view name, metadata.string("general.name", ""));
   const std::string lower_name = ascii_lower(name);
-  vocabulary.markers_swallow_space =
+  vocabulary.rstrip_by_default =
       lower_name.find("phi-3") != std::string::npos || lower_name.find("phi3") != std::string::npos;
   return {};
 }

@@ -26,9 +26,9 @@ inline constexpr std::string_view kChatTemplateNames = "tokenizer.chat_templates
 // Keel's own keys, which other readers ignore.
 inline constexpr std::string_view kComposes = "tokenizer.keel.nfc";
 /// The added tokens with `rstrip`.
-inline constexpr std::string_view kSwallowingMarkers = "tokenizer.keel.rstrip_token_ids";
+inline constexpr std::string_view kRstripMarkers = "tokenizer.keel.rstrip_token_ids";
 /// And with `lstrip`.
-inline constexpr std::string_view kLeadingMarkers = "tokenizer.keel.lstrip_token_ids";
+inline constexpr std::string_view kLstripMarkers = "tokenizer.keel.lstrip_token_ids";
 /// Set if `ignore_merges` is false, and the pre-tokenizer's name says otherwise.
 inline constexpr std::string_view kMergesEveryWord = "tokenizer.keel.merges_every_word";
 /// Of a Metaspace pre-tokenizer.

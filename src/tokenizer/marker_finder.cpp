@@ -14,16 +14,15 @@ bool is_ascii_space(char byte) { return byte == ' ' || (byte >= '\t' && byte <= 
 }  // namespace
 
 MarkerFinder::MarkerFinder(const TokenTable& table, const Vocabulary& vocabulary) {
-  const std::set<TokenId> swallowing(vocabulary.swallowing_markers.begin(),
-                                     vocabulary.swallowing_markers.end());
-  const std::set<TokenId> leading(vocabulary.leading_markers.begin(), vocabulary.leading_markers.end());
+  const std::set<TokenId> rstrip_ids(vocabulary.rstrip_markers.begin(), vocabulary.rstrip_markers.end());
+  const std::set<TokenId> lstrip_ids(vocabulary.lstrip_markers.begin(), vocabulary.lstrip_markers.end());
   for (TokenId id = 0; id < table.size(); ++id) {
     if (!table.is_marker(id)) continue;
     const std::string_view text = table.bytes(id);
-    const bool swallows = swallowing.contains(id) || (vocabulary.markers_swallow_space && text != "<unk>" &&
-                                                      text != "<s>" && text != "<|endoftext|>");
+    const bool rstrip = rstrip_ids.contains(id) || (vocabulary.rstrip_by_default && text != "<unk>" &&
+                                                    text != "<s>" && text != "<|endoftext|>");
     markers_.push_back({text, id, table.is_special(id) ? MarkerAccess::kAll : MarkerAccess::kUserDefined,
-                        swallows, leading.contains(id)});
+                        rstrip, lstrip_ids.contains(id)});
     first_bytes_.set(static_cast<unsigned char>(text.front()));
   }
   std::sort(markers_.begin(), markers_.end(),
@@ -89,12 +88,12 @@ std::vector<Symbol> MarkerFinder::find(std::string_view text, std::vector<Marker
       const Marker* marker = longest_allowed(longest, std::span(access).subspan(begin));
       if (marker == longest) {
         auto end = static_cast<std::uint32_t>(begin + length);
-        while (marker->swallows_space && end < text.size() && access[end] != MarkerAccess::kNone &&
+        while (marker->rstrip && end < text.size() && access[end] != MarkerAccess::kNone &&
                is_ascii_space(text[end])) {
           ++end;
         }
         std::uint32_t start = begin;
-        while (marker->swallows_leading_space && start > 0 && access[start - 1] != MarkerAccess::kNone &&
+        while (marker->lstrip && start > 0 && access[start - 1] != MarkerAccess::kNone &&
                is_ascii_space(text[start - 1])) {
           --start;
         }

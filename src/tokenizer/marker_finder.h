@@ -31,8 +31,8 @@ class MarkerFinder {
     std::string_view text;
     TokenId id = kNoToken;
     MarkerAccess needs = MarkerAccess::kAll;
-    bool swallows_space = false;
-    bool swallows_leading_space = false;
+    bool rstrip = false;
+    bool lstrip = false;
     const Marker* prefix = nullptr;  ///< The longest other marker that this one starts with.
   };
 

@@ -49,11 +49,11 @@ struct Vocabulary {
   /// Tokens that end generation, besides `eos` and those with a well-known spelling.
   std::vector<TokenId> end_tokens;
   /// Phi-3's rule: most markers swallow the white space that follows them.
-  bool markers_swallow_space = false;
-  std::vector<TokenId> swallowing_markers;  ///< These do, whatever that rule says.
-  std::vector<TokenId> leading_markers;     ///< These swallow the white space before them.
-  bool merges_every_word = false;  ///< Even where the pre-tokenizer would take a word that is a token.
-  bool composes = false;           ///< Whether text is put into Unicode's form NFC.
+  bool rstrip_by_default = false;
+  std::vector<TokenId> rstrip_markers;  ///< These markers swallow the white space after them in any case.
+  std::vector<TokenId> lstrip_markers;  ///< These swallow the white space before them.
+  bool merges_every_word = false;       ///< Even where the pre-tokenizer would take a word that is a token.
+  bool composes = false;                ///< Whether text is put into Unicode's form NFC.
 };
 
 }  // namespace keel::text

@@ -13,10 +13,10 @@ namespace keel::server {
 namespace {
 
 constexpr std::size_t kMostValues = std::size_t{1} << 20;
-/// How often a client that waits is checked for.
-constexpr std::chrono::milliseconds kLookInterval{50};
+/// How often the server checks that a waiting client is still connected.
+constexpr std::chrono::milliseconds kPollInterval{50};
 /// A stream that is silent for long gets a comment, lest a proxy take it for dead.
-constexpr int kLooksPerComment = 200;
+constexpr int kPollsPerComment = 200;
 constexpr int kClientHasLeft = 499;
 
 JsonValue error_object(int status, std::string_view message, std::string_view param = {},
@@ -65,13 +65,14 @@ std::string_view endpoint_of(const RequestHead& head) {
   return std::string_view(head.path).substr(head.path.starts_with("/v1/") ? 3 : 0);
 }
 
-/// Calls `on_look` after each wait, which goes on while it returns true.
-Status follow(Dispatcher::Handle& handle, Completion& completion, const HasLeft& has_left,
-              const std::function<bool()>& on_look) {
+/// Feeds the outputs to `completion` until it is finished. After each poll it calls `on_poll`, which cancels
+/// the request by returning false.
+Status await_completion(Dispatcher::Handle& handle, Completion& completion, const HasLeft& has_left,
+                        const std::function<bool()>& on_poll) {
   while (!completion.is_finished()) {
-    KEEL_ASSIGN(const std::vector<Generated> outputs, handle.wait(kLookInterval));
+    KEEL_ASSIGN(const std::vector<Generated> outputs, handle.wait(kPollInterval));
     for (const Generated& generated : outputs) completion.add(generated);
-    if (!on_look() || (!completion.is_finished() && has_left()))
+    if (!on_poll() || (!completion.is_finished() && has_left()))
       return {StatusCode::kCancelled, "the client has left"};
   }
   log_message(LogLevel::kInfo, completion.summary());
@@ -79,12 +80,12 @@ Status follow(Dispatcher::Handle& handle, Completion& completion, const HasLeft&
 }
 
 bool stream(Dispatcher::Handle& handle, Completion& completion, const HasLeft& has_left, const Send& send) {
-  int silent_looks = 0;
+  int silent_polls = 0;
   const Status outcome = guarded([&] {
-    return follow(handle, completion, has_left, [&] {
+    return await_completion(handle, completion, has_left, [&] {
       const std::string events = completion.take_events();
-      silent_looks = events.empty() ? silent_looks + 1 : 0;
-      return send(events.empty() && silent_looks % kLooksPerComment == 0 ? ":\n\n" : events);
+      silent_polls = events.empty() ? silent_polls + 1 : 0;
+      return send(events.empty() && silent_polls % kPollsPerComment == 0 ? ":\n\n" : events);
     });
   });
   if (outcome.code() == StatusCode::kCancelled) return false;
@@ -233,7 +234,7 @@ Reply Api::complete(std::string body, bool is_chat, HasLeft has_left) {
   handle->submit(call->requests(), streams);
   const auto completion = std::make_shared<Completion>(served_, *std::move(call));
   if (!streams) {
-    const Status outcome = follow(*handle, *completion, has_left, [] { return true; });
+    const Status outcome = await_completion(*handle, *completion, has_left, [] { return true; });
     return outcome.ok() ? Reply{200, completion->whole()} : generation_error(outcome);
   }
   return {.content_type = "text/event-stream",

@@ -43,7 +43,7 @@ void Completion::add(const Generated& generated) {
   choice.splitter.add(generated, choice.parts);
   if (call_.request.logprobs >= 0 && generated.token >= 0 &&
       std::ranges::count(served_.model.info().end_tokens, generated.token) == 0) {
-    choice.scores.push_back(
+    choice.logprobs.push_back(
         {{generated.token, generated.logprob}, generated.alternatives, choice.characters});
     choice.characters += text::count_characters(served_.model.piece(generated.token));
   }
@@ -66,10 +66,10 @@ JsonValue Completion::chat_logprobs(const Choice& choice) const {
     return entry;
   };
   JsonValue logprobs = {{"content", JsonValue::array()}, {"refusal", nullptr}};
-  for (const Scored& scored : choice.scores) {
-    JsonValue entry = entry_of(scored.chosen);
+  for (const TokenLogprobs& step : choice.logprobs) {
+    JsonValue entry = entry_of(step.chosen);
     JsonValue& top = entry["top_logprobs"] = JsonValue::array();
-    for (const Logprob& other : scored.alternatives) top.push_back(entry_of(other));
+    for (const Logprob& other : step.alternatives) top.push_back(entry_of(other));
     logprobs["content"].push_back(std::move(entry));
   }
   return logprobs;
@@ -80,15 +80,15 @@ JsonValue Completion::text_logprobs(const Choice& choice) const {
   JsonValue logprobs = JsonValue::object();
   for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"})
     logprobs[key] = JsonValue::array();
-  for (const Scored& scored : choice.scores) {
+  for (const TokenLogprobs& step : choice.logprobs) {
     JsonValue top = JsonValue::object();
-    for (const Logprob& other : scored.alternatives) top[name(other.token)] = json_number(other.value);
-    if (std::ranges::count(scored.alternatives, scored.chosen.token, &Logprob::token) == 0)
-      top[name(scored.chosen.token)] = json_number(scored.chosen.value);
-    logprobs["tokens"].push_back(name(scored.chosen.token));
-    logprobs["token_logprobs"].push_back(json_number(scored.chosen.value));
+    for (const Logprob& other : step.alternatives) top[name(other.token)] = json_number(other.value);
+    if (std::ranges::count(step.alternatives, step.chosen.token, &Logprob::token) == 0)
+      top[name(step.chosen.token)] = json_number(step.chosen.value);
+    logprobs["tokens"].push_back(name(step.chosen.token));
+    logprobs["token_logprobs"].push_back(json_number(step.chosen.value));
     logprobs["top_logprobs"].push_back(std::move(top));
-    logprobs["text_offset"].push_back(scored.offset);
+    logprobs["text_offset"].push_back(step.offset);
   }
   return logprobs;
 }
@@ -120,7 +120,7 @@ JsonValue Completion::choice_json(std::size_t index, const Choice& choice) const
   } else {
     json["text"] = choice.parts.content;
   }
-  const bool has_logprobs = call_.request.logprobs >= 0 && (!call_.streams || !choice.scores.empty());
+  const bool has_logprobs = call_.request.logprobs >= 0 && (!call_.streams || !choice.logprobs.empty());
   json["logprobs"] = !has_logprobs   ? JsonValue()
                      : call_.is_chat ? chat_logprobs(choice)
                                      : text_logprobs(choice);
@@ -159,13 +159,13 @@ std::string Completion::take_events() {
     Choice& choice = choices_[index];
     const AnswerParts& parts = choice.parts;
     const std::string_view finish = std::exchange(choice.finish, {});
-    const bool has_news =
-        !parts.content.empty() || !parts.reasoning.empty() || !parts.calls.empty() || !choice.scores.empty();
-    if (has_news || (call_.is_chat && !finish.empty() && !choice.has_started)) {
+    const bool has_output = !parts.content.empty() || !parts.reasoning.empty() || !parts.calls.empty() ||
+                            !choice.logprobs.empty();
+    if (has_output || (call_.is_chat && !finish.empty() && !choice.has_started)) {
       emit_choice(index, choice);
       choice.has_started = true;
       choice.parts = {};
-      choice.scores.clear();
+      choice.logprobs.clear();
     }
     // Some clients read nothing else from the chunk that has the reason.
     if (!finish.empty()) emit_choice(index, {choice.splitter, {}, {}, 0, finish, true});

@@ -24,15 +24,15 @@ class Completion {
   std::string summary() const;
 
  private:
-  struct Scored {
+  struct TokenLogprobs {
     Logprob chosen;
     std::vector<Logprob> alternatives;
     std::size_t offset;  ///< In characters of the text.
   };
   struct Choice {
     Splitter splitter;
-    AnswerParts parts;  ///< Those that have not been sent, like the scores.
-    std::vector<Scored> scores;
+    AnswerParts parts;  ///< The parts and the logprobs hold only what has not been sent yet.
+    std::vector<TokenLogprobs> logprobs;
     std::size_t characters = 0;
     std::string_view finish;
     bool has_started = false;

@@ -170,8 +170,8 @@ Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, st
   metadata.set(keys::kAddSpacePrefix, pipeline.adds_space);
   if (!pipeline.prepend_scheme.empty()) metadata.set(keys::kPrependScheme, pipeline.prepend_scheme);
   if (pipeline.composes) metadata.set(keys::kComposes, true);
-  if (!tokens.swallowing.empty()) metadata.set(keys::kSwallowingMarkers, tokens.swallowing);
-  if (!tokens.leading.empty()) metadata.set(keys::kLeadingMarkers, tokens.leading);
+  if (!tokens.rstrip.empty()) metadata.set(keys::kRstripMarkers, tokens.rstrip);
+  if (!tokens.lstrip.empty()) metadata.set(keys::kLstripMarkers, tokens.lstrip);
   if (pipeline.byte_level && tokenizer["model"]["ignore_merges"].boolean() != true) {
     KEEL_ASSIGN(const text::PreTokenizer* named, text::find_pre_tokenizer(pipeline.pre_tokenizer));
     if (named->whole_words) metadata.set(keys::kMergesEveryWord, true);

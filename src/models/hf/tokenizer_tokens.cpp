@@ -89,9 +89,8 @@ class TokenReader {
     }
     if (token["single_word"].boolean().value_or(false))
       return unsupported_hf_feature(fmt::format("single_word on the added token '{}'", printable(content)));
-    if (token["lstrip"].boolean().value_or(false)) tokens_.leading.push_back(static_cast<std::int32_t>(*id));
-    if (token["rstrip"].boolean().value_or(false))
-      tokens_.swallowing.push_back(static_cast<std::int32_t>(*id));
+    if (token["lstrip"].boolean().value_or(false)) tokens_.lstrip.push_back(static_cast<std::int32_t>(*id));
+    if (token["rstrip"].boolean().value_or(false)) tokens_.rstrip.push_back(static_cast<std::int32_t>(*id));
     if (!byte_level_ && content == model_["unk_token"].string()) {
       set(*id, content, TokenType::kUnknown);
     } else if (token["special"].boolean().value_or(false) || looks_special(content)) {

@@ -14,10 +14,10 @@ namespace keel::models {
 struct HfTokens {
   std::vector<std::string> spellings;
   std::vector<std::int32_t> types;
-  std::vector<std::string> merges;       ///< Byte-level BPE only.
-  std::vector<float> scores;             ///< SentencePiece only.
-  std::vector<std::int32_t> swallowing;  ///< The added tokens that take the white space after them.
-  std::vector<std::int32_t> leading;     ///< And before them.
+  std::vector<std::string> merges;   ///< Byte-level BPE only.
+  std::vector<float> scores;         ///< SentencePiece only.
+  std::vector<std::int32_t> rstrip;  ///< The added tokens that absorb the white space after them.
+  std::vector<std::int32_t> lstrip;  ///< The added tokens that absorb the white space before them.
 };
 
 /// Exactly `count` tokens, with fillers for the ids that have none. `config` is tokenizer_config.json.

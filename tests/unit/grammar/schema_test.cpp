@@ -139,13 +139,13 @@ TEST(Schema, NamesWhatItRefuses) {
 
 TEST(Schema, TakesALargeOneAndRefusesAnExplosion) {
   std::string properties = R"("last": {})";
-  std::string forks = "{}";
+  std::string disjunctions = "{}";
   for (int i = 0; i < 5000; ++i) properties += fmt::format(R"(, "property_{}": {{"type": "string"}})", i);
-  for (int i = 0; i < 60; ++i) forks += R"(, {"anyOf": [{"type": "null"}, {"const": null}]})";
+  for (int i = 0; i < 60; ++i) disjunctions += R"(, {"anyOf": [{"type": "null"}, {"const": null}]})";
   EXPECT_TRUE(
       Judge("{\"properties\": {" + properties + "}}").takes(R"({"property_7": "", "property_4999": ""})"));
-  EXPECT_TRUE(
-      fails_with(Grammar::from_json_schema("{\"allOf\": [" + forks + "]}"), kOutOfRange, {"too complex"}));
+  EXPECT_TRUE(fails_with(Grammar::from_json_schema("{\"allOf\": [" + disjunctions + "]}"), kOutOfRange,
+                         {"too complex"}));
 }
 
 }  // namespace

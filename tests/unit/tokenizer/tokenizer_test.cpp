@@ -185,7 +185,7 @@ TEST(Markers, MergesNeverSpellAControlToken) {
 
 TEST(Markers, Phi3sSwallowTheSpaceAfterThem) {
   Draft draft = Draft::bpe();
-  draft.markers_swallow_space = true;
+  draft.rstrip_by_default = true;
   draft.add("<|user|>", kControl);
   draft.add("<s>", kControl);
   EXPECT_EQ(cut(draft, "<s> <|user|> \n a"), "[<s>]| |[<|user|>]|a");
