@@ -3,7 +3,7 @@
 
 #define VECTOR 4
 #define KEY_ROOM kLargestHead
-#define MIX_ROOM kLargestHead
+#define VALUE_ROOM kLargestHead
 
 namespace keel::cuda {
 namespace {

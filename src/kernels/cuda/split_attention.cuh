@@ -21,9 +21,9 @@ struct SplitJob {
 };
 
 struct CrewSoftmax {
-  float tops[kAttentionHeads];
-  float masses[kAttentionHeads];
-  float mixes[kAttentionHeads][8];
+  float max_scores[kAttentionHeads];
+  float exp_sums[kAttentionHeads];
+  float accumulators[kAttentionHeads][8];
 };
 
 /// Eight F16 values of a cache, or zeros.
@@ -49,46 +49,46 @@ DEVICE void add_slots(const Parameters& p, const SplitJob& job, const float (&qu
   }
   FOR_LIVE_HEADS(h) {
     float scores[kSlotsAtOnce];
-    float top = own.tops[h];
+    float max_score = own.max_scores[h];
     UNROLL for (U32 s = 0; s < kSlotsAtOnce; ++s) {
       float dot = 0;
       UNROLL for (U32 i = 0; i < 8; ++i) dot = fmaf(queries[h][i], half_at(keys[s], i), dot);
       dot = lane_sum(dot, 1, job.crew_lanes);
       scores[s] = first + s * crews < end ? dot * p.args.number : -INFINITY;
-      top = fmaxf(top, scores[s]);
+      max_score = fmaxf(max_score, scores[s]);
     }
-    const float fade = __expf(own.tops[h] - top);
-    own.tops[h] = top;
-    own.masses[h] *= fade;
-    UNROLL for (float& mix : own.mixes[h]) mix *= fade;
+    const float rescale = __expf(own.max_scores[h] - max_score);
+    own.max_scores[h] = max_score;
+    own.exp_sums[h] *= rescale;
+    UNROLL for (float& accumulator : own.accumulators[h]) accumulator *= rescale;
     UNROLL for (U32 s = 0; s < kSlotsAtOnce; ++s) {
-      const float weight = __expf(scores[s] - top);
-      own.masses[h] += weight;
-      UNROLL for (U32 i = 0; i < 8; ++i) own.mixes[h][i] =
-          fmaf(weight, half_at(values[s], i), own.mixes[h][i]);
+      const float weight = __expf(scores[s] - max_score);
+      own.exp_sums[h] += weight;
+      UNROLL for (U32 i = 0; i < 8; ++i) own.accumulators[h][i] =
+          fmaf(weight, half_at(values[s], i), own.accumulators[h][i]);
     }
   }
 }
 
 DEVICE void store_part(const Parameters& p, const SplitJob& job, U32 part, const CrewSoftmax& own) {
   struct Memory {
-    float tops[kAttentionHeads][kSplitWarps];
-    float masses[kAttentionHeads][kSplitWarps];
-    float mixes[kAttentionHeads][kSplitWarps][kLargestSplitHead];
+    float max_scores[kAttentionHeads][kSplitWarps];
+    float exp_sums[kAttentionHeads][kSplitWarps];
+    float accumulators[kAttentionHeads][kSplitWarps][kLargestSplitHead];
   };
   auto& shared = shared_memory<Memory>();
   const U32 lane = SUBGROUP_LANE;
   FOR_LIVE_HEADS(h) {
-    const float top = lane_max(own.tops[h], job.crew_lanes);
-    const float fade = __expf(own.tops[h] - top);
-    const float mass = lane_sum(own.masses[h] * fade, job.crew_lanes);
+    const float max_score = lane_max(own.max_scores[h], job.crew_lanes);
+    const float rescale = __expf(own.max_scores[h] - max_score);
+    const float exp_sum = lane_sum(own.exp_sums[h] * rescale, job.crew_lanes);
     if (lane == 0) {
-      shared.tops[h][SUBGROUP_ID] = top;
-      shared.masses[h][SUBGROUP_ID] = mass;
+      shared.max_scores[h][SUBGROUP_ID] = max_score;
+      shared.exp_sums[h][SUBGROUP_ID] = exp_sum;
     }
     UNROLL for (U32 i = 0; i < 8; ++i) {
-      const float mix = lane_sum(own.mixes[h][i] * fade, job.crew_lanes);
-      if (lane < job.crew_lanes) shared.mixes[h][SUBGROUP_ID][job.column + i] = mix;
+      const float accumulator = lane_sum(own.accumulators[h][i] * rescale, job.crew_lanes);
+      if (lane < job.crew_lanes) shared.accumulators[h][SUBGROUP_ID][job.column + i] = accumulator;
     }
   }
   __syncthreads();
@@ -96,21 +96,21 @@ DEVICE void store_part(const Parameters& p, const SplitJob& job, U32 part, const
   FOR_TASKS(task, job.heads * size) {
     const U32 h = task / size;
     const U32 i = task % size;
-    float top = -FLT_MAX;
-    UNROLL for (const float of_warp : shared.tops[h]) top = fmaxf(top, of_warp);
-    float mass = 0;
-    float mix = 0;
+    float max_score = -FLT_MAX;
+    UNROLL for (const float of_warp : shared.max_scores[h]) max_score = fmaxf(max_score, of_warp);
+    float exp_sum = 0;
+    float accumulator = 0;
     UNROLL for (U32 warp = 0; warp < kSplitWarps; ++warp) {
-      const float fade = __expf(shared.tops[h][warp] - top);
-      mass = fmaf(shared.masses[h][warp], fade, mass);
-      mix = fmaf(shared.mixes[h][warp][i], fade, mix);
+      const float rescale = __expf(shared.max_scores[h][warp] - max_score);
+      exp_sum = fmaf(shared.exp_sums[h][warp], rescale, exp_sum);
+      accumulator = fmaf(shared.accumulators[h][warp][i], rescale, accumulator);
     }
     const U32 row = job.token * p.args.a.shape[2] + job.first_head + h;
     float* out = start_of<float>(p, kResult) + (row * p.args.mode + part) * (size + 2);
-    out[i] = mix;
+    out[i] = accumulator;
     if (i != 0) continue;
-    out[size] = top;
-    out[size + 1] = mass;
+    out[size] = max_score;
+    out[size + 1] = exp_sum;
   }
 }
 
@@ -133,7 +133,7 @@ DEVICE void split_attention(const Parameters& p) {
   CrewSoftmax own{};
   const View& q = p.args.a;
   FOR_LIVE_HEADS(h) {
-    own.tops[h] = -FLT_MAX;
+    own.max_scores[h] = -FLT_MAX;
     if (job.column >= q.shape[3]) continue;
     const float* row =
         start_of<const float>(p, kA) + job.token * q.strides[1] + (job.first_head + h) * q.strides[2];

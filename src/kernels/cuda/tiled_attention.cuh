@@ -41,8 +41,8 @@ struct Query {
   U32 begin;
   U32 end;
   float scale;
-  float top;
-  float mass;  ///< Of this lane's slots.
+  float max_score;
+  float exp_sum;  ///< Of this lane's slots.
 };
 
 /// Counted among those of the block's group. Later tokens see more, so their blocks start first.
@@ -64,12 +64,12 @@ DEVICE Query load_query(const Parameters& p, U32 which, Fragment (&fragments)[Si
     return start_of<const float>(p, kA)[token * q.strides[1] + head * q.strides[2] + column * q.strides[3]];
   };
   float own[Size / 8][2];
-  U32 top = 0;
+  U32 largest = 0;
   UNROLL for (U32 i = 0; i < Size / 4; ++i) {
     own[i / 2][i % 2] = value(i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2);
-    top = larger(top, magnitude_bits(own[i / 2][i % 2]));
+    largest = larger(largest, magnitude_bits(own[i / 2][i % 2]));
   }
-  const HalfScale scale(lane_max(top, 1, 4));
+  const HalfScale scale(lane_max(largest, 1, 4));
   UNROLL for (U32 i = 0; i < Size / 8; ++i) fragments[i].set(which, own[i][0] * scale.up,
                                                              own[i][1] * scale.up);
   Range range{};
@@ -96,28 +96,28 @@ DEVICE void load_tile(const Parameters& p, U32 first, U32 end, Tile<Size>& tile)
 
 /// Turns one query's scores into weights, and returns the share that its earlier sums keep.
 DEVICE float weigh_tile(Query& query, U32 which, U32 first, float (&scores)[kTileSlots / 8][4]) {
-  float top = query.top;
+  float max_score = query.max_score;
   UNROLL for (U32 i = 0; i < kTileSlots / 4; ++i) {
     const U32 slot = first + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
     float& score = scores[i / 2][2 * which + i % 2];
     score = slot >= query.begin && slot < query.end ? score * query.scale : -INFINITY;
-    top = fmaxf(top, score);
+    max_score = fmaxf(max_score, score);
   }
-  top = lane_max(top, 1, 4);
-  const float fade = __expf(query.top - top);
-  query.top = top;
-  query.mass *= fade;
+  max_score = lane_max(max_score, 1, 4);
+  const float rescale = __expf(query.max_score - max_score);
+  query.max_score = max_score;
+  query.exp_sum *= rescale;
   UNROLL for (U32 i = 0; i < kTileSlots / 4; ++i) {
     float& score = scores[i / 2][2 * which + i % 2];
-    score = __expf(score - top) * kHighWeight;
-    query.mass += score;
+    score = __expf(score - max_score) * kHighWeight;
+    query.exp_sum += score;
   }
-  return fade;
+  return rescale;
 }
 
 template <U32 Size>
 DEVICE void add_tile(const Tile<Size>& tile, U32 first, const Fragment (&fragments)[Size / 8],
-                     Query (&queries)[2], float (&mixes)[Size / 8][4]) {
+                     Query (&queries)[2], float (&accumulators)[Size / 8][4]) {
   const U32 lane = SUBGROUP_LANE;
   U32 loaded[4];
   float scores[kTileSlots / 8][4] = {};
@@ -128,8 +128,8 @@ DEVICE void add_tile(const Tile<Size>& tile, U32 first, const Fragment (&fragmen
     }
   }
   UNROLL for (U32 which = 0; which < 2; ++which) {
-    const float fade = weigh_tile(queries[which], which, first, scores);
-    UNROLL for (U32 i = 0; i < Size / 4; ++i) mixes[i / 2][2 * which + i % 2] *= fade;
+    const float rescale = weigh_tile(queries[which], which, first, scores);
+    UNROLL for (U32 i = 0; i < Size / 4; ++i) accumulators[i / 2][2 * which + i % 2] *= rescale;
   }
   UNROLL for (U32 step = 0; step < kTileSlots / 8; ++step) {
     Fragment weights;
@@ -137,7 +137,7 @@ DEVICE void add_tile(const Tile<Size>& tile, U32 first, const Fragment (&fragmen
     weights.set(1, scores[step][2], scores[step][3]);
     UNROLL for (U32 run = 0; run < Size / 8; run += 4) {
       load_matrices<true>(loaded, &tile.values[8 * step + lane % 8][run + lane / 8]);
-      UNROLL for (U32 i = 0; i < 4; ++i) weights.add_product(mixes[run + i], loaded[i]);
+      UNROLL for (U32 i = 0; i < 4; ++i) weights.add_product(accumulators[run + i], loaded[i]);
     }
   }
 }
@@ -167,7 +167,7 @@ DEVICE void tiled_attention(const Parameters& p) {
     end = larger(end, tile.ends[warp]);
   }
 
-  float mixes[Size / 8][4] = {};
+  float accumulators[Size / 8][4] = {};
   for (U32 first = begin; first < end; first += kTileSlots) {
     const auto sees = [&](const Query& query) {
       return first < query.end && query.begin < first + kTileSlots;
@@ -176,22 +176,22 @@ DEVICE void tiled_attention(const Parameters& p) {
     if (__syncthreads_or(wanted) == 0) continue;  // It lies between two sequences.
     load_tile(p, first, end, tile);
     __syncthreads();
-    if (__any_sync(~0U, wanted) != 0) add_tile(tile, first, fragments, queries, mixes);
+    if (__any_sync(~0U, wanted) != 0) add_tile(tile, first, fragments, queries, accumulators);
   }
 
   const U32 size = p.args.c.shape[3];
   UNROLL for (U32 which = 0; which < 2; ++which) {
-    const float mass = lane_sum(queries[which].mass, 1, 4);
-    const float share = mass != 0 ? 1 / mass : 0;
+    const float exp_sum = lane_sum(queries[which].exp_sum, 1, 4);
+    const float share = exp_sum != 0 ? 1 / exp_sum : 0;
     const U32 token = query_number(p, which) / family_size(p);
     const U32 head = own_group(p) * family_size(p) + query_number(p, which) % family_size(p);
     if (token >= p.args.a.shape[1]) continue;
     float* out = start_of<float>(p, kResult) + (token * p.args.a.shape[2] + head) * p.args.result.shape[3];
     if (p.args.result.shape[3] > size && threadIdx.x % 4 == 0)
-      out[size] = log_mass(queries[which].top, mass / kHighWeight);
+      out[size] = log_sum_exp(queries[which].max_score, exp_sum / kHighWeight);
     UNROLL for (U32 i = 0; i < Size / 4; ++i) {
       const U32 column = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-      if (column < size) out[column] = mixes[i / 2][2 * which + i % 2] * share;
+      if (column < size) out[column] = accumulators[i / 2][2 * which + i % 2] * share;
     }
   }
 }

@@ -2,10 +2,10 @@
 // token and up to kAttentionHeads heads that share their keys, and goes through the slots a chunk at a time.
 //
 // If `mode` is 0 it takes every part of the range. Otherwise `mode` groups take one part each, and the
-// result is [token, head, part, (values, top, mass)], for merge_parts.cl.
+// result is [token, head, part, (values, max_score, exp_sum)], for merge_parts.cl.
 //
-// KEY_ROOM and MIX_ROOM are at least the size of a key and of a value, and multiples of VECTOR.
-// MIX_ROOM is whole rounds of the group, since PoCL miscompiles add_values if some work-items skip it.
+// KEY_ROOM and VALUE_ROOM are at least the size of a key and of a value, and multiples of VECTOR.
+// VALUE_ROOM is whole rounds of the group, since PoCL miscompiles add_values if some work-items skip it.
 #include "kernels/gpu/context_parts.cl"
 
 #define FOR_HEADS(h) UNROLL for (U32 h = 0; h < kAttentionHeads; ++h)
@@ -34,13 +34,13 @@ DEVICE Floats load_run(GLOBAL const U8* buffer, View view, U32 row, U32 first) {
 typedef struct {
   Floats queries[kAttentionHeads][KEY_ROOM / VECTOR];
   /// [head][share][vector]. Each share of a chunk's slots has its own sums, so that all work-items have work.
-  Floats mixes[kAttentionHeads][MIX_ROOM / VECTOR];
+  Floats accumulators[kAttentionHeads][VALUE_ROOM / VECTOR];
   Floats weights[kAttentionHeads][CHUNK_VECTORS];
   // Of the part so far: the highest score, the share that earlier chunks keep, and the sum of the weights.
-  float tops[kAttentionHeads];
-  float fades[kAttentionHeads];
+  float max_scores[kAttentionHeads];
+  float rescales[kAttentionHeads];
   Softmax whole[kAttentionHeads];
-  float masses[kAttentionHeads];
+  float exp_sums[kAttentionHeads];
 } Shared;
 
 DEVICE IN_LOCAL float* weights_of(IN_LOCAL Shared* shared, U32 head) {
@@ -65,16 +65,16 @@ DEVICE void score(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View keys, U
 DEVICE void weigh(IN_LOCAL Shared* shared, U32 count) {
   const U32 vectors = ceil_div(count, VECTOR);
   if (LOCAL_ID < kAttentionHeads) {
-    Floats tops = FLOATS(shared->tops[LOCAL_ID]);
-    for (U32 i = 0; i < vectors; ++i) tops = fmax(tops, shared->weights[LOCAL_ID][i]);
-    const float top = max_of_lanes(tops);
-    shared->fades[LOCAL_ID] = exp(shared->tops[LOCAL_ID] - top);
-    shared->tops[LOCAL_ID] = top;
+    Floats max_scores = FLOATS(shared->max_scores[LOCAL_ID]);
+    for (U32 i = 0; i < vectors; ++i) max_scores = fmax(max_scores, shared->weights[LOCAL_ID][i]);
+    const float max_score = max_of_lanes(max_scores);
+    shared->rescales[LOCAL_ID] = exp(shared->max_scores[LOCAL_ID] - max_score);
+    shared->max_scores[LOCAL_ID] = max_score;
   }
   BARRIER();
   FOR_TASKS(task, vectors * kAttentionHeads) {
     IN_LOCAL Floats* weights = &shared->weights[task % kAttentionHeads][task / kAttentionHeads];
-    *weights = exp(*weights - shared->tops[task % kAttentionHeads]);
+    *weights = exp(*weights - shared->max_scores[task % kAttentionHeads]);
   }
 }
 
@@ -82,20 +82,21 @@ DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View va
                        U32 shares) {
   const U32 vectors = ceil_div(values.shape[3], VECTOR);
   // Spare tasks get no slots, rather than being left out: PoCL miscompiles that form of this loop.
-  FOR_TASKS(task, MIX_ROOM / VECTOR) {
+  FOR_TASKS(task, VALUE_ROOM / VECTOR) {
     Floats sums[kAttentionHeads];
-    FOR_HEADS(h) sums[h] = shared->mixes[h][task] * shared->fades[h];
+    FOR_HEADS(h) sums[h] = shared->accumulators[h][task] * shared->rescales[h];
     for (U32 slot = task < shares * vectors ? task / vectors : count; slot < count; slot += shares) {
       const Floats value =
           load_run(buffer, values, start + slot * values.strides[1], task % vectors * VECTOR);
       FOR_HEADS(h) sums[h] = MULTIPLY_ADD(value, FLOATS(weights_of(shared, h)[slot]), sums[h]);
     }
-    FOR_HEADS(h) shared->mixes[h][task] = sums[h];
+    FOR_HEADS(h) shared->accumulators[h][task] = sums[h];
   }
   if (LOCAL_ID < kAttentionHeads) {
-    Floats masses = FLOATS(0);
-    for (U32 i = 0; i < ceil_div(count, VECTOR); ++i) masses += shared->weights[LOCAL_ID][i];
-    shared->masses[LOCAL_ID] = shared->masses[LOCAL_ID] * shared->fades[LOCAL_ID] + sum_of_lanes(masses);
+    Floats exp_sums = FLOATS(0);
+    for (U32 i = 0; i < ceil_div(count, VECTOR); ++i) exp_sums += shared->weights[LOCAL_ID][i];
+    shared->exp_sums[LOCAL_ID] =
+        shared->exp_sums[LOCAL_ID] * shared->rescales[LOCAL_ID] + sum_of_lanes(exp_sums);
   }
 }
 
@@ -107,7 +108,7 @@ KERNEL(attention) {
   const U32 batches = ceil_div(family, kAttentionHeads);
   const U32 size = args.c.shape[3];
   const U32 vectors = ceil_div(size, VECTOR);
-  const U32 shares = smaller(MIX_ROOM / VECTOR / vectors, 16);
+  const U32 shares = smaller(VALUE_ROOM / VECTOR / vectors, 16);
   const bool split = args.mode != 0;
 
   const U32 job = split ? GROUP_ID / args.mode : GROUP_ID;
@@ -128,10 +129,10 @@ KERNEL(attention) {
   if (LOCAL_ID < kAttentionHeads) shared.whole[LOCAL_ID] = empty_softmax();
 
   for (U32 part = first_part; part < last_part; ++part) {
-    FOR_TASKS(task, MIX_ROOM / VECTOR) FOR_HEADS(h) shared.mixes[h][task] = FLOATS(0);
+    FOR_TASKS(task, VALUE_ROOM / VECTOR) FOR_HEADS(h) shared.accumulators[h][task] = FLOATS(0);
     if (LOCAL_ID < kAttentionHeads) {
-      shared.tops[LOCAL_ID] = empty_softmax().top;
-      shared.masses[LOCAL_ID] = 0;
+      shared.max_scores[LOCAL_ID] = empty_softmax().max_score;
+      shared.exp_sums[LOCAL_ID] = 0;
     }
     BARRIER();
 
@@ -149,7 +150,7 @@ KERNEL(attention) {
 
     if (LOCAL_ID < kAttentionHeads) {
       shared.whole[LOCAL_ID] =
-          with_part(shared.whole[LOCAL_ID], shared.tops[LOCAL_ID], shared.masses[LOCAL_ID]);
+          with_part(shared.whole[LOCAL_ID], shared.max_scores[LOCAL_ID], shared.exp_sums[LOCAL_ID]);
     }
     BARRIER();
     FOR_TASKS(task, heads * size) {
@@ -158,18 +159,19 @@ KERNEL(attention) {
       const U32 row = token * all_heads + first_head + h;
       float value = 0;
       for (U32 share = 0; share < shares; ++share) {
-        value += ((IN_LOCAL float*)shared.mixes[h])[share * vectors * VECTOR + i];
+        value += ((IN_LOCAL float*)shared.accumulators[h])[share * vectors * VECTOR + i];
       }
       if (split) {
         GLOBAL float* out = floats_out(result, args.result) + (row * args.mode + part) * (size + 2);
         out[i] = value;
         if (i == 0) {
-          out[size] = shared.tops[h];
-          out[size + 1] = shared.masses[h];
+          out[size] = shared.max_scores[h];
+          out[size + 1] = shared.exp_sums[h];
         }
       } else {
         GLOBAL float* out = floats_out(result, args.result) + row * args.result.shape[3] + i;
-        if (i == 0 && args.result.shape[3] > size) out[size] = log_mass(shared.whole[h].top, shared.whole[h].mass);
+        if (i == 0 && args.result.shape[3] > size)
+          out[size] = log_sum_exp(shared.whole[h].max_score, shared.whole[h].exp_sum);
         *out = merged_value(shared.whole[h], part == 0 ? 0 : *out, value, part + 1 == range.parts);
       }
     }

@@ -30,8 +30,8 @@ DEVICE Range range_of(GLOBAL const U8* buffer, View ranges, U32 token, U32 slots
 
 /// The softmax of the parts so far, and how the last was added.
 typedef struct {
-  float top;   ///< The highest score.
-  float mass;  ///< The sum of exp(score - top).
+  float max_score;  ///< The highest score.
+  float exp_sum;    ///< The sum of exp(score - max_score).
   float old_share;
   float new_share;
 } Softmax;
@@ -41,20 +41,20 @@ DEVICE Softmax empty_softmax(void) {
   return empty;
 }
 
-DEVICE Softmax with_part(Softmax whole, float top, float mass) {
-  const float highest = fmax(whole.top, top);
-  const float old_share = exp(whole.top - highest);
-  const float new_share = exp(top - highest);
-  const Softmax merged = {highest, whole.mass * old_share + mass * new_share, old_share, new_share};
+DEVICE Softmax with_part(Softmax whole, float max_score, float exp_sum) {
+  const float highest = fmax(whole.max_score, max_score);
+  const float old_share = exp(whole.max_score - highest);
+  const float new_share = exp(max_score - highest);
+  const Softmax merged = {highest, whole.exp_sum * old_share + exp_sum * new_share, old_share, new_share};
   return merged;
 }
 
 DEVICE float merged_value(Softmax whole, float before, float part, bool is_last) {
   const float value = before * whole.old_share + part * whole.new_share;
-  return is_last && whole.mass != 0 ? value / whole.mass : value;
+  return is_last && whole.exp_sum != 0 ? value / whole.exp_sum : value;
 }
 
 /// A result whose rows are longer than the values takes this after them, for sinks.cl.
-DEVICE float log_mass(float top, float mass) { return top + log(mass); }
+DEVICE float log_sum_exp(float max_score, float exp_sum) { return max_score + log(exp_sum); }
 
 #endif

@@ -26,7 +26,8 @@ KERNEL_WITH(gated_delta_rule, EXTRA(betas) EXTRA(state) EXTRA(slots)) {
       const U32 row = token * heads + head;
       const float v = floats_in(c, args.c)[row_start(args.c, row) + column * args.c.strides[3]];
       const float decay = exp(floats_in(d, args.d)[row_start(args.d, token) + head * args.d.strides[3]]);
-      const float beta = floats_in(betas, betas_view)[row_start(betas_view, token) + head * betas_view.strides[3]];
+      const float beta =
+          floats_in(betas, betas_view)[row_start(betas_view, token) + head * betas_view.strides[3]];
 
       float recalled = 0;
       for (U32 i = 0; i < key_size; ++i) recalled += k[i * args.b.strides[3]] * from[i * size];

@@ -178,11 +178,11 @@ std::optional<Variant> attention_kernel(std::size_t key_size, std::size_t value_
   for (const auto& [key_step, lanes] :
        {std::pair<std::size_t, std::size_t>{256, widest_group(1)}, {8, fewest_lanes}}) {
     const std::size_t key_room = round_up(key_size, key_step);
-    const std::size_t mix_room = round_up(value_size, lanes);
-    if (sizeof(float) * kAttentionHeads * (key_room + mix_room + kAttentionChunk + kSoftmaxFloats) <=
+    const std::size_t value_room = round_up(value_size, lanes);
+    if (sizeof(float) * kAttentionHeads * (key_room + value_room + kAttentionChunk + kSoftmaxFloats) <=
         local_bytes) {
       return Variant{.kernel = "attention",
-                     .macros = fmt::format(" -DKEY_ROOM={} -DMIX_ROOM={}", key_room, mix_room),
+                     .macros = fmt::format(" -DKEY_ROOM={} -DVALUE_ROOM={}", key_room, value_room),
                      .most_lanes = lanes};
     }
   }
@@ -255,9 +255,9 @@ U32 elementwise_mode(const Node& node) {
 }
 
 decltype(Launch::operands) attention_operands(LaunchListBuilder& builder, const Node& node) {
-  TensorType with_mass = node.type;
-  ++with_mass.shape[2];
-  decltype(Launch::operands) operands = {node.inputs.size() > 4 ? builder.temporary(with_mass, node.extent)
+  TensorType with_log_sum = node.type;
+  ++with_log_sum.shape[2];
+  decltype(Launch::operands) operands = {node.inputs.size() > 4 ? builder.temporary(with_log_sum, node.extent)
                                                                 : builder.result()};
   for (std::size_t i = 1; i < operands.size(); ++i) operands[i] = builder.operand(node.inputs[i - 1]);
   return operands;

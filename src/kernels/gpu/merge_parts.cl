@@ -15,6 +15,6 @@ KERNEL(merge_parts) {
       value = merged_value(whole, value, in[i], part + 1 == range.parts);
     }
     out[i] = value;
-    if (i == 0 && args.result.shape[3] > size) out[size] = log_mass(whole.top, whole.mass);
+    if (i == 0 && args.result.shape[3] > size) out[size] = log_sum_exp(whole.max_score, whole.exp_sum);
   }
 }

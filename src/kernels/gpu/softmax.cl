@@ -2,26 +2,26 @@
 #include "kernels/gpu/views.cl"
 
 KERNEL(softmax) {
-  LOCAL float tops[GROUP];
-  LOCAL float totals[GROUP];
+  LOCAL float max_scores[GROUP];
+  LOCAL float sums[GROUP];
   const U32 size = args.a.shape[3];
   const U32 stride = args.a.strides[3];
   const U32 busy = smaller(size, GROUP);
   GLOBAL const float* x = floats_in(a, args.a) + row_start(args.a, GROUP_ID);
 
-  float top = -FLT_MAX;
-  FOR_TASKS(i, size) top = x[i * stride] > top ? x[i * stride] : top;
-  tops[LOCAL_ID] = top;
+  float max_score = -FLT_MAX;
+  FOR_TASKS(i, size) max_score = x[i * stride] > max_score ? x[i * stride] : max_score;
+  max_scores[LOCAL_ID] = max_score;
   BARRIER();
-  for (U32 i = 0; i < busy; ++i) top = tops[i] > top ? tops[i] : top;
+  for (U32 i = 0; i < busy; ++i) max_score = max_scores[i] > max_score ? max_scores[i] : max_score;
 
   float own = 0;
-  FOR_TASKS(i, size) own += exp(x[i * stride] - top);
-  totals[LOCAL_ID] = own;
+  FOR_TASKS(i, size) own += exp(x[i * stride] - max_score);
+  sums[LOCAL_ID] = own;
   BARRIER();
-  float total = 0;
-  for (U32 i = 0; i < busy; ++i) total += totals[i];
+  float sum = 0;
+  for (U32 i = 0; i < busy; ++i) sum += sums[i];
 
   GLOBAL float* out = floats_out(result, args.result) + GROUP_ID * size;
-  FOR_TASKS(i, size) out[i] = total == 0 ? 0 : exp(x[i * stride] - top) / total;
+  FOR_TASKS(i, size) out[i] = sum == 0 ? 0 : exp(x[i * stride] - max_score) / sum;
 }
