@@ -12,8 +12,9 @@
 #include "keel/base/status.h"
 #include "keel/graph/graph.h"
 
-// Tensor parallelism as a rewrite: one graph in, an ordinary graph for each rank out. A collective is an
-// output of that graph which comes back as an input, so no backend knows of any.
+// Tensor parallelism is a rewrite of one graph into an ordinary graph for each rank, its shard. Collectives
+// are not ops. A shard has the rank's part as an output, and takes the combined value as an input, so no
+// backend knows about them.
 
 namespace keel::plan {
 
@@ -30,10 +31,10 @@ struct Window {
 /// How the ranks' parts make a whole value.
 struct Collective {
   enum class Kind : std::uint8_t {
-    kSum,        ///< Each multiplies a window of the depth.
-    kLookup,     ///< Each has a window of a table's rows, and zeros for the other indices. They are summed.
-    kGather,     ///< Each computes a window of the value.
-    kBroadcast,  ///< The one whose window is not empty computes it all.
+    kSum,        ///< Each rank multiplies a window of a matmul's inner dimension.
+    kLookup,     ///< Each rank looks up its window of a table's rows, and gives zeros for other indices.
+    kGather,     ///< Each rank computes a window of the value.
+    kBroadcast,  ///< The one rank whose window is not empty computes the whole value.
   };
 
   Kind kind = Kind::kSum;
@@ -49,7 +50,7 @@ struct Exchange {
   Collective collective;
   TensorType type;  ///< Of the whole value.
   Extent extent;
-  Value before;                             ///< It comes before this node of the shard and all later ones.
+  Value before;                             ///< The exchange happens before this node of the shard.
   std::optional<std::size_t> source;        ///< The shard's output with this rank's part.
   Value result;                             ///< The shard's input that takes the value, if the rank needs it.
   std::optional<std::size_t> whole_output;  ///< The output of the whole graph that the value is.

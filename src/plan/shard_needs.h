@@ -18,7 +18,7 @@ class ShardNeeds {
   const std::set<Window>& windows(Value value) const { return windows_[value.id]; }
   /// Whether the rank goes on to use the result of the value's collective.
   bool uses_result(Value value) const { return uses_result_[value.id]; }
-  /// What computing one of `windows` needs of an operand.
+  /// The window of an operand that is needed to compute one of the value's `windows`.
   Window operand_window(Value value, Window window, std::size_t operand) const;
 
  private:

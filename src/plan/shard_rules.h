@@ -26,9 +26,9 @@ class ShardRules {
 
   /// The window that stands for all of a value.
   Window whole(Value value) const;
-  /// The least that can be computed of a value, or held of a weight, that covers the wanted window.
+  /// The smallest window that holds the wanted one, and that a rank can compute or, of a weight, hold.
   Window cover(Value value, Window wanted) const;
-  /// What computing a window, as `cover` gives it, needs of one operand.
+  /// The window of one operand that is needed to compute a window that `cover` has returned.
   Window operand_window(Value value, Window window, std::size_t operand) const;
 
  private:

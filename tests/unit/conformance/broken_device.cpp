@@ -176,6 +176,10 @@ class BrokenDevice final : public backend::Device {
     if ((has(Fault::kWrongRope) && holds(Op::kRope)) ||
         (has(Fault::kWrongFusedGate) && holds(Op::kGated) && fused))
       program->spoiled = reinterpret_cast<float*>(host_storage(outputs[0]).data() + outputs[0].offset);
+    for (std::size_t i = 0; has(Fault::kWrongRecurrentState) && i < parameters.size(); ++i) {
+      if (graph[graph.parameters()[i]].op == Op::kState && holds(Op::kGatedDeltaRule))
+        program->spoiled = reinterpret_cast<float*>(host_storage(parameters[i]).data());
+    }
     return program;
   }
 

@@ -22,7 +22,8 @@ enum class Fault : std::uint8_t {
   kRefusesClaimedOp,
   kHangs,
   kWrongRope,
-  kWrongFusedGate,  ///< `gated` is right only in a program of its own.
+  kWrongFusedGate,       ///< `gated` is right only in a program of its own.
+  kWrongRecurrentState,  ///< The output of `gated_delta_rule` is right, but not its second result.
 };
 
 /// A sound backend, but for one fault. It defers its work, and transforms weights by flipping their bits.

@@ -1,6 +1,7 @@
 #include "conformance/divergence.h"
 
 #include "broken_device.h"
+#include "conformance/random_graph.h"
 #include "keel/backends/devices.h"
 #include "models/model.h"
 #include "models/open.h"
@@ -81,6 +82,29 @@ TEST_F(Divergence, NamesAnOpThatIsWrongOnlyAmongOthers) {
   ASSERT_TRUE(result.divergence);
   EXPECT_EQ(graph[result.divergence->value].name, "blk.0.ffn_act");
   EXPECT_FALSE(result.divergence->alone);
+}
+
+TEST(DivergenceOfSeveralResults, NamesTheOneThatIsWrong) {
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+    const conformance::Scenario scenario = must(conformance::random_recurrent_graph(seed).scenario());
+    const Graph& graph = scenario.graph;
+    if (scenario.live[0] != graph.capacities()[0])
+      continue;  // The tracer runs every row, so none may be poisoned.
+    const exec::WeightSource source = [&](const Node& node) {
+      const auto parameter =
+          std::ranges::find(graph.parameters(), node.name, [&](Value value) { return graph[value].name; });
+      return HostBuffer::copy_of(scenario.parameters.at(parameter - graph.parameters().begin()));
+    };
+    const auto compare = [&](Fault fault) {
+      return must(conformance::find_divergence(graph, source, must(open_broken(fault))));
+    };
+    EXPECT_FALSE(compare(Fault::kNone).divergence);
+    const conformance::Comparison result = compare(Fault::kWrongRecurrentState);
+    ASSERT_TRUE(result.divergence);
+    EXPECT_EQ(graph[result.divergence->value].op, Op::kResult);
+    return;
+  }
+  FAIL() << "no graph was without spare rows";
 }
 
 }  // namespace

@@ -58,7 +58,8 @@ struct Tally {
 };
 
 /// With `sharing`, half of the devices work in host memory and decline some ops.
-Tally check_mixes(bool sharing) {
+Tally check_mixes(bool sharing,
+                  conformance::GraphCase (*make_case)(std::uint64_t) = conformance::random_graph) {
   const std::array reference = {must(open_device("reference"))};
   Tally tally;
   test::Spy sharer;
@@ -69,7 +70,7 @@ Tally check_mixes(bool sharing) {
   for (unsigned seed = 1; seed <= 200; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    const conformance::GraphCase test = conformance::random_graph(seed);
+    const conformance::GraphCase test = make_case(seed);
     const Scenario scenario = must(test.scenario());
     const std::span graphs(&scenario.graph, 1);
 
@@ -108,6 +109,10 @@ TEST(RandomMixes, MatchTheReferenceInSharedArenas) {
   const Tally tally = check_mixes(true);
   EXPECT_GT(tally.transfers, 200);
   EXPECT_GT(tally.shared_arenas, 150);
+}
+
+TEST(RandomMixes, OfRecurrentLayersMatchTheReference) {
+  EXPECT_GT(check_mixes(true, conformance::random_recurrent_graph).transfers, 200);
 }
 
 }  // namespace

@@ -188,5 +188,14 @@ TEST(RandomShards, OfGraphsFullOfSplitValuesMatchTheWhole) {
   EXPECT_GT(std::ranges::min(kinds), 30);
 }
 
+TEST(RandomShards, OfRecurrentLayersMatchTheWhole) {
+  std::array<int, 4> kinds{};
+  for (unsigned seed = 1; seed <= 200; ++seed)
+    expect_same_when_sharded(conformance::random_recurrent_graph(seed), seed, kinds);
+  for (const auto kind :
+       {plan::Collective::Kind::kSum, plan::Collective::Kind::kGather, plan::Collective::Kind::kBroadcast})
+    EXPECT_GT(kinds.at(static_cast<std::size_t>(kind)), 10);
+}
+
 }  // namespace
 }  // namespace keel::exec

@@ -4,6 +4,7 @@
 
 #include "keel/graph/builder.h"
 #include "plan/budget.h"
+#include "plan/shard.h"
 #include "plan/split.h"
 #include "support/spy_device.h"
 
@@ -107,6 +108,42 @@ TEST_F(PlannerTest, AStateGoesToADeviceThatTakesAllItsOps) {
   const Plan plan = must(plan_for({0}));
   EXPECT_EQ(homes(plan, "s0"), Sizes{2});
   EXPECT_EQ(plan.fallbacks.size(), 2);
+}
+
+/// A projection, a gated delta rule with 4 key heads and 8 heads, and another projection.
+Graph recurrent_layer() {
+  GraphBuilder b;
+  const Value x = b.input("x", {DType::kF32, {3, 16}});
+  const auto project = [&](const char* name, std::int64_t size) {
+    return b.matmul(x, b.weight(name, {DType::kF32, {size, 16}}));
+  };
+  const Value k = b.reshape(project("k", 128), {3, 4, 32});
+  const Value v = b.reshape(project("v", 256), {3, 8, 32});
+  const Value gate = b.unary(project("gate", 8), Unary::kSigmoid);
+  const Value state = b.state("state", {DType::kF32, {2, 8, 32, 32}});
+  const Value y =
+      b.gated_delta_rule(k, k, v, gate, gate, state, b.input("slots", {DType::kI32, {3, 2}}), 1)[0];
+  return must(b.build({b.matmul(b.reshape(y, {3, 256}), b.weight("out", {DType::kF32, {16, 256}}))}));
+}
+
+TEST_F(PlannerTest, TheAnswerForAnOpCountsForAllItsResults) {
+  const std::array graphs = {recurrent_layer()};
+  spies[0].declines = declining(Op::kGatedDeltaRule);
+  spies[1].declines = declining(Op::kResult);
+  const Plan plan = must(Planner(graphs, devices, 1).plan());
+  EXPECT_EQ(homes(plan, "state"), Sizes{1});
+  ASSERT_EQ(plan.fallbacks.size(), 1);
+  EXPECT_EQ(graphs[0][plan.fallbacks[0].value].op, Op::kGatedDeltaRule);
+}
+
+TEST(Sharding, ARankHoldsOnlyItsHeadsOfARecurrentStateAndExchangesOnce) {
+  for (const std::size_t rank : {0, 1}) {
+    const Shard shard = must(shard_graph(recurrent_layer(), std::array{1.0, 3.0}, rank));
+    EXPECT_TRUE(shard.slices.contains(rank == 0 ? "state[:,0:2] of rank 0" : "state[:,2:8] of rank 1"));
+    EXPECT_TRUE(shard.slices.contains(rank == 0 ? "k[0:32]" : "k[32:128]"));
+    ASSERT_EQ(shard.exchanges.size(), 1);
+    EXPECT_EQ(shard.exchanges[0].collective.kind, Collective::Kind::kSum);
+  }
 }
 
 TEST_F(PlannerTest, WhatOneCapacityDeclinesMovesForAll) {
