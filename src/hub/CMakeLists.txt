@@ -1,6 +1,5 @@
-# Only the headers: both libraries are loaded when a download needs them.
+# Only the headers: the library is loaded when a download needs it.
 find_package(CURL 7.62 REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 keel_add_layer(hub USES formats)
-target_include_directories(keel_hub SYSTEM PRIVATE ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIR})
+target_include_directories(keel_hub SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})

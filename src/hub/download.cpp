@@ -6,8 +6,8 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
-#include "hub/checksum.h"
 #include "keel/base/log.h"
+#include "os/digest.h"
 #include "os/file_lock.h"
 #include "os/partial_file.h"
 
@@ -19,7 +19,16 @@ constexpr std::array<std::uint64_t, 2> kPrefixBytes = {1 << 16, 1 << 24};
 constexpr std::size_t kChecksumChunkBytes = 1 << 20;
 constexpr Seconds kLockRetryDelay{0.05};
 
-/// The way of one file from the server to its blob. The caller holds the blob's lock.
+/// The hub's ETag is a SHA-256 for a file in Git LFS, and Git's SHA-1 of the blob for other files. Another
+/// server's ETag may be no checksum at all.
+std::optional<Hasher::Algorithm> algorithm_of(std::string_view etag) {
+  if (etag.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) return std::nullopt;
+  if (etag.size() == 64) return Hasher::Algorithm::kSha256;
+  if (etag.size() == 40) return Hasher::Algorithm::kSha1;
+  return std::nullopt;
+}
+
+/// Downloads one file into its blob in the cache. The caller holds the blob's lock.
 class BlobDownload {
  public:
   BlobDownload(Client& client, Reporter& reporter, const std::string& name, const RemoteFile& remote,
@@ -27,7 +36,7 @@ class BlobDownload {
       : client_(client), reporter_(reporter), name_(name), remote_(remote), partial_(std::move(partial)) {}
 
   Status run(const PrefixCheck& check, const std::string& blob_path) {
-    KEEL_TRY(Checksum::available());
+    KEEL_TRY(Hasher::available().within("cannot verify a download"));
     if (partial_.size() > remote_.size) KEEL_TRY(partial_.clear());
     const bool resumed = partial_.size() > 0;
     Status status = complete(check);
@@ -69,23 +78,28 @@ class BlobDownload {
 
   /// Reads the file back, so that what is checked is what is on disk.
   Status verify() {
-    const Checksum::Kind kind = Checksum::kind_of(remote_.etag);
-    if (kind == Checksum::Kind::kNone) {
+    const std::optional<Hasher::Algorithm> algorithm = algorithm_of(remote_.etag);
+    if (!algorithm) {
       log_message(LogLevel::kWarning,
                   fmt::format("the server has no checksum for {}; only its size is checked", name_));
       return {};
     }
-    KEEL_ASSIGN(Checksum checksum, Checksum::start(kind, remote_.size));
+    KEEL_ASSIGN(Hasher hasher, Hasher::start(*algorithm));
+    if (algorithm == Hasher::Algorithm::kSha1) {
+      const std::string git_header = fmt::format("blob {}{}", remote_.size, '\0');
+      KEEL_TRY(hasher.update(std::as_bytes(std::span(git_header))));
+    }
     reporter_.begin("verifying " + name_, 0, remote_.size);
     std::vector<std::byte> buffer(std::min<std::uint64_t>(kChecksumChunkBytes, remote_.size));
     for (std::uint64_t done = 0; done < remote_.size;) {
       const auto chunk = std::span(buffer).first(std::min<std::uint64_t>(buffer.size(), remote_.size - done));
       KEEL_TRY(partial_.read(done, chunk));
-      KEEL_TRY(checksum.update(chunk));
+      KEEL_TRY(hasher.update(chunk));
       done += chunk.size();
       KEEL_TRY(reporter_.advance(done));
     }
-    KEEL_ASSIGN(const std::string actual, checksum.finish());
+    KEEL_ASSIGN(const std::string digest, hasher.finish());
+    const std::string actual = to_hex(digest);
     if (actual == ascii_lower(remote_.etag)) return {};
     return judge(error(StatusCode::kBadData,
                        "the download is corrupt: its checksum is {}, not {}. It was deleted; try again.",

@@ -1,29 +1,31 @@
 #include "backends/remote/digest_memo.h"
 
 #include "keel/base/log.h"
+#include "os/digest.h"
 #include "os/files.h"
-#include "rpc/wire/digest.h"
 
 namespace keel::remote {
 namespace {
 
 constexpr std::uint64_t kMemoBytes = std::uint64_t{64} << 20;
+constexpr std::size_t kLargestMemo = std::size_t{4} << 20;
 
-Result<std::string> digest_of(std::string_view text) { return wire::sha256(std::as_bytes(std::span(text))); }
+Result<std::string> digest_of(std::string_view text) { return sha256(std::as_bytes(std::span(text))); }
 
 }  // namespace
 
 DigestMemo::DigestMemo(const std::string& folder) {
-  if (!folder.empty()) store_.emplace(folder, kMemoBytes);
+  if (!folder.empty()) store_.emplace(folder, kSha256Bytes, kMemoBytes);
 }
 
 std::string DigestMemo::default_folder() { return user_cache_folder("digests/v1"); }
 
 std::optional<std::string> DigestMemo::recall(const std::string& subject) const {
   const Result<std::string> key = digest_of(subject);
-  const std::optional<std::string> entry = store_ && key.ok() ? store_->get(*key) : std::nullopt;
-  if (!entry || entry->size() < wire::kDigestBytes) return std::nullopt;
-  std::string digests = entry->substr(0, entry->size() - wire::kDigestBytes);
+  const std::optional<std::string> entry =
+      store_ && key.ok() ? store_->get(*key, kLargestMemo) : std::nullopt;
+  if (!entry || entry->size() < kSha256Bytes) return std::nullopt;
+  std::string digests = entry->substr(0, entry->size() - kSha256Bytes);
   const Result<std::string> check = digest_of(subject + digests);
   if (!check.ok() || !entry->ends_with(*check)) return std::nullopt;
   return digests;

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "rpc/wire/blob_store.h"
+#include "os/disk_store.h"
 
 namespace keel::remote {
 
@@ -20,7 +20,7 @@ class DigestMemo {
   void remember(const std::string& subject, const std::string& digests);
 
  private:
-  std::optional<wire::BlobStore> store_;
+  std::optional<DiskStore> store_;
 };
 
 }  // namespace keel::remote

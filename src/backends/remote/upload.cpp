@@ -7,8 +7,8 @@
 #include "base/checked.h"
 #include "base/errors.h"
 #include "keel/base/log.h"
+#include "os/digest.h"
 #include "rpc/wire/codec.h"
-#include "rpc/wire/digest.h"
 #include "rpc/wire/limits.h"
 
 namespace keel::remote {
@@ -72,19 +72,19 @@ class Upload {
     };
     const std::string subject = subject_now();
     std::string digests = subject.empty() ? "" : memo.recall(subject).value_or("");
-    const bool recalled = digests.size() == needed_.size() * wire::kDigestBytes;
+    const bool recalled = digests.size() == needed_.size() * kSha256Bytes;
     if (!recalled) {
       digests.clear();
       log_message(LogLevel::kDebug, fmt::format("hashing {}", printable(request_.name)));
     }
     for (std::size_t index = 0; index < needed_.size(); ++index) {
       if (!recalled) {
-        KEEL_ASSIGN(const std::string digest, wire::sha256(piece(index).bytes()));
+        KEEL_ASSIGN(const std::string digest, sha256(piece(index).bytes()));
         digests += digest;
         evict_up_to(index);
       }
       rpc::Request request = fill(index);
-      request.mutable_fill()->set_digest(digests.substr(index * wire::kDigestBytes, wire::kDigestBytes));
+      request.mutable_fill()->set_digest(digests.substr(index * kSha256Bytes, kSha256Bytes));
       KEEL_TRY(post(request, {}, &needed_[index]));
     }
     evicted_ = 0;

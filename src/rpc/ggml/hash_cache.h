@@ -2,34 +2,29 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 
-#include "keel/base/status.h"
+#include "os/disk_store.h"
 
 namespace keel::worker::ggml {
 
-/// Large writes, in files that are named by their FNV-1a hash. For any thread. It is a cache, so a failure is
-/// only logged.
+/// Keeps large writes on disk under their FNV-1a hash, which a client then sends in place of the bytes. Any
+/// thread may call.
 class HashCache {
  public:
+  /// The files go into the subfolder for this version of the format.
   HashCache(const std::string& folder, std::uint64_t capacity)
-      : folder_(folder + "/ggml-1"), capacity_(capacity) {}
+      : store_(folder + "/ggml-1", sizeof(std::uint64_t), capacity) {}
 
-  /// Bytes that have this hash, unless they are more than `most_bytes`.
-  std::optional<std::string> find(std::uint64_t hash, std::size_t most_bytes) const;
-  /// Removes the least recently used entries to make room.
+  /// Returns the bytes that have this hash, unless they are damaged or more than `max_bytes`.
+  std::optional<std::string> find(std::uint64_t hash, std::size_t max_bytes) const;
+  /// A failure is only logged.
   void add(std::span<const std::byte> bytes);
 
  private:
-  std::string path_of(std::uint64_t hash) const;
-  Status make_room(std::uint64_t bytes) const;
-
-  std::string folder_;
-  std::uint64_t capacity_;
-  std::mutex adding_;
+  DiskStore store_;
 };
 
 }  // namespace keel::worker::ggml

@@ -33,4 +33,9 @@ class Credentials {
   std::string proof_;
 };
 
+/// Returns bytes from the system's secure random source.
+Result<std::string> random_bytes(std::size_t count);
+/// Compares secrets. The time that it takes depends only on their sizes.
+bool equal_in_constant_time(std::string_view a, std::string_view b);
+
 }  // namespace keel::wire

@@ -7,9 +7,9 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include "base/strings.h"
 #include "os/threads.h"
 #include "rpc/wire/credentials.h"
-#include "rpc/wire/digest.h"
 #include "rpc/wire/grpc_link.h"
 #include "rpc/wire/limits.h"
 #include "rpc/worker/service.h"
@@ -223,7 +223,7 @@ Result<std::unique_ptr<Worker>> create_worker(const Address& address, const Opti
 
 Result<std::string> make_secret() {
   KEEL_ASSIGN(const std::string bytes, wire::random_bytes(32));
-  return wire::to_hex(bytes);
+  return to_hex(bytes);
 }
 
 }  // namespace

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/strings.h"
 #include "keel/base/log.h"
 #include "os/process.h"
 #include "os/threads.h"
-#include "rpc/wire/digest.h"
+#include "rpc/wire/credentials.h"
 #include "rpc/wire/limits.h"
 #include "rpc/worker/session.h"
 
@@ -59,7 +60,7 @@ Service::Service(const Options& options, std::string proof, std::string instance
 
 Result<std::unique_ptr<Service>> Service::create(const Options& options, std::string proof) {
   KEEL_ASSIGN(const std::string instance, wire::random_bytes(kNameBytes));
-  std::unique_ptr<Service> service(new Service(options, std::move(proof), wire::to_hex(instance)));
+  std::unique_ptr<Service> service(new Service(options, std::move(proof), to_hex(instance)));
   for (std::size_t position = 0; position < service->devices_.size(); ++position) {
     KEEL_ASSIGN(const auto device, service->devices_.share(position));
     log_message(LogLevel::kInfo,

@@ -2,8 +2,8 @@
 
 #include "base/checked.h"
 #include "base/errors.h"
+#include "os/digest.h"
 #include "rpc/wire/codec.h"
-#include "rpc/wire/digest.h"
 #include "rpc/wire/limits.h"
 #include "rpc/worker/swapped_transfer.h"
 
@@ -66,8 +66,8 @@ Status Session::fill(const rpc::Fill& request, wire::Bytes payload, rpc::Reply& 
   WeightCache* cache = storage->role == Op::kWeight ? cache_ : nullptr;
   std::optional<std::string> cached;
   if (!request.digest().empty()) {
-    if (request.digest().size() != wire::kDigestBytes)
-      return error(kInvalid, "a digest has {} bytes", wire::kDigestBytes);
+    if (request.digest().size() != kSha256Bytes)
+      return error(kInvalid, "a digest has {} bytes", kSha256Bytes);
     if (cache != nullptr) cached = cache->find(request.digest());
     reply.set_missing(!cached);
     if (!cached) return {};

@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "client.h"
+#include "rpc/ggml/hash_cache.h"
 #include "support/worker_process.h"
 
 namespace keel::test::ggml {
@@ -199,6 +200,17 @@ TEST(GgmlProtocol, TheCacheServesOnlyWhatFitsAndIsIntact) {
   ASSERT_EQ(entries.size(), 1);
   std::fstream(folder / ("ggml-1/" + entries[0]), std::ios::in | std::ios::out) << "damage";
   EXPECT_FALSE(offer(2, target));
+}
+
+// Users have files of this format, so it must not change.
+TEST(GgmlProtocol, ACacheEntryIsNamedByItsHashInSixteenDigits) {
+  const std::string bytes = "ab";
+  const TempDir folder;
+  folder.write("stored/ggml-1/089c4407b545986a", bytes);
+  EXPECT_EQ(worker::ggml::HashCache(folder / "stored", 1 << 20).find(0x089c4407b545986a, 2), bytes);
+
+  worker::ggml::HashCache(folder / "fresh", 1 << 20).add(std::as_bytes(std::span(bytes)));
+  EXPECT_EQ(contents_of(folder / "fresh/ggml-1/089c4407b545986a"), bytes);
 }
 
 TEST(GgmlProgram, TakesTheFlagsOfRpcServerAndStopsWithClientsConnected) {

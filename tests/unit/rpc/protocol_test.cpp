@@ -7,7 +7,7 @@
 #include "backends/remote/connection.h"
 #include "base/errors.h"
 #include "keel/base/log.h"
-#include "rpc/wire/digest.h"
+#include "os/digest.h"
 #include "rpc/wire/limits.h"
 #include "rpc/wire/message.h"
 #include "support/local_worker.h"
@@ -341,7 +341,7 @@ TEST(Isolation, TheCacheTakesAndGivesWeightsOnly) {
   RawClient client(worker);
   const auto is_served = [&](int id, std::string_view piece) {
     rpc::Request request = request_of(fmt::format("fill {{ region {{ storage: {} }} size: 4 }}", id));
-    request.mutable_fill()->set_digest(must(wire::sha256(wire::as_bytes(piece))));
+    request.mutable_fill()->set_digest(must(sha256(wire::as_bytes(piece))));
     must(client.ask_bytes(request.SerializeAsString()));
     return !client.reply.missing();
   };

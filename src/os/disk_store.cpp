@@ -1,22 +1,14 @@
-#include "rpc/wire/blob_store.h"
+#include "os/disk_store.h"
 
 #include <algorithm>
 #include <chrono>
 #include <vector>
 
+#include "base/strings.h"
 #include "os/files.h"
-#include "rpc/wire/digest.h"
-#include "rpc/wire/limits.h"
 
-namespace keel::wire {
+namespace keel {
 namespace {
-
-constexpr std::size_t kNameLength = 2 * kDigestBytes;
-
-/// Other files in the folder are not ours to count or remove.
-bool starts_with_key(std::string_view name) {
-  return name.size() >= kNameLength && name.find_first_not_of("0123456789abcdef") >= kNameLength;
-}
 
 /// Whether a temporary file is too old for its writer to be alive.
 bool is_abandoned(const FileFacts& file) {
@@ -26,23 +18,27 @@ bool is_abandoned(const FileFacts& file) {
 
 }  // namespace
 
-std::string BlobStore::path_of(std::string_view key) const { return folder_ + "/" + to_hex(key); }
+std::string DiskStore::path_of(std::string_view key) const { return folder_ + "/" + to_hex(key); }
 
-Status BlobStore::prepare() {
+bool DiskStore::starts_with_key(std::string_view name) const {
+  return name.size() >= name_length_ && name.find_first_not_of("0123456789abcdef") >= name_length_;
+}
+
+Status DiskStore::prepare() {
   const std::lock_guard lock(writing_);
   return make_room(0);
 }
 
-std::optional<std::string> BlobStore::get(std::string_view key) const {
+std::optional<std::string> DiskStore::get(std::string_view key, std::size_t max_bytes) const {
   const std::string path = path_of(key);
   if (!file_facts(path)) return std::nullopt;
-  Result<std::string> bytes = read_file(path, kMaxPayloadBytes);
+  Result<std::string> bytes = read_file(path, max_bytes);
   if (!bytes.ok()) return std::nullopt;
   touch_file(path);
   return *std::move(bytes);
 }
 
-Status BlobStore::put(std::string_view key, std::span<const std::byte> bytes) {
+Status DiskStore::put(std::string_view key, std::span<const std::byte> bytes) {
   const std::uint64_t size = disk_bytes_for(bytes.size());
   if (size > capacity_) return {};
   const std::lock_guard lock(writing_);
@@ -54,9 +50,9 @@ Status BlobStore::put(std::string_view key, std::span<const std::byte> bytes) {
   return file.commit_unflushed();
 }
 
-void BlobStore::remove(std::string_view key) const { remove_file(path_of(key)); }
+void DiskStore::remove(std::string_view key) const { remove_file(path_of(key)); }
 
-Status BlobStore::make_room(std::uint64_t wanted) {
+Status DiskStore::make_room(std::uint64_t wanted) {
   KEEL_TRY(make_private_folder(folder_));
   KEEL_ASSIGN(const std::vector<std::string> names, list_folder(folder_));
   std::vector<std::pair<FileFacts, std::string>> entries;
@@ -65,21 +61,21 @@ Status BlobStore::make_room(std::uint64_t wanted) {
     std::string path = folder_ + "/" + name;
     const std::optional<FileFacts> file = starts_with_key(name) ? file_facts(path) : std::nullopt;
     if (file && name.ends_with(".tmp") && is_abandoned(*file)) remove_file(path);
-    if (!file || name.size() != kNameLength) continue;
+    if (!file || name.size() != name_length_) continue;
     used += file->disk_bytes;
     entries.emplace_back(*file, std::move(path));
   }
-  const std::uint64_t stride = std::max(capacity_ / 16, wanted);
+  const std::uint64_t headroom = std::max(capacity_ / 16, wanted);
   if (used > capacity_ - wanted) {
     std::sort(entries.begin(), entries.end(),
               [](const auto& a, const auto& b) { return a.first.modified > b.first.modified; });
-    for (; used > capacity_ - stride; entries.pop_back()) {
+    for (; used > capacity_ - headroom; entries.pop_back()) {
       remove_file(entries.back().second);
       used -= entries.back().first.disk_bytes;
     }
   }
-  room_ = std::min(capacity_ - used, stride);
+  room_ = std::min(capacity_ - used, headroom);
   return {};
 }
 
-}  // namespace keel::wire
+}  // namespace keel
