@@ -6,6 +6,7 @@
 #include "cli/commands/commands.h"
 #include "cli/job.h"
 #include "cli/output/console.h"
+#include "cli/output/remedies.h"
 #include "keel/base/version.h"
 #include "os/process.h"
 #include "os/trace.h"
@@ -40,7 +41,7 @@ std::string command_names() {
 int report(const Status& outcome) {
   clear_progress();
   if (outcome.ok()) return 0;
-  print_error(outcome.message());
+  print_error(outcome);
   return kFailure;
 }
 
@@ -57,7 +58,7 @@ int run_command(const Command& command, std::vector<std::string> arguments) {
   if (line.stage() == CommandLine::Stage::kAnswered) return 0;
   const Status outcome = leave_job(own_outcome);
   if (line.stage() == CommandLine::Stage::kParsing && outcome.code() == StatusCode::kInvalidArgument) {
-    return report_wrong_usage(outcome.message(), fmt::format("keel {}", command.usage.name));
+    return report_wrong_usage(with_flag(outcome).message(), fmt::format("keel {}", command.usage.name));
   }
   return report(outcome);
 }

@@ -142,7 +142,7 @@ void Dispatcher::conclude(const Result<std::span<const Generated>>& results) {
     }
     return;
   }
-  if (activity_.fault.ok()) log_message(LogLevel::kWarning, outcome.message());
+  if (activity_.fault.ok()) log_failure(LogLevel::kWarning, outcome);
   // Any other failure may be that of one request. A step without requests then tells.
   if (outcome.code() == StatusCode::kUnavailable || routes_.empty()) activity_.fault = outcome;
   close_all(outcome);

@@ -2,9 +2,26 @@
 #include <unistd.h>
 
 #include "calls.h"
+#include "keel/base/cause.h"
 #include "keel/base/version.h"
 
 namespace keel::python {
+namespace {
+
+/// Adds to a failure of the library the keyword argument that remedies its cause.
+Status with_keyword(const Status& failure) {
+  switch (failure.cause()) {
+    case Cause::kNoChatTemplate: return failure.with_remedy(" (template=)");
+    case Cause::kContextTooLarge:
+      return failure.with_remedy(" (context=" + std::to_string(failure.suggestion()) + ")");
+    case Cause::kNotDeterministic: return failure.with_remedy(" (deterministic=True)");
+    case Cause::kNoWorker: return failure.with_remedy("; give the Model some with workers=");
+    case Cause::kSecretMissing: return failure.with_remedy(", or give secret=");
+    default: return failure;
+  }
+}
+
+}  // namespace
 
 nb::str text_of(std::string_view bytes) {
   PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace");
@@ -16,7 +33,7 @@ void checked(const Status& status) {
   if (status.ok()) return;
   const nb::object type =
       nb::module_::import_("keel._errors").attr("error_type")(static_cast<int>(status.code()));
-  PyErr_SetObject(type.ptr(), text_of(status.message()).ptr());
+  PyErr_SetObject(type.ptr(), text_of(with_keyword(status).message()).ptr());
   throw nb::python_error();
 }
 

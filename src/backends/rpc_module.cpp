@@ -5,6 +5,7 @@
 #include "base/no_destructor.h"
 #include "base/strings.h"
 #include "keel/backends/remote.h"
+#include "keel/base/cause.h"
 #include "os/process.h"
 
 namespace keel {
@@ -34,12 +35,12 @@ class RpcDriver final : public backend::Driver {
 
   Result<std::vector<DeviceInfo>> list() const override {
     KEEL_TRY(rpc_module_path().status());
-    return Status(StatusCode::kNotFound, "no worker was named; add some with --rpc HOST:PORT");
+    return Status(StatusCode::kNotFound, "no worker was named").with_cause(Cause::kNoWorker);
   }
 
   Result<std::unique_ptr<backend::Device>> open(const DeviceSpec& spec) const override {
     if (spec.option("address") == nullptr)
-      return error(kInvalid, "device {} needs a worker; add some with --rpc HOST:PORT", spec.index);
+      return error(kInvalid, "device {} needs a worker", spec.index).with_cause(Cause::kNoWorker);
     KEEL_ASSIGN(const remote::Client* client, remote_client());
     return client->open(spec);
   }

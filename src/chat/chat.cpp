@@ -6,6 +6,7 @@
 #include "chat/chat_template.h"
 #include "jinja/failure.h"
 #include "jinja/template.h"
+#include "keel/base/cause.h"
 #include "models/vocabulary_keys.h"
 #include "runtime/model_state.h"
 
@@ -100,11 +101,12 @@ Result<std::string_view> choose_template(const engine::ModelState& state, const 
   KEEL_ASSIGN(const auto markers,
               state.tokenizer->encode("<|im_start|><|im_end|>", {.add_bos = false, .add_eos = false}));
   if (markers.size() == 2) return kChatMl;
-  return error(
-      StatusCode::kNotFound,
-      "{} has no chat template, so it is probably a base model. Use its instruct version, continue a plain "
-      "text with it, or give a template (--chat-template-file).",
-      state.model.file().path());
+  return error(StatusCode::kNotFound,
+               "{} has no chat template, so it is probably a base model. Use its instruct version, continue "
+               "a plain "
+               "text with it, or give a template.",
+               state.model.file().path())
+      .with_cause(Cause::kNoChatTemplate);
 }
 
 Result<Rendering> render_conversation(const engine::ModelState& state, std::span<const ChatMessage> messages,

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "comm/mpi/entry.h"
+#include "keel/base/cause.h"
 #include "keel/base/version.h"
 #include "os/host.h"
 #include "os/process.h"
@@ -39,6 +40,30 @@ SettingMap decode(std::string_view text) {
     settings[name] = next();
   }
   return settings;
+}
+
+// An outcome travels as its status code, followed by a value's text or by a failure's cause, suggestion and
+// message.
+constexpr std::size_t kSuggestionOffset = 2;
+constexpr std::size_t kMessageOffset = kSuggestionOffset + sizeof(std::int32_t);
+
+std::string encode_outcome(const Result<std::string>& outcome) {
+  if (outcome.ok()) return static_cast<char>(StatusCode::kOk) + *outcome;
+  const Status& failure = outcome.status();
+  std::string text{static_cast<char>(failure.code()), static_cast<char>(failure.cause())};
+  text.resize(kMessageOffset);
+  store(&text[kSuggestionOffset], failure.suggestion(), std::endian::little);
+  return text.append(failure.message());
+}
+
+/// Returns success if the outcome is a value.
+Status decode_failure(std::string_view text) {
+  const auto code = static_cast<StatusCode>(text.front());
+  if (code == StatusCode::kOk) return {};
+  if (text.size() < kMessageOffset) return {code, {}};
+  return Status(code, text.substr(kMessageOffset))
+      .with_cause(static_cast<Cause>(text[1]),
+                  load<std::int32_t>(&text[kSuggestionOffset], std::endian::little));
 }
 
 std::string quoted(const SettingMap& settings, std::string_view name) {
@@ -112,10 +137,7 @@ Result<std::vector<std::string>> Job::gather_bytes(std::string_view own) {
 }
 
 Result<std::vector<std::string>> Job::gather(const Result<std::string>& own) {
-  Result<std::vector<std::string>> texts = guarded([&] {
-    const std::string_view text = own.ok() ? *own : own.status().message();
-    return gather_bytes(std::string(1, static_cast<char>(own.status().code())).append(text));
-  });
+  Result<std::vector<std::string>> texts = guarded([&] { return gather_bytes(encode_outcome(own)); });
   failure_is_known_ = true;
   if (!texts.ok()) {
     group_.cancel(texts.status());
@@ -123,9 +145,7 @@ Result<std::vector<std::string>> Job::gather(const Result<std::string>& own) {
   }
   for (std::size_t other = 0; other < size(); ++other) {
     std::string& text = (*texts)[other];
-    const auto code = static_cast<StatusCode>(text.front());
-    if (code != StatusCode::kOk) {
-      const Status failure(code, std::string_view(text).substr(1));
+    if (const Status failure = decode_failure(text); !failure.ok()) {
       return std::count(texts->begin(), texts->end(), text) == std::ssize(*texts)
                  ? failure
                  : failure.within(label(other));

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "keel/base/cause.h"
 
 namespace keel::formats {
 namespace {
@@ -53,7 +54,8 @@ Status check_not_placeholder(std::span<const std::byte> contents, std::string_vi
   if (text.starts_with("version https://git-lfs")) {
     return refuse(name,
                   "is a Git LFS pointer, not the file that it stands for. Run 'git lfs install' and 'git lfs "
-                  "pull' in the clone, or download the model with -hf.");
+                  "pull' in the clone.")
+        .with_cause(Cause::kNoLocalModel);
   }
   return {};
 }

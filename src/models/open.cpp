@@ -7,6 +7,7 @@
 #include "formats/gguf/header.h"
 #include "formats/gguf/reader.h"
 #include "formats/json_file.h"
+#include "keel/base/cause.h"
 #include "models/architecture.h"
 #include "models/hf/config.h"
 #include "models/hf/folder.h"
@@ -20,8 +21,8 @@ Result<formats::ModelFile> open_model(const std::string& path) {
   Result<formats::ModelFile> file = formats::open_gguf(path);
   if (std::error_code ignored;
       file.status().code() == StatusCode::kNotFound && !std::filesystem::exists(path, ignored)) {
-    return error(StatusCode::kNotFound, "{}. Check the path, or download a model with -hf OWNER/NAME.",
-                 file.status().message());
+    return error(StatusCode::kNotFound, "{}. Check the path.", file.status().message())
+        .with_cause(Cause::kNoLocalModel);
   }
   return file;
 }

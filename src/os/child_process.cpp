@@ -25,6 +25,8 @@ constexpr std::uint8_t kFarewell = 0xFF;
 /// Within PIPE_BUF, so it arrives whole or not at all.
 struct Message {
   std::uint8_t code = 0;
+  Cause cause{};
+  std::int32_t suggestion = 0;
   std::array<char, 1023> text{};
 };
 
@@ -61,7 +63,7 @@ class Child {
   };
   const Status outcome = guarded([&] {
     body([&](const Status& status) {
-      Message message{static_cast<std::uint8_t>(status.code())};
+      Message message{static_cast<std::uint8_t>(status.code()), status.cause(), status.suggestion()};
       status.message().copy(message.text.data(), message.text.size() - 1);
       post(message);
     });
@@ -107,8 +109,8 @@ Result<std::string> run_in_child(const std::function<void(const StatusSink& send
     }
     returned = message.code == kFarewell;
     if (returned) continue;
-    const auto code = static_cast<StatusCode>(message.code);
-    KEEL_TRY(receive(code == StatusCode::kOk ? Status() : Status(code, message.text.data())));
+    const Status status(static_cast<StatusCode>(message.code), message.text.data());
+    KEEL_TRY(receive(status.with_cause(message.cause, message.suggestion)));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "keel/backends/devices.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "placement/core_division.h"
 
@@ -100,11 +101,11 @@ Result<DeviceList> DeviceList::adopt(std::vector<Device> devices, const ModelOpt
   for (std::size_t device = 0; device < count; ++device) {
     has_cpu = has_cpu || list.is_cpu(device);
     if (!options.deterministic || is_deterministic(list.devices[device].info())) continue;
-    return error(
-        StatusCode::kUnsupported,
-        "{}: --deterministic is not supported: this device's logits depend on the size of a pass. Leave "
-        "out the option or the device.",
-        list.label(device));
+    return error(StatusCode::kUnsupported,
+                 "{}: deterministic results are not supported: this device's logits depend on the size of a "
+                 "pass. Leave out the device or the option.",
+                 list.label(device))
+        .with_cause(Cause::kNotDeterministic);
   }
   if (has_cpu) return list;
   KEEL_ASSIGN(Device cpu, open_with_threads({.driver = "cpu"}, options.threads));

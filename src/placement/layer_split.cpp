@@ -4,7 +4,9 @@
 
 #include "base/errors.h"
 #include "exec/probe.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
+#include "placement/tensor_split.h"
 
 namespace keel::engine {
 namespace {
@@ -57,7 +59,10 @@ Result<LayerSplitter> LayerSplitter::create(const DeviceList& list, const ModelO
   if (splitter.takers_.empty()) {
     splitter.takers_ = all;
     if (options.accelerator_layers > 0) {
-      log_message(LogLevel::kInfo, "ignoring -ngl/--n-gpu-layers: no accelerator is in use, only the CPU");
+      log_failure(
+          LogLevel::kInfo,
+          Status(kInvalid, "only the CPU is in use, so the number of accelerator layers has no effect")
+              .with_cause(Cause::kAcceleratorLayersIgnored));
     }
   } else {
     splitter.taken_ = *options.accelerator_layers;
@@ -66,13 +71,12 @@ Result<LayerSplitter> LayerSplitter::create(const DeviceList& list, const ModelO
 
   const std::span<const float> shares = options.shares;
   if (splitter.takers_.size() == 1 && shares.size() > 1 && any_above_zero(shares)) {
-    log_message(LogLevel::kInfo, fmt::format("ignoring -ts/--tensor-split: {} has no device to share with",
-                                             list.label(splitter.takers_.front())));
+    log_failure(LogLevel::kInfo,
+                error(kInvalid, "{} has no device to share with, so the shares have no effect",
+                      list.label(splitter.takers_.front()))
+                    .with_cause(Cause::kSharesIgnored));
   } else if (shares.size() > list.listed && any_above_zero(shares.subspan(list.listed))) {
-    return error(
-        StatusCode::kInvalidArgument,
-        "-ts/--tensor-split has {} shares for {} devices. Give one for each, in the order of --device.",
-        shares.size(), list.listed);
+    return too_many_shares(shares.size(), list.listed);
   }
   for (const std::size_t device : splitter.takers_)
     splitter.shares_.push_back(device < shares.size() ? shares[device] : 0);

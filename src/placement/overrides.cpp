@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "keel/base/cause.h"
 
 namespace keel::engine {
 
@@ -20,10 +21,10 @@ Result<Overrides> Overrides::create(const DeviceList& list, const ModelOptions& 
     KEEL_ASSIGN(text::Pattern pattern, text::Pattern::compile(source));
     const std::optional<std::size_t> device = find_device(list, spec);
     if (!device) {
-      return error(
-          kInvalid,
-          "-ot/--override-tensor sends '{}' to {}:{}, which the model does not use. Add it to --device.",
-          printable(source), printable(spec.driver), spec.index);
+      return error(kInvalid,
+                   "an override sends '{}' to {}:{}, which the model does not use. Add it to the devices.",
+                   printable(source), printable(spec.driver), spec.index)
+          .with_cause(Cause::kOverrideDeviceUnused);
     }
     overrides.rules_.emplace_back(std::move(pattern), *device);
   }

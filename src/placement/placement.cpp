@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "exec/team.h"
 #include "graph/op_table.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "placement/tensor_split.h"
 #include "placement/weight_slices.h"
@@ -39,12 +40,21 @@ std::vector<std::size_t> all_positions(const DeviceList& list) {
 Result<Placement> Placement::create(DeviceList list, const ModelOptions& options) {
   Placement placement(std::move(list), options);
   ModelOptions& own = placement.options_;
-  if (own.split == SplitMode::kTensor && std::exchange(own.accelerator_layers, std::nullopt))
-    log_message(LogLevel::kInfo, "ignoring -ngl/--n-gpu-layers: -sm tensor splits every layer");
+  if (own.split == SplitMode::kTensor && std::exchange(own.accelerator_layers, std::nullopt)) {
+    log_failure(
+        LogLevel::kInfo,
+        Status(kInvalid,
+               "a tensor split divides every layer, so the number of accelerator layers has no effect")
+            .with_cause(Cause::kAcceleratorLayersIgnored));
+  }
   if (placement.splits_tensors()) {
     KEEL_TRY(given_shares(placement.list_, own.shares).status());
-    if (own.cpu_expert_layers > 0 || !own.overrides.empty())
-      log_message(LogLevel::kInfo, "ignoring -cmoe, -ncmoe and -ot: -sm tensor splits every weight");
+    if (own.cpu_expert_layers > 0 || !own.overrides.empty()) {
+      log_failure(
+          LogLevel::kInfo,
+          Status(kInvalid, "a tensor split divides every weight, so overrides and CPU experts have no effect")
+              .with_cause(Cause::kOverridesIgnored));
+    }
   } else {
     KEEL_ASSIGN(placement.overrides_, Overrides::create(placement.list_, own));
     KEEL_ASSIGN(placement.splitter_, LayerSplitter::create(placement.list_, own));

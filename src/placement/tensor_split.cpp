@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "keel/base/cause.h"
 
 namespace keel::engine {
 namespace {
@@ -30,6 +31,12 @@ Result<std::vector<RankReport>> gather_reports(comm::Job& job, const RankReport&
 
 }  // namespace
 
+Status too_many_shares(std::size_t shares, std::size_t devices) {
+  return error(kInvalid, "there are {} shares for {} devices. Give one for each device, in their order.",
+               shares, devices)
+      .with_cause(Cause::kTooManyShares);
+}
+
 Result<std::vector<double>> given_shares(const DeviceList& list, std::span<const float> shares) {
   return given_shares(list.job ? list.job->size() : list.listed, shares);
 }
@@ -37,11 +44,8 @@ Result<std::vector<double>> given_shares(const DeviceList& list, std::span<const
 Result<std::vector<double>> given_shares(std::size_t count, std::span<const float> shares) {
   const auto is_positive = [](float share) { return share > 0; };
   if (std::ranges::none_of(shares, is_positive)) return std::vector<double>();
-  if (shares.size() > count && std::ranges::any_of(shares.subspan(count), is_positive)) {
-    return error(kInvalid,
-                 "-ts/--tensor-split has {} shares for {} devices. Give one for each, in their order.",
-                 shares.size(), count);
-  }
+  if (shares.size() > count && std::ranges::any_of(shares.subspan(count), is_positive))
+    return too_many_shares(shares.size(), count);
   std::vector<double> all(shares.begin(), shares.end());
   all.resize(count);
   return all;

@@ -33,4 +33,7 @@ Result<std::vector<plan::Shortage>> find_job_shortages(const DeviceList& list,
                                                        std::span<const plan::Footprint> needs,
                                                        std::uint64_t host_bytes);
 
+/// The failure for a list of shares that is longer than the list of devices.
+Status too_many_shares(std::size_t shares, std::size_t devices);
+
 }  // namespace keel::engine

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "cache/cache_layout.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "runtime/micro_batch.h"
 
@@ -91,10 +92,14 @@ Status out_of_memory(const DeviceList& list, const ContextPlan& candidate, std::
         needed.weights > 0 ? format_bytes(needed.weights) : "already loaded", format_bytes(needed.state),
         format_bytes(needed.arena), format_bytes(shortage.free), format_bytes(shortage.missing()));
   }
-  message += fitting > 0 ? fmt::format("A context size of {0} would fit (--ctx-size {0}).", fitting)
-                         : "No context size would fit: use a smaller model or quantization, give layers to "
-                           "another device, or free some memory.";
-  return {StatusCode::kOutOfMemory, message};
+  if (fitting > 0) {
+    return error(StatusCode::kOutOfMemory, "{}A context size of {} would fit.", message, fitting)
+        .with_cause(Cause::kContextTooLarge, fitting);
+  }
+  return error(StatusCode::kOutOfMemory,
+               "{}No context size would fit: use a smaller model or quantization, give layers to another "
+               "device, or free some memory.",
+               message);
 }
 
 Status check_trained_length(const ModelState& model, std::int32_t length) {

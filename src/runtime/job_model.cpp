@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/hash.h"
 #include "keel/backends/devices.h"
+#include "keel/base/cause.h"
 #include "os/affinity.h"
 #include "placement/core_division.h"
 #include "runtime/model_state.h"
@@ -15,8 +16,9 @@ namespace {
 /// The ranks of one machine take its accelerators in turn, and divide the cores that they have in common.
 Result<DeviceSpec> choose_rank_device(const ModelOptions& options, comm::Job& job) {
   if (options.split != SplitMode::kTensor)
-    return error(kInvalid, "mpirun has started {} ranks, which can share a model only with -sm tensor",
-                 job.size());
+    return error(kInvalid, "mpirun has started {} ranks, which can share a model only with a tensor split",
+                 job.size())
+        .with_cause(Cause::kRanksNeedTensorSplit);
   if (options.devices.size() > 1)
     return error(kInvalid, "a rank runs on one device, not {}. Start a rank for each.",
                  options.devices.size());

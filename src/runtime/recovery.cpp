@@ -124,7 +124,8 @@ class Recovery {
     return error(StatusCode::kUnavailable, "{}. It did not come back within {} s{}, and {}{}",
                  cause_.message(), window(), refusal_.ok() ? "" : fmt::format(" ({})", refusal_.message()),
                  lacks_memory(runtime) ? "the model does not fit without it: " : "",
-                 runtime.status().message());
+                 runtime.status().message())
+        .with_cause(runtime.status().cause(), runtime.status().suggestion());
   }
 
   /// Gives up the user's shares first, and the length of the context last.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "keel/base/cause.h"
 #include "runtime/model_state.h"
 
 namespace keel::engine {
@@ -52,7 +53,8 @@ Status check_request(const Model& model, const GenerationRequest& request, std::
     return error(StatusCode::kOutOfRange,
                  "the prompt has {} tokens, which is longer than the context of {}. Shorten it, or use a "
                  "longer context.",
-                 request.prompt.size(), length);
+                 request.prompt.size(), length)
+        .with_cause(Cause::kPromptTooLong);
   }
   for (const Token token : request.prompt) KEEL_TRY(state.check_token(token));
   for (const LogitBias& bias : request.sampling.logit_bias) KEEL_TRY(state.check_token(bias.token));

@@ -74,6 +74,7 @@ def test_failures_are_exceptions_that_name_the_cause(keel, model, model_file, tm
         (keel.BadDataError, "short.gguf", lambda: keel.Model(tmp_path / "short.gguf")),
         (ValueError, "abacus", lambda: keel.Model(model_file, device="abacus")),
         (MemoryError, "memory", lambda: keel.Model(model_file, device="cpu:memory=64K").generate("x")),
+        (ValueError, "with workers=$", lambda: keel.Model(model_file, device="rpc:0")),
         (ValueError, "16", lambda: keel.Model(model_file, context=16).generate("x" * 17)),
         (ValueError, "empty", lambda: model.generate(["x", ""])),
         (ValueError, "seed", lambda: model.stream("x", seed=-2)),

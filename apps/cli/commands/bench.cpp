@@ -123,7 +123,7 @@ class Benchmark {
     ++rows_;
     if (const Status& failure = result.nanoseconds.status(); !failure.ok()) {
       ++failures_;
-      if (is_leader() && failure.message() != last_failure_.message()) print_error(failure.message());
+      if (is_leader() && failure.message() != last_failure_.message()) print_error(failure);
       last_failure_ = failure;
     }
     KEEL_TRY(report_.add(result));

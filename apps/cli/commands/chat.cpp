@@ -152,7 +152,7 @@ Status converse(Conversation& conversation, LineReader& input, bool single_turn)
     }
     Status outcome = conversation.take_turn(*std::move(message));
     if (is_interactive && outcome.code() == StatusCode::kOutOfRange) {
-      print_error(outcome.message());
+      print_error(outcome);
     } else if (!outcome.ok() || single_turn) {
       return outcome;
     }

@@ -5,6 +5,7 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/common_flags.h"
 #include "cli/flags/device_flags.h"
+#include "cli/output/remedies.h"
 
 namespace keel::cli {
 namespace {
@@ -21,7 +22,7 @@ Row device_row(Format format, const DeviceInfo& device, const Status& absence) {
   for (const auto& [key, value] : device.properties) abilities.push_back(key + "=" + value);
   return {{"name", device.name},
           {"available", absence.ok()},
-          {"description", absence.ok() ? device.description : absence.message()},
+          {"description", absence.ok() ? device.description : with_flag(absence).message()},
           {"memory_total", size(device.memory_total), Align::kRight},
           {"memory_free", size(std::min(device.memory_available, device.memory_limit)), Align::kRight},
           {"abilities", join(abilities, " ")}};

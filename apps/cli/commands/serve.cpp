@@ -10,6 +10,7 @@
 #include "cli/flags/values.h"
 #include "cli/job.h"
 #include "cli/output/console.h"
+#include "cli/output/remedies.h"
 #include "os/process.h"
 #include "os/text_file.h"
 #include "os/threads.h"
@@ -111,7 +112,7 @@ struct ServeFlags {
     KEEL_TRY(model.tokenize("").status());
     const ChatMessage trial{"user", "Hello"};
     if (const Status chats = render_chat(model, {&trial, 1}, options).status(); !chats.ok())
-      print_note(fmt::format("/v1/chat/completions may fail: {}", chats.message()));
+      print_note(fmt::format("/v1/chat/completions may fail: {}", with_flag(chats).message()));
     return server::ServedModel{model, name, std::move(options), defaults};
   }
 };

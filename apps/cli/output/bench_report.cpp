@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "cli/output/console.h"
+#include "cli/output/remedies.h"
 #include "keel/base/version.h"
 #include "os/host.h"
 
@@ -122,7 +123,7 @@ Row row_for_programs(const BenchResult& result) {
           {"stddev_ts", measured(spread_of(rates).deviation)},
           {"samples_ns", measured(Cell::list(samples))},
           {"samples_ts", measured(Cell::list(rates))},
-          {"error", times.ok() ? Cell() : times.status().message()}};
+          {"error", times.ok() ? Cell() : with_flag(times.status()).message()}};
 }
 
 }  // namespace

@@ -10,6 +10,8 @@
 #include <string>
 
 #include "base/errors.h"
+#include "base/log_remedies.h"
+#include "cli/output/remedies.h"
 #include "os/files.h"
 #include "os/process.h"
 
@@ -70,8 +72,11 @@ void print_note(std::string_view message) noexcept {
 
 void print_error(std::string_view message) noexcept { print_labelled("error", message); }
 
+void print_error(const Status& failure) noexcept { print_error(with_flag(failure).message()); }
+
 void set_verbosity(Verbosity verbosity) {
   current_verbosity = verbosity;
+  set_log_remedies(with_flag);
   set_log_sink([verbosity](LogLevel level, std::string_view message) {
     if (is_muted || verbosity == Verbosity::kQuiet) return;
     if (level == LogLevel::kDebug && verbosity != Verbosity::kVerbose) return;

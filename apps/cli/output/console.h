@@ -19,6 +19,8 @@ void print_diagnostic(std::string_view text) noexcept;
 void print_note(std::string_view message) noexcept;
 /// "keel: error: ...". Needs no memory.
 void print_error(std::string_view message) noexcept;
+/// Prints the failure's message, and the flag that remedies it if there is one.
+void print_error(const Status& failure) noexcept;
 
 enum class Verbosity : std::uint8_t { kQuiet, kNormal, kVerbose };
 /// Also routes the library's log to standard error.

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/json_value.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "scheduler/task.h"
 #include "server/metrics.h"
@@ -42,8 +43,11 @@ Reply error_reply(int status, std::string_view message, std::string_view param =
 
 Reply request_error(const Status& failure, std::string_view param = {}) {
   if (failure.code() == StatusCode::kOutOfMemory) return error_reply(503, failure.message());
+  if (failure.cause() == Cause::kNoChatTemplate)
+    return error_reply(400, failure.with_remedy(" (start the server with --chat-template-file)").message(),
+                       param);
   return error_reply(400, failure.message(), param,
-                     failure.message().starts_with(kTooLong)      ? "context_length_exceeded"
+                     failure.cause() == Cause::kPromptTooLong     ? "context_length_exceeded"
                      : failure.code() == StatusCode::kUnsupported ? "unsupported_parameter"
                                                                   : "");
 }

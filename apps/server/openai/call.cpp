@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "keel/base/cause.h"
 
 namespace keel::server {
 namespace {
@@ -131,8 +132,10 @@ Status ServedModel::check_text_size(std::size_t bytes) const {
   for (Token token = 0; token < model.info().vocab_size; ++token)
     longest = std::max(longest, model.piece(token, true).size());
   if (bytes / longest <= static_cast<std::size_t>(length)) return {};
-  return error(StatusCode::kOutOfRange, "{}at least {} tokens, which is longer than the context of {}",
-               kTooLong, bytes / longest, length);
+  return error(StatusCode::kOutOfRange,
+               "the prompt has at least {} tokens, which is longer than the context of {}", bytes / longest,
+               length)
+      .with_cause(Cause::kPromptTooLong);
 }
 
 std::vector<GenerationRequest> Call::requests() const {

@@ -8,8 +8,6 @@
 namespace keel::server {
 
 inline constexpr std::size_t kLargeText = std::size_t{1} << 20;
-/// How the failure for a prompt beyond the context starts.
-inline constexpr std::string_view kTooLong = "the prompt has ";
 
 /// The model, and what applies unless a request says otherwise.
 struct ServedModel {

@@ -5,6 +5,7 @@
 #include "backends/remote/digest_memo.h"
 #include "base/errors.h"
 #include "base/no_destructor.h"
+#include "keel/base/cause.h"
 #include "rpc/wire/credentials.h"
 
 namespace keel::remote {
@@ -38,7 +39,7 @@ Result<std::unique_ptr<Connection>> connect_to(const Address& numeric, const Set
 
 /// A worker that expects TLS just hangs up on plain text. Only a handshake tells that from a dead one.
 bool wants_secret(const Address& numeric, Settings settings, const Status& failure) {
-  if (!settings.secret.empty() || failure.message() != kPeerClosed) return false;
+  if (!settings.secret.empty() || failure.cause() != Cause::kConnectionClosed) return false;
   settings.secret = "a probe";
   return connect_to(numeric, settings, false).status().code() == StatusCode::kPermissionDenied;
 }
@@ -50,8 +51,8 @@ Result<std::unique_ptr<Connection>> connect_anywhere(const Settings& settings, b
     Result<std::unique_ptr<Connection>> connection = connect_to(numeric, settings, with_device);
     if (connection.status().code() != StatusCode::kUnavailable) return connection;
     if (wants_secret(numeric, settings, connection.status()))
-      return Status(StatusCode::kPermissionDenied,
-                    "it needs a secret. Set KEEL_TOKEN, or give --token-file.");
+      return Status(StatusCode::kPermissionDenied, "it needs a secret. Set KEEL_TOKEN.")
+          .with_cause(Cause::kSecretMissing);
     if (first_failure.ok()) first_failure = connection.status();
   }
   return first_failure;

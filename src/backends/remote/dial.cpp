@@ -5,6 +5,7 @@
 #include <grpcpp/security/credentials.h>
 
 #include "backends/remote/connection.h"
+#include "keel/base/cause.h"
 #include "os/threads.h"
 #include "rpc/wire/credentials.h"
 #include "rpc/wire/grpc_link.h"
@@ -42,7 +43,7 @@ Status explain(const grpc::Status& end) {
   if (says("Connection refused")) return {StatusCode::kUnavailable, "connection refused"};
   if (end.ok() || says("Socket closed") || says("Connection reset") || says("Broken pipe") ||
       says("Cancelling all calls") || end.error_code() == grpc::StatusCode::CANCELLED)
-    return {StatusCode::kUnavailable, kPeerClosed};
+    return Status(StatusCode::kUnavailable, "it closed the connection").with_cause(Cause::kConnectionClosed);
   return {StatusCode::kUnavailable, wire::foreign_text(text)};
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "comm/mpi/entry.h"
+#include "keel/base/cause.h"
 #include "os/threads.h"
 
 namespace keel::comm {
@@ -139,10 +140,9 @@ class MpiNetwork final : public Network {
       if (other != rank_ && !peers_[other].has_left && peers_[other].last_heard < peers_[peer].last_heard)
         peer = other;
     }
-    return error(
-        StatusCode::kIoError,
-        "rank {} has been silent for {} s. Check its machine and the network, or raise --rpc-timeout.", peer,
-        timeout_seconds_);
+    return error(StatusCode::kIoError, "rank {} has been silent for {} s. Check its machine and the network.",
+                 peer, timeout_seconds_)
+        .with_cause(Cause::kRankTimedOut);
   }
 
   Status tick_if_due() {

@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "formats/json_file.h"
 #include "formats/safetensors/safetensors.h"
+#include "keel/base/cause.h"
 #include "models/hf/config.h"
 #include "models/hf/tensors.h"
 #include "models/hf/tokenizer.h"
@@ -45,8 +46,9 @@ Status explain_folder(const Folder& folder, std::string_view missing) {
   }
   if (folder.names.contains("snapshots")) {
     return error(StatusCode::kInvalidArgument,
-                 "{} is an entry of the download cache. Give a folder inside {}, or use -hf.", folder.path,
-                 folder / "snapshots");
+                 "{} is an entry of the download cache. Give a folder inside {}.", folder.path,
+                 folder / "snapshots")
+        .with_cause(Cause::kNoLocalModel);
   }
   for (const std::string_view ending : {".bin", ".pth", ".pt"}) {
     const auto checkpoints = folder.ending_with(ending);

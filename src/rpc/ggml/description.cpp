@@ -6,6 +6,7 @@
 #include "base/byte_order.h"
 #include "base/errors.h"
 #include "base/strings.h"
+#include "keel/base/cause.h"
 #include "rpc/ggml/ops.h"
 
 namespace keel::worker::ggml {
@@ -162,12 +163,13 @@ Status Description::blame(const Step& step, const Status& cause) const {
   for (const Dialect& other : Dialect::all()) {
     const std::string_view op = other.op_name(step.number);
     if (other.major != dialect_.major || op == step.op || !is_accepted(op)) continue;
-    hint += fmt::format(". With --protocol {}, it would be {}", other.name(), op);
+    hint += fmt::format(". In protocol {}, it would be {}", other.name(), op);
   }
   return error(cause.code(), "cannot run '{}', {} = {}({}): {}{}", printable(step.name),
                described(step.result),
                step.op.empty() ? fmt::format("op {}", step.number) : std::string(step.op),
-               join(sources, ", "), cause.message(), hint);
+               join(sources, ", "), cause.message(), hint)
+      .with_cause(hint.empty() ? cause.cause() : Cause::kOtherGgmlVersion);
 }
 
 }  // namespace keel::worker::ggml

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <list>
 
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "os/socket.h"
 #include "os/threads.h"
@@ -91,8 +92,9 @@ class Server final : public Worker {
     KEEL_ASSIGN(Socket socket, listener_->accept());
     if (!await_room()) {
       // Before the socket closes, so that whoever was refused finds the cause in the log.
-      log_message(LogLevel::kWarning,
-                  fmt::format("refused a client: there are {} already (--max-clients)", most_clients_));
+      log_failure(LogLevel::kWarning,
+                  error(StatusCode::kUnavailable, "refused a client: there are {} already", most_clients_)
+                      .with_cause(Cause::kTooManyClients));
       return {};
     }
     std::list<Connection> fresh;
@@ -108,7 +110,7 @@ class Server final : public Worker {
       const std::string client = peer.ok() ? peer->text() : "a client";
       return guarded([&] { return Session(service_, connection).serve(); }).within("disconnected " + client);
     });
-    if (!outcome.ok() && !is_stopping_) log_message(LogLevel::kWarning, outcome.message());
+    if (!outcome.ok() && !is_stopping_) log_failure(LogLevel::kWarning, outcome);
     // Only closing releases a client that is blocked in sending.
     const std::lock_guard lock(mutex_);
     connection.socket.reset();
@@ -132,10 +134,8 @@ Result<std::unique_ptr<Worker>> create_worker(const Address& address, const Opti
                                               const Dialect& dialect, const DeviceOpener& cpu) {
   KEEL_ASSIGN(const std::vector<Address> numeric, address.resolve());
   if (!numeric.front().is_loopback() && !options.insecure) {
-    return error(kInvalid,
-                 "other machines can reach {}, and ggml's protocol has no secret. --insecure lets anyone in, "
-                 "unencrypted.",
-                 address.text());
+    return error(kInvalid, "other machines can reach {}, and ggml's protocol has no secret.", address.text())
+        .with_cause(Cause::kExposedGgmlWorker);
   }
   for (const DeviceOpener& open : options.devices) KEEL_TRY(open().status());
   return std::make_unique<Server>(numeric.front(), options, dialect, cpu);

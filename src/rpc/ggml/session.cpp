@@ -5,6 +5,7 @@
 
 #include "base/byte_order.h"
 #include "base/checked.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "os/host.h"
 
@@ -65,7 +66,7 @@ Status Session::serve() {
 Status Session::serve_request(std::uint8_t id) {
   const Command* command = find_command(id, service_.dialect());
   if (!has_greeted_ && id != kHello)
-    return {kInvalid, "it does not speak ggml's protocol. Keel's own clients need --protocol keel"};
+    return Status(kInvalid, "it does not speak ggml's protocol").with_cause(Cause::kNotGgmlClient);
   if (command == nullptr)
     return error(StatusCode::kUnsupported, "{} has no command {}", service_.dialect().name(), id);
   KEEL_TRY(channel_.read(std::as_writable_bytes(std::span(&unread_, 1)), false));
@@ -141,7 +142,8 @@ Result<std::uint64_t> Session::allocate(std::uint32_t device, std::uint64_t size
   // Every buffer starts on the host.
   if (size > service_.quota() - own.bytes || size > host_memory().available ||
       !service_.promise(device, own.devices.front(), size))
-    return Status(StatusCode::kOutOfMemory, "out of memory on the device or the host, or beyond --quota");
+    return Status(StatusCode::kOutOfMemory, "out of memory on the device or the host, or beyond the quota")
+        .with_cause(Cause::kQuotaExceeded);
   own.bytes += size;
   const Result<std::uint64_t> handle = memory_.allocate(size);
   if (handle.ok()) return device_of_buffer_.emplace(*handle, device).first->first;
@@ -155,8 +157,7 @@ Status Session::allocate_buffer() {
   KEEL_TRY(open_device(field<std::uint32_t>(0)).status());
   const Result<std::uint64_t> handle = allocate(field<std::uint32_t>(0), size);
   if (handle.ok()) return answer(*handle, size);
-  log_message(LogLevel::kWarning,
-              fmt::format("refused a buffer of {}: {}", format_bytes(size), handle.status().message()));
+  log_failure(LogLevel::kWarning, handle.status().within("refused a buffer of " + format_bytes(size)));
   return answer(std::uint64_t{0}, std::uint64_t{0});
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/errors.h"
+#include "keel/base/cause.h"
 #include "rpc/wire/limits.h"
 
 namespace keel::wire {
@@ -117,6 +118,7 @@ int first_field(std::string_view bytes) noexcept { return take_field(bytes).valu
 void set_failure(const Status& failure, rpc::Reply& reply) {
   constexpr std::size_t kLongest = 4096;  // It may quote names from the request.
   reply.mutable_failure()->set_code(static_cast<std::uint32_t>(failure.code()));
+  reply.mutable_failure()->set_cause(static_cast<std::uint32_t>(failure.cause()));
   reply.mutable_failure()->set_message(std::string(failure.message().substr(0, kLongest)));
 }
 
@@ -124,8 +126,10 @@ Status failure_of(const rpc::Reply& reply) {
   if (!reply.has_failure()) return {};
   const std::uint32_t code = reply.failure().code();
   const bool is_known = code > 0 && code <= static_cast<std::uint32_t>(StatusCode::kPermissionDenied);
-  return {is_known ? static_cast<StatusCode>(code) : StatusCode::kInternal,
-          foreign_text(reply.failure().message())};
+  const std::uint32_t cause = reply.failure().cause();
+  return Status(is_known ? static_cast<StatusCode>(code) : StatusCode::kInternal,
+                foreign_text(reply.failure().message()))
+      .with_cause(cause <= UINT8_MAX ? static_cast<Cause>(cause) : Cause::kNone);
 }
 
 std::string foreign_text(std::string_view text) {

@@ -8,6 +8,7 @@
 #include <grpcpp/server_builder.h>
 
 #include "base/strings.h"
+#include "keel/base/cause.h"
 #include "os/threads.h"
 #include "rpc/wire/credentials.h"
 #include "rpc/wire/grpc_link.h"
@@ -191,16 +192,11 @@ class GrpcWorker final : public Worker {
 Status check_protection(const Address& address, const Options& options) {
   if (address.is_loopback() || options.insecure || options.secret.size() >= kShortestSecret) return {};
   if (options.secret.empty()) {
-    return error(
-        kInvalid,
-        "other machines can reach {}, so it needs a secret. Give --token-file FILE, which is made if "
-        "it does not exist, or set KEEL_TOKEN. --insecure lets anyone in, unencrypted.",
-        address.text());
+    return error(kInvalid, "other machines can reach {}, so it needs a secret.", address.text())
+        .with_cause(Cause::kExposedWithoutSecret);
   }
-  return error(kInvalid,
-               "the secret could be guessed: it needs at least {} characters. --token-file with a new file "
-               "makes a good one.",
-               kShortestSecret);
+  return error(kInvalid, "the secret could be guessed: it needs at least {} characters.", kShortestSecret)
+      .with_cause(Cause::kSecretTooShort);
 }
 
 Result<std::unique_ptr<Worker>> create_worker(const Address& address, const Options& options) {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/strings.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "os/process.h"
 #include "os/threads.h"
@@ -151,7 +152,7 @@ Status Service::handle_connection(Connection& connection, wire::Link& link) {
   // Whoever reads this line may count on the client's memory and place being free.
   if (!closing_line.empty()) log_message(LogLevel::kInfo, closing_line);
   if (last.ok()) return last->serial() == 0 ? Status() : send_reply(link, *last);
-  log_message(LogLevel::kWarning, fmt::format("refused {}: {}", connection.peer, last.status().message()));
+  log_failure(LogLevel::kWarning, last.status().within("refused " + connection.peer));
   greeting.clear_welcome();
   wire::set_failure(last.status(), greeting);
   return send_reply(link, greeting);
@@ -173,8 +174,8 @@ Result<std::string> Service::open_session(Connection& connection) {
   const std::lock_guard lock(mutex_);
   if (clients_ == max_clients_) {
     return error(StatusCode::kUnavailable,
-                 "the worker is at its limit of {} clients. Try later, or raise its --max-clients.",
-                 clients_);
+                 "the worker is at its limit of {} clients. Try later, or raise that limit.", clients_)
+        .with_cause(Cause::kTooManyClients);
   }
   connection.session = session;
   ++clients_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "keel/base/cause.h"
 #include "rpc/wire/codec.h"
 #include "tensor/traits.h"
 
@@ -55,8 +56,9 @@ Status SessionResources::allocate(const rpc::Allocate& request) {
   KEEL_ASSIGN(const std::size_t bytes, device_.storage_bytes(wanted));
   if (bytes > quota_ - bytes_) {
     return error(StatusCode::kOutOfMemory,
-                 "out of memory: {} is left of this client's quota of {}. Raise the worker's --quota.",
-                 format_bytes(quota_ - bytes_), format_bytes(quota_));
+                 "out of memory: {} is left of this client's quota of {}. Raise the worker's quota.",
+                 format_bytes(quota_ - bytes_), format_bytes(quota_))
+        .with_cause(Cause::kQuotaExceeded);
   }
   KEEL_ASSIGN(Tensor tensor, device_.allocate(wanted));
   storages_.emplace(request.id(),

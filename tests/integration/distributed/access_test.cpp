@@ -24,13 +24,17 @@ class Access : public CliTest {
   const std::string right = "correct horse battery staple";
 };
 
+TEST_F(Access, TheListOfDevicesSaysHowToAddAWorker) {
+  EXPECT_TRUE(contains(output_of({"devices"}), "no worker was named; add some with --rpc HOST:PORT"));
+}
+
 TEST_F(Access, NeedsTheRightSecret) {
   WorkerProcess worker("--device cpu -v", {}, with_secret(right));
   const std::string wrong = right + "r";
   const Outcome outcomes[] = {run_on(worker.address(), wrong), run_on(worker.address(), ""),
                               run_on(worker.address(), right)};
   EXPECT_TRUE(exits_with(outcomes[0], 1, {worker.address(), "the secret is wrong"}));
-  EXPECT_TRUE(exits_with(outcomes[1], 1, {worker.address(), "needs a secret", "KEEL_TOKEN"}));
+  EXPECT_TRUE(exits_with(outcomes[1], 1, {worker.address(), "needs a secret", "KEEL_TOKEN", "--token-file"}));
   EXPECT_TRUE(exits_with(outcomes[2], 0));
   worker.send(SIGTERM);
   EXPECT_FALSE(contains(worker.wait().err, right));
@@ -74,8 +78,8 @@ TEST_F(Access, AWorkerMakesItsTokenFileAndAnyEditorsCopyWorks) {
 TEST_F(Access, OtherAddressesThanLoopbackNeedProtection) {
   for (const std::string address : {"0.0.0.0:0", "[::]:0"}) {
     EXPECT_TRUE(exits_with(keel({"worker", "--listen", address}), 2, {"needs a secret", "--insecure"}));
-    EXPECT_TRUE(
-        exits_with(keel({"worker", "--listen", address}, with_secret("short")), 2, {"16 characters"}));
+    EXPECT_TRUE(exits_with(keel({"worker", "--listen", address}, with_secret("short")), 2,
+                           {"16 characters", "--token-file"}));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "keel/backends/remote.h"
+#include "keel/base/cause.h"
 #include "keel/engine/context.h"
 #include "relay.h"
 #include "support/sanitizers.h"
@@ -112,8 +113,11 @@ TEST_F(Clients, OneTooManyIsRefused) {
   const WorkerProcess worker("--device cpu -t 1 --max-clients 1");
   {
     const Context first = must(load_on(worker.address()));
-    EXPECT_TRUE(
-        fails_with(load_on(worker.address()), StatusCode::kUnavailable, {"limit of 1", "--max-clients"}));
+    const Status refused = load_on(worker.address()).status();
+    EXPECT_TRUE(fails_with(refused, StatusCode::kUnavailable, {"limit of 1", "raise that limit."}));
+    EXPECT_EQ(refused.cause(), Cause::kTooManyClients);
+    EXPECT_TRUE(worker.logs("raise that limit (--max-clients)."));
+    EXPECT_TRUE(exits_with(keel(on_model("run -p x --rpc", {worker.address()})), 1, {"--max-clients"}));
   }
   EXPECT_TRUE(is_ok(load_on(worker.address())));
 }

@@ -37,9 +37,10 @@ TEST(GgmlProtocol, EachDialectGreetsWithItsVersionAndNumbersItsOps) {
 
 TEST(GgmlProtocol, AWrongStartIsNamed) {
   const Worker worker;
-  for (const auto& [bytes, reason] : {std::pair{std::string("PRI * HTTP/2.0"), "need --protocol keel"},
-                                      {framed(kHello, ""), "older than 4.0.0"},
-                                      {packed(kHello, std::uint64_t{24} << 56), "other byte order"}}) {
+  for (const auto& [bytes, reason] :
+       {std::pair{std::string("PRI * HTTP/2.0"), "does not speak ggml's protocol"},
+        {framed(kHello, ""), "older than 4.0.0"},
+        {packed(kHello, std::uint64_t{24} << 56), "other byte order"}}) {
     const Client client(worker.address(), false);
     client.send_raw(bytes);
     EXPECT_TRUE(client.is_dropped());
@@ -90,24 +91,23 @@ BadRequests bad_graphs(const Buffer& buffer) {
   const auto one_record = [&](std::uint64_t node, const std::string& record) {
     return framed(kCompute, packed(0, 1, node, 1) + record);
   };
-  return {
-      {framed(kCompute, packed(0, 3, 0)), "do not match its size"},
-      {framed(kCompute, packed(0, 0, 2) + x.record() + x.record()), "repeats"},
-      {one_record(0, x.record()), "no tensor with the id 0"},
-      {one_record(1, y.as(kCont, {}).record(1, {7})), "no tensor with the id 7"},
-      {graph(y.as(kSqrt, {x})), "= SQRT(): Keel does not have this op"},
-      {graph(y.as(kCustom, {x})), "= CUSTOM("},
-      {graph(y.as(kFlashAttention + 1, {x, x, x})), "With --protocol ggml-4.0.1, it would be FLASH_ATTN_EXT"},
-      {graph(y.as(200, {x})), "op 200"},
-      {graph(y.as(kAdd, {x})), "wrong sources"},
-      {graph(y.as(kAdd, {x, buffer.at(0, {3, 1, 1, 1})})), "does not repeat"},
-      {graph(y.as(kCont, {buffer.at(0, {5, 1, 1, 1})})), "wrong size"},
-      {graph(y.as(kCont, {Tensor{0, 0, 0, x.sizes, x.strides}})), "no buffer 0"},
-      {graph(y.as(kMulMat, {x, x})), "shapes do not match"},
-      {graph(y.as(kScale, {x}, NAN)), "not finite"},
-      {graph(y.as(kGetRows, {x, index})), "index 9 is outside"},
-      {graph(y.as(kSetRows, {x, index})), "index 9 is outside"},
-      {graph(buffer.at(64, index.sizes).as(kMulMatId, {x, x, index})), "index 9 is outside"}};
+  return {{framed(kCompute, packed(0, 3, 0)), "do not match its size"},
+          {framed(kCompute, packed(0, 0, 2) + x.record() + x.record()), "repeats"},
+          {one_record(0, x.record()), "no tensor with the id 0"},
+          {one_record(1, y.as(kCont, {}).record(1, {7})), "no tensor with the id 7"},
+          {graph(y.as(kSqrt, {x})), "= SQRT(): Keel does not have this op"},
+          {graph(y.as(kCustom, {x})), "= CUSTOM("},
+          {graph(y.as(kFlashAttention + 1, {x, x, x})), "In protocol ggml-4.0.1, it would be FLASH_ATTN_EXT"},
+          {graph(y.as(200, {x})), "op 200"},
+          {graph(y.as(kAdd, {x})), "wrong sources"},
+          {graph(y.as(kAdd, {x, buffer.at(0, {3, 1, 1, 1})})), "does not repeat"},
+          {graph(y.as(kCont, {buffer.at(0, {5, 1, 1, 1})})), "wrong size"},
+          {graph(y.as(kCont, {Tensor{0, 0, 0, x.sizes, x.strides}})), "no buffer 0"},
+          {graph(y.as(kMulMat, {x, x})), "shapes do not match"},
+          {graph(y.as(kScale, {x}, NAN)), "not finite"},
+          {graph(y.as(kGetRows, {x, index})), "index 9 is outside"},
+          {graph(y.as(kSetRows, {x, index})), "index 9 is outside"},
+          {graph(buffer.at(64, index.sizes).as(kMulMatId, {x, x, index})), "index 9 is outside"}};
 }
 
 TEST(GgmlProtocol, ABadRequestEndsOnlyItsOwnConnection) {
@@ -173,7 +173,7 @@ TEST(GgmlProtocol, BuffersAreRefusedBeyondTheDeviceAndTheQuota) {
   EXPECT_EQ(second.allocate(6 << 20).handle, 0);
   first.call(kFree, packed(large.handle));
   EXPECT_NE(second.allocate(6 << 20).handle, 0);
-  EXPECT_TRUE(contains(worker.log(), "--max-clients"));
+  EXPECT_TRUE(contains(worker.log(), "refused a client: there are 2 already"));
 }
 
 TEST(GgmlProtocol, TheCacheServesOnlyWhatFitsAndIsIntact) {
@@ -220,6 +220,25 @@ TEST(GgmlProgram, TakesTheFlagsOfRpcServerAndStopsWithClientsConnected) {
   process.send(SIGTERM);
   EXPECT_TRUE(exits_with(process.wait(), 0));
   EXPECT_TRUE(client.is_dropped());
+}
+
+TEST(GgmlProgram, NamesTheFlagsThatWouldHelpInItsLog) {
+  const WorkerProcess process("--protocol ggml-4.0.0 -d cpu -t 1 --quota 1M --max-clients 1");
+  const Address address = must(Address::parse(process.address()));
+  {
+    const Client client(address);
+    EXPECT_EQ(client.allocate(2 << 20).handle, 0);
+    EXPECT_TRUE(process.logs("beyond the quota (--quota)"));
+    EXPECT_TRUE(Client(address, false).is_dropped());
+    EXPECT_TRUE(process.logs("there are 1 already (--max-clients)"));
+    const Tensor x = client.allocate(1024).at(0, {4, 1, 1, 1});
+    client.compute({x.as(kFlashAttention + 1, {x, x, x})});
+    EXPECT_TRUE(process.logs("it would be FLASH_ATTN_EXT (--protocol)"));
+  }
+  const WorkerProcess other("--protocol ggml-4.0.0 -d cpu -t 1");
+  const Client stranger(must(Address::parse(other.address())), false);
+  stranger.send_raw("PRI * HTTP/2.0");
+  EXPECT_TRUE(other.logs("Keel's own clients need --protocol keel"));
 }
 
 TEST(GgmlProgram, RefusesWhatItCannotProtectOrSpeak) {

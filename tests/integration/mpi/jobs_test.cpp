@@ -175,7 +175,7 @@ TEST_F(Mpi, EndsWhenARankIsKilled) {
 TEST_F(Mpi, EndsWhenARankFallsSilent) {
   const auto process = start_endless_job("--rpc-timeout 5");
   kill(living_ranks().at(2), SIGSTOP);
-  EXPECT_TRUE(exits_with(process->wait(), 1, {"rank 2 has been silent for 5 s"}));
+  EXPECT_TRUE(exits_with(process->wait(), 1, {"rank 2 has been silent for 5 s", "or raise --rpc-timeout."}));
   EXPECT_TRUE(all_ranks_end());
 }
 

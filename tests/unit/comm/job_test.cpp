@@ -1,5 +1,6 @@
 #include "comm/job.h"
 
+#include "keel/base/cause.h"
 #include "memory_network.h"
 #include "support/status_checks.h"
 
@@ -49,6 +50,16 @@ TEST(Jobs, AgreeOnAFailureWhereverItHappensAndStayInStep) {
     }
     EXPECT_EQ(job.agree({StatusCode::kNotFound, "on all"}).message(), "on all");
     EXPECT_TRUE(is_ok(job.agree({})));
+  });
+}
+
+TEST(Jobs, AllRanksLearnTheCauseOfAFailure) {
+  in_a_job_of_three([](Job& job) {
+    const Status full = Status(StatusCode::kOutOfMemory, "full").with_cause(Cause::kContextTooLarge, 70'000);
+    const Status agreed = job.agree(job.rank() == 1 ? full : Status());
+    EXPECT_EQ(agreed.message(), "rank 1 (far): full");
+    EXPECT_EQ(agreed.cause(), Cause::kContextTooLarge);
+    EXPECT_EQ(agreed.suggestion(), 70'000);
   });
 }
 

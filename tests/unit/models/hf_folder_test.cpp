@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "keel/base/cause.h"
 #include "support/model_fixture.h"
 
 namespace keel::models {
@@ -165,7 +166,10 @@ TEST_F(HfFolder, OpensWithoutATokenizerAndTakesItsNameFromTheCache) {
 
 TEST_F(HfFolder, OtherFoldersAreExplained) {
   EXPECT_TRUE(fails_with(open_model(dir.path()), kNotFound, {"empty folder"}));
-  EXPECT_TRUE(fails_with(open_model(dir / "owner/name"), kNotFound, {"owner/name", "-hf"}));
+  const Status absent = open_model(dir / "owner/name").status();
+  EXPECT_TRUE(fails_with(absent, kNotFound, {"owner/name"}));
+  EXPECT_TRUE(absent.message().ends_with("Check the path."));
+  EXPECT_EQ(absent.cause(), Cause::kNoLocalModel);
   dir.write("lora/adapter_config.json", "{}");
   EXPECT_TRUE(fails_with(open_model(dir / "lora"), kUnsupported, {"LoRA adapter"}));
   dir.write("quants/config.json", "{}");

@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "keel/backends/devices.h"
+#include "keel/base/cause.h"
 #include "runtime/model_state.h"
 #include "runtime/plan_report.h"
 #include "support/engine_helpers.h"
@@ -60,8 +61,9 @@ TEST_F(Placement, SharesFollowTheDevicesOrder) {
   EXPECT_EQ(layers_on("reference,cpu", {.split = SplitMode::kNone}), Texts{"reference: 0-6, output"});
   EXPECT_EQ(log.text(), "");
   const std::vector<DeviceSpec> two = {{.driver = "cpu"}, {.driver = "cpu"}};
-  EXPECT_TRUE(fails_with(Model::open(path, {.devices = two, .shares = {1, 1, 1}}), kInvalidArgument,
-                         {"3 shares for 2"}));
+  const Status too_many = Model::open(path, {.devices = two, .shares = {1, 1, 1}}).status();
+  EXPECT_TRUE(fails_with(too_many, kInvalidArgument, {"3 shares for 2"}));
+  EXPECT_EQ(too_many.cause(), Cause::kTooManyShares);
   EXPECT_TRUE(fails_with(Model::open(path, {.shares = {-1}}), kInvalidArgument, {"share"}));
   EXPECT_TRUE(
       fails_with(Model::open(path, {.accelerator_layers = -1}), kInvalidArgument, {"accelerator_layers"}));
@@ -259,8 +261,9 @@ TEST_F(Placement, AnyCommandOfAnAsynchronousDeviceMayFail) {
 TEST_F(Placement, DeterminismIsRefusedByName) {
   spies[1].info.properties = {{"deterministic", "no"}};
   EXPECT_TRUE(is_ok(open_on(path, {spies[0].open()}, {.deterministic = true})));
-  EXPECT_TRUE(fails_with(open_on(path, {spies[0].open(), spies[1].open()}, {.deterministic = true}),
-                         kUnsupported, {"b: --deterministic"}));
+  const Status refused = open_on(path, {spies[0].open(), spies[1].open()}, {.deterministic = true}).status();
+  EXPECT_TRUE(fails_with(refused, kUnsupported, {"b: deterministic"}));
+  EXPECT_EQ(refused.cause(), Cause::kNotDeterministic);
 }
 
 }  // namespace

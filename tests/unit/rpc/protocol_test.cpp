@@ -6,6 +6,7 @@
 
 #include "backends/remote/connection.h"
 #include "base/errors.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "os/digest.h"
 #include "rpc/wire/limits.h"
@@ -307,7 +308,9 @@ TEST(Isolation, AQuotaIsForEachClientAndCountsWhatProgramsKeep) {
   EXPECT_EQ(client.reply.welcome().devices(0).memory_limit(), 4096U);
   set_up_gather(client);
   for (const int id : {1, 2, 3}) client.release(id);
-  EXPECT_TRUE(fails_with(client.allocate(5, "1024"), StatusCode::kOutOfMemory, {"quota of 4", "--quota"}));
+  const Status refused = client.allocate(5, "1024");
+  EXPECT_TRUE(fails_with(refused, StatusCode::kOutOfMemory, {"quota of 4", "Raise the worker's quota."}));
+  EXPECT_EQ(refused.cause(), Cause::kQuotaExceeded);
   EXPECT_TRUE(is_ok(RawClient(worker).allocate(5, "1024")));
   client.release(4);
   EXPECT_TRUE(is_ok(client.allocate(5, "1024")));

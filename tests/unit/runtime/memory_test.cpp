@@ -5,6 +5,7 @@
 #include <new>
 
 #include "base/strings.h"
+#include "keel/base/cause.h"
 #include "support/engine_helpers.h"
 #include "support/spy_device.h"
 
@@ -136,8 +137,10 @@ TEST_F(Budget, ASetLengthIsRefusedBeforeWeightsMoveWithOneThatFits) {
   ASSERT_TRUE(fails_with(refused, kOutOfMemory,
                          {"out of memory", "65536", "KV cache 16.0 MiB", "8.0 MiB is free", "would fit"}));
 
-  const std::string_view advice = split(refused.status().message(), ' ').back();
-  const std::int32_t length = parse_number<std::int32_t>(advice.substr(0, advice.find(')'))).value_or(-1);
+  EXPECT_EQ(refused.status().cause(), Cause::kContextTooLarge);
+  const std::int32_t length = refused.status().suggestion();
+  EXPECT_TRUE(
+      refused.status().message().ends_with("A context size of " + std::to_string(length) + " would fit."));
   EXPECT_TRUE(fails_with(Context::create(model, {.length = length + length / 8}), kOutOfMemory));
   EXPECT_TRUE(is_ok(Context::create(model, {.length = length})));
   EXPECT_EQ(log.text(), "");
