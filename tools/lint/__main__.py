@@ -1,4 +1,4 @@
-"""Checks format, include direction and static analysis."""
+"""Checks format, include direction, messages and static analysis."""
 
 import argparse
 import re
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tools.lint import includes, tidy
+from tools.lint import includes, messages, tidy
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -43,11 +43,11 @@ def tool(*command: str) -> Callable[[list[Path]], bool]:
     return run
 
 
-def check_includes(files: list[Path]) -> bool:
+def check_texts(check: Callable[[str, str], list[str]], files: list[Path]) -> bool:
     violations = [
         violation
         for path in files
-        for violation in includes.check(path.relative_to(ROOT).as_posix(), path.read_text(errors="replace"))
+        for violation in check(path.relative_to(ROOT).as_posix(), path.read_text(errors="replace"))
     ]
     for violation in violations:
         print(violation)
@@ -79,7 +79,8 @@ def main() -> int:
 
     checks: list[tuple[str, Callable[[list[Path]], bool], list[Path]]] = [
         ("clang-format", tool("clang-format-14", "--dry-run", "--Werror"), cpp),
-        ("include direction", check_includes, cpp),
+        ("include direction", partial(check_texts, includes.check), cpp),
+        ("flags in messages", partial(check_texts, messages.check), cpp),
         ("shellcheck", tool("shellcheck"), list(filter(is_shell_script, files))),
         ("ruff check", tool("ruff", "check", "--quiet"), python),
         ("ruff format", tool("ruff", "format", "--quiet", "--diff"), python),
