@@ -20,7 +20,7 @@ namespace keel {
 namespace {
 
 /// Follows the last status of a child whose body has returned.
-constexpr std::uint8_t kFarewell = 0xFF;
+constexpr std::uint8_t kEndOfStream = 0xFF;
 
 /// Within PIPE_BUF, so it arrives whole or not at all.
 struct Message {
@@ -54,7 +54,7 @@ class Child {
   pid_t id_;
 };
 
-[[noreturn]] void be_the_child(const std::function<void(const StatusSink&)>& body, int pipe) noexcept {
+[[noreturn]] void child_main(const std::function<void(const StatusSink&)>& body, int pipe) noexcept {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core_file{0, 0};
   setrlimit(RLIMIT_CORE, &no_core_file);
@@ -67,7 +67,7 @@ class Child {
       status.message().copy(message.text.data(), message.text.size() - 1);
       post(message);
     });
-    post({kFarewell});
+    post({kEndOfStream});
     return Status();
   });
   _exit(outcome.ok() ? 0 : 1);
@@ -89,7 +89,7 @@ Result<std::string> run_in_child(const std::function<void(const StatusSink& send
   Descriptor writing(ends[1]);
   const pid_t id = fork();
   if (id < 0) return system_failure(errno, "cannot start a process");
-  if (id == 0) be_the_child(body, writing.get());
+  if (id == 0) child_main(body, writing.get());
   Child child(id);
   writing = Descriptor();
 
@@ -107,7 +107,7 @@ Result<std::string> run_in_child(const std::function<void(const StatusSink& send
       const int status = child.wait();
       return returned && status == 0 ? "" : describe_end(status);
     }
-    returned = message.code == kFarewell;
+    returned = message.code == kEndOfStream;
     if (returned) continue;
     const Status status(static_cast<StatusCode>(message.code), message.text.data());
     KEEL_TRY(receive(status.with_cause(message.cause, message.suggestion)));

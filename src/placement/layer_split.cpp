@@ -54,10 +54,10 @@ Result<LayerSplitter> LayerSplitter::create(const DeviceList& list, const ModelO
   std::vector<std::size_t> all;
   for (std::size_t device = 0; device < list.listed; ++device) {
     all.push_back(device);
-    if (options.accelerator_layers && !list.is_cpu(device)) splitter.takers_.push_back(device);
+    if (options.accelerator_layers && !list.is_cpu(device)) splitter.layer_devices_.push_back(device);
   }
-  if (splitter.takers_.empty()) {
-    splitter.takers_ = all;
+  if (splitter.layer_devices_.empty()) {
+    splitter.layer_devices_ = all;
     if (options.accelerator_layers > 0) {
       log_failure(
           LogLevel::kInfo,
@@ -65,45 +65,45 @@ Result<LayerSplitter> LayerSplitter::create(const DeviceList& list, const ModelO
               .with_cause(Cause::kAcceleratorLayersIgnored));
     }
   } else {
-    splitter.taken_ = *options.accelerator_layers;
+    splitter.accelerator_layers_ = *options.accelerator_layers;
     splitter.cpu_ = list.first_cpu();
   }
 
   const std::span<const float> shares = options.shares;
-  if (splitter.takers_.size() == 1 && shares.size() > 1 && any_above_zero(shares)) {
+  if (splitter.layer_devices_.size() == 1 && shares.size() > 1 && any_above_zero(shares)) {
     log_failure(LogLevel::kInfo,
                 error(kInvalid, "{} has no device to share with, so the shares have no effect",
-                      list.label(splitter.takers_.front()))
+                      list.label(splitter.layer_devices_.front()))
                     .with_cause(Cause::kSharesIgnored));
   } else if (shares.size() > list.listed && any_above_zero(shares.subspan(list.listed))) {
     return too_many_shares(shares.size(), list.listed);
   }
-  for (const std::size_t device : splitter.takers_)
+  for (const std::size_t device : splitter.layer_devices_)
     splitter.shares_.push_back(device < shares.size() ? shares[device] : 0);
   if (!any_above_zero(splitter.shares_)) splitter.shares_.clear();
 
   // A measurement may come out otherwise next time, and with it the logits' last bits.
   if (splitter.fills() && !options.deterministic) {
-    const bool cpu_comes_last = options.devices.empty() && list.is_cpu(splitter.takers_.back());
-    splitter.unranked_ = splitter.takers_.size() - (cpu_comes_last ? 1 : 0);
+    const bool cpu_comes_last = options.devices.empty() && list.is_cpu(splitter.layer_devices_.back());
+    splitter.unranked_ = splitter.layer_devices_.size() - (cpu_comes_last ? 1 : 0);
   }
   return splitter;
 }
 
 Status LayerSplitter::rank(const DeviceList& list, DType weight_type) {
-  const std::vector<std::size_t> rivals(takers_.begin(), takers_.begin() + unranked_);
+  const std::vector<std::size_t> candidates(layer_devices_.begin(), layer_devices_.begin() + unranked_);
   const auto like_the_first = [&](std::size_t device) {
-    return are_alike(list.devices[device].info(), list.devices[rivals.front()].info());
+    return are_alike(list.devices[device].info(), list.devices[candidates.front()].info());
   };
-  if (!std::all_of(rivals.begin(), rivals.end(), like_the_first)) {
+  if (!std::all_of(candidates.begin(), candidates.end(), like_the_first)) {
     std::vector<double> speeds;
-    for (const std::size_t device : rivals) {
+    for (const std::size_t device : candidates) {
       KEEL_ASSIGN(speeds.emplace_back(), exec::probe_speed(list.devices[device], weight_type));
       log_message(LogLevel::kDebug, fmt::format("{}: {:.2f} billion multiply-adds per second in the probe",
                                                 list.label(device), speeds.back() / 1e9));
     }
     const std::vector<std::size_t> order = plan::fastest_first(speeds);
-    for (std::size_t i = 0; i < order.size(); ++i) takers_[i] = rivals[order[i]];
+    for (std::size_t i = 0; i < order.size(); ++i) layer_devices_[i] = candidates[order[i]];
   }
   unranked_ = 0;
   return {};
@@ -111,7 +111,7 @@ Status LayerSplitter::rank(const DeviceList& list, DType weight_type) {
 
 Result<LayerSplit> LayerSplitter::split(const DeviceList& list, std::size_t layers, DType weight_type,
                                         const plan::FitTest& fits) {
-  const std::size_t taken = std::min(taken_.value_or(layers), layers);
+  const std::size_t taken = std::min(accelerator_layers_.value_or(layers), layers);
   const auto whole = [&](std::span<const std::size_t> last) {
     LayerSplit split(layers - taken, cpu_);
     split.insert(split.end(), last.begin(), last.end());
@@ -120,12 +120,12 @@ Result<LayerSplit> LayerSplitter::split(const DeviceList& list, std::size_t laye
   if (taken == 0) return whole({});
   if (!shares_.empty()) {
     std::vector<std::size_t> last = plan::split_by_shares(taken, shares_);
-    for (std::size_t& device : last) device = takers_[device];
+    for (std::size_t& device : last) device = layer_devices_[device];
     return whole(last);
   }
   KEEL_TRY(rank(list, weight_type));
   KEEL_ASSIGN(const std::vector<std::size_t> last,
-              plan::split_by_filling(taken, takers_,
+              plan::split_by_filling(taken, layer_devices_,
                                      [&](auto tried, auto settled) { return fits(whole(tried), settled); }));
   return whole(last);
 }

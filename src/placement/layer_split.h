@@ -28,7 +28,7 @@ class LayerSplitter {
   static Result<LayerSplitter> create(const DeviceList& list, const ModelOptions& options);
 
   /// Whether the split depends on free memory.
-  bool fills() const { return shares_.empty() && takers_.size() > 1; }
+  bool fills() const { return shares_.empty() && layer_devices_.size() > 1; }
 
   /// The first call measures the devices' speeds on this type, if there is a choice to make.
   Result<LayerSplit> split(const DeviceList& list, std::size_t layers, DType weight_type,
@@ -37,10 +37,12 @@ class LayerSplitter {
  private:
   Status rank(const DeviceList& list, DType weight_type);
 
-  std::vector<std::size_t> takers_;   ///< Of the last layers. Once ranked, the fastest is first.
-  std::vector<float> shares_;         ///< Of each taker, or none.
-  std::size_t unranked_ = 0;          ///< How many takers, from the first, have yet to be put in order.
-  std::optional<std::size_t> taken_;  ///< How many layers they take, if not all. The rest go to `cpu_`.
+  /// The devices that share the last layers. Once they are ranked, the fastest is first.
+  std::vector<std::size_t> layer_devices_;
+  std::vector<float> shares_;  ///< One for each of those devices, or none.
+  std::size_t unranked_ = 0;   ///< How many of those devices, from the first, have yet to be ranked.
+  /// How many layers those devices get, if not all. The rest go to `cpu_`.
+  std::optional<std::size_t> accelerator_layers_;
   std::size_t cpu_ = 0;
 };
 

@@ -22,9 +22,9 @@ Result<DeviceSpec> choose_rank_device(const ModelOptions& options, comm::Job& jo
   if (options.devices.size() > 1)
     return error(kInvalid, "a rank runs on one device, not {}. Start a rank for each.",
                  options.devices.size());
-  std::vector<std::size_t> rivals = job.neighbours();
+  std::vector<std::size_t> sharing_cores = job.neighbours();
   const auto place = [&] {
-    return static_cast<std::size_t>(std::ranges::find(rivals, job.rank()) - rivals.begin());
+    return static_cast<std::size_t>(std::ranges::find(sharing_cores, job.rank()) - sharing_cores.begin());
   };
   DeviceSpec spec = options.devices.empty() ? DeviceSpec{.driver = "cpu"} : options.devices.front();
   if (options.devices.empty() && options.accelerator_layers != 0) {
@@ -38,8 +38,8 @@ Result<DeviceSpec> choose_rank_device(const ModelOptions& options, comm::Job& jo
   KEEL_ASSIGN(const std::vector<std::string> claims,
               job.gather(fmt::format("{} {} {} {}", spec.driver, CpuSet::allowed().to_string(),
                                      numa != nullptr ? *numa : "", spec.option("cpus") != nullptr)));
-  std::erase_if(rivals, [&](std::size_t other) { return claims[other] != claims[job.rank()]; });
-  return with_part_of_the_cores(spec, place(), rivals.size(), options.threads);
+  std::erase_if(sharing_cores, [&](std::size_t other) { return claims[other] != claims[job.rank()]; });
+  return with_part_of_the_cores(spec, place(), sharing_cores.size(), options.threads);
 }
 
 /// Reads the first row of each weight, since a rank reads little beyond its own slices.

@@ -2,7 +2,7 @@
 
 #include "backends/remote/device.h"
 #include "backends/remote/dial.h"
-#include "backends/remote/digest_memo.h"
+#include "backends/remote/digest_cache.h"
 #include "base/errors.h"
 #include "base/no_destructor.h"
 #include "keel/base/cause.h"
@@ -79,7 +79,7 @@ Result<std::vector<DeviceInfo>> list_worker(const DeviceSpec& spec) {
 Result<std::unique_ptr<backend::Device>> open_on_worker(const DeviceSpec& spec) {
   KEEL_ASSIGN(const Settings settings, Settings::parse(spec));
   KEEL_ASSIGN(auto connection, connect(settings, true));
-  return make_device(std::move(connection), settings, DigestMemo::default_folder());
+  return make_device(std::move(connection), settings, DigestCache::default_folder());
 }
 
 }  // namespace

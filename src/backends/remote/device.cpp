@@ -12,10 +12,10 @@ namespace {
 
 class Device final : public backend::Device {
  public:
-  Device(std::unique_ptr<Connection> connection, const Settings& settings, const std::string& memo_folder)
+  Device(std::unique_ptr<Connection> connection, const Settings& settings, const std::string& digest_folder)
       : connection_(std::move(connection)),
         info_(describe(connection_->welcome().devices(0), settings)),
-        memo_(memo_folder) {}
+        digest_cache_(digest_folder) {}
 
   DeviceInfo info() const override { return info_; }
 
@@ -43,7 +43,7 @@ class Device final : public backend::Device {
   }
 
   Result<std::unique_ptr<backend::Storage>> allocate(const StorageRequest& request) override {
-    KEEL_ASSIGN(auto storage, upload(*connection_, request, memo_));
+    KEEL_ASSIGN(auto storage, upload(*connection_, request, digest_cache_));
     return storage;
   }
 
@@ -73,7 +73,7 @@ class Device final : public backend::Device {
  private:
   std::unique_ptr<Connection> connection_;
   DeviceInfo info_;
-  DigestMemo memo_;
+  DigestCache digest_cache_;
   std::mutex mutex_;
   std::map<std::string, std::size_t> sizes_;
 };
@@ -90,8 +90,8 @@ DeviceInfo describe(const rpc::Device& device, const Settings& settings) {
 }
 
 std::unique_ptr<backend::Device> make_device(std::unique_ptr<Connection> connection, const Settings& settings,
-                                             const std::string& memo_folder) {
-  return std::make_unique<Device>(std::move(connection), settings, memo_folder);
+                                             const std::string& digest_folder) {
+  return std::make_unique<Device>(std::move(connection), settings, digest_folder);
 }
 
 }  // namespace keel::remote

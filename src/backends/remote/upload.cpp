@@ -27,13 +27,13 @@ class Upload {
   /// The handlers point to this object.
   ~Upload() { connection_.await(last_); }
 
-  Status run(DigestMemo& memo) {
+  Status run(DigestCache& cache) {
     rpc::Request request;
     request.mutable_allocate()->set_id(storage_.handle.id());
     wire::pack(request_, *request.mutable_allocate()->mutable_storage());
     KEEL_TRY(post(request));
     if (request_.role == Op::kWeight && connection_.welcome().caches() && !needed_.empty())
-      KEEL_TRY(offer_digests(memo));
+      KEEL_TRY(send_digests(cache));
     for (std::size_t index = 0; index < needed_.size(); ++index) {
       if (needed_[index] == 0) continue;
       KEEL_TRY(post(fill(index), piece(index).bytes()));
@@ -63,7 +63,7 @@ class Upload {
     return request;
   }
 
-  Status offer_digests(DigestMemo& memo) {
+  Status send_digests(DigestCache& cache) {
     const auto subject_now = [&] {
       const std::string origin = request_.origin ? request_.origin() : "";
       const char* order = std::endian::native == std::endian::big ? "big" : "little";
@@ -71,14 +71,14 @@ class Upload {
                             : fmt::format("{} in {}-endian pieces of {}", origin, order, piece_bytes_);
     };
     const std::string subject = subject_now();
-    std::string digests = subject.empty() ? "" : memo.recall(subject).value_or("");
-    const bool recalled = digests.size() == needed_.size() * kSha256Bytes;
-    if (!recalled) {
+    std::string digests = subject.empty() ? "" : cache.find(subject).value_or("");
+    const bool is_cached = digests.size() == needed_.size() * kSha256Bytes;
+    if (!is_cached) {
       digests.clear();
       log_message(LogLevel::kDebug, fmt::format("hashing {}", printable(request_.name)));
     }
     for (std::size_t index = 0; index < needed_.size(); ++index) {
-      if (!recalled) {
+      if (!is_cached) {
         KEEL_ASSIGN(const std::string digest, sha256(piece(index).bytes()));
         digests += digest;
         evict_up_to(index);
@@ -89,7 +89,7 @@ class Upload {
     }
     evicted_ = 0;
     // If the file failed while it was read, these are digests of something else.
-    if (!recalled && !subject.empty() && subject_now() == subject) memo.remember(subject, digests);
+    if (!is_cached && !subject.empty() && subject_now() == subject) cache.add(subject, digests);
     return settle();
   }
 
@@ -124,9 +124,9 @@ class Upload {
 }  // namespace
 
 Result<std::unique_ptr<Storage>> upload(Connection& connection, const StorageRequest& request,
-                                        DigestMemo& memo) {
+                                        DigestCache& cache) {
   auto storage = std::make_unique<Storage>(connection);
-  KEEL_TRY(Upload(connection, request, *storage).run(memo));
+  KEEL_TRY(Upload(connection, request, *storage).run(cache));
   return storage;
 }
 

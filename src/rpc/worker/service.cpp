@@ -222,9 +222,9 @@ Result<rpc::Reply> Service::run_session(Connection& connection, wire::Link& link
       fmt::format("client {} {}: it sent {}, took {} from the cache, and held up to {}", connection.peer,
                   end.ok() ? "left" : fmt::format("is gone ({})", end.message()), format_bytes(received),
                   format_bytes(session.bytes_from_cache()), format_bytes(session.most_bytes_held()));
-  rpc::Reply farewell;
-  if (end.ok()) farewell.set_serial(serial + 1);
-  return farewell;
+  rpc::Reply last_reply;
+  if (end.ok()) last_reply.set_serial(serial + 1);
+  return last_reply;
 }
 
 }  // namespace keel::worker

@@ -1,6 +1,6 @@
 // The files of format v1, byte for byte as docs/worker-protocol.md defines them. Users have such files.
 
-#include "backends/remote/digest_memo.h"
+#include "backends/remote/digest_cache.h"
 #include "os/files.h"
 #include "rpc/worker/weight_cache.h"
 #include "support/status_checks.h"
@@ -36,9 +36,9 @@ TEST(StoredFormats, AClientsDigestsAreNamedByTheirSubjectAndEndInAChecksum) {
       "DIGESTS" + from_hex("cc5a18326b2038d1dccbf408d0fb9a0d78a09102e716901cf93e367c3ffd32c8");
   const TempDir folder;
   folder.write("stored/" + name, entry);
-  EXPECT_EQ(remote::DigestMemo(folder / "stored").recall("subject"), "DIGESTS");
+  EXPECT_EQ(remote::DigestCache(folder / "stored").find("subject"), "DIGESTS");
 
-  remote::DigestMemo(folder / "fresh").remember("subject", "DIGESTS");
+  remote::DigestCache(folder / "fresh").add("subject", "DIGESTS");
   EXPECT_EQ(must(read_file(folder / ("fresh/" + name), 100)), entry);
 }
 

@@ -1,4 +1,4 @@
-#include "backends/remote/digest_memo.h"
+#include "backends/remote/digest_cache.h"
 
 #include "keel/base/log.h"
 #include "os/digest.h"
@@ -7,23 +7,23 @@
 namespace keel::remote {
 namespace {
 
-constexpr std::uint64_t kMemoBytes = std::uint64_t{64} << 20;
-constexpr std::size_t kLargestMemo = std::size_t{4} << 20;
+constexpr std::uint64_t kDigestCacheBytes = std::uint64_t{64} << 20;
+constexpr std::size_t kMaxDigestEntryBytes = std::size_t{4} << 20;
 
 Result<std::string> digest_of(std::string_view text) { return sha256(std::as_bytes(std::span(text))); }
 
 }  // namespace
 
-DigestMemo::DigestMemo(const std::string& folder) {
-  if (!folder.empty()) store_.emplace(folder, kSha256Bytes, kMemoBytes);
+DigestCache::DigestCache(const std::string& folder) {
+  if (!folder.empty()) store_.emplace(folder, kSha256Bytes, kDigestCacheBytes);
 }
 
-std::string DigestMemo::default_folder() { return user_cache_folder("digests/v1"); }
+std::string DigestCache::default_folder() { return user_cache_folder("digests/v1"); }
 
-std::optional<std::string> DigestMemo::recall(const std::string& subject) const {
+std::optional<std::string> DigestCache::find(const std::string& subject) const {
   const Result<std::string> key = digest_of(subject);
   const std::optional<std::string> entry =
-      store_ && key.ok() ? store_->get(*key, kLargestMemo) : std::nullopt;
+      store_ && key.ok() ? store_->get(*key, kMaxDigestEntryBytes) : std::nullopt;
   if (!entry || entry->size() < kSha256Bytes) return std::nullopt;
   std::string digests = entry->substr(0, entry->size() - kSha256Bytes);
   const Result<std::string> check = digest_of(subject + digests);
@@ -31,7 +31,7 @@ std::optional<std::string> DigestMemo::recall(const std::string& subject) const 
   return digests;
 }
 
-void DigestMemo::remember(const std::string& subject, const std::string& digests) {
+void DigestCache::add(const std::string& subject, const std::string& digests) {
   const auto write = [&]() -> Status {
     KEEL_ASSIGN(const std::string key, digest_of(subject));
     KEEL_ASSIGN(const std::string check, digest_of(subject + digests));
