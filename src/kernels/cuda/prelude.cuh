@@ -112,6 +112,7 @@ struct HalfScale {
       const U8* __restrict__ d, Fault* __restrict__ fault, const Arguments& args
 #define KERNEL(name) DEVICE void name(KERNEL_PARAMETERS)
 #define KERNEL_WITH(name, extras) DEVICE void name(KERNEL_PARAMETERS extras)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares parameters.
 #define EXTRA(name) , U8* __restrict__ name, const View& name##_view
 
 #define GROUP_ID blockIdx.x
