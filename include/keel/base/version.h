@@ -3,7 +3,7 @@
 #include <string_view>
 
 /// The version of these headers.
-#define KEEL_VERSION "0.1.0"
+#define KEEL_VERSION "0.2.0"
 
 namespace keel {
 
