@@ -53,7 +53,7 @@ struct CheckOptions {
 using DeviceOpener = std::function<Result<Device>()>;
 
 /// Tests a device against `reference` and against the device contract. Failed cases are recorded in the
-/// report. The call itself fails only if the device does not open, or if `progress` cancels it.
+/// report. The call itself fails if the device does not open, or if `progress` cancels it.
 Result<CheckReport> check_device(const DeviceOpener& open, const CheckOptions& options = {}) noexcept;
 
 }  // namespace keel
