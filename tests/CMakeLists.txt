@@ -7,11 +7,11 @@ set(KEEL_SUITES "" CACHE STRING "The slow suites to build too: packages, and the
 # Tests spend far longer compiling than running, so they are not optimised.
 add_compile_options(-O0)
 add_subdirectory(support)
+add_subdirectory(emulated/zdnn/model)
 
 # The folders whose tests also run on an emulated big-endian processor.
 set(KEEL_BYTE_ORDER_TESTS base tensor formats tokenizer jinja models convert)
 if(CMAKE_CROSSCOMPILING)
-  add_subdirectory(emulated/zdnn/model)
   foreach(folder ${KEEL_BYTE_ORDER_TESTS})
     add_subdirectory(unit/${folder})
   endforeach()
@@ -35,6 +35,6 @@ foreach(suite ${KEEL_SUITES})
   if(suite STREQUAL "packages")
     add_subdirectory(packaging)
   else()
-    add_subdirectory(emulated/${suite})
+    add_subdirectory(emulated/${suite} ${suite})
   endif()
 endforeach()

@@ -57,7 +57,7 @@ def folder(tmp_path, model_file, installed):
 
 
 def environment_for(folder, page):
-    emulators = {"cuda": BUILD / "tests/emulated/cuda/standin", "zdnn": BUILD / "tests/emulated/zdnn/1_1"}
+    emulators = {"cuda": BUILD / "tests/cuda/standin", "zdnn": BUILD / "tests/zdnn/1_1"}
     if "cuda:0" in page and not emulators["cuda"].exists():
         pytest.skip("built without CUDA")
     return os.environ | {

@@ -8,7 +8,7 @@ namespace keel {
 
 /// Why something failed, for the failures that a caller can tell apart or remedy.
 ///
-/// The library's messages name no option of any front end. A front end looks at `Status::cause()`, and adds
+/// The library's messages name no option of any program. A program looks at `Status::cause()`, and adds
 /// its own name for the option with `Status::with_remedy()`.
 ///
 /// Causes travel between workers and clients, so a value never changes its number. A newer worker may send

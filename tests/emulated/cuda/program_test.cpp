@@ -15,7 +15,7 @@ class CudaProgram : public CliTest {
     if (kThreadSanitized) GTEST_SKIP() << "ThreadSanitizer sees the same threads in the other tests";
   }
 
-  static std::string standin_folder() { return build_path("tests/emulated/cuda/standin"); }
+  static std::string standin_folder() { return build_path("tests/cuda/standin"); }
   static Launch on(const std::string& settings, const std::string& libraries = standin_folder()) {
     return {.environment = {
                 {"LD_LIBRARY_PATH", libraries}, {"KEEL_STANDIN", settings}, {"CUDA_VISIBLE_DEVICES", "0"}}};

@@ -17,7 +17,7 @@ class ZdnnProfile : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(ZdnnProfile, PassesTheCheck) {
   const Outcome outcome = keel(words("check --device zdnn -o json"),
-                               on_zdnn_model(build_path("tests/emulated/zdnn"), GetParam()));
+                               on_zdnn_model(build_path("tests/zdnn"), GetParam()));
   ASSERT_TRUE(exits_with(outcome, 0)) << outcome.out;
   EXPECT_GT(must(Json::parse(outcome.out, "the report"))["passed"].integer().value_or(0), 1300);
   EXPECT_FALSE(contains(outcome.err, "misuse:")) << outcome.err;
@@ -25,7 +25,7 @@ TEST_P(ZdnnProfile, PassesTheCheck) {
 
 TEST_P(ZdnnProfile, LeavesNoOrdinaryProductToTheCpu) {
   const Outcome outcome = keel(words("check --device zdnn --filter /exact"),
-                               on_zdnn_model(build_path("tests/emulated/zdnn"), GetParam()));
+                               on_zdnn_model(build_path("tests/zdnn"), GetParam()));
   EXPECT_TRUE(exits_with(outcome, 0));
   EXPECT_FALSE(contains(outcome.err, "the CPU multiplies")) << outcome.err;
 }
@@ -34,7 +34,7 @@ INSTANTIATE_TEST_SUITE_P(All, ZdnnProfile, kAccelerators, [](const auto& profile
 
 class ZdnnProgram : public CliTest {
  protected:
-  static Launch on(const char* profile) { return on_zdnn_model(build_path("tests/emulated/zdnn"), profile); }
+  static Launch on(const char* profile) { return on_zdnn_model(build_path("tests/zdnn"), profile); }
   static std::string clean_end(int matrices) {
     return std::string(kCleanEnd) + std::to_string(matrices) + " ";
   }

@@ -69,13 +69,13 @@ TEST_P(TinyModel, OnOpenCl) {
 TEST_P(TinyModel, OnTheModelOfZdnn) {
   // DLFLOAT16 keeps 10 bits of each operand and result.
   EXPECT_LE(error_with("--device zdnn",
-                       {.environment = {{"LD_LIBRARY_PATH", build_path("tests/emulated/zdnn/1_1")}}}),
+                       {.environment = {{"LD_LIBRARY_PATH", build_path("tests/zdnn/1_1")}}}),
             1e-3);
 }
 
 TEST_P(TinyModel, OnTheStandInForCuda) {
   EXPECT_LE(error_with("--device cuda:0",
-                       {.environment = {{"LD_LIBRARY_PATH", build_path("tests/emulated/cuda/standin")}}}),
+                       {.environment = {{"LD_LIBRARY_PATH", build_path("tests/cuda/standin")}}}),
             kMaxNmse);
 }
 

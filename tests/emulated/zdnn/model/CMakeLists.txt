@@ -8,6 +8,6 @@ foreach(version 1_0 1_1)
   target_compile_options(${target} PRIVATE -O3)
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic)
   set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME zdnn SOVERSION 0 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/emulated/zdnn/${version})
+    OUTPUT_NAME zdnn SOVERSION 0 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/zdnn/${version})
 endforeach()
 set_target_properties(keel_zdnn_model_1_0 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
