@@ -41,11 +41,6 @@ class Placement : public ::testing::Test {
     return layers_of(open_on(path, devices, options));
   }
 
-  static std::int32_t advised_length(const Status& refusal) {
-    const std::string_view advice = split(refusal.message(), ' ').back();
-    return parse_number<std::int32_t>(advice.substr(0, advice.find(')'))).value_or(-1);
-  }
-
   const TempDir folder;
   /// A layer has 120 KiB of weights, and 128 bytes of cache per token.
   const std::string path = write_model(folder / "model.gguf", {.layers = 7, .context_length = 1 << 20});
@@ -78,7 +73,7 @@ TEST_F(Placement, AcceleratorsTakeTheLastLayers) {
             (Texts{"a: 4-5", "b: 6, output", "cpu: 0-3"}));
   EXPECT_EQ(log.text(), "");
   EXPECT_EQ(layers_on("cpu", {.accelerator_layers = 3}), Texts{"cpu: 0-6, output"});
-  EXPECT_NE(log.text().find("no accelerator"), std::string::npos);
+  EXPECT_NE(log.text().find("only the CPU is in use"), std::string::npos);
 }
 
 TEST_F(Placement, TheProbeDecidesWhoIsFilledFirstAndLeavesNothingBehind) {
@@ -129,8 +124,8 @@ TEST_F(Placement, TheAdvisedLengthFits) {
                              open_on(path, "hostile:decline=0:memory=3M,cpu", {.shares = {1, 1}}),
                              open_on(path, "hostile:decline=0:memory=2M", {.accelerator_layers = 3})}) {
     const Status refusal = Context::create(model, too_long).status();
-    ASSERT_TRUE(fails_with(refusal, kOutOfMemory, {"out of memory", "is missing", "--ctx-size"}));
-    const std::int32_t length = advised_length(refusal);
+    ASSERT_TRUE(fails_with(refusal, kOutOfMemory, {"out of memory", "is missing", "would fit"}));
+    const std::int32_t length = static_cast<std::int32_t>(refusal.suggestion());
     EXPECT_TRUE(fails_with(Context::create(model, {.length = length + length / 8 + 256, .pass_tokens = 8}),
                            kOutOfMemory));
     EXPECT_TRUE(is_ok(must(Context::create(model, {.length = length, .pass_tokens = 8})).decode(batch)));
