@@ -68,15 +68,14 @@ TEST_P(TinyModel, OnOpenCl) {
 
 TEST_P(TinyModel, OnTheModelOfZdnn) {
   // DLFLOAT16 keeps 10 bits of each operand and result.
-  EXPECT_LE(error_with("--device zdnn",
-                       {.environment = {{"LD_LIBRARY_PATH", build_path("tests/zdnn/1_1")}}}),
+  EXPECT_LE(error_with("--device zdnn", {.environment = {{"LD_LIBRARY_PATH", build_path("tests/zdnn/1_1")}}}),
             1e-3);
 }
 
 TEST_P(TinyModel, OnTheStandInForCuda) {
-  EXPECT_LE(error_with("--device cuda:0",
-                       {.environment = {{"LD_LIBRARY_PATH", build_path("tests/cuda/standin")}}}),
-            kMaxNmse);
+  EXPECT_LE(
+      error_with("--device cuda:0", {.environment = {{"LD_LIBRARY_PATH", build_path("tests/cuda/standin")}}}),
+      kMaxNmse);
 }
 
 #ifdef KEEL_MPIRUN
