@@ -1,9 +1,11 @@
 # How a folder declares its tests. Each has its name as a label, and these labels select it for more runs:
-# `parses` for AddressSanitizer in .ci/run, and `concurrent` for ThreadSanitizer.
+# `parses` for AddressSanitizer in .ci/run, and `concurrent` for ThreadSanitizer. `slow_concurrent` is for one that
+# takes minutes under ThreadSanitizer, so that only .ci/full runs it there.
 
-foreach(label parses concurrent)
+foreach(label parses concurrent slow_concurrent)
   add_custom_target(keel_${label}_tests)
 endforeach()
+add_dependencies(keel_slow_concurrent_tests keel_concurrent_tests)
 
 # keel_add_test(NAME COMMAND argument... [BUILDS target...] [LABELS label...] [ENVIRONMENT variable=value...])
 function(keel_add_test name)
@@ -22,7 +24,7 @@ function(keel_add_test name)
 
   add_test(NAME ${name} COMMAND ${ARG_COMMAND})
   set_tests_properties(${name} PROPERTIES TIMEOUT 1800 ENVIRONMENT "${variables}" LABELS "${name};${ARG_LABELS}")
-  foreach(label parses concurrent)
+  foreach(label parses concurrent slow_concurrent)
     if(ARG_BUILDS AND label IN_LIST ARG_LABELS)
       add_dependencies(keel_${label}_tests ${ARG_BUILDS})
     endif()

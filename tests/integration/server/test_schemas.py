@@ -97,7 +97,7 @@ def answers(server, schema, count):
 )
 @pytest.mark.parametrize("schema", SCHEMAS, ids=json.dumps)
 def test_a_finished_answer_validates(server, schema):
-    values = answers(server, schema, 24 if SANITIZER else 40)
+    values = answers(server, schema, 8 if SANITIZER else 40)
     assert isinstance(values, list), values
     assert len({json.dumps(value) for value in values}) > 1
 

@@ -1,1 +1,1 @@
-keel_add_tests(conformance LIBRARIES keel_conformance keel_models keel_model_generator LABELS concurrent)
+keel_add_tests(conformance LIBRARIES keel_conformance keel_models keel_model_generator LABELS slow_concurrent)

@@ -1,5 +1,7 @@
 #include "conformance/divergence.h"
 
+#include <algorithm>
+
 #include "broken_device.h"
 #include "conformance/random_graph.h"
 #include "keel/backends/devices.h"

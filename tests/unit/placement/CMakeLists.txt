@@ -1,1 +1,1 @@
-keel_add_tests(placement LIBRARIES keel_runtime keel_engine_helpers LABELS engine concurrent)
+keel_add_tests(placement LIBRARIES keel_runtime keel_engine_helpers LABELS engine slow_concurrent)
