@@ -52,19 +52,22 @@ bool Cache::has_blob(const RemoteFile& file) const {
   return fs::file_size(blob_path(file.etag), failure) == file.size && !failure;
 }
 
-std::vector<Revision> Cache::revisions() const {
-  const std::string main = main_commit();
+std::vector<Revision> Cache::revisions(const std::string& ref) const {
+  const std::string wanted = commit_of(ref);
+  std::set<std::string> named;
+  for (const std::string& other : files_below(folder_ + "/refs")) named.insert(commit_of(other));
   std::vector<std::tuple<bool, fs::file_time_type, std::string>> commits;
   std::error_code failure;
   for (fs::directory_iterator entry(folder_ + "/snapshots", failure), end; entry != end;
        entry.increment(failure)) {
     const std::string commit = entry->path().filename().string();
-    commits.emplace_back(commit == main, entry->last_write_time(failure), commit);
+    if (commit == wanted || commit == ref || (ref == "main" && !named.contains(commit)))
+      commits.emplace_back(commit == wanted, entry->last_write_time(failure), commit);
   }
   std::sort(commits.rbegin(), commits.rend());
   std::vector<Revision> revisions;
   revisions.reserve(commits.size());
-  for (const auto& [is_main, time, commit] : commits)
+  for (const auto& [is_wanted, time, commit] : commits)
     revisions.push_back({commit, files_below(path(commit))});
   return revisions;
 }
@@ -87,16 +90,17 @@ Status Cache::link(const std::string& commit, const std::string& name, const std
   return failure ? system_failure(failure.value(), "cannot create " + pointer.string()) : Status();
 }
 
-std::string Cache::main_commit() const {
+std::string Cache::commit_of(const std::string& ref) const {
   constexpr std::size_t kMaxBytes = 1024;
-  const Result<std::string> commit = read_file(folder_ + "/refs/main", kMaxBytes);
+  const Result<std::string> commit = read_file(folder_ + "/refs/" + ref, kMaxBytes);
   return commit.ok() ? std::string(trim(*commit)) : "";
 }
 
-Status Cache::set_main(const std::string& commit) const {
-  if (main_commit() == commit) return {};
-  KEEL_TRY(make_folder(folder_ + "/refs"));
-  KEEL_ASSIGN(OutputFile file, OutputFile::create(folder_ + "/refs/main"));
+Status Cache::set_ref(const std::string& ref, const std::string& commit) const {
+  if (commit_of(ref) == commit) return {};
+  const fs::path path = folder_ + "/refs/" + ref;
+  KEEL_TRY(make_folder(path.parent_path()));
+  KEEL_ASSIGN(OutputFile file, OutputFile::create(path));
   KEEL_TRY(file.write(commit));
   return file.commit();
 }

@@ -13,7 +13,7 @@ namespace keel::hub {
 ///
 ///     models--OWNER--NAME/blobs/ETAG                contents; ETAG.incomplete while they arrive
 ///     models--OWNER--NAME/snapshots/COMMIT/FILE     a relative link to a blob
-///     models--OWNER--NAME/refs/main                 the commit last fetched
+///     models--OWNER--NAME/refs/REVISION             the commit last fetched, as for "main"
 ///     .locks/models--OWNER--NAME/ETAG.lock          held while a blob or a link to it is made
 class Cache {
  public:
@@ -26,16 +26,17 @@ class Cache {
 
   bool has(const std::string& commit, const std::string& name) const;
   bool has_blob(const RemoteFile& file) const;
-  /// What is on disk: the main branch, then other commits from the newest.
-  std::vector<Revision> revisions() const;
+  /// What is on disk: the revision's commit. For "main", then those that no revision names, from the newest,
+  /// since they are its earlier commits.
+  std::vector<Revision> revisions(const std::string& ref) const;
 
   /// Makes the folders for blobs and locks.
   Status prepare() const;
   Status link(const std::string& commit, const std::string& name, const std::string& etag) const;
-  Status set_main(const std::string& commit) const;
+  Status set_ref(const std::string& ref, const std::string& commit) const;
 
  private:
-  std::string main_commit() const;
+  std::string commit_of(const std::string& ref) const;
 
   std::string folder_;
   std::string locks_;

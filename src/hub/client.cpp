@@ -9,13 +9,19 @@
 #include "formats/json_file.h"
 #include "hub/names.h"
 #include "hub/refusal.h"
+#include "keel/base/log.h"
 
 namespace keel::hub {
 namespace {
 
 constexpr int kMaxRedirects = 10;
 constexpr std::size_t kMaxListingBytes = std::size_t{32} << 20;
-constexpr Seconds kMaxRetryDelay{30};
+/// A longer list of siblings may have been cut short, so the repository's tree is read instead.
+constexpr std::size_t kMaxSiblings = 1000;
+constexpr int kMaxPages = 1000;
+constexpr Seconds kMaxBackoff{30};
+/// The hub counts requests in windows of five minutes.
+constexpr Seconds kMaxAskedWait{600};
 
 bool is_transient(int code) { return code == 408 || code == 429 || code >= 500; }
 
@@ -27,17 +33,29 @@ std::string_view bare_etag(std::string_view etag) {
   return etag;
 }
 
-Result<Revision> parse_revision(std::string_view text) {
-  KEEL_ASSIGN(const Json listing, formats::parse_json_file(text, "the hub's list of files"));
-  Revision revision{std::string(listing["sha"].string().value_or(""))};
-  if (!is_safe_id(revision.commit) || !listing["siblings"].is_array()) {
-    return Status(StatusCode::kBadData, "the hub's answer has no valid commit and files. Check HF_ENDPOINT.");
+/// How long the server asks the client to wait, or 0. The hub sends `RateLimit: "api";r=0;t=55`.
+Seconds asked_wait(const Response& response) {
+  const std::vector<std::string_view> limit = list_items(response.header("ratelimit"), ';');
+  for (const std::string_view parameter : limit) {
+    if (response.code != 429 || !parameter.starts_with("t=") || std::ranges::count(limit, "r=0") == 0)
+      continue;
+    const std::string_view seconds = parameter.substr(2, parameter.find(',') - 2);
+    return Seconds(parse_number<unsigned>(seconds).value_or(0) + 1.0);  // The hub rounds down.
   }
-  for (const Json& sibling : listing["siblings"].elements()) {
-    const std::string name(sibling["rfilename"].string().value_or(""));
-    if (is_safe_path(name)) revision.files.insert(name);
-  }
-  return revision;
+  return Seconds(parse_number<unsigned>(response.header("retry-after")).value_or(0));
+}
+
+/// The target of `Link: <URL>; rel="next"`, or nothing.
+std::string next_page_url(const Response& response) {
+  const std::string_view links = response.header("link");
+  const std::size_t relation = links.find("rel=\"next\"");
+  const std::size_t begin = links.rfind('<', relation);
+  if (relation == std::string_view::npos || begin == std::string_view::npos) return {};
+  return std::string(links.substr(begin + 1, links.find('>', begin) - begin - 1));
+}
+
+void add_file(const Json& name, Revision& revision) {
+  if (is_safe_path(name.string().value_or(""))) revision.files.emplace(name.string().value_or(""));
 }
 
 /// Where in the file the body of a response starts.
@@ -77,9 +95,10 @@ Result<Client> Client::create(const Settings& settings, std::string repository, 
   return Client(std::move(http), settings, *std::move(origin), std::move(repository), reporter);
 }
 
-Result<Revision> Client::latest_revision(bool brief) {
+Result<Client::Page> Client::read_page(const std::string& url, bool brief) {
   std::string text;
-  const Request request{.url = fmt::format("{}/api/models/{}/revision/main", settings_.endpoint, repository_),
+  std::string next_url;
+  const Request request{.url = url,
                         .timeout = brief ? std::min(settings_.metadata_timeout, settings_.brief_timeout)
                                          : settings_.metadata_timeout,
                         .sink = [&](const Response&, std::string_view piece) -> Result<bool> {
@@ -90,9 +109,43 @@ Result<Revision> Client::latest_revision(bool brief) {
                         }};
   KEEL_TRY(retry(brief ? 1 : settings_.attempts, [&](int&) {
     text.clear();
-    return follow(request);
+    Outcome outcome = follow(request);
+    next_url = next_page_url(outcome.response);
+    return outcome;
   }));
-  return parse_revision(text);
+  KEEL_ASSIGN(Json json, formats::parse_json_file(text, "the hub's list of files"));
+  return Page{std::move(json), std::move(next_url)};
+}
+
+Status Client::list_tree(Revision& revision, bool brief) {
+  std::string url = fmt::format("{}/api/models/{}/tree/{}?recursive=true", settings_.endpoint, repository_,
+                                revision.commit);
+  for (int pages = 0; !url.empty(); ++pages) {
+    if (pages == kMaxPages)
+      return error(StatusCode::kOutOfRange, "the hub's list of files has more than {} pages", kMaxPages);
+    KEEL_ASSIGN(const Page page, read_page(url, brief));
+    if (!page.json.is_array())
+      return {StatusCode::kBadData, "the hub's answer has no valid commit and files. Check HF_ENDPOINT."};
+    for (const Json& entry : page.json.elements()) {
+      if (entry["type"].string() == "file") add_file(entry["path"], revision);
+    }
+    url = page.next_url;
+  }
+  return {};
+}
+
+Result<Revision> Client::list(const std::string& ref, bool brief) {
+  KEEL_ASSIGN(const Page page, read_page(fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint,
+                                                     repository_, encode_path(ref, true)),
+                                         brief));
+  Revision revision{std::string(page.json["sha"].string().value_or(""))};
+  if (!is_safe_id(revision.commit))
+    return Status(StatusCode::kBadData, "the hub's answer has no valid commit and files. Check HF_ENDPOINT.");
+  const std::vector<Json> siblings = page.json["siblings"].elements();
+  for (const Json& sibling : siblings) add_file(sibling["rfilename"], revision);
+  if (!page.json["siblings"].is_array() || siblings.size() >= kMaxSiblings)
+    KEEL_TRY(list_tree(revision, brief));
+  return revision;
 }
 
 Result<RemoteFile> Client::locate(const std::string& commit, const std::string& name) {
@@ -196,9 +249,16 @@ Status Client::retry(int attempts, const std::function<Outcome(int& failures)>& 
       return error(StatusCode::kIoError, "{}. Check the network, the proxy and HF_ENDPOINT, and try again.",
                    outcome.status.message());
     }
-    const Seconds asked(parse_number<unsigned>(outcome.response.header("retry-after")).value_or(0));
+    const Seconds asked = asked_wait(outcome.response);
+    if (asked > kMaxAskedWait) {
+      return error(StatusCode::kIoError,
+                   "{}, and asks to wait {:g} s. Try again then, or set HF_TOKEN for a higher limit.",
+                   outcome.status.message(), asked.count());
+    }
+    if (asked > Seconds(2))
+      log_message(LogLevel::kInfo, fmt::format("waiting {:g} s, as the hub asks", asked.count()));
     const Seconds backoff = settings_.first_retry_delay * std::exp2(failures - 1);
-    KEEL_TRY(reporter_.sleep(std::min(std::max(asked, backoff), kMaxRetryDelay)));
+    KEEL_TRY(reporter_.sleep(std::max(asked, std::min(backoff, kMaxBackoff))));
   }
 }
 

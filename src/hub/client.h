@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/json.h"
 #include "hub/http.h"
 #include "keel/base/status.h"
 
@@ -29,8 +30,8 @@ class Client {
  public:
   static Result<Client> create(const Settings& settings, std::string repository, Reporter& reporter);
 
-  /// The main branch. With `brief`, the server has one try and a few seconds.
-  Result<Revision> latest_revision(bool brief);
+  /// The files of a branch, a tag or a commit. With `brief`, the server has one try and a few seconds.
+  Result<Revision> list(const std::string& ref, bool brief);
   Result<RemoteFile> locate(const std::string& commit, const std::string& name);
   /// Passes exactly the bytes [begin, end) to `sink`, in order, however often the connection breaks
   /// and whether or not the server honours ranges.
@@ -42,6 +43,14 @@ class Client {
   using Observer = std::function<bool(const Response&)>;
 
   Client(Http http, const Settings& settings, std::string origin, std::string repository, Reporter& reporter);
+
+  /// One page of the API's answer.
+  struct Page {
+    Json json;
+    std::string next_url;  ///< Empty on the last page.
+  };
+  Result<Page> read_page(const std::string& url, bool brief);
+  Status list_tree(Revision& revision, bool brief);
 
   /// Follows redirects, and makes a failure of a response that is not a success.
   Outcome follow(Request request, const Observer& satisfied = {});

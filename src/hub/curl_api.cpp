@@ -7,11 +7,9 @@ namespace keel::hub {
 namespace {
 
 Result<CurlApi> load_curl() {
-  const Result<SharedLibrary> library = SharedLibrary::open({"libcurl.so.4", "libcurl-gnutls.so.4"});
-  if (!library.ok()) {
-    return error(StatusCode::kUnsupported, "downloading needs libcurl ({}). Install it (Debian: libcurl4).",
-                 library.status().message());
-  }
+  const Result<SharedLibrary> library = SharedLibrary::open_for({"libcurl.so.4", "libcurl-gnutls.so.4"},
+                                                                "downloading needs libcurl", "libcurl4");
+  KEEL_TRY(library.status());
   CurlApi api{};
   decltype(&curl_global_init) global_init = nullptr;
   KEEL_TRY(library->bind("curl_global_init", global_init));

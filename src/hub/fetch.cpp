@@ -44,7 +44,7 @@ class Fetch {
   }
 
   std::optional<std::string> find_cached() const {
-    for (const Revision& revision : cache_.revisions()) {
+    for (const Revision& revision : cache_.revisions(name_.revision)) {
       if (wants_gguf(revision)) {
         const auto shards = choose_gguf(revision.files, name_.quant);
         if (shards.ok()) return cache_.path(revision.commit, shards->front());
@@ -60,13 +60,13 @@ class Fetch {
   Result<std::string> download_latest(bool have_fallback) {
     reporter_.begin("contacting the hub");
     KEEL_ASSIGN(Client client, Client::create(settings_, name_.repository, reporter_));
-    KEEL_ASSIGN(const Revision revision, client.latest_revision(have_fallback));
+    KEEL_ASSIGN(const Revision revision, client.list(name_.revision, have_fallback));
     listed_ = true;
     Downloader downloader(client, cache_, reporter_, revision.commit);
     KEEL_ASSIGN(std::string path, wants_gguf(revision) ? download_gguf(revision, downloader)
                                                        : download_folder(revision, downloader));
     // A cache that is read-only still serves what it has.
-    if (const Status recorded = cache_.set_main(revision.commit); !recorded.ok()) {
+    if (const Status recorded = cache_.set_ref(name_.revision, revision.commit); !recorded.ok()) {
       log_message(LogLevel::kInfo, recorded.message());
     }
     return path;

@@ -18,7 +18,8 @@ struct Checks {
   PrefixCheck gguf;                                            ///< Of the first shard.
 };
 
-/// The path in the cache of the model OWNER/NAME[:QUANT], brought up to date if the hub can be reached.
+/// The path in the cache of the model OWNER/NAME[@REVISION][:QUANT], brought up to date if the hub can be
+/// reached.
 Result<std::string> fetch(std::string_view name, const Settings& settings, const Checks& checks,
                           const ProgressCallback& progress);
 

@@ -62,6 +62,27 @@ bool mentions(std::string_view path, std::string_view quant) {
   return false;
 }
 
+/// Whether the file holds a small model that drafts tokens for the real one. A whole model with such layers
+/// has "MTP" in its name in capitals.
+bool is_draft(std::string_view path) {
+  const std::string words = "/" + std::string(path);
+  for (const std::string_view kind : {"mtp", "eagle3", "dflash", "dspark"}) {
+    if (ascii_lower(words).find(fmt::format("/{}/", kind)) != std::string::npos) return true;
+    if (ascii_lower(file_name(path)).starts_with(fmt::format("{}-", kind))) return true;
+    if (file_name(path).find(fmt::format("{}-", kind)) != std::string_view::npos) return true;
+  }
+  return false;
+}
+
+/// Lower is better as a default: close to 4 bits but not below, then whole weights, and the coarsest last.
+std::size_t rank_as_default(std::string_view path) {
+  constexpr std::array<unsigned, 9> kBitsInOrder = {4, 5, 6, 8, 16, 32, 3, 2, 1};
+  std::string_view label = quant_label(path);
+  label.remove_prefix(std::min(label.find_first_of("0123456789"), label.size()));
+  const auto bits = parse_number<unsigned>(label.substr(0, label.find_first_not_of("0123456789")));
+  return static_cast<std::size_t>(std::ranges::find(kBitsInOrder, bits.value_or(16)) - kBitsInOrder.begin());
+}
+
 /// Each model under the name of its first file.
 std::set<std::string> models_among(const std::set<std::string>& files) {
   std::set<std::string> models;
@@ -108,13 +129,22 @@ bool is_gguf_model(std::string_view path) {
   const std::string name = ascii_lower(file_name(path));
   const auto has = [&](std::string_view word) { return name.find(word) != std::string::npos; };
   // Some models have "imatrix" in their name, to say how they were quantized.
-  return name.ends_with(".gguf") && !has("mmproj") && !(has("imatrix") && quant_label(name).empty());
+  return name.ends_with(".gguf") && !has("mmproj") && !is_draft(path) &&
+         !(has("imatrix") && quant_label(name).empty());
 }
 
 Result<std::vector<std::string>> choose_gguf(const std::set<std::string>& files, std::string_view quant) {
-  const std::set<std::string> models = models_among(files);
+  if (quant.ends_with(".gguf") && files.contains(std::string(quant)) && !ShardName::parse(quant))
+    return std::vector{std::string(quant)};
+  // Of the files with one label, the plain one has the shortest name: a variant such as UD-Q4_K_M adds to it.
+  const std::set<std::string> sorted = models_among(files);
+  std::vector<std::string> models(sorted.begin(), sorted.end());
+  std::ranges::stable_sort(models, {}, [](const std::string& model) {
+    const auto shard = ShardName::parse(model);
+    return file_name(shard ? shard->prefix : std::string_view(model).substr(0, model.rfind('.'))).size();
+  });
   using Quants = std::vector<std::string_view>;
-  for (const std::string_view wanted : quant.empty() ? Quants{"Q4_K_M", "Q4_0"} : Quants{quant}) {
+  for (const std::string_view wanted : quant.empty() ? Quants{"Q4_K_M", "Q8_0", "Q4_0"} : Quants{quant}) {
     // A name such as m-F16-Q8_0.gguf mentions its source too, so its own label counts first.
     auto found = std::ranges::find(models, ascii_lower(wanted),
                                    [](const std::string& model) { return ascii_lower(quant_label(model)); });
@@ -123,8 +153,9 @@ Result<std::vector<std::string>> choose_gguf(const std::set<std::string>& files,
     }
     if (found != models.end()) return with_shards(*found, files);
   }
-  if (quant.empty() && !models.empty()) return with_shards(*models.begin(), files);
-  return absent_quant(models, quant);
+  if (quant.empty() && !models.empty())
+    return with_shards(std::ranges::min(models, {}, rank_as_default), files);
+  return absent_quant(sorted, quant);
 }
 
 }  // namespace keel::hub

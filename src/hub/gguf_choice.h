@@ -9,11 +9,12 @@
 
 namespace keel::hub {
 
-/// Whether a file's name is that of a GGUF model, not a projector or an importance matrix.
+/// Whether a file's name is that of a GGUF model, not a projector, a draft model or an importance matrix.
 bool is_gguf_model(std::string_view path);
 
 /// The files of the model with this quantization, in any case: all of its shards, in order. `quant`
-/// may also be a file's name. Without one, the choice is llama.cpp's: Q4_K_M, Q4_0, then the first.
+/// may also be a file's name. Without one, the choice is Q4_K_M or else Q8_0, as in llama.cpp, and then
+/// the type that is nearest to 4 bits without being below.
 Result<std::vector<std::string>> choose_gguf(const std::set<std::string>& files, std::string_view quant);
 
 }  // namespace keel::hub

@@ -30,14 +30,17 @@ Result<ModelName> parse_model_name(std::string_view text) {
   const std::size_t colon = text.find(':');
   const bool has_quant = colon != std::string_view::npos;
   ModelName name{std::string(text.substr(0, colon)), has_quant ? std::string(text.substr(colon + 1)) : ""};
+  if (const std::size_t at = name.repository.find('@'); at != std::string::npos) {
+    name.revision = name.repository.substr(at + 1);
+    name.repository.resize(at);
+  }
   const std::vector<std::string_view> parts = split(name.repository, '/');
-  if (parts.size() > 2 || !std::ranges::all_of(parts, is_repository_part) ||
+  if (parts.size() > 2 || !is_safe_path(name.revision) || !std::ranges::all_of(parts, is_repository_part) ||
       (has_quant && !is_safe_path(name.quant))) {
-    return error(
-        StatusCode::kInvalidArgument,
-        "'{}' is not the name of a model on the hub. Write OWNER/NAME or OWNER/NAME:QUANT, not a URL "
-        "or a path.",
-        printable(text));
+    return error(StatusCode::kInvalidArgument,
+                 "'{}' is not the name of a model on the hub. Write OWNER/NAME[@REVISION][:QUANT], not a URL "
+                 "or a path.",
+                 printable(text));
   }
   if (name.quant == "latest") name.quant.clear();  // llama.cpp's spelling of the default.
   return name;
@@ -58,10 +61,10 @@ bool is_safe_id(std::string_view id) {
   return !id.empty() && id.size() <= kMaxLength && std::ranges::all_of(id, is_id_letter);
 }
 
-std::string encode_path(std::string_view path) {
+std::string encode_path(std::string_view path, bool one_segment) {
   std::string out;
   for (const char letter : path) {
-    if (is_name_letter(letter) || letter == '/') {
+    if (is_name_letter(letter) || (letter == '/' && !one_segment)) {
       out += letter;
     } else {
       out += fmt::format("%{:02X}", static_cast<unsigned char>(letter));

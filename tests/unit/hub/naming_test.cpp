@@ -23,7 +23,7 @@ TEST(ModelName, HasARepositoryAndPerhapsAQuant) {
   EXPECT_EQ(must(parse_model_name("acme/tiny:latest")).quant, "");
   EXPECT_EQ(must(parse_model_name("gpt2")).repository, "gpt2");
   for (const char* bad : {"", "/", "a/", "/a", "a/b/c", "../a", "./a", "a/b:", "a--b/c", "a/b c", "a/b?x",
-                          "https://huggingface.co/a/b"}) {
+                          "a/b@", "a/b@../x", "https://huggingface.co/a/b"}) {
     EXPECT_TRUE(fails_with(parse_model_name(bad), StatusCode::kInvalidArgument, {"OWNER/NAME"})) << bad;
   }
 }
@@ -37,6 +37,24 @@ TEST(GgufChoice, DefaultsAsLlamaCppDoes) {
   EXPECT_EQ(choice({"m-F16.gguf", "m-Q4_0_4_8.gguf", "m_q4_0.gguf"}), "m_q4_0.gguf");
   EXPECT_EQ(choice({"imatrix.gguf", "mmproj-Q4_K_M.gguf", "z.gguf"}), "z.gguf");
   EXPECT_EQ(choice({"a.gguf", "m-Q4_K_M-imatrix.gguf"}), "m-Q4_K_M-imatrix.gguf");
+}
+
+TEST(GgufChoice, PrefersAGoodTypeAndThePlainFile) {
+  EXPECT_EQ(choice({"m-BF16.gguf", "m-IQ1_S.gguf", "m-Q4_0.gguf", "m-Q8_0.gguf"}), "m-Q8_0.gguf");
+  EXPECT_EQ(choice({"m-BF16.gguf", "m-IQ1_S.gguf", "m-Q5_K_M.gguf", "m-Q6_K.gguf"}), "m-Q5_K_M.gguf");
+  EXPECT_EQ(choice({"m-IQ1_S.gguf", "m-f16.gguf"}), "m-f16.gguf");
+  const std::set<std::string> variants = {"UD-Q4_K_M/m-UD-Q4_K_M.gguf", "m-Q4_K_M.gguf"};
+  EXPECT_EQ(choice(variants, "Q4_K_M"), "m-Q4_K_M.gguf");
+  EXPECT_EQ(choice(variants, "UD-Q4_K_M"), "UD-Q4_K_M/m-UD-Q4_K_M.gguf");
+}
+
+TEST(GgufChoice, NeverTakesADraftUnlessItIsNamed) {
+  for (const char* draft : {"mtp-m-Q8_0.gguf", "MTP/m-Q8_0-MTP.gguf", "eagle3-m-Q8_0.gguf",
+                            "m-dflash-Q8_0.gguf", "DSpark-m-Q8_0.gguf"}) {
+    EXPECT_EQ(choice({draft, "model-MTP-Q6_K.gguf"}), "model-MTP-Q6_K.gguf");
+    EXPECT_TRUE(fails_with(choose_gguf({draft, "m-Q6_K.gguf"}, "Q8_0"), StatusCode::kNotFound)) << draft;
+    EXPECT_EQ(choice({draft, "m-Q6_K.gguf"}, draft), draft);
+  }
 }
 
 TEST(GgufChoice, MatchesWholeWords) {

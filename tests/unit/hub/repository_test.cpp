@@ -41,11 +41,11 @@ TEST_F(Repository, ComesFromTheCacheWhenTheHubFails) {
 TEST_F(Repository, FollowsNewCommitsAndSharesTheirBlobs) {
   ASSERT_TRUE(is_ok(fetch()));
   const std::string second =
-      hub.publish({{"in a folder/é #1?-Q4_0.gguf", weights}, {"new-Q8_0.gguf", "new"}});
+      hub.publish({{"in a folder/é #1?-Q8_0.gguf", weights}, {"new-Q4_0.gguf", "new"}});
   EXPECT_EQ(contents_of(must(fetch())), weights);
   EXPECT_EQ(hub.weight_ranges().size(), 1U);
   EXPECT_EQ(contents_of(repository + "/refs/main"), second);
-  EXPECT_EQ(contents_of(must(fetch(":Q8_0"))), "new");
+  EXPECT_EQ(contents_of(must(fetch(":Q4_0"))), "new");
   settings.offline = true;
   EXPECT_EQ(must(fetch(":Q4_K_M")), snapshot + "/tiny-Q4_K_M.gguf");
 }

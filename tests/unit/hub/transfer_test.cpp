@@ -175,7 +175,7 @@ TEST_F(Transfer, CancelsWhileTheServerIsSilentOrAsksToWait) {
   const auto cancel = [](const Progress&) { return false; };
   twist_all({.stall = true});
   EXPECT_TRUE(fails_with(fetch("", cancel), StatusCode::kCancelled));
-  twist_all({429, {{"Retry-After", "3600"}}});
+  twist_all({429, {{"Retry-After", "300"}}});
   EXPECT_TRUE(fails_with(fetch("", cancel), StatusCode::kCancelled));
 }
 
