@@ -146,11 +146,13 @@ Routes add_sorting(Compiler& compiler, const Node& node) {
 }
 
 const Buffer* add_rounding(Compiler& compiler, const Node& node, const Routes& routes,
-                           Activations activations) {
+                           const KernelChoice& choice, Activations activations) {
   const Operand x = compiler.operand(node.inputs[0]);
   const std::int64_t most_uses = node.type.shape.row_count();
-  activations.buffer =
-      &compiler.temporary(activations.offset(std::min(routes.experts, most_uses), most_uses));
+  const auto bytes_for = [&](const kernels::MatMulKernels* kernels) {
+    return Activations{kernels, activations.depth}.offset(std::min(routes.experts, most_uses), most_uses);
+  };
+  activations.buffer = &compiler.temporary(std::max(bytes_for(choice.usual), bytes_for(choice.in_floats)));
   for (const Buffer* buffer : {routes.batches, routes.places}) compiler.use(*buffer);
   add_loop(
       compiler, activations.depth, activations.depth, [=](const Run& run) { return routes.uses(run); },
@@ -164,10 +166,9 @@ const Buffer* add_rounding(Compiler& compiler, const Node& node, const Routes& r
   return activations.buffer;
 }
 
-ExpertProduct plan_product(Compiler& compiler, const Node& node) {
+ExpertProduct plan_product(Compiler& compiler, const Node& node, const kernels::MatMulKernels& matmul) {
   const TensorType& type = compiler.graph()[node.inputs[1]].type;
   const kernels::KernelTable& table = compiler.machine().kernels;
-  const kernels::MatMulKernels& matmul = table.matmul(type.dtype);
   const kernels::PanelLayout layout(type.dtype, type.shape[2], table.lanes);
   const std::optional<Arranged> stored = compiler.arranged(node.inputs[1], Arrangement::kPanels);
   const std::size_t matrix_bytes = ceil_div(type.shape[1], table.lanes) * layout.panel_bytes();
@@ -198,14 +199,17 @@ void add_unsorting(Compiler& compiler, Value value, const Routes& routes, const 
 
 void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values) {
   const Graph& graph = compiler.graph();
+  const std::vector<KernelChoice> choices = choose_kernels(compiler, values);
   std::vector<ExpertProduct> products;
-  for (const Value value : values) products.push_back(plan_product(compiler, graph[value]));
+  for (std::size_t i = 0; i < values.size(); ++i)
+    products.push_back(plan_product(compiler, graph[values[i]], *choices[i].chosen));
   const Routes routes = add_sorting(compiler, graph[values[0]]);
   std::map<decltype(kernels::MatMulKernels::prepare), const Buffer*> rounded;
-  for (ExpertProduct& product : products) {
-    const Buffer*& shared = rounded[product.activations.kernels->prepare];
-    if (shared == nullptr) shared = add_rounding(compiler, graph[values[0]], routes, product.activations);
-    product.activations.buffer = shared;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    Activations& activations = products[i].activations;
+    const Buffer*& shared = rounded[choices[i].usual->prepare];
+    if (shared == nullptr) shared = add_rounding(compiler, graph[values[0]], routes, choices[i], activations);
+    activations.buffer = shared;
   }
 
   std::vector<Operand> results;
@@ -216,7 +220,7 @@ void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values) {
     for (const Buffer* buffer : {routes.batches, product.panels, product.activations.buffer})
       compiler.use(*buffer);
     results.push_back(compiler.result(values[i]));
-    scratch_bytes = std::max(scratch_bytes, product.activations.kernels->scratch_bytes);
+    scratch_bytes = std::max(scratch_bytes, choices[i].scratch_bytes());
   }
   compiler.add(std::make_unique<ExpertStep>(routes, products, std::move(results)), scratch_bytes);
   for (std::size_t i = 0; i < values.size(); ++i) add_unsorting(compiler, values[i], routes, products[i]);

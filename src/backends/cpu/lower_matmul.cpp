@@ -98,14 +98,21 @@ class MatMulStep final : public Step {
 };
 
 /// Gives each product its activations. Those that round alike share them.
-void add_preparation(Compiler& compiler, const RowSource& x, std::vector<Product>& products) {
-  std::map<decltype(MatMulKernels::prepare), const Buffer*> prepared;
-  const Shape& shape = x.rows.shape();
-  for (Product& product : products) {
-    const Buffer*& buffer = prepared[product.kernels->prepare];
-    if (buffer == nullptr)
-      buffer = &compiler.temporary(product.kernels->prepared_bytes(shape.row_size(), shape.row_count()));
-    product.activations = buffer;
+void add_preparation(Compiler& compiler, const RowSource& x, std::span<const KernelChoice> choices,
+                     std::vector<Product>& products) {
+  using Prepare = decltype(MatMulKernels::prepare);
+  std::map<Prepare, const Buffer*> by_usual_rounding;
+  std::vector<std::pair<Prepare, const Buffer*>> prepared;
+  const auto bytes_for = [&](const MatMulKernels* kernels) {
+    return kernels->prepared_bytes(x.rows.row_size(), x.rows.shape().row_count());
+  };
+  for (std::size_t i = 0; i < products.size(); ++i) {
+    const Buffer*& buffer = by_usual_rounding[choices[i].usual->prepare];
+    if (buffer == nullptr) {
+      buffer = &compiler.temporary(std::max(bytes_for(choices[i].usual), bytes_for(choices[i].in_floats)));
+      prepared.emplace_back(choices[i].chosen->prepare, buffer);
+    }
+    products[i].activations = buffer;
   }
   add_row_loop(compiler, x.rows, 1 + x.scratch_rows, [=](const Run& run, std::int64_t row, float* scratch) {
     const std::int64_t depth = x.rows.row_size();
@@ -146,31 +153,51 @@ const Buffer& add_packing(Compiler& compiler, Value weight, const PanelLayout& l
   return *panels;
 }
 
+std::vector<KernelChoice> choose_kernels(const Compiler& compiler, std::span<const Value> values) {
+  const Graph& graph = compiler.graph();
+  const kernels::KernelTable& table = compiler.machine().kernels;
+  std::vector<KernelChoice> choices;
+  bool needs_floats = false;
+  for (const Value value : values) {
+    const Value weight = graph[value].inputs[1];
+    const DType dtype = graph[weight].type.dtype;
+    const MatMulKernels& usual = table.matmul(dtype);
+    choices.push_back({&usual, usual.is_fixed_point ? &table.float_matmul(dtype) : &usual, &usual});
+    const std::optional<Arranged> panels = compiler.arranged(weight, Arrangement::kPanels);
+    auto* storage = panels ? static_cast<ArrangedStorage*>(panels->storage->storage) : nullptr;
+    needs_floats =
+        needs_floats || (usual.is_fixed_point && (storage == nullptr || !storage->balance().is_balanced()));
+  }
+  for (KernelChoice& choice : choices) choice.chosen = needs_floats ? choice.in_floats : choice.usual;
+  return choices;
+}
+
 void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compute_x) {
   const Graph& graph = compiler.graph();
   const kernels::KernelTable& table = compiler.machine().kernels;
   const Value x = graph[values[0]].inputs[0];
   const std::int64_t depth = graph[x].type.shape.row_size();
 
+  const std::vector<KernelChoice> choices = choose_kernels(compiler, values);
   std::vector<Product> products;
   for (const Value value : values) {
     const Value weight = graph[value].inputs[1];
     const TensorType& type = graph[weight].type;
-    const MatMulKernels& matmul = table.matmul(type.dtype);
     const PanelLayout layout(type.dtype, depth, table.lanes);
     std::optional<Arranged> panels = compiler.arranged(weight, Arrangement::kPanels);
     if (!panels || panels->first_entry % table.lanes != 0)
       panels = {&add_packing(compiler, weight, layout), 0};
-    products.push_back({&matmul, panels->storage, panels->first_entry / table.lanes, layout.panel_bytes(),
-                        nullptr, type.shape[0]});
+    products.push_back({choices[products.size()].chosen, panels->storage, panels->first_entry / table.lanes,
+                        layout.panel_bytes(), nullptr, type.shape[0]});
   }
-  add_preparation(compiler, compute_x ? computed_rows(compiler, x) : stored_rows(compiler, x), products);
+  add_preparation(compiler, compute_x ? computed_rows(compiler, x) : stored_rows(compiler, x), choices,
+                  products);
 
   compiler.begin(values[0]);
   std::vector<Operand> results;
   std::size_t scratch_bytes = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    scratch_bytes = std::max(scratch_bytes, products[i].kernels->scratch_bytes);
+    scratch_bytes = std::max(scratch_bytes, choices[i].scratch_bytes());
     compiler.use(*products[i].panels);
     compiler.use(*products[i].activations);
     results.push_back(compiler.result(values[i]));

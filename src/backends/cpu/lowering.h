@@ -40,6 +40,19 @@ void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values);
 /// For a matrix, or several, that is not stored in panels: packs it anew in each run. Each matrix starts a
 /// panel.
 const Buffer& add_packing(Compiler& compiler, Value weight, const kernels::PanelLayout& layout);
+
+/// The kernels of one product. `query` sees no weights, so the buffers have room for either kind.
+struct KernelChoice {
+  const kernels::MatMulKernels* usual;
+  const kernels::MatMulKernels* in_floats;  ///< The same as `usual`, unless that is fixed point.
+  const kernels::MatMulKernels* chosen;
+
+  std::size_t scratch_bytes() const { return std::max(usual->scratch_bytes, in_floats->scratch_bytes); }
+};
+/// For matmuls of one x. They use fixed point only if all their F16 and BF16 weights are known to be
+/// balanced.
+std::vector<KernelChoice> choose_kernels(const Compiler& compiler, std::span<const Value> values);
+
 /// Matmuls of one x, none of which needs another's result. They share its rounding and one phase.
 /// With `compute_x`, the rows of x are computed as they are rounded, and never stored.
 void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compute_x);

@@ -74,6 +74,8 @@ void fill(ArrangedStorage& storage, const HostBuffer& contents, ThreadPool& pool
                                                                                   std::size_t end) {
       storage.write_tiles(start + begin * piece, batch.slice(begin * piece, (end - begin) * piece).bytes());
     });
+    if (storage.arrangement() == Arrangement::kPanels)
+      storage.balance().observe(storage.type(), start, batch.bytes());
     batch.evict();
   }
 }

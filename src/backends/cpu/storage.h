@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "backends/cpu/column_balance.h"
 #include "keel/device/host_storage.h"
 #include "keel/device/tiling.h"
 #include "kernels/cpu/segment_layout.h"
@@ -59,8 +60,10 @@ class ArrangedStorage : public backend::HostStorage, public backend::Tiling {
 
   Arrangement arrangement() const { return arrangement_; }
   const TensorType& type() const { return type_; }
+  ColumnBalance& balance() { return balance_; }
 
   Status write(std::size_t offset, std::span<const std::byte> bytes) final {
+    if (arrangement_ == Arrangement::kPanels) balance_.observe(type_, offset, bytes);
     write_tiles(offset, bytes);
     return {};
   }
@@ -72,6 +75,7 @@ class ArrangedStorage : public backend::HostStorage, public backend::Tiling {
  private:
   Arrangement arrangement_;
   TensorType type_;
+  ColumnBalance balance_;
 };
 
 Result<std::unique_ptr<backend::HostStorage>> make_storage(const StorageRequest& request, int lanes,

@@ -39,6 +39,9 @@ struct MatMulKernels {
   std::size_t scratch_bytes;
   int streams;
   int rows_per_tile;
+  /// Whether it holds F16 or BF16 weights in fixed point, which is accurate only if their columns are
+  /// balanced.
+  bool is_fixed_point = false;
 
   [[gnu::always_inline]] std::size_t prepared_bytes(std::int64_t depth, std::int64_t tokens) const {
     return static_cast<std::size_t>((depth + block_values - 1) / block_values * tokens + spare_blocks) *
@@ -79,6 +82,8 @@ struct KernelTable {
 
   /// Requires `is_weight_type(weights)`.
   const MatMulKernels& (*matmul)(DType weights);
+  /// For F16 and BF16, the kernels that multiply in F32.
+  const MatMulKernels& (*float_matmul)(DType weights);
 
   void (*attend)(const AttentionWork& work);
 

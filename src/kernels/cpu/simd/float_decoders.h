@@ -49,6 +49,7 @@ template <class V, class FloatDecoder>
 struct FixedPointDecoder {
   using Product = IntegerProduct<V, GroupDots<V, FixedPointDot<V>, kSlice, 0>, false>;
   static constexpr std::size_t kBytes = FloatDecoder::kBytes;
+  static constexpr bool kIsFixedPoint = true;
 
   FloatDecoder floats;
   Rounding<V> rounding;

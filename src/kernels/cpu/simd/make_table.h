@@ -45,9 +45,15 @@ const MatMulKernels& any_matmul(DType weights) {
 }
 
 template <class V>
+const MatMulKernels& float_matmul(DType weights) {
+  return weights == DType::kF16 ? MatMul<V, F16Decoder<V>>::kKernels : MatMul<V, BF16Decoder<V>>::kKernels;
+}
+
+template <class V>
 inline constexpr KernelTable kTable = {
     .lanes = V::kLanes,
     .matmul = any_matmul<V>,
+    .float_matmul = float_matmul<V>,
     .attend = Attention<V>::attend,
     .add = Rowwise<V>::add,
     .mul = Rowwise<V>::mul,

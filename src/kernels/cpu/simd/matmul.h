@@ -161,7 +161,11 @@ class MatMul {
                                              .multiply = multiply,
                                              .scratch_bytes = kScratchBytes,
                                              .streams = kStreams,
-                                             .rows_per_tile = kTileRows};
-};
+                                             .rows_per_tile = kTileRows,
+                                             .is_fixed_point = requires {Decoder::kIsFixedPoint;
+}
+};  // namespace keel::kernels
+}
+;
 
 }  // namespace keel::kernels

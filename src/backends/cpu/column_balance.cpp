@@ -1,0 +1,62 @@
+#include "backends/cpu/column_balance.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/checked.h"
+#include "kernels/cpu/panel_layout.h"
+#include "tensor/codecs.h"
+
+namespace keel::cpu {
+namespace {
+
+/// At this ratio between neighbouring columns, fixed point adds a normalized squared error of about 1e-6 to a
+/// small model's logits.
+constexpr float kLargestRatio = 24;
+constexpr std::size_t kSampledRows = 32;
+
+/// Looks at one run of columns in some of the rows.
+bool is_run_balanced(DType dtype, const std::byte* first, std::size_t columns, std::size_t rows,
+                     std::size_t stride) {
+  std::array<float, kernels::kSlice> sizes{};
+  std::array<float, kernels::kSlice> values{};
+  for (std::size_t row = 0; row < rows; ++row) {
+    dequantize(dtype, first + row * stride, std::span(values).first(columns));
+    for (std::size_t column = 0; column < values.size(); ++column) sizes[column] += std::abs(values[column]);
+  }
+  const auto [smallest, largest] = std::ranges::minmax(std::span(sizes).first(columns));
+  return largest <= smallest * kLargestRatio;
+}
+
+bool are_rows_balanced(const TensorType& type, const std::byte* first, std::size_t rows) {
+  const std::size_t sampled = std::min(rows, kSampledRows);
+  const std::size_t stride = rows / sampled * type.row_bytes();
+  const std::int64_t depth = type.shape.row_size();
+  for (std::int64_t column = 0; column < depth; column += kernels::kSlice) {
+    const auto columns = static_cast<std::size_t>(std::min<std::int64_t>(kernels::kSlice, depth - column));
+    if (!is_run_balanced(type.dtype, first + bytes_of(type.dtype, column), columns, sampled, stride))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void ColumnBalance::observe(const TensorType& type, std::size_t offset, std::span<const std::byte> bytes) {
+  if (type.dtype != DType::kF16 && type.dtype != DType::kBF16) return;
+  const auto height = static_cast<std::size_t>(type.shape[type.shape.rank() - 2]);
+  const std::size_t row_bytes = type.row_bytes();
+  const std::size_t end = (offset + bytes.size()) / row_bytes;
+  // Each expert is a matrix of its own.
+  for (std::size_t row = ceil_div(offset, row_bytes); row < end && !is_unbalanced_;) {
+    const std::size_t rows = std::min(end - row, height - row % height);
+    if (rows >= std::min(height, kSampledRows)) {
+      if (!are_rows_balanced(type, &bytes[row * row_bytes - offset], rows)) is_unbalanced_ = true;
+      has_seen_ = true;
+    }
+    row += rows;
+  }
+}
+
+}  // namespace keel::cpu

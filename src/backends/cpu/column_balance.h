@@ -1,0 +1,28 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <span>
+
+#include "keel/tensor/tensor_type.h"
+
+namespace keel::cpu {
+
+/// Watches the bytes that are written to an F16 or BF16 weight, to learn whether fixed point suits it.
+///
+/// The fixed-point kernels give 32 neighbouring columns one scale, and their activations another. If some
+/// columns are far smaller than their neighbours, their activations are usually far larger, and both sides
+/// lose bits. The squared error grows with the square of that ratio.
+class ColumnBalance {
+ public:
+  /// Samples the whole rows among canonical bytes that start at `offset`. Any thread may call it.
+  void observe(const TensorType& type, std::size_t offset, std::span<const std::byte> bytes);
+  /// False until enough rows have been seen, and for good once any were unbalanced.
+  bool is_balanced() const { return has_seen_ && !is_unbalanced_; }
+
+ private:
+  std::atomic<bool> has_seen_ = false;
+  std::atomic<bool> is_unbalanced_ = false;
+};
+
+}  // namespace keel::cpu
