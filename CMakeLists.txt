@@ -11,6 +11,13 @@ option(KEEL_UNITY_BUILD "Compile the files of a folder in batches" ON)
 option(KEEL_NO_SIMD "Build only the portable CPU kernels" OFF)
 set(KEEL_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
+if(SKBUILD)
+  # CMake also searches beside each folder on PATH. A conda environment there would supply some libraries and
+  # their headers, which need not fit the system's compiler or its other libraries. So the system's come first.
+  cmake_path(CONVERT "$ENV{CMAKE_PREFIX_PATH}" TO_CMAKE_PATH_LIST chosen_prefixes)
+  list(APPEND CMAKE_PREFIX_PATH ${chosen_prefixes} /usr/local /usr)
+endif()
+
 include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)

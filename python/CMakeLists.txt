@@ -18,4 +18,13 @@ if(SKBUILD)
   install(TARGETS keel_cli DESTINATION bin)
   get_property(modules GLOBAL PROPERTY KEEL_MODULES)
   install(TARGETS ${modules} DESTINATION lib/keel)
+
+  # The wheel carries its small libraries. Unlike a RUNPATH, an RPATH also finds the libraries that those need.
+  set_target_properties(keel PROPERTIES INSTALL_RPATH $ORIGIN)
+  set_target_properties(keel_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+  set_target_properties(${modules} PROPERTIES INSTALL_RPATH $ORIGIN/..)
+  set_property(TARGET keel keel_cli ${modules} APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
+  list(TRANSFORM modules REPLACE .+ $<TARGET_FILE:\\0> OUTPUT_VARIABLE module_files)
+  install(CODE "set(keel_binaries \"$<TARGET_FILE:keel>;${module_files}\")")
+  install(SCRIPT bundle_libraries.cmake)
 endif()

@@ -1,6 +1,7 @@
 """Each way to get Keel, made once from a copy of the sources that is gone before it is used."""
 
 import importlib
+import os
 import shutil
 import sys
 
@@ -37,7 +38,13 @@ def git_environment(tmp_path_factory):
     for command in ("init", "add --all", "-c user.name=Keel -c user.email= commit --message=Sources"):
         run("git", *command.split(), cwd=sources)
     run(sys.executable, "-m", "venv", work / "venv")
-    run(work / "venv/bin/pip", "install", f"git+{sources.as_uri()}")
+    # Like a conda environment, this one is on PATH and has its own fmt, which the build must pass over.
+    decoy = work / "venv/lib/cmake/fmt"
+    decoy.mkdir(parents=True)
+    (decoy / "fmt-config.cmake").write_text('message(FATAL_ERROR "The fmt of the environment was chosen")')
+    (decoy / "fmt-config-version.cmake").write_text("set(PACKAGE_VERSION_COMPATIBLE TRUE)")
+    variables = os.environ | {"PATH": f"{work}/venv/bin:{os.environ['PATH']}"}
+    run(work / "venv/bin/pip", "install", f"git+{sources.as_uri()}", env=variables)
     shutil.rmtree(sources)
     return work / "venv"
 
