@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from tools.oracle import byte_tokenizer, tiny
-from tools.oracle.programs import Keel, llama_perplexity, llama_program
+from tools.oracle.divergence import MAX_RATIO
+from tools.oracle.programs import Keel, llama_measure, llama_perplexity, llama_program
 from tools.oracle.reference import nmse
 from tools.oracle.report import Report
 
 PROMPT = "The keel of a ship runs from bow to stern"  # Longer than the windows and the original contexts.
-MAX_PERPLEXITY_EXCESS = 0.01
 
 # llama.cpp has no sliding window for these, and takes Gemma's attention scale from the size of a head.
 WITHIN_LLAMA_CPP: dict[str, dict[str, object]] = {
@@ -42,11 +42,16 @@ def check_logits(name: str, keel: Keel, scratch: Path, report: Report) -> None:
 
 def check_quantizer(folder: Path, text: Path, chunks: int, keel: Keel, scratch: Path, report: Report) -> None:
     source = keel.convert(folder, "f16", scratch / "source.gguf")
+    base = ("--kl-divergence-base", scratch / "base.kld")
+    llama_perplexity(source, text, chunks, *base)
+
+    def divergence(path: Path) -> float:
+        return llama_measure(rb"Mean +KLD:", path, text, chunks, *base, "--kl-divergence")
+
     for type_name in ("Q4_K_M", "Q5_K_M", "Q6_K"):
         llama_program("llama-quantize", source, scratch / "theirs.gguf", type_name)
-        theirs = llama_perplexity(scratch / "theirs.gguf", text, chunks)
-        ours = llama_perplexity(keel.convert(source, type_name, scratch / "ours.gguf"), text, chunks)
+        theirs = divergence(scratch / "theirs.gguf")
+        ours = divergence(keel.convert(source, type_name, scratch / "ours.gguf"))
         sizes = (scratch / "ours.gguf").stat().st_size / (scratch / "theirs.gguf").stat().st_size
-        detail = f"{ours:.4f} against {theirs:.4f}, {ours / theirs - 1:+.2%}, at {sizes:.3f} of the size"
-        passed = ours <= theirs * (1 + MAX_PERPLEXITY_EXCESS)
-        report.add(f"{type_name} against llama-quantize, by llama-perplexity", passed, detail)
+        detail = f"{ours:.3g} against {theirs:.3g} (limit {MAX_RATIO} times that), at {sizes:.3f} of the size"
+        report.add(f"{type_name} against llama-quantize, KL divergence", ours <= MAX_RATIO * theirs, detail)

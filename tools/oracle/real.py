@@ -92,10 +92,10 @@ def check_outputs(model: Published, text: Path, keel: Keel, scratch: Path, repor
 def check_perplexity(
     model: Published, text: Path, chunks: int, keel: Keel, scratch: Path, report: Report
 ) -> None:
-    for type_name in ("f16", "q8_0"):
-        converted = keel.convert(model.folder, type_name, scratch / "model.gguf")
-        ours = keel.perplexity(converted, text, chunks)
-        theirs = llama_perplexity(converted, text, chunks)
-        gap = abs(ours / theirs - 1)
-        detail = f"Keel {ours:.4f}, llama.cpp {theirs:.4f}, {gap:.2%} apart (limit {MAX_PERPLEXITY_GAP:.1%})"
-        report.add(f"{model.label}, {type_name} perplexity", gap <= MAX_PERPLEXITY_GAP, detail)
+    """For F16 only: quantizing moves perplexity either way, so KL divergence is the check for that."""
+    converted = keel.convert(model.folder, "f16", scratch / "model.gguf")
+    ours = keel.perplexity(converted, text, chunks)
+    theirs = llama_perplexity(converted, text, chunks)
+    gap = abs(ours / theirs - 1)
+    detail = f"Keel {ours:.4f}, llama.cpp {theirs:.4f}, {gap:.2%} apart (limit {MAX_PERPLEXITY_GAP:.1%})"
+    report.add(f"{model.label}, f16 perplexity", gap <= MAX_PERPLEXITY_GAP, detail)
