@@ -50,10 +50,7 @@ class RpcDriver final : public backend::Driver {
 
 Result<SharedLibrary> load_rpc_module() {
   KEEL_ASSIGN(const std::string path, rpc_module_path());
-  Result<SharedLibrary> module = SharedLibrary::open({path.c_str()});
-  if (module.ok()) return module;
-  return error(StatusCode::kUnsupported, "remote devices need gRPC ({}). Install it (Debian: libgrpc++1.51).",
-               module.status().message());
+  return SharedLibrary::open_for({path.c_str()}, "remote devices need gRPC", "libgrpc++1.51");
 }
 
 const backend::Driver& rpc_driver() {

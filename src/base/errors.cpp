@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "base/escapes.h"
+
 namespace keel {
 
 Status make_error(StatusCode code, fmt::string_view format, fmt::format_args args) noexcept {
@@ -63,15 +65,7 @@ std::string printable(std::string_view text) {
   };
   std::size_t length = std::min(text.size(), kLimit);
   while (length > 0 && length < text.size() && continues_character(text[length])) --length;
-  std::string out;
-  for (const char letter : text.substr(0, length)) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (byte < 0x20 || byte == 0x7F) {
-      out += fmt::format("\\x{:02x}", byte);
-    } else {
-      out += letter;
-    }
-  }
+  const std::string out = text::escaped(text.substr(0, length), text::can_disguise);
   return length < text.size() ? out + "..." : out;
 }
 

@@ -40,7 +40,7 @@ auto guarded(Function&& function) noexcept -> decltype(function()) {
 /// "9.0 MiB", "512 B".
 std::string format_bytes(std::uint64_t bytes);
 
-/// Text from a file, made fit for a message: control characters escaped, and cut if long.
+/// Text from a file, made fit for a message: cut if long, with escapes for whatever a terminal would obey.
 std::string printable(std::string_view text);
 
 }  // namespace keel

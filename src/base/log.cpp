@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <mutex>
 
+#include "base/escapes.h"
 #include "base/log_remedies.h"
 #include "base/no_destructor.h"
 
@@ -28,7 +29,10 @@ void log_message(LogLevel level, std::string_view message) noexcept {
   const std::lock_guard lock(log_mutex);
   if (!current_sink()) {
     if (level != LogLevel::kWarning) return;
-    std::fprintf(stderr, "keel: warning: %.*s\n", static_cast<int>(message.size()), message.data());
+    std::fputs("keel: warning: ", stderr);
+    text::write_escaped(message, text::can_disguise,
+                        [](std::string_view piece) { std::fwrite(piece.data(), 1, piece.size(), stderr); });
+    std::fputc('\n', stderr);
     return;
   }
   try {

@@ -29,6 +29,15 @@ std::size_t valid_utf8_prefix(std::string_view text);
 /// Counts the bytes that start one.
 std::size_t count_characters(std::string_view text);
 
+/// Whether a terminal would obey the character instead of showing it: a C0 or C1 control, or DEL.
+constexpr bool is_control(char32_t code) { return code < 0x20 || (code >= 0x7F && code < 0xA0); }
+
+/// Whether the character is a control, or can reorder or break the line around it.
+constexpr bool can_disguise(char32_t code) {
+  return is_control(code) || code == 0x61C || code == 0x200E || code == 0x200F ||
+         (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+}
+
 /// For a code point up to U+10FFFF that is not a surrogate.
 void append_utf8(char32_t code_point, std::string& out);
 

@@ -84,12 +84,9 @@ Result<std::shared_ptr<Job>> Job::join(double timeout_seconds) {
   const std::optional<std::string> path = find_module("mpi");
   if (!path)
     return Status(StatusCode::kUnsupported, "this Keel was built without MPI, so mpirun cannot run it");
-  const Result<SharedLibrary> module = SharedLibrary::open({path->c_str()});
-  if (!module.ok()) {
-    return error(StatusCode::kUnsupported,
-                 "mpirun needs Open MPI's library ({}). Install it (Debian: libopenmpi3).",
-                 module.status().message());
-  }
+  const Result<SharedLibrary> module =
+      SharedLibrary::open_for({path->c_str()}, "mpirun needs Open MPI's library", "libopenmpi3");
+  KEEL_TRY(module.status());
   decltype(&keel_mpi_connector) entry = nullptr;
   KEEL_TRY(module->bind("keel_mpi_connector", entry));
   KEEL_ASSIGN(std::unique_ptr<Network> network, entry()(timeout_seconds));

@@ -13,15 +13,22 @@
 namespace keel::detail {
 namespace {
 
+constexpr std::uint64_t kReserve = std::uint64_t{128} << 20;
+
 /// Files, stacks and libraries take address space too, so it is read anew each time. Some is left for what
 /// comes with any storage: the rest of a slab, a queue's stack and its thread's heap.
 std::uint64_t address_space_for_storage() {
-  constexpr std::uint64_t kReserve = std::uint64_t{128} << 20;
   const std::uint64_t left = address_space().available;
   return left - std::min(left / 2, kReserve);
 }
 
 }  // namespace
+
+std::uint64_t address_space_missing(std::uint64_t bytes) noexcept {
+  const std::uint64_t needed =
+      bytes + std::min(std::clamp(bytes, kReserve / 4, kReserve), UINT64_MAX - bytes);
+  return needed - std::min(needed, address_space().available);
+}
 
 Result<std::uint64_t> parse_byte_size(std::string_view text) {
   const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());

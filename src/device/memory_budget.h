@@ -8,6 +8,10 @@
 
 namespace keel::detail {
 
+/// By how much `ulimit -v` and `ulimit -d` must rise for this much more storage on the host. That is more
+/// than the storage lacks, since the budget keeps part of any address space back.
+std::uint64_t address_space_missing(std::uint64_t bytes) noexcept;
+
 /// A size such as "512M", "1.5GiB" or "4096". Units are powers of 1024.
 Result<std::uint64_t> parse_byte_size(std::string_view text);
 

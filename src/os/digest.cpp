@@ -23,12 +23,9 @@ struct CryptoApi {
 };
 
 Result<CryptoApi> load_crypto() {
-  const Result<SharedLibrary> library =
-      SharedLibrary::open({"libcrypto.so.3", "libcrypto.so.1.1", "libcrypto.so"});
-  if (!library.ok()) {
-    return error(StatusCode::kUnsupported, "checksums need OpenSSL ({}). Install it (Debian: libssl3).",
-                 library.status().message());
-  }
+  const Result<SharedLibrary> library = SharedLibrary::open_for(
+      {"libcrypto.so.3", "libcrypto.so.1.1", "libcrypto.so"}, "checksums need OpenSSL", "libssl3");
+  KEEL_TRY(library.status());
   CryptoApi api{};
   KEEL_TRY(library->bind("EVP_MD_CTX_new", api.context_new));
   KEEL_TRY(library->bind("EVP_MD_CTX_free", api.context_free));

@@ -8,9 +8,11 @@
 #include <cerrno>
 #include <chrono>
 #include <cstdint>
+#include <mutex>
 
 #include "base/checked.h"
 #include "base/errors.h"
+#include "os/content_check.h"
 #include "os/descriptor.h"
 #include "os/fault_guard.h"
 #include "os/pages.h"
@@ -36,8 +38,9 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
       : path_(std::move(path)),
         file_(std::move(file)),
         size_(static_cast<std::size_t>(facts.st_size)),
-        modified_(facts.st_mtim),
-        identity_(identity_of(facts)) {}
+        identity_(identity_of(facts)),
+        modified_(nanoseconds_of(facts.st_mtim)),
+        changed_(nanoseconds_of(facts.st_ctim)) {}
 
   ~Mapping() override {
     guard_.disarm();
@@ -76,7 +79,7 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
                    "{} was truncated from {} to {} bytes while in use. Restore the file and start again.",
                    path_, size_, now.st_size);
     }
-    if (now.st_mtim.tv_sec != modified_.tv_sec || now.st_mtim.tv_nsec != modified_.tv_nsec) {
+    if (!has_same_contents(now)) {
       return error(StatusCode::kBadData,
                    "{} was rewritten while in use. Start again; to replace a file safely, rename the new one "
                    "over it.",
@@ -89,14 +92,39 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
     return {};
   }
 
+  void remember_contents() const {
+    const std::lock_guard lock(mutex_);
+    if (!contents_) contents_.emplace(file_.get(), size_, modified_);
+  }
+
  private:
+  /// A program that rewrites a file can restore its time of modification, but not its time of change. That
+  /// one also moves when the file is renamed or gets another mode, so only the checksum makes it count.
+  bool has_same_contents(const struct stat& now) const {
+    const std::int64_t modified = nanoseconds_of(now.st_mtim);
+    const std::int64_t changed = nanoseconds_of(now.st_ctim);
+    const std::lock_guard lock(mutex_);
+    if (changed == changed_ && modified == modified_) return is_same_;
+    const std::optional<bool> is_same = contents_ ? contents_->is_unchanged(modified) : std::nullopt;
+    if (!is_same) return is_same_ && modified == modified_;
+    modified_ = modified;
+    changed_ = changed;
+    return is_same_ = *is_same;
+  }
+
   std::string path_;
   Descriptor file_;
   std::size_t size_;
-  timespec modified_;
   std::string identity_;
   std::byte* data_ = nullptr;
   FaultGuard guard_;
+
+  mutable std::mutex mutex_;  ///< Guards the rest.
+  mutable std::optional<ContentCheck> contents_;
+  // The time stamps at the last comparison of the contents, and its result.
+  mutable std::int64_t modified_;
+  mutable std::int64_t changed_;
+  mutable bool is_same_ = true;
 };
 
 Result<MappedFile> MappedFile::open(const std::string& path) noexcept {
@@ -123,6 +151,8 @@ const std::string& MappedFile::path() const noexcept { return mapping_->path(); 
 HostBuffer MappedFile::buffer() const noexcept { return HostBuffer::wrap(mapping_->bytes(), mapping_); }
 
 Status MappedFile::verify() const noexcept { return mapping_->verify(); }
+
+void MappedFile::remember_contents() const noexcept { mapping_->remember_contents(); }
 
 std::string MappedFile::identity() const { return mapping_->identity(); }
 

@@ -56,11 +56,9 @@ class HwlocNode final : public NumaNode {
 
  private:
   Status load_library() {
-    const Result<SharedLibrary> library = SharedLibrary::open({"libhwloc.so.15"});
-    if (!library.ok()) {
-      return error(StatusCode::kUnsupported, "numa= needs hwloc ({}). Install it (Debian: libhwloc15).",
-                   library.status().message());
-    }
+    const Result<SharedLibrary> library =
+        SharedLibrary::open_for({"libhwloc.so.15"}, "numa= needs hwloc", "libhwloc15");
+    KEEL_TRY(library.status());
     KEEL_TRY(library->bind("hwloc_topology_init", init_));
     KEEL_TRY(library->bind("hwloc_topology_load", load_));
     KEEL_TRY(library->bind("hwloc_topology_destroy", destroy_));

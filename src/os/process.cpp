@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <climits>
@@ -54,6 +56,7 @@ void set_up_process() noexcept {
     // `open` takes the lowest free number, and a read-only file still fails every write.
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
   }
+  if (is_address_space_limited()) share_one_heap();  // A thread's own heap reserves 64 MiB.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGINT, on_signal);
@@ -78,6 +81,13 @@ void wait_for_termination() noexcept {
   const sigset_t signals = termination();
   int received = 0;
   sigwait(&signals, &received);
+}
+
+bool is_address_space_limited() noexcept {
+  return std::ranges::any_of(std::array{RLIMIT_AS, RLIMIT_DATA}, [](auto resource) {
+    rlimit limit{};
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  });
 }
 
 void keep_free_memory() noexcept {
@@ -116,6 +126,16 @@ bool is_terminal(int descriptor) noexcept { return isatty(descriptor) == 1; }
 std::string_view trusted_environment(const char* name) noexcept {
   const char* value = secure_getenv(name);
   return value != nullptr ? value : "";
+}
+
+std::vector<std::string> environment_names(std::string_view prefix) {
+  std::vector<std::string> names;
+  for (char** next = environ; next != nullptr && *next != nullptr; ++next) {
+    const std::string_view entry = *next;
+    if (entry.starts_with(prefix)) names.emplace_back(entry.substr(0, entry.find('=')));
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 bool set_environment(const char* name, const std::string& value) noexcept {

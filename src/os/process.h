@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace keel {
 
@@ -28,6 +29,9 @@ class InterruptCatcher {
 void hold_termination() noexcept;
 void wait_for_termination() noexcept;
 
+/// Whether `ulimit -v` or `ulimit -d` is set.
+bool is_address_space_limited() noexcept;
+
 /// Has the heap keep some freed memory, so that a stream of large messages does not fault in new pages for
 /// each.
 void keep_free_memory() noexcept;
@@ -44,6 +48,9 @@ bool is_terminal(int descriptor) noexcept;
 
 /// A variable's value; empty if it is unset, or if the program has more privileges than its user.
 std::string_view trusted_environment(const char* name) noexcept;
+
+/// The names of the variables that start with `prefix`, sorted.
+std::vector<std::string> environment_names(std::string_view prefix);
 
 /// Not safe once other threads are running.
 bool set_environment(const char* name, const std::string& value) noexcept;

@@ -6,6 +6,7 @@
 #include "base/no_destructor.h"
 #include "keel/base/version.h"
 #include "os/files.h"
+#include "os/process.h"
 
 namespace keel {
 namespace {
@@ -24,7 +25,20 @@ Result<SharedLibrary> SharedLibrary::open(std::initializer_list<const char*> nam
     const char* reason = dlerror();
     if (first_reason.empty()) first_reason = reason != nullptr ? reason : name;
   }
+  // The loader gives its reason only in words.
+  if (is_address_space_limited() && first_reason.find(" map ") != std::string::npos) {
+    return error(StatusCode::kOutOfMemory,
+                 "out of memory while loading a library ({}). Raise ulimit -v and -d.", first_reason);
+  }
   return Status(StatusCode::kNotFound, first_reason);
+}
+
+Result<SharedLibrary> SharedLibrary::open_for(std::initializer_list<const char*> names, std::string_view need,
+                                              std::string_view package) {
+  Result<SharedLibrary> library = open(names);
+  if (library.status().code() != StatusCode::kNotFound) return library;
+  return error(StatusCode::kUnsupported, "{} ({}). Install it (Debian: {}).", need,
+               library.status().message(), package);
 }
 
 Result<void*> SharedLibrary::find(const char* symbol) const {

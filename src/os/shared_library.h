@@ -15,6 +15,10 @@ class SharedLibrary {
  public:
   /// Loads the first of the names that can be loaded, or fails with the loader's reason for the first.
   static Result<SharedLibrary> open(std::initializer_list<const char*> names);
+  /// The same, but a missing library is reported with the `need` for it ("downloading needs libcurl") and the
+  /// Debian package that has it.
+  static Result<SharedLibrary> open_for(std::initializer_list<const char*> names, std::string_view need,
+                                        std::string_view package);
 
   /// Points `function` at the symbol, or fails with kUnsupported if the library lacks it.
   template <class Function>

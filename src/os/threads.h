@@ -9,14 +9,20 @@
 
 namespace keel {
 
+/// Finds out why a thread has just failed to start: the system gives one error for both of its limits.
+Status thread_failure() noexcept;
+
+/// Fails unless this many more threads can run at once, with this much memory to spare. It is for a library
+/// that hangs or aborts if it cannot have them.
+Status check_room_for_threads(int count, std::size_t spare_bytes);
+
 /// Starts a thread, whose body must not throw.
 template <class Body>
 Result<std::thread> start_thread(Body body) {
   try {
     return std::thread(std::move(body));
   } catch (const std::system_error&) {
-    return error(StatusCode::kOutOfMemory,
-                 "cannot start a thread: out of memory, or at the limit on processes. Use fewer threads.");
+    return thread_failure();
   }
 }
 

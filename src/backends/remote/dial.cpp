@@ -100,7 +100,7 @@ struct Call {
 }  // namespace
 
 Result<std::shared_ptr<wire::Link>> dial(const Address& address, const std::string& authority) {
-  wire::prepare_grpc();
+  KEEL_TRY(wire::prepare_grpc());
   const auto call = std::make_shared<Call>();
   KEEL_ASSIGN(call->pump, start_thread([self = call.get()] { self->take_events(); }));
   call->link->start(make_channel(address, authority), call->events);

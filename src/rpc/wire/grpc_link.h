@@ -12,7 +12,8 @@
 namespace keel::wire {
 
 /// Call before any other use of gRPC. Its log becomes Keel's debug messages, unless GRPC_VERBOSITY is set.
-void prepare_grpc();
+/// Fails with kOutOfMemory if the process has no room for its threads.
+Status prepare_grpc();
 
 /// For both ends. Reads grow by themselves; if they start larger, gRPC 1.51 leaks on each TLS handshake.
 /// The windows are left to gRPC's bandwidth probe. Without it, that of the connection stays at 64 KiB

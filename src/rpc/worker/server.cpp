@@ -202,7 +202,7 @@ Status check_protection(const Address& address, const Options& options) {
 Result<std::unique_ptr<Worker>> create_worker(const Address& address, const Options& options) {
   KEEL_ASSIGN(const std::vector<Address> numeric, address.resolve());
   KEEL_TRY(check_protection(numeric.front(), options));
-  wire::prepare_grpc();
+  KEEL_TRY(wire::prepare_grpc());
   std::shared_ptr<grpc::ServerCredentials> transport = grpc::InsecureServerCredentials();
   std::string proof;
   if (!options.secret.empty()) {

@@ -69,12 +69,14 @@ TEST(TextFile, GivesTheSameTextHoweverItWasSaved) {
        }) {
     EXPECT_EQ(must(decode_text_file(saved)), "é\n🦙");
   }
-  EXPECT_EQ(must(decode_text_file("a\rb\n\xFF\r")), "a\rb\n\xFF\r");
+  EXPECT_EQ(must(decode_text_file("a\rb\nc\r")), "a\rb\nc\r");
 }
 
-TEST(TextFile, NamesWhatIsWrongWithUtf16) {
-  EXPECT_TRUE(fails_with(decode_text_file("\xFF\xFEx"), StatusCode::kBadData, {"UTF-16", "truncated"}));
-  EXPECT_TRUE(fails_with(decode_text_file("\xFF\xFE\x3E\xD8"), StatusCode::kBadData, {"damaged at byte 2"}));
+TEST(TextFile, NamesTheLineThatIsNotText) {
+  EXPECT_TRUE(fails_with(decode_text_file("a\r\nK\xF6ln"), StatusCode::kBadData, {"line 2", "UTF-8"}));
+  EXPECT_TRUE(fails_with(decode_text_file("\xFF\xFEx"), StatusCode::kBadData, {"line 1", "UTF-16"}));
+  EXPECT_TRUE(
+      fails_with(decode_text_file("\xFF\xFE\n\0\x3E\xD8"s), StatusCode::kBadData, {"line 2", "UTF-16"}));
   EXPECT_TRUE(fails_with(decode_text_file("H\0i\0!\0"s), StatusCode::kBadData, {"no byte-order mark"}));
 }
 
