@@ -38,8 +38,8 @@ endif()
 
 # libkeel exports only the public API, so a module has its own copy of the few helpers that it needs.
 add_library(keel_module_support STATIC
-  base/errors.cpp base/strings.cpp os/address.cpp os/digest.cpp os/disk_store.cpp os/files.cpp
-  os/shared_library.cpp tensor/swap_byte_order.cpp graph/op_table.cpp graph/view_rules.cpp)
+  base/errors.cpp base/strings.cpp base/utf8.cpp os/address.cpp os/digest.cpp os/disk_store.cpp os/files.cpp
+  os/shared_library.cpp os/threads.cpp tensor/swap_byte_order.cpp graph/op_table.cpp graph/view_rules.cpp)
 target_include_directories(keel_module_support PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(keel_module_support PUBLIC fmt::fmt)
 # Apart from the rest, so that a module's calls reach the program's record of temporary files.

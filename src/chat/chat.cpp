@@ -176,7 +176,9 @@ Result<std::vector<Token>> tokenize_chat(const Model& model, std::span<const Cha
       while (end < text.size() && kind(end) == kind(begin)) ++end;
       segments.push_back({text.view().substr(begin, end - begin), kind(begin).first, kind(begin).second});
     }
-    KEEL_ASSIGN(std::vector<Token> tokens, tokenizer.encode(segments, {.add_eos = false}));
+    const auto length = static_cast<std::size_t>(std::max(options.context_length, 0));
+    KEEL_ASSIGN(std::vector<Token> tokens,
+                tokenizer.encode(segments, {.add_eos = false, .context_length = length}));
     if (tokenizer.adds_bos()) {
       const auto other = std::ranges::find_if(tokens, [&](Token token) { return token != tokenizer.bos(); });
       tokens.erase(tokens.begin() + 1, other);

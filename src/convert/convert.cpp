@@ -155,6 +155,20 @@ Status write_tensors(const ModelFile& source, std::span<const GgufWriter::Tensor
   return {};
 }
 
+Status write_model(const ModelFile& source, const Hyperparameters& sizes, const std::string& output_path,
+                   const ConvertOptions& options) {
+  KEEL_TRY(source.origin().damage);
+  const auto targets = choose_types(source, sizes, options.type);
+  KEEL_TRY(targets.status().within(source.path()));
+
+  KEEL_ASSIGN(GgufWriter writer, GgufWriter::create(output_path, output_metadata(source, options.type),
+                                                    *targets, options.byte_order));
+  const Status written = write_tensors(source, *targets, writer, options.progress, options.threads);
+  KEEL_TRY(source.verify());
+  KEEL_TRY(written);
+  return writer.commit();
+}
+
 }  // namespace
 
 std::vector<DType> convert_types() {
@@ -181,20 +195,9 @@ Status convert(const ModelFile& source, const std::string& output_path, const Co
   // Any GGUF can be copied. Choosing types, or translating a folder, takes knowing every tensor.
   const bool is_copy =
       source.origin().format.starts_with("GGUF") && (!options.type || source.tensors().empty());
-  Hyperparameters sizes;
-  if (!is_copy) {
-    KEEL_ASSIGN(const Model model, Model::create(source));
-    sizes = model.hyperparameters();
-  }
-  const auto targets = choose_types(source, sizes, options.type);
-  KEEL_TRY(targets.status().within(source.path()));
-
-  KEEL_ASSIGN(GgufWriter writer, GgufWriter::create(output_path, output_metadata(source, options.type),
-                                                    *targets, options.byte_order));
-  const Status written = write_tensors(source, *targets, writer, options.progress, options.threads);
-  KEEL_TRY(source.verify());
-  KEEL_TRY(written);
-  return writer.commit();
+  if (is_copy) return write_model(source, {}, output_path, options);
+  KEEL_ASSIGN(const Model model, Model::create(source));
+  return write_model(model.file(), model.hyperparameters(), output_path, options);
 }
 
 std::string file_type_name(const ModelFile& file) {

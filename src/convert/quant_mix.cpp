@@ -1,6 +1,7 @@
 #include "convert/quant_mix.h"
 
 #include "base/strings.h"
+#include "models/variants.h"
 
 namespace keel::models {
 namespace {
@@ -30,6 +31,7 @@ DType type_in_mix(const Hyperparameters& model, std::string_view name, DType usu
 DType wanted_type(const formats::ModelFile& source, const Hyperparameters& model,
                   const formats::TensorInfo& tensor, DType requested) {
   const std::string_view name = tensor.name;
+  if (is_of_other_modality(name)) return dtype_from_id(tensor.type_id).value_or(requested);
   if (tensor.shape.rank() == 1 || name.ends_with(".bias") || name.ends_with(".ffn_gate_inp.weight") ||
       name == "position_embd.weight")
     return DType::kF32;

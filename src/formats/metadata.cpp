@@ -50,12 +50,19 @@ std::optional<T> as_is(const Element& element) {
   return std::nullopt;
 }
 
+/// Some converters write booleans as the integers 0 and 1.
+std::optional<bool> as_boolean(const Element& element) {
+  const std::optional<std::int64_t> number = as_integer<std::int64_t>(element);
+  if (number == 0 || number == 1) return number == 1;
+  return as_is<bool>(element);
+}
+
 /// The failure for a value that is absent, or is not what is wanted.
 Status refuse(std::string_view key, const MetadataValue* value, std::string_view wanted) {
-  constexpr std::string_view kRemedy = "Download or convert the model again.";
-  if (value == nullptr) return error(StatusCode::kNotFound, "the key {} is missing. {}", key, kRemedy);
+  if (value == nullptr)
+    return error(StatusCode::kNotFound, "the key {} is missing. {}", key, kUseAnotherConversion);
   return error(StatusCode::kBadData, "the key {} has type {}, and must be {}. {}", key, value->type_name(),
-               wanted, kRemedy);
+               wanted, kUseAnotherConversion);
 }
 
 template <class T>
@@ -139,7 +146,7 @@ Result<double> Metadata::real(std::string_view key, std::optional<double> fallba
 }
 
 Result<bool> Metadata::boolean(std::string_view key, std::optional<bool> fallback) const {
-  return get_scalar(*this, key, fallback, as_is<bool>, "a bool");
+  return get_scalar(*this, key, fallback, as_boolean, "a bool");
 }
 
 Result<std::string_view> Metadata::string(std::string_view key,
@@ -149,6 +156,10 @@ Result<std::string_view> Metadata::string(std::string_view key,
 
 Result<std::vector<std::int32_t>> Metadata::integers(std::string_view key) const {
   return get_array<std::int32_t>(*this, key, as_integer<std::int32_t>, "an array of 32-bit integers");
+}
+
+Result<std::vector<bool>> Metadata::booleans(std::string_view key) const {
+  return get_array<bool>(*this, key, as_boolean, "an array of true and false");
 }
 
 Result<std::vector<float>> Metadata::reals(std::string_view key) const {

@@ -16,6 +16,10 @@
 
 namespace keel::formats {
 
+/// The remedy for a file that is intact, but whose settings or tensors do not fit together.
+inline constexpr std::string_view kUseAnotherConversion =
+    "The model was converted wrongly, or is a variant that Keel does not run. Use another conversion of it.";
+
 /// The type of a scalar, or of an array's elements. The values are GGUF's ids.
 enum class ValueType : std::uint8_t {
   kU8 = 0,
@@ -112,11 +116,13 @@ class Metadata {
   Result<std::int64_t> integer(std::string_view key, std::optional<std::int64_t> fallback = {}) const;
   /// Any integer or floating-point type.
   Result<double> real(std::string_view key, std::optional<double> fallback = {}) const;
+  /// A bool, or the integer 0 or 1.
   Result<bool> boolean(std::string_view key, std::optional<bool> fallback = {}) const;
   Result<std::string_view> string(std::string_view key, std::optional<std::string_view> fallback = {}) const;
 
   /// An array of any integer type, whose values fit.
   Result<std::vector<std::int32_t>> integers(std::string_view key) const;
+  Result<std::vector<bool>> booleans(std::string_view key) const;
   /// An array of any integer or floating-point type.
   Result<std::vector<float>> reals(std::string_view key) const;
   Result<std::span<const std::string>> strings(std::string_view key) const;

@@ -56,6 +56,8 @@ class ModelFile {
     std::string format;  ///< "GGUF v3", "safetensors".
     std::endian byte_order = std::endian::little;
     std::vector<MappedFile> files;
+    /// Damage to the weights, which forbids running or converting the model, but not listing it.
+    Status damage;
   };
 
   /// Fails if a tensor's name repeats.
@@ -64,6 +66,7 @@ class ModelFile {
   const std::string& path() const { return origin_.path; }
   const Origin& origin() const { return origin_; }
   const Metadata& metadata() const { return metadata_; }
+  Metadata& metadata() { return metadata_; }
   std::span<const TensorInfo> tensors() const { return tensors_; }
   /// Null if absent.
   const TensorInfo* find(std::string_view name) const;

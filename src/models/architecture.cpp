@@ -6,13 +6,15 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "models/inert_keys.h"
+#include "models/layers/rope.h"
 #include "models/open.h"
 
 namespace keel::models {
 namespace {
 
-constexpr std::array kArchitectures = {&kLlama,    &kMixtral, &kGranite, &kQwen2,  &kQwen3,
-                                       &kQwen3Moe, &kGemma3,  &kPhi3,    &kGptOss, &kGpt2};
+constexpr std::array kArchitectures = {&kLlama,    &kMistral, &kMixtral, &kGranite, &kQwen2, &kQwen3,
+                                       &kQwen3Moe, &kGemma3,  &kPhi3,    &kGptOss,  &kGpt2};
 constexpr std::int64_t kMaxHeadSize = 1 << 16;
 
 Status unsupported_architecture(std::string_view name, const std::vector<std::string_view>& known) {
@@ -33,7 +35,17 @@ void read_heads(Settings& keys, Hyperparameters& model) {
                fmt::format("a head may have at most {} values", kMaxHeadSize));
   keys.refuse(keys.count("attention.value_length", model.head_size) != model.head_size,
               "attention.value_length", "keys and values of different sizes");
+  for (const std::string_view key : {"attention.key_length_swa", "attention.value_length_swa"})
+    keys.refuse(keys.count(key, model.head_size) != model.head_size, key, "layers of different sizes");
   model.attention_scale = 1 / std::sqrt(static_cast<float>(model.head_size));
+}
+
+/// Converters may repeat the model's RoPE base for the window layers of an architecture that has only one.
+void refuse_unused_window_base(Settings& keys, const Hyperparameters& model) {
+  if (model.window.size == 0 || !model.window.frequencies.empty()) return;
+  const float base = keys.positive("rope.freq_base", kDefaultRopeBase);
+  keys.refuse(keys.positive("rope.freq_base_swa", base) != base, "rope.freq_base_swa",
+              "a second RoPE base for this architecture");
 }
 
 }  // namespace
@@ -58,27 +70,20 @@ Result<const Architecture*> find_hf_architecture(std::string_view model_type) {
   return unsupported_architecture(model_type, known);
 }
 
-Status check_features(const formats::Metadata& metadata, const Architecture& architecture) {
-  Settings keys(metadata, std::string(architecture.name) + ".");
-  keys.refuse(keys.nonzero("expert_shared_count", 0) != 0, "expert_shared_count", "shared experts");
-  keys.refuse(!keys.flag("attention.causal", true), "attention.causal", "embedding models");
-  for (const std::string_view key : {"attn_logit_softcapping", "attention.clamp_kqv"}) {
-    keys.refuse(keys.nonzero(key, 0) != 0, key, "capping of activations");
-  }
-  keys.refuse(keys.nonzero("attention.max_alibi_bias", 0) != 0, "attention.max_alibi_bias", "ALiBi");
-  return keys.status();
-}
-
 Result<Description> describe_model(const formats::Metadata& metadata) {
   KEEL_TRY(check_is_model(metadata));
   KEEL_ASSIGN(const std::string_view name, metadata.string("general.architecture"));
   KEEL_ASSIGN(const Architecture* architecture, find_architecture(name));
-  KEEL_TRY(check_features(metadata, *architecture));
+  Settings foreign_keys(metadata, "");
+  foreign_keys.refuse_unless_inert(kInertForeignKeys);
+  KEEL_TRY(foreign_keys.status());
 
   Hyperparameters model{.architecture = std::string(name)};
   Settings keys(metadata, model.architecture + ".");
   model.layers = keys.count("block_count");
   model.hidden_size = keys.count("embedding_length");
+  keys.refuse(keys.count_or("embedding_length_out", model.hidden_size) != model.hidden_size,
+              "embedding_length_out", "embedding models");
   model.ffn_size = keys.count("feed_forward_length");
   const formats::MetadataValue* tokens = metadata.find("tokenizer.ggml.tokens");
   model.vocab_size = tokens != nullptr ? static_cast<std::int64_t>(tokens->size()) : keys.count("vocab_size");
@@ -88,6 +93,8 @@ Result<Description> describe_model(const formats::Metadata& metadata) {
   model.context_length = keys.count("context_length");
   KEEL_TRY(keys.status());
   architecture->configure(keys, model);
+  refuse_unused_window_base(keys, model);
+  keys.refuse_unread("", kInertGgufKeys);
   KEEL_TRY(keys.status());
   return Description{architecture, std::move(model)};
 }

@@ -22,6 +22,9 @@ struct ImportedConfig {
   formats::Metadata metadata;
   std::string prefix;  ///< Of the architecture's keys, such as "llama.".
   bool tied = false;
+  /// Whether transformers builds the projections of attention, and of the feed-forward network, with biases.
+  bool has_attention_biases = false;
+  bool has_ffn_biases = false;
   /// Set before RoPE is imported: whether other readers apply `rope_freqs`, and whether RoPE may leave out
   /// part of a head.
   bool takes_rope_factors = false;
@@ -72,7 +75,8 @@ struct HfLayout {
 /// architecture.cpp.
 struct Architecture {
   std::string_view name;  ///< As in `general.architecture`.
-  /// Reads the keys beyond the sizes that all architectures have, which are already set.
+  /// Reads the keys beyond the sizes that all architectures have, which are already set. A key that it leaves
+  /// unread stops the load, unless inert_keys.h lists it.
   void (*configure)(Settings& keys, Hyperparameters& model);
   /// The logits. The tensors that this asks for are the ones that a file must hold.
   Value (*forward)(Transformer& net);
@@ -83,6 +87,7 @@ struct Architecture {
 };
 
 extern const Architecture kLlama;
+extern const Architecture kMistral;
 extern const Architecture kMixtral;
 extern const Architecture kGranite;
 extern const Architecture kQwen2;
@@ -103,8 +108,5 @@ struct Description {
   Hyperparameters hyperparameters;
 };
 Result<Description> describe_model(const formats::Metadata& metadata);
-
-/// Refuses the features that no architecture has, such as ALiBi. A missing key is no failure.
-Status check_features(const formats::Metadata& metadata, const Architecture& architecture);
 
 }  // namespace keel::models

@@ -7,6 +7,7 @@
 #include "models/architecture.h"
 #include "models/layers/rope.h"
 #include "models/layers/transformer.h"
+#include "models/variants.h"
 #include "tensor/codecs.h"
 
 namespace keel::models {
@@ -48,8 +49,10 @@ Result<Model> Model::create(formats::ModelFile file) {
                  file.path());
   }
   KEEL_TRY(description.status().within(file.path()));
-  Model model(std::move(file), *description->architecture, std::move(description->hyperparameters));
+  KEEL_ASSIGN(formats::ModelFile stacked, stack_experts(std::move(file)));
+  Model model(std::move(stacked), *description->architecture, std::move(description->hyperparameters));
   KEEL_TRY(model.graph({}).status());
+  KEEL_TRY(model.file().origin().damage);
   return model;
 }
 
@@ -100,13 +103,15 @@ std::string Model::weight_origin(const Node& node) const {
 
 std::uint64_t Model::weight_bytes() const {
   std::uint64_t total = 0;
-  for (const formats::TensorInfo& tensor : file_.tensors()) total += tensor.bytes;
+  for (const formats::TensorInfo& tensor : file_.tensors())
+    total += is_of_other_modality(tensor.name) ? 0 : tensor.bytes;
   return total;
 }
 
 std::uint64_t Model::parameter_count() const {
   std::uint64_t total = 0;
-  for (const formats::TensorInfo& tensor : file_.tensors()) total += tensor.shape.element_count();
+  for (const formats::TensorInfo& tensor : file_.tensors())
+    total += is_of_other_modality(tensor.name) ? 0 : tensor.shape.element_count();
   return total;
 }
 

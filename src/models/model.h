@@ -44,7 +44,7 @@ class Model {
   /// Stands for the bytes that `weight` gives, as `StorageRequest::origin` asks.
   std::string weight_origin(const Node& node) const;
 
-  /// Over the file's tensors, as llama-bench counts them.
+  /// Over the file's tensors for text, as llama-bench counts them.
   std::uint64_t weight_bytes() const;
   std::uint64_t parameter_count() const;
 

@@ -1,12 +1,16 @@
 #include "models/vocabulary.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <iterator>
 #include <limits>
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
+#include "models/settings.h"
 #include "models/vocabulary_keys.h"
 #include "tokenizer/pre_tokenizers.h"
 
@@ -23,6 +27,20 @@ using text::Vocabulary;
 constexpr std::array<std::string_view, 5> kEndTokenKeys = {
     keys::kEot, keys::kEom, "tokenizer.ggml.fim_pad_token_id", "tokenizer.ggml.fim_rep_token_id",
     "tokenizer.ggml.fim_sep_token_id"};
+
+/// What llama.cpp reads under `tokenizer.ggml.`, and Keel does not apply.
+constexpr InertKey kInertTokenizerKeys[] = {
+    {"normalizer.lowercase", "0", "that normalizer"},
+    {"normalizer.strip_accents", "0", "that normalizer"},
+    {"precompiled_charsmap", "0", "that normalizer"},
+    {"remove_extra_whitespaces", "0", "that normalizer"},
+    {"clean_spaces", "0", "the removal of spaces from decoded text"},
+    {"dna_auto_tags", "0", "tokenizers for DNA"},
+};
+constexpr InertKey kInertBpeKeys[] = {
+    {"add_space_prefix", "0", "a space in front of byte-level BPE"},
+    {"metaspace.prepend_scheme", "never", "a space in front of byte-level BPE"},
+};
 
 Result<std::vector<std::string_view>> read_strings(const Metadata& metadata, std::string_view key) {
   KEEL_ASSIGN(const auto strings, metadata.strings(key));
@@ -59,33 +77,39 @@ Result<TokenId> read_id(const Metadata& metadata, std::string_view key, const Vo
 
 Status read_byte_level_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
   vocabulary.algorithm = text::Algorithm::kByteLevelBpe;
-  KEEL_ASSIGN(const std::string_view name, metadata.string(keys::kPre, ""));
-  if (name.empty()) {
-    log_message(LogLevel::kWarning,
-                "the model does not name its pre-tokenizer, so its output may be poor. Convert it again.");
-  } else {
-    vocabulary.pre_tokenizer = name;
-  }
-  KEEL_ASSIGN(const text::PreTokenizer* pre_tokenizer, text::find_pre_tokenizer(vocabulary.pre_tokenizer));
-  vocabulary.add_bos = pre_tokenizer->adds_bos;
   // Writers leave out an empty array, and a vocabulary of the bytes alone needs no merges.
   if (metadata.contains(keys::kMerges)) {
     KEEL_ASSIGN(vocabulary.merges, read_strings(metadata, keys::kMerges));
   } else if (vocabulary.tokens.size() > 512) {
     return error(StatusCode::kBadData, "{} is missing", keys::kMerges);
   }
+  KEEL_ASSIGN(vocabulary.pre_tokenizer, metadata.string(keys::kPre, ""));
+  if (vocabulary.pre_tokenizer.empty())
+    vocabulary.pre_tokenizer = text::recognise_pre_tokenizer(vocabulary.merges);
+  if (vocabulary.pre_tokenizer.empty()) {
+    return error(StatusCode::kUnsupported,
+                 "the file does not name its pre-tokenizer, and Keel does not recognise its vocabulary. A "
+                 "guess "
+                 "would give wrong tokens. Use a newer conversion of the model, or set {} to one of: {}.",
+                 keys::kPre, text::pre_tokenizer_names())
+        .with_cause(Cause::kNoPreTokenizer);
+  }
+  KEEL_ASSIGN(const text::PreTokenizer* pre_tokenizer, text::find_pre_tokenizer(vocabulary.pre_tokenizer));
+  vocabulary.add_bos = pre_tokenizer->adds_bos;
   return {};
 }
 
 Result<text::SpacePrefix> read_space_prefix(const Metadata& metadata) {
   KEEL_ASSIGN(const bool adds_space, metadata.boolean(keys::kAddSpacePrefix, true));
-  KEEL_ASSIGN(const std::string_view scheme, metadata.string(keys::kPrependScheme, ""));
-  if (!adds_space) return text::SpacePrefix::kNever;
+  const std::string_view scheme_key = metadata.contains(keys::kPrependScheme)
+                                          ? keys::kPrependScheme
+                                          : "tokenizer.ggml.metaspace.prepend_scheme";
+  KEEL_ASSIGN(const std::string_view scheme, metadata.string(scheme_key, ""));
+  if (!adds_space || scheme == "never") return text::SpacePrefix::kNever;
   if (scheme.empty()) return text::SpacePrefix::kEveryFragment;
   if (scheme == "always") return text::SpacePrefix::kEveryFragmentWithoutOne;
   if (scheme == "first") return text::SpacePrefix::kFirstFragmentWithoutOne;
-  return error(StatusCode::kBadData, "{} is '{}', not 'always' or 'first'", keys::kPrependScheme,
-               printable(scheme));
+  return error(StatusCode::kBadData, "{} is '{}', not 'always' or 'first'", scheme_key, printable(scheme));
 }
 
 Status read_sentencepiece(const Metadata& metadata, Vocabulary& vocabulary) {
@@ -112,7 +136,13 @@ Status read_special_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
     KEEL_ASSIGN(const TokenId id, read_id(metadata, key, vocabulary));
     if (id != kNoToken) vocabulary.end_tokens.push_back(id);
   }
-  KEEL_ASSIGN(vocabulary.composes, metadata.boolean(keys::kComposes, false));
+  if (metadata.contains(keys::kEndTokens)) {
+    KEEL_ASSIGN(const std::vector<TokenId> ids, metadata.integers(keys::kEndTokens));
+    std::ranges::copy_if(ids, std::back_inserter(vocabulary.end_tokens),
+                         [&](TokenId id) { return id >= 0 && id < std::ssize(vocabulary.tokens); });
+  }
+  KEEL_ASSIGN(const bool has_nfc, metadata.boolean("tokenizer.ggml.normalizer.nfc", false));
+  KEEL_ASSIGN(vocabulary.composes, metadata.boolean(keys::kComposes, has_nfc));
   KEEL_ASSIGN(vocabulary.merges_every_word, metadata.boolean(keys::kMergesEveryWord, false));
   if (metadata.contains(keys::kLstripMarkers)) {
     KEEL_ASSIGN(vocabulary.lstrip_markers, metadata.integers(keys::kLstripMarkers));
@@ -139,6 +169,11 @@ Result<text::Tokenizer> load(const Metadata& metadata) {
         "unknown tokenizer '{}'. Use a model with byte-level BPE ('gpt2') or SentencePiece ('llama').",
         printable(model));
   }
+  Settings settings(metadata, "tokenizer.ggml.");
+  settings.refuse_unless_inert(kInertTokenizerKeys);
+  if (model == "gpt2") settings.refuse_unless_inert(kInertBpeKeys);
+  KEEL_TRY(settings.status());
+
   Vocabulary vocabulary;
   KEEL_ASSIGN(vocabulary.tokens, read_strings(metadata, keys::kTokens));
   KEEL_ASSIGN(vocabulary.types, read_types(metadata));
@@ -154,6 +189,7 @@ Result<text::Tokenizer> load_tokenizer(const Metadata& metadata) {
   Result<text::Tokenizer> tokenizer = load(metadata);
   if (tokenizer.status().code() != StatusCode::kBadData) return tokenizer;
   std::string_view cause = tokenizer.status().message();
+  if (cause.ends_with(formats::kUseAnotherConversion)) return tokenizer;
   if (cause.ends_with('.')) cause.remove_suffix(1);
   return error(StatusCode::kBadData, "the vocabulary is damaged: {}. Download or convert the model again.",
                cause);

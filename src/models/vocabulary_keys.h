@@ -20,6 +20,10 @@ inline constexpr std::string_view kPadding = "tokenizer.ggml.padding_token_id";
 inline constexpr std::string_view kAddBos = "tokenizer.ggml.add_bos_token";
 inline constexpr std::string_view kAddEos = "tokenizer.ggml.add_eos_token";
 inline constexpr std::string_view kAddSpacePrefix = "tokenizer.ggml.add_space_prefix";
+/// Any number of tokens that end generation, as ollama lists them.
+inline constexpr std::string_view kEndTokens = "tokenizer.ggml.eos_token_ids";
+/// Tokens that are never generated.
+inline constexpr std::string_view kSuppressedTokens = "tokenizer.ggml.suppress_tokens";
 inline constexpr std::string_view kChatTemplate = "tokenizer.chat_template";
 inline constexpr std::string_view kChatTemplateNames = "tokenizer.chat_templates";
 

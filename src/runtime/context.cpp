@@ -71,6 +71,7 @@ class Context::Decoder {
   Status decode(std::span<const BatchItem> batch, const LogitsCallback& on_logits,
                 const ProgressCallback& progress) {
     KEEL_TRY(check_batch(batch));
+    if (batch.empty()) KEEL_TRY(model_->model.file().verify());
     Call call{batch, on_logits, progress};
     for (const BatchItem& item : batch) is_spare_[item.sequence] = false;
     KEEL_TRY(with_runtime(
@@ -220,7 +221,7 @@ class Context::Decoder {
     return {};
   }
 
-  /// With as many of the items as it holds.
+  /// Fills the micro-batch from the front of the items, until it is full.
   void fill(engine::MicroBatch& micro_batch, std::span<const BatchItem> items) {
     micro_batch.clear();
     for (const BatchItem& item : items) {
@@ -275,6 +276,7 @@ Result<Context> Context::create(const Model& model, const ContextOptions& option
     decoder->slot()->exchange(std::move(runtime));
     std::erase_if(state.slots, [](const auto& slot) { return slot.expired(); });
     state.slots.push_back(decoder->slot());
+    for (const MappedFile& file : state.model.file().origin().files) file.remember_contents();
     return Context(std::move(decoder));
   });
   if (state.job) KEEL_TRY(guarded([&] { return state.job->agree(context.status()); }));

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "cache/cache_layout.h"
+#include "device/memory_budget.h"
 #include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "runtime/micro_batch.h"
@@ -85,12 +86,20 @@ Status out_of_memory(const DeviceList& list, const ContextPlan& candidate, std::
   std::string message;
   for (const plan::Shortage& shortage : candidate.proposal.shortages) {
     const plan::Footprint& needed = shortage.needed;
+    const bool is_on_host =
+        shortage.place.empty() && list.devices[shortage.devices.front()].info().memory_pool == "host";
+    const std::uint64_t under_ulimit = is_on_host ? detail::address_space_missing(needed.total()) : 0;
+    const std::string missing =
+        under_ulimit >= shortage.missing()
+            ? fmt::format("{} is missing under ulimit -v or -d, with what threads and libraries take",
+                          format_bytes(under_ulimit))
+            : format_bytes(shortage.missing()) + " is missing";
     message += fmt::format(
         "{}: out of memory: a context of {} tokens needs {} (weights {}, KV cache {}, scratch {}), and "
-        "{} is free, so {} is missing. ",
+        "{} is free, so {}. ",
         name_devices(list, shortage), candidate.options.length, format_bytes(needed.total()),
         needed.weights > 0 ? format_bytes(needed.weights) : "already loaded", format_bytes(needed.state),
-        format_bytes(needed.arena), format_bytes(shortage.free), format_bytes(shortage.missing()));
+        format_bytes(needed.arena), format_bytes(shortage.free), missing);
   }
   if (fitting > 0) {
     return error(StatusCode::kOutOfMemory, "{}A context size of {} would fit.", message, fitting)

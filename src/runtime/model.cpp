@@ -5,10 +5,10 @@
 
 #include "base/errors.h"
 #include "convert/convert.h"
-#include "keel/base/log.h"
 #include "models/open.h"
 #include "models/vocabulary.h"
 #include "runtime/model_state.h"
+#include "runtime/sampling_defaults.h"
 
 namespace keel {
 namespace {
@@ -18,35 +18,8 @@ std::int32_t clamp_to_int32(std::int64_t value) {
   return static_cast<std::int32_t>(std::clamp<std::int64_t>(value, Limits::min(), Limits::max()));
 }
 
-Result<SamplerOptions> read_sampling(const formats::Metadata& metadata) {
-  SamplerOptions options;
-  for (const auto& [key, field] : {std::pair{"general.sampling.temp", &options.temperature},
-                                   {"general.sampling.top_p", &options.top_p},
-                                   {"general.sampling.min_p", &options.min_p},
-                                   {"general.sampling.penalty_repeat", &options.repeat_penalty}}) {
-    KEEL_ASSIGN(const double value, metadata.real(key, *field));
-    *field = static_cast<float>(value);
-  }
-  for (const auto& [key, field] : {std::pair{"general.sampling.top_k", &options.top_k},
-                                   {"general.sampling.penalty_last_n", &options.repeat_last_n}}) {
-    KEEL_ASSIGN(const std::int64_t value, metadata.integer(key, *field));
-    *field = clamp_to_int32(value);
-  }
-  KEEL_TRY(options.validate());
-  return options;
-}
-
-/// A bad recommendation is no reason to refuse a model.
-SamplerOptions recommended_sampling(const formats::ModelFile& file) {
-  Result<SamplerOptions> options = read_sampling(file.metadata());
-  if (options.ok()) return *std::move(options);
-  log_message(LogLevel::kWarning, fmt::format("{}: ignoring the general.sampling keys: {}", file.path(),
-                                              options.status().message()));
-  return {};
-}
-
 ModelInfo describe(const models::Model& model, const Result<text::Tokenizer>& tokenizer,
-                   const engine::Placement& placement) {
+                   SamplerOptions sampling, const engine::Placement& placement) {
   const models::Hyperparameters& sizes = model.hyperparameters();
   ModelInfo info{.architecture = sizes.architecture,
                  .file_type = models::file_type_name(model.file()),
@@ -54,7 +27,7 @@ ModelInfo describe(const models::Model& model, const Result<text::Tokenizer>& to
                  .weight_bytes = model.weight_bytes(),
                  .vocab_size = clamp_to_int32(sizes.vocab_size),
                  .context_length = clamp_to_int32(sizes.context_length),
-                 .sampling = recommended_sampling(model.file())};
+                 .sampling = std::move(sampling)};
   const engine::DeviceList& list = placement.list();
   for (const Device& device : std::span(list.devices).first(list.listed))
     info.devices.push_back(device.info());
@@ -73,17 +46,18 @@ bool has_tokenizer(const formats::Metadata& metadata) {
 
 }  // namespace
 
-engine::ModelState::ModelState(models::Model checked, Result<text::Tokenizer> loaded, Placement opened)
+engine::ModelState::ModelState(models::Model checked, Result<text::Tokenizer> loaded, SamplerOptions sampling,
+                               Placement opened)
     : model(std::move(checked)),
       tokenizer(std::move(loaded)),
-      info(describe(model, tokenizer, opened)),
+      info(describe(model, tokenizer, std::move(sampling), opened)),
       job(opened.list().job),
       placement(std::move(opened)) {}
 
 Result<Model> engine::ModelState::open(const std::string& path, DeviceList devices,
                                        const ModelOptions& options) {
   KEEL_ASSIGN(Placement placement, Placement::create(std::move(devices), options));
-  KEEL_ASSIGN(formats::ModelFile file, models::open_model(path));
+  KEEL_ASSIGN(formats::ModelFile file, models::open_model(path, options.metadata));
   KEEL_ASSIGN(models::Model model, models::Model::create(std::move(file)));
 
   Result<text::Tokenizer> tokenizer = models::load_tokenizer(model.file().metadata());
@@ -91,7 +65,11 @@ Result<Model> engine::ModelState::open(const std::string& path, DeviceList devic
     tokenizer = tokenizer.status().within(path);
     if (has_tokenizer(model.file().metadata())) return tokenizer.status();
   }
-  return Model(std::make_shared<ModelState>(std::move(model), std::move(tokenizer), std::move(placement)));
+  Result<SamplerOptions> sampling =
+      sampling_defaults(model.file().metadata(), model.hyperparameters().vocab_size);
+  KEEL_TRY(sampling.status().within(path));
+  return Model(std::make_shared<ModelState>(std::move(model), std::move(tokenizer), *std::move(sampling),
+                                            std::move(placement)));
 }
 
 Result<Model> Model::open(const std::string& path, const ModelOptions& options) noexcept {
@@ -107,9 +85,11 @@ Result<std::vector<Token>> Model::tokenize(std::string_view text,
                                            const TokenizeOptions& options) const noexcept {
   KEEL_TRY(state_->tokenizer.status());
   return guarded([&] {
-    return state_->tokenizer->encode(text, {.add_bos = options.add_special,
-                                            .add_eos = options.add_special,
-                                            .parse_special = options.parse_special});
+    return state_->tokenizer->encode(
+        text, {.add_bos = options.add_special,
+               .add_eos = options.add_special,
+               .parse_special = options.parse_special,
+               .context_length = static_cast<std::size_t>(std::max(options.context_length, 0))});
   });
 }
 

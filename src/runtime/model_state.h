@@ -17,7 +17,8 @@ struct ModelState {
   static Result<Model> open(const std::string& path, DeviceList devices, const ModelOptions& options);
   static ModelState& of(const Model& model) { return *model.state_; }
 
-  ModelState(models::Model checked, Result<text::Tokenizer> loaded, Placement opened);
+  ModelState(models::Model checked, Result<text::Tokenizer> loaded, SamplerOptions sampling,
+             Placement opened);
 
   const models::Model model;
   const Result<text::Tokenizer> tokenizer;  ///< Or why the model has none.

@@ -90,12 +90,14 @@ class Sampler::Chain {
     if (!allowed.empty() && allowed.size() != logits.size())
       return error(kInvalid, "there are {} logits, but {} tokens are allowed or banned", logits.size(),
                    allowed.size());
-    if (penalises_ || !options_.logit_bias.empty() || !allowed.empty()) {
+    if (penalises_ || counts_answer_ || !options_.logit_bias.empty() || !allowed.empty()) {
       adjusted_.assign(logits.begin(), logits.end());
       for (std::size_t i = 0; i < allowed.size(); ++i)
         adjusted_[i] = allowed[i] != 0 ? logits[i] : -kInfinity;
       KEEL_TRY(apply_biases());
-      KEEL_TRY(apply_penalties());
+      const auto window = std::span(history_).last(std::min(history_.size(), window_size()));
+      KEEL_TRY(apply_penalties(window, options_.repeat_penalty, !counts_answer_));
+      KEEL_TRY(apply_penalties(answer_, 1, true));
       logits = adjusted_;
     }
     const bool greedy = options_.temperature <= 0;
@@ -115,6 +117,7 @@ class Sampler::Chain {
     for (const std::int32_t token : tokens) {
       if (token < 0) return error(StatusCode::kInvalidArgument, "{} is not a token id", token);
     }
+    if (counts_answer_) answer_.insert(answer_.end(), tokens.begin(), tokens.end());
     if (!penalises_) return {};
     if (history_.size() / 2 > window_size()) {
       history_.erase(history_.begin(), history_.end() - static_cast<std::ptrdiff_t>(window_size()));
@@ -123,8 +126,17 @@ class Sampler::Chain {
     return {};
   }
 
+  Status start_answer() {
+    answer_.clear();
+    counts_answer_ = options_.frequency_penalty != 0 || options_.presence_penalty != 0;
+    if (counts_answer_) answer_.reserve(kReservedHistory);
+    return {};
+  }
+
   void reset() {
     history_.clear();
+    answer_.clear();
+    counts_answer_ = false;
     generator_.seed(seed_);
   }
 
@@ -154,9 +166,9 @@ class Sampler::Chain {
     return {};
   }
 
-  Status apply_penalties() {
-    if (!penalises_) return {};
-    const auto window = std::span(history_).last(std::min(history_.size(), window_size()));
+  /// Applies this repetition penalty to the tokens, and with `subtracts` the other two penalties.
+  Status apply_penalties(std::span<const std::int32_t> window, float repeat_penalty, bool subtracts) {
+    if (!penalises_ && !counts_answer_) return {};
     for (const std::int32_t token : window) KEEL_TRY(check_token("accepted", token));
     counts_.resize(adjusted_.size());
     for (const std::int32_t token : window) ++counts_[token];
@@ -164,8 +176,9 @@ class Sampler::Chain {
       const double count = std::exchange(counts_[token], 0);
       const double logit = adjusted_[token];
       if (count == 0 || logit == -kInfinity) continue;
-      const double scaled = logit > 0 ? logit / options_.repeat_penalty : logit * options_.repeat_penalty;
-      adjusted_[token] = saturate(scaled - count * options_.frequency_penalty - options_.presence_penalty);
+      const double scaled = logit > 0 ? logit / repeat_penalty : logit * repeat_penalty;
+      adjusted_[token] = saturate(
+          subtracts ? scaled - count * options_.frequency_penalty - options_.presence_penalty : scaled);
     }
     return {};
   }
@@ -174,6 +187,8 @@ class Sampler::Chain {
   std::uint64_t seed_;
   std::mt19937_64 generator_;
   bool penalises_;
+  bool counts_answer_ = false;
+  std::vector<std::int32_t> answer_;   ///< The tokens since `start_answer`.
   std::vector<std::int32_t> history_;  ///< Ends with the window, and is cut back when twice as long.
   std::vector<std::uint32_t> counts_;  ///< By token; all zero between calls.
   std::vector<float> adjusted_;
@@ -197,6 +212,10 @@ Result<std::int32_t> Sampler::sample(std::span<const float> logits,
 
 Status Sampler::accept(std::span<const std::int32_t> tokens) noexcept {
   return guarded([&] { return chain_->accept(tokens); });
+}
+
+Status Sampler::start_answer() noexcept {
+  return guarded([&] { return chain_->start_answer(); });
 }
 
 void Sampler::reset() noexcept { chain_->reset(); }

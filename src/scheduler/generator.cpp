@@ -13,6 +13,11 @@ namespace {
 /// Fewer tokens are not worth a copy, or a wait.
 constexpr std::int32_t kMinReusedTokens = 32;
 
+/// Says whose a cached prompt is. One without a salt is shared with nobody.
+using Salt = std::optional<std::string>;
+
+bool may_share(const Salt& a, const Salt& b) { return a && a == b; }
+
 std::int32_t common_length(std::span<const Token> a, std::span<const Token> b) {
   return static_cast<std::int32_t>(std::ranges::mismatch(a, b).in1 - a.begin());
 }
@@ -30,8 +35,9 @@ class Generator::Scheduler {
   Result<std::uint64_t> add(const GenerationRequest& given) {
     KEEL_TRY(engine::check_request(model_, given, options().length));
     if (given.grammar && !sorted_tokens_) sorted_tokens_ = std::make_unique<engine::SortedTokens>(model_);
-    KEEL_ASSIGN(engine::Task task, engine::Task::create(last_number_ + 1, given, sorted_tokens_.get()));
-    waiting_.push_back({std::move(task)});
+    KEEL_ASSIGN(engine::Task task,
+                engine::Task::create(last_number_ + 1, model_, given, sorted_tokens_.get()));
+    waiting_.push_back({std::move(task), given.shares_cache ? Salt(given.cache_salt) : std::nullopt});
     return ++last_number_;
   }
 
@@ -66,6 +72,7 @@ class Generator::Scheduler {
  private:
   struct Request {
     engine::Task task;
+    Salt salt;
     std::int32_t sequence = 0;
     std::optional<std::int32_t> reused;  ///< Once it has started on its prompt.
     std::int64_t quota = 0;              ///< Tokens of its prompt in this step.
@@ -82,6 +89,7 @@ class Generator::Scheduler {
     Request* request = nullptr;
     // Of the last request:
     std::vector<Token> tokens;
+    Salt salt;
     std::int32_t prompt_size = 0;
     std::uint64_t last_used = 0;
   };
@@ -95,6 +103,7 @@ class Generator::Scheduler {
   /// How much of the request's prompt a sequence has.
   std::int32_t cached_in(std::int32_t sequence, const Request& request) const {
     const Slot& slot = slots_[sequence];
+    if (!may_share(slot.request != nullptr ? slot.request->salt : slot.salt, request.salt)) return 0;
     return std::min(context_->size(sequence),
                     common_length(slot.request != nullptr ? slot.request->task.tokens() : slot.tokens,
                                   request.reusable()));
@@ -137,7 +146,8 @@ class Generator::Scheduler {
         std::tie(source, most) = std::pair(sequence, count);
     }
     for (auto older = running_.begin(); &*older != &request; ++older) {
-      if (fits(*older) && common_length(older->task.tokens(), request.reusable()) >= most + kMinReusedTokens)
+      if (fits(*older) && may_share(older->salt, request.salt) &&
+          common_length(older->task.tokens(), request.reusable()) >= most + kMinReusedTokens)
         return {};
     }
     if (most >= context_->size(request.sequence) + kMinReusedTokens)
@@ -192,7 +202,8 @@ class Generator::Scheduler {
       if (!request.has_ended) continue;
       const auto prompt_size =
           static_cast<std::int32_t>(request.task.tokens().size()) - request.task.generated();
-      slots_[request.sequence] = {nullptr, std::move(request.task.tokens()), prompt_size, ++lru_clock_};
+      slots_[request.sequence] = {nullptr, std::move(request.task.tokens()), std::move(request.salt),
+                                  prompt_size, ++lru_clock_};
       context_->mark_spare(request.sequence);
     }
     running_.remove_if([](const Request& request) { return request.has_ended; });

@@ -76,10 +76,14 @@ Task::Task(std::uint64_t number, const GenerationRequest& request, Sampler sampl
       max_tokens_(request.max_tokens),
       logprobs_(request.logprobs) {}
 
-Result<Task> Task::create(std::uint64_t number, const GenerationRequest& request,
+Result<Task> Task::create(std::uint64_t number, const Model& model, const GenerationRequest& request,
                           const SortedTokens* sorted) {
-  KEEL_ASSIGN(Sampler sampler, Sampler::create(request.sampling));
+  SamplerOptions sampling = request.sampling;
+  const std::vector<LogitBias>& suppressed = model.info().sampling.logit_bias;
+  sampling.logit_bias.insert(sampling.logit_bias.end(), suppressed.begin(), suppressed.end());
+  KEEL_ASSIGN(Sampler sampler, Sampler::create(sampling));
   if (request.penalizes_prompt) KEEL_TRY(sampler.accept(request.prompt));
+  if (request.openai_penalties) KEEL_TRY(sampler.start_answer());
   return Task(number, request, std::move(sampler), sorted);
 }
 

@@ -12,7 +12,7 @@ Status check_request(const Model& model, const GenerationRequest& request, std::
 class Task {
  public:
   /// `sorted` is needed for a grammar, and must outlive the task.
-  static Result<Task> create(std::uint64_t number, const GenerationRequest& request,
+  static Result<Task> create(std::uint64_t number, const Model& model, const GenerationRequest& request,
                              const SortedTokens* sorted);
 
   std::uint64_t number() const { return number_; }

@@ -13,18 +13,6 @@
 namespace keel::text {
 namespace {
 
-/// One U+FFFD for each byte that is not part of a valid character, as in llama.cpp.
-std::string replace_invalid_bytes(std::string_view text) {
-  std::string out;
-  while (true) {
-    const std::size_t valid = valid_utf8_prefix(text);
-    out += text.substr(0, valid);
-    if (valid == text.size()) return out;
-    out += kReplacementCharacter;
-    text.remove_prefix(valid + 1);
-  }
-}
-
 /// Control codes, and the first bytes of planes that hold no text. A vocabulary trained on text that
 /// never had one (SmolLM's) has no token for it, and its own tokenizer skips it.
 bool is_skippable(unsigned char byte) {
@@ -74,15 +62,27 @@ class BpeEncoder final : public FragmentEncoder {
     return load_merges(vocabulary.merges, spellings);
   }
 
-  Status encode(std::string_view fragment, bool /*starts_text*/, std::vector<TokenId>& ids) const override {
-    std::string repaired;
-    if (valid_utf8_prefix(fragment) < fragment.size()) {
-      repaired = replace_invalid_bytes(fragment);
-      fragment = repaired;
+  Status encode(std::string_view fragment, bool /*starts_text*/, std::size_t limit,
+                std::vector<TokenId>& ids) const override {
+    while (!fragment.empty()) {
+      const std::size_t valid = valid_utf8_prefix(fragment);
+      if (valid > 0) KEEL_TRY(encode_words(fragment.substr(0, valid), limit, ids));
+      if (valid == fragment.size()) break;
+      // A byte that is no part of a character keeps its own token, so that decoding gives it back.
+      const auto byte = static_cast<unsigned char>(fragment[valid]);
+      if (byte_tokens_[byte] == kNoToken) return missing_byte_token(byte, fragment.substr(valid));
+      ids.push_back(byte_tokens_[byte]);
+      fragment.remove_prefix(valid + 1);
     }
+    return {};
+  }
+
+ private:
+  Status encode_words(std::string_view text, std::size_t limit, std::vector<TokenId>& ids) const {
     std::vector<Symbol> symbols;
     PairMerger merger;
-    return splitter_.split(fragment, [&](std::string_view word) -> Status {
+    return splitter_.split(text, [&](std::string_view word) -> Status {
+      if (ids.size() > limit) return too_many_tokens(limit);
       if (const auto id = whole_words_.find(word, table_.bytes_at())) {
         ids.push_back(static_cast<TokenId>(*id));
         return {};
@@ -95,7 +95,6 @@ class BpeEncoder final : public FragmentEncoder {
     });
   }
 
- private:
   struct Rule {
     TokenId left;
     TokenId right;

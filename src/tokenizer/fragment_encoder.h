@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/errors.h"
+#include "tokenizer/token_limit.h"
 #include "tokenizer/token_table.h"
 
 namespace keel::text {
@@ -14,8 +15,10 @@ class FragmentEncoder {
  public:
   virtual ~FragmentEncoder() = default;
 
-  /// Appends the tokens of a non-empty fragment, which `starts_text` if no marker is before it.
-  virtual Status encode(std::string_view fragment, bool starts_text, std::vector<TokenId>& ids) const = 0;
+  /// Appends the tokens of a non-empty fragment, which `starts_text` if no marker is before it. It may fail
+  /// with `too_many_tokens` once there are more than `limit` in all.
+  virtual Status encode(std::string_view fragment, bool starts_text, std::size_t limit,
+                        std::vector<TokenId>& ids) const = 0;
 
  protected:
   static Status missing_byte_token(unsigned char byte, std::string_view text) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -30,5 +31,10 @@ std::span<const PreTokenizer> pre_tokenizers();
 
 /// An unknown name is refused, with the known ones.
 Result<const PreTokenizer*> find_pre_tokenizer(std::string_view name);
+/// All the names, for a message.
+std::string pre_tokenizer_names();
+
+/// Names the pre-tokenizer that a well-known list of merges was trained with. Empty for any other list.
+std::string_view recognise_pre_tokenizer(std::span<const std::string_view> merges);
 
 }  // namespace keel::text

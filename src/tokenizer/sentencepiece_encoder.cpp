@@ -42,7 +42,8 @@ class SentencePieceEncoder final : public FragmentEncoder {
     }
   }
 
-  Status encode(std::string_view fragment, bool starts_text, std::vector<TokenId>& ids) const override {
+  Status encode(std::string_view fragment, bool starts_text, std::size_t /*limit*/,
+                std::vector<TokenId>& ids) const override {
     std::string text = needs_prefix(fragment, starts_text) ? " " : "";
     append_with_spaces(fragment, text);
     const auto slice = [&](std::uint32_t begin, std::uint32_t end) {

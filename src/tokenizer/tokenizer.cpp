@@ -1,6 +1,7 @@
 #include "tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/errors.h"
 #include "base/utf8.h"
@@ -68,12 +69,19 @@ Result<std::vector<TokenId>> Tokenizer::encode(std::span<const Segment> segments
                                                   : MarkerAccess::kUserDefined);
   }
 
+  std::optional<TokenBound> bound;
+  if (options.context_length > 0 && size > kAlwaysEncodedBytes) bound.emplace(state_->table);
+  const std::size_t limit = bound ? options.context_length : SIZE_MAX;
+
   std::vector<TokenId> ids;
   const auto encode_between = [&](std::size_t begin, std::size_t end) -> Status {
     if (begin == end) return {};
-    const std::string_view fragment = std::string_view(text).substr(begin, end - begin);
-    if (!state_->composes) return state_->encoder->encode(fragment, begin == 0, ids);
-    return state_->encoder->encode(to_nfc(fragment), begin == 0, ids);
+    std::string_view fragment = std::string_view(text).substr(begin, end - begin);
+    const std::string composed = state_->composes ? to_nfc(fragment) : "";
+    if (state_->composes) fragment = composed;
+    if (bound && (ids.size() > limit || bound->exceeds(fragment, limit - ids.size())))
+      return too_many_tokens(limit);
+    return state_->encoder->encode(fragment, begin == 0, limit, ids);
   };
   if (options.add_bos && adds_bos()) ids.push_back(bos());
   std::size_t done = 0;

@@ -13,10 +13,15 @@
 
 namespace keel::text {
 
+/// A text of up to this size is encoded whole even if it is too long, so that the caller can say how long.
+inline constexpr std::size_t kAlwaysEncodedBytes = std::size_t{256} << 10;
+
 struct EncodeOptions {
   bool add_bos = true;        ///< If the vocabulary asks for one.
   bool add_eos = true;        ///< If the vocabulary asks for one.
   bool parse_special = true;  ///< Whether text such as "<|im_end|>" becomes its control token.
+  /// If above 0, a larger text than kAlwaysEncodedBytes fails as soon as it is sure to have more tokens.
+  std::size_t context_length = 0;
 };
 
 /// A part of a prompt. Text from a user goes in a segment without `parse_special`.

@@ -31,6 +31,7 @@ struct ChatOptions {
   std::string template_source;
   /// A JSON object with more variables for the template, such as `tools` or `enable_thinking`.
   std::string variables;
+  std::int32_t context_length = 0;  ///< For `tokenize_chat`, as in TokenizeOptions.
 };
 
 /// Renders the conversation with the chat template. Any number of threads may call this and `tokenize_chat`.

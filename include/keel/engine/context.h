@@ -68,7 +68,8 @@ class Context {
   ///
   /// If a device is lost, the call recovers without repeating any call of `on_logits`. `progress` reports the
   /// steps of recovery under task names other than "decoding". If recovery fails, the next call tries again.
-  /// An empty batch only checks that the devices still answer, and recovers if they do not.
+  /// An empty batch only checks that the model's files are unchanged and that the devices still answer, and
+  /// recovers if they do not.
   Status decode(std::span<const BatchItem> batch, const LogitsCallback& on_logits = {},
                 const ProgressCallback& progress = {}) noexcept;
 

@@ -25,6 +25,13 @@ struct GenerationRequest {
   /// A value from 0 to 100 asks for each token's `logprob`, and for that many `alternatives`.
   std::int32_t logprobs = -1;
   bool penalizes_prompt = true;  ///< Whether the repetition penalties count the prompt's tokens.
+  /// Whether the frequency and presence penalties count the whole answer and nothing else, as OpenAI's do.
+  /// Otherwise they see the same window as the repetition penalty, as llama.cpp's do.
+  bool openai_penalties = false;
+  /// Requests share cached prompts only if this is the same. Give each tenant its own: whether a prompt was
+  /// cached shows in `reused` and in the time that it takes, which would let one tenant guess another's text.
+  std::string cache_salt;
+  bool shares_cache = true;  ///< If false, it reuses no cached prompt, and no other request reuses its own.
 };
 
 /// Why a request has ended. Later versions may add values, but never change existing ones.
@@ -63,8 +70,9 @@ struct Generated {
 
 /// Generates text for any number of prompts with continuous batching: requests join and leave the running
 /// batch between steps. Each request takes one of the context's sequences, or waits for one. It reuses the
-/// longest prefix of its prompt that any sequence has in the KV cache. While some requests are decoding,
-/// prefill gets a quarter of a micro-batch in each step. Only one thread at a time may use a generator.
+/// longest prefix of its prompt that a request with its `cache_salt` has left in the KV cache. While some
+/// requests are decoding, prefill gets a quarter of a micro-batch in each step. Only one thread at a time may
+/// use a generator.
 class Generator {
  public:
   /// Creates a generator with a context of its own. The arguments are those of `Context::create`.

@@ -10,6 +10,7 @@
 
 #include "keel/base/status.h"
 #include "keel/device/device_types.h"
+#include "keel/engine/metadata_override.h"
 #include "keel/engine/sampler.h"
 
 namespace keel {
@@ -59,7 +60,8 @@ struct ModelOptions {
   /// number that lets the rest of the model fit on the accelerators. A tensor split ignores this and
   /// `overrides`.
   std::optional<std::int32_t> cpu_expert_layers;
-  std::vector<WeightOverride> overrides;  ///< The first override that matches a weight decides.
+  std::vector<WeightOverride> overrides;   ///< The first override that matches a weight decides.
+  std::vector<MetadataOverride> metadata;  ///< Changes to the model's keys, applied in order.
 };
 
 struct ModelInfo {
@@ -71,13 +73,18 @@ struct ModelInfo {
   std::int32_t context_length = 0;   ///< The context length that the model was trained for.
   std::optional<Token> first_token;  ///< The BOS token, if the model expects one in front of a text.
   std::vector<Token> end_tokens;     ///< The tokens that end generation.
-  SamplerOptions sampling;           ///< Keel's defaults, with the changes that the file recommends.
+  /// Keel's defaults, with the changes that the file recommends. Its `logit_bias` bans the tokens that the
+  /// model suppresses, which a Generator does for every request.
+  SamplerOptions sampling;
   std::vector<DeviceInfo> devices;
 };
 
 struct TokenizeOptions {
   bool add_special = true;    ///< Adds BOS and EOS if the model asks for them.
   bool parse_special = true;  ///< Whether text such as "<|im_end|>" becomes its control token.
+  /// If above 0, a text of over 256 KiB fails with Cause::kPromptTooLong as soon as it is sure to have more
+  /// tokens than this. A shorter text is always tokenized whole.
+  std::int32_t context_length = 0;
 };
 
 /// A shared handle to a language model on its devices. Any number of threads may use it.

@@ -55,6 +55,10 @@ class Sampler {
   Status accept(std::span<const std::int32_t> tokens) noexcept;
   Status accept(std::int32_t token) noexcept { return accept(std::span(&token, 1)); }
 
+  /// From now on, the frequency and presence penalties count the tokens accepted after this call, all of them
+  /// and no others, as OpenAI defines them. The repetition penalty keeps its window.
+  Status start_answer() noexcept;
+
   /// Forgets the accepted tokens, and starts again from the seed.
   void reset() noexcept;
 

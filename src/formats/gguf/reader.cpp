@@ -10,6 +10,7 @@
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/header.h"
 #include "formats/wrong_file.h"
+#include "formats/zero_tail.h"
 
 namespace keel::formats {
 namespace {
@@ -135,6 +136,7 @@ Result<ModelFile> open_gguf(const std::string& path) {
   std::vector<TensorInfo> tensors;
   const auto append = [&](Shard& shard) {
     if (shard.index == 0) metadata = std::move(shard.header.metadata);
+    if (origin.damage.ok()) origin.damage = check_no_zero_tail(shard.header.tensors, shard.file.path());
     std::move(shard.header.tensors.begin(), shard.header.tensors.end(), std::back_inserter(tensors));
     origin.files.push_back(shard.file);
   };

@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "formats/json_file.h"
 #include "formats/wrong_file.h"
+#include "formats/zero_tail.h"
 
 // The layout: a little-endian u64 length, that many bytes of JSON, and little-endian tensor data.
 
@@ -94,7 +95,10 @@ Status append_file(const std::string& path, const TensorFilter& skip, Safetensor
     out.tensors.push_back(std::move(tensor));
   }
   out.files.push_back(file);
-  return check_no_overlap(std::span(out.tensors).subspan(first), path);
+  const std::span own = std::span(out.tensors).subspan(first);
+  KEEL_TRY(check_no_overlap(own, path));
+  if (out.damage.ok()) out.damage = check_no_zero_tail(own, path);
+  return {};
 }
 
 /// The files that an index lists, all of which lie beside it.

@@ -9,13 +9,14 @@
 
 namespace keel::formats {
 
-/// Tensors under their own names, and the files that hold them.
 /// GGUF's id for I8. The two parts of an MXFP4 tensor, NAME_blocks and NAME_scales, are listed with it.
 inline constexpr std::uint32_t kByteType = 24;
 
+/// Tensors under their own names, and the files that hold them.
 struct Safetensors {
   std::vector<MappedFile> files;
   std::vector<TensorInfo> tensors;
+  Status damage;  ///< As in `ModelFile::Origin`.
 };
 
 /// Whether to leave a tensor out, whatever its type. All others must be F32, F16 or BF16.

@@ -34,12 +34,22 @@ constexpr HfDefault kGemma3Defaults[] = {{"vocab_size", 262208},
                                          {"tie_word_embeddings", true}};
 constexpr HfLayout kGemma3Layout = {"model.", "layers.", kGemma3Modules, &kDecoderLayout, kGemma3Defaults};
 
+/// ollama converts Gemma 3 for an engine of its own, which supplies the RoPE scaling and corrects other keys.
+void refuse_ollama_gemma3(Settings& keys) {
+  constexpr std::string_view kVariant =
+      "ollama's variant of Gemma 3, whose files leave settings out and work only in ollama";
+  keys.refuse(!keys.has("attention.layer_norm_rms_epsilon"), "attention.layer_norm_rms_epsilon", kVariant);
+  for (const std::string_view key : {"rope.global.freq_base", "rope.local.freq_base"})
+    keys.refuse(keys.has(key), key, kVariant);
+}
+
 void configure_gemma3(Settings& keys, Hyperparameters& model) {
+  refuse_ollama_gemma3(keys);
   // Published files do not state the scale, and only the model of 62 layers departs from the usual one.
   if (model.layers == 62)
     model.attention_scale =
         std::sqrt(static_cast<float>(model.heads) / static_cast<float>(model.hidden_size));
-  configure_decoder(keys, model, RopePairing::kHalves, 6);
+  configure_decoder(keys, model, {.base = 1e6}, 6);
   model.embedding_scale = std::sqrt(static_cast<float>(model.hidden_size));
   model.window.frequencies = read_plain_frequencies(keys, "rope.freq_base_swa", model.rope);
 }
@@ -56,9 +66,10 @@ Value gemma3_forward(Transformer& net) {
 
 void import_gemma3_config(Settings& config, ImportedConfig& out) {
   import_decoder_config(config, out);
+  out.has_attention_biases = config.flag("attention_bias", false);
   const std::int64_t period = config.count("sliding_window_pattern", 6);
-  import_window(
-      config, [=](std::int64_t layer) { return (layer + 1) % period != 0; }, out);
+  import_window(config, by_layer_types(config, [=](std::int64_t layer) { return (layer + 1) % period != 0; }),
+                out);
   out.set("rope.freq_base_swa", config.positive("rope_local_base_freq", 10000));
   out.set("attention.scale", 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)));
   if (const float cap = config.nonzero("final_logit_softcapping", 0); cap != 0)

@@ -36,14 +36,19 @@ Value gpt2_forward(Transformer& net) {
 }
 
 void import_gpt2_config(Settings& config, ImportedConfig& out) {
-  const std::int64_t hidden_size = config.count("n_embd");
-  out.set_count("block_count", config.count("n_layer"));
-  out.set_count("context_length", config.count("n_positions", 1024));
+  // transformers takes the usual names too, and prefers them.
+  const auto either = [&](std::string_view usual, std::string_view own) {
+    return config.has(usual) ? usual : own;
+  };
+  const std::int64_t hidden_size = config.count(either("hidden_size", "n_embd"));
+  out.set_count("block_count", config.count(either("num_hidden_layers", "n_layer")));
+  out.set_count("context_length", config.count(either("max_position_embeddings", "n_positions"), 1024));
   out.set_count("embedding_length", hidden_size);
   out.set_count("feed_forward_length", config.count("n_inner", 4 * hidden_size));
-  out.set_count("attention.head_count", config.count("n_head"));
+  out.set_count("attention.head_count", config.count(either("num_attention_heads", "n_head")));
   out.set("attention.layer_norm_epsilon", config.positive("layer_norm_epsilon", 1e-5));
   out.tied = config.flag("tie_word_embeddings", true);
+  out.has_attention_biases = out.has_ffn_biases = true;
 
   const std::string_view activation = config.text("activation_function", "gelu_new");
   config.refuse(activation != "gelu_new" && activation != "gelu_pytorch_tanh" && activation != "gelu_fast",

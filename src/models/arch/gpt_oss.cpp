@@ -9,6 +9,9 @@ namespace {
 
 constexpr std::string_view kGptOssModelTypes[] = {"gpt_oss"};
 
+constexpr float kSwigluAlpha = 1.702F;
+constexpr float kSwigluLimit = 7;
+
 constexpr HfModule kGptOssModules[] = {
     {"self_attn.sinks", "attn_sinks"},
     {"post_attention_layernorm", "post_attention_norm"},
@@ -23,10 +26,9 @@ constexpr HfDefault kGptOssDefaults[] = {{"rms_norm_eps", 1e-5},     {"max_posit
 constexpr HfLayout kGptOssLayout = {"model.", "layers.", kGptOssModules, &kDecoderLayout, kGptOssDefaults};
 
 void configure_gpt_oss(Settings& keys, Hyperparameters& model) {
-  configure_decoder(keys, model, RopePairing::kHalves, 2);
-  configure_experts(keys, model, model.ffn_size);
   // It was trained without rounding YaRN's ramp to whole pairs, which published files do not say.
-  model.rope = read_rope(keys, model, RopePairing::kHalves, false);
+  configure_decoder(keys, model, {.yarn_truncates = false}, 2);
+  configure_experts(keys, model, model.ffn_size);
 }
 
 Value gpt_oss_forward(Transformer& net) {
@@ -34,9 +36,10 @@ Value gpt_oss_forward(Transformer& net) {
   Value x = net.embed_tokens();
   while (net.next_layer()) {
     x = net.add_attention(x, net.rotate(net.project_qkv(net.rms_norm(x, "attn_norm"))), net.sinks());
-    x = net.add_experts(
-        x, net.rms_norm(x, "post_attention_norm"),
-        [](GraphBuilder& graph, Value gate, Value up) { return graph.clamped_gated(gate, up, 1.702F, 7); });
+    x = net.add_experts(x, net.rms_norm(x, "post_attention_norm"),
+                        [](GraphBuilder& graph, Value gate, Value up) {
+                          return graph.clamped_gated(gate, up, kSwigluAlpha, kSwigluLimit);
+                        });
   }
   return net.logits(net.rms_norm(x, "output_norm"));
 }
@@ -45,8 +48,11 @@ void import_gpt_oss_config(Settings& config, ImportedConfig& out) {
   import_decoder_config(config, out);
   import_experts(config, "num_experts", out);
   out.set_count("expert_feed_forward_length", config.count("intermediate_size"));
-  import_window(
-      config, [](std::int64_t layer) { return layer % 2 == 0; }, out);
+  import_window(config, by_layer_types(config, [](std::int64_t layer) { return layer % 2 == 0; }), out);
+  out.has_attention_biases = out.has_ffn_biases = true;
+  config.refuse(!config.flag("attention_bias", true), "attention_bias", "this architecture without biases");
+  for (const auto& [key, usual] : {std::pair{"swiglu_alpha", kSwigluAlpha}, {"swiglu_limit", kSwigluLimit}})
+    config.refuse(config.positive(key, usual) != usual, key, "that activation for this architecture");
   out.set("rope.scaling.yarn_truncate", config.flag("rope_parameters.truncate", true));
   config.refuse(!config.has("rope_parameters.rope_type") && !config.has("rope_parameters.type"),
                 "rope_scaling", "this architecture without its RoPE settings");

@@ -3,7 +3,7 @@
 namespace keel::models {
 namespace {
 
-constexpr std::string_view kLlamaModelTypes[] = {"llama", "mistral"};
+constexpr std::string_view kLlamaModelTypes[] = {"llama"};
 
 constexpr HfModule kLlamaModules[] = {
     {"self_attn.q_proj", "attn_q", HfModule::Change::kInterleaveHeads},
@@ -13,16 +13,20 @@ constexpr HfModule kLlamaModules[] = {
 }  // namespace
 
 void configure_llama(Settings& keys, Hyperparameters& model) {
-  configure_decoder(keys, model, RopePairing::kAdjacent);
+  configure_decoder(keys, model, {RopePairing::kAdjacent});
   if (keys.nonzero("expert_count", 0) != 0) configure_experts(keys, model, model.ffn_size);
 }
 
-void import_llama_config(Settings& config, ImportedConfig& out) {
+void import_llama_sizes(Settings& config, ImportedConfig& out) {
   out.takes_rope_factors = true;
   import_decoder_config(config, out);
   require_silu(config);
-  if (config.text("model_type", "") == "mistral" && !config.flag("sliding_window.is_null", false))
-    out.set_count("attention.sliding_window", config.count("sliding_window", 4096));
+}
+
+void import_llama_config(Settings& config, ImportedConfig& out) {
+  import_llama_sizes(config, out);
+  out.has_attention_biases = config.flag("attention_bias", false);
+  out.has_ffn_biases = config.flag("mlp_bias", false);
 }
 
 const HfLayout kLlamaLayout = {"model.", "layers.", kLlamaModules, &kDecoderLayout};

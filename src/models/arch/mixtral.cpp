@@ -19,10 +19,9 @@ constexpr HfDefault kMixtralDefaults[] = {{"rope_theta", 1e6},        {"rms_norm
 constexpr HfLayout kMixtralLayout = {"model.", "layers.", kMixtralModules, &kLlamaLayout, kMixtralDefaults};
 
 void import_mixtral_config(Settings& config, ImportedConfig& out) {
-  import_llama_config(config, out);
+  import_llama_sizes(config, out);
   import_experts(config, "num_experts", out);
-  import_window(
-      config, [](std::int64_t /*layer*/) { return true; }, out);
+  import_window(config, every_layer, out);
 }
 
 }  // namespace

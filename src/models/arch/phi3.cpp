@@ -14,7 +14,7 @@ constexpr HfDefault kPhi3Defaults[] = {
 constexpr HfLayout kPhi3Layout = {"model.", "layers.", kPhi3Modules, &kDecoderLayout, kPhi3Defaults};
 
 void configure_phi3(Settings& keys, Hyperparameters& model) {
-  configure_decoder(keys, model, RopePairing::kHalves);
+  configure_decoder(keys, model, {RopePairing::kHalves});
 }
 
 Value phi3_forward(Transformer& net) {

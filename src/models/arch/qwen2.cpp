@@ -13,16 +13,18 @@ constexpr HfLayout kQwen2Layout = {"model.", "layers.", {}, &kDecoderLayout, kQw
 }  // namespace
 
 void configure_qwen2(Settings& keys, Hyperparameters& model) {
-  configure_decoder(keys, model, RopePairing::kHalves);
+  configure_decoder(keys, model, {RopePairing::kHalves});
 }
 
 void import_qwen2_config(Settings& config, ImportedConfig& out) {
   import_decoder_config(config, out);
   require_silu(config);
+  out.has_attention_biases = true;
   if (!config.flag("use_sliding_window", false)) return;
   const float first = config.nonzero("max_window_layers", 0);
   import_window(
-      config, [=](std::int64_t layer) { return static_cast<float>(layer) >= first; }, out);
+      config, by_layer_types(config, [=](std::int64_t layer) { return static_cast<float>(layer) >= first; }),
+      out);
 }
 
 const Architecture kQwen2 = {"qwen2",          configure_qwen2, decoder_forward,

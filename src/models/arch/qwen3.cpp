@@ -13,6 +13,11 @@ constexpr HfDefault kQwen3Defaults[] = {{"max_position_embeddings", 32768},
                                         {"head_dim", 128}};
 constexpr HfLayout kQwen3Layout = {"model.", "layers.", {}, &kDecoderLayout, kQwen3Defaults};
 
+void import_qwen3_config(Settings& config, ImportedConfig& out) {
+  import_qwen2_config(config, out);
+  out.has_attention_biases = config.flag("attention_bias", false);
+}
+
 }  // namespace
 
 Value qwen3_forward(Transformer& net) {
@@ -25,6 +30,6 @@ Value qwen3_forward(Transformer& net) {
 }
 
 const Architecture kQwen3 = {"qwen3",          configure_qwen2, qwen3_forward,
-                             kQwen3ModelTypes, &kQwen3Layout,   import_qwen2_config};
+                             kQwen3ModelTypes, &kQwen3Layout,   import_qwen3_config};
 
 }  // namespace keel::models

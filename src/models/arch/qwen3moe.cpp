@@ -20,12 +20,11 @@ void configure_qwen3moe(Settings& keys, Hyperparameters& model) {
 void import_qwen3moe_config(Settings& config, ImportedConfig& out) {
   import_decoder_config(config, out);
   require_silu(config);
+  out.has_attention_biases = config.flag("attention_bias", false);
   import_experts(config, "num_experts", out);
   out.set_count("expert_feed_forward_length", config.count("moe_intermediate_size"));
   if (!config.flag("norm_topk_prob", false)) out.set("expert_weights_norm", false);
-  if (config.flag("use_sliding_window", false))
-    import_window(
-        config, [](std::int64_t /*layer*/) { return true; }, out);
+  if (config.flag("use_sliding_window", false)) import_window(config, every_layer, out);
   config.refuse(config.count("decoder_sparse_step", 1) != 1, "decoder_sparse_step",
                 "dense layers among those with experts");
   config.refuse(config.has("mlp_only_layers"), "mlp_only_layers", "dense layers among those with experts");

@@ -1,67 +1,51 @@
 #include "models/hf/config.h"
 
 #include "base/errors.h"
+#include "models/hf/flatten.h"
+#include "models/inert_keys.h"
 
 namespace keel::models {
 namespace {
 
-/// An empty list is absent.
-void add_list(const Json& list, const std::string& key, formats::Metadata& flat) {
-  const std::vector<Json> elements = list.elements();
-  std::vector<double> numbers;
-  std::vector<std::string> texts;
-  for (const Json& element : elements) {
-    if (const auto number = element.real()) numbers.push_back(*number);
-    if (const auto text = element.string()) texts.emplace_back(*text);
-  }
-  if (elements.empty()) return;
-  if (numbers.size() == elements.size()) return flat.set(key, numbers);
-  if (texts.size() == elements.size()) return flat.set(key, std::move(texts));
-  flat.set(key, "a list");
+Status unsupported_rope(const Json& rope) {
+  return error(StatusCode::kUnsupported,
+               "unsupported model: Keel does not implement the RoPE settings {}. Choose another model.",
+               rope.excerpt());
 }
 
-void add_members(const Json& object, std::string_view prefix, formats::Metadata& flat) {
-  for (const auto& [name, value] : object.members()) {
-    const std::string key = std::string(prefix).append(name);
-    if (value.is_null()) {
-      flat.set(key + ".is_null", true);
-    } else if (const auto integer = value.integer()) {
-      flat.set(key, *integer);
-    } else if (const auto real = value.real()) {
-      flat.set(key, *real);
-    } else if (const auto flag = value.boolean()) {
-      flat.set(key, *flag);
-    } else if (const auto text = value.string()) {
-      flat.set(key, *text);
-    } else if (value.is_array()) {
-      add_list(value, key, flat);
-    } else {
-      flat.set(key, "an object");
+Status add_rope(const Json& rope, formats::Metadata& flat) {
+  if (!rope.is_null() && !rope.is_object()) return unsupported_rope(rope);
+  for (const auto& [name, value] : rope.members()) {
+    if (value.is_object()) return unsupported_rope(rope);
+    if (!value.is_null()) flatten_value(value, fmt::format("rope_parameters.{}", name), flat);
+  }
+  return {};
+}
+
+/// Gemma 3 has settings for each kind of layer, and `rope_scaling` adds to those of the global layers.
+Status add_gemma3_rope(const Json& by_layer, const Json& scaling, formats::Metadata& flat) {
+  for (const auto& [kind, rope] : by_layer.members()) {
+    if (kind != "full_attention" && kind != "sliding_attention") return unsupported_rope(by_layer);
+  }
+  for (const auto& [name, value] : by_layer["sliding_attention"].members()) {
+    if (name == "rope_theta") {
+      flatten_value(value, "rope_local_base_freq", flat);
+    } else if ((name != "rope_type" && name != "type") || value.string() != "default") {
+      return unsupported_rope(by_layer);
     }
   }
+  KEEL_TRY(add_rope(by_layer["full_attention"], flat));
+  if (scaling.contains("type")) flat.erase("rope_parameters.rope_type");
+  return add_rope(scaling, flat);
 }
 
-Result<formats::Metadata> flatten(const Json& config, const Architecture& architecture) {
-  formats::Metadata flat;
-  add_members(config, "", flat);
+Result<formats::Metadata> flatten_config(const Json& config, const Architecture& architecture) {
+  formats::Metadata flat = flatten(config);
   // As in transformers, the older name wins.
   const Json scaling = config["rope_scaling"];
   const bool has_scaling = !scaling.is_null() && !(scaling.is_object() && scaling.members().empty());
-  Json rope = has_scaling ? scaling : config["rope_parameters"];
-  if (const Json local = rope["sliding_attention"];
-      &architecture == &kGemma3 && local.is_object() &&
-      local["rope_type"].string().value_or("default") == "default") {
-    if (const auto base = local["rope_theta"].real()) flat.set("rope_local_base_freq", *base);
-    rope = rope["full_attention"];
-  }
-  bool is_flat = rope.is_null() || rope.is_object();
-  for (const auto& [name, value] : rope.members()) is_flat = is_flat && !value.is_object();
-  if (!is_flat) {
-    return error(StatusCode::kUnsupported,
-                 "unsupported model: Keel does not implement the RoPE settings {}. Choose another model.",
-                 rope.excerpt());
-  }
-  add_members(rope, "rope_parameters.", flat);
+  KEEL_TRY(&architecture == &kGemma3 ? add_gemma3_rope(config["rope_parameters"], scaling, flat)
+                                     : add_rope(has_scaling ? scaling : config["rope_parameters"], flat));
   for (const auto& [key, value] : architecture.hf_layout->defaults) {
     if (flat.contains(key) || flat.contains(std::string(key) + ".is_null")) continue;
     flat.set(key, std::visit([](auto number) { return formats::MetadataValue(number); }, value));
@@ -91,6 +75,18 @@ Status check_is_plain_language_model(const Json& config, const Architecture& arc
   return {};
 }
 
+/// Not every architecture reads `layer_types`, and none may contradict it.
+void check_layer_types(Settings& config, const Hyperparameters& model) {
+  const std::span<const std::string> types = config.texts("layer_types");
+  if (types.empty()) return;
+  config.require(std::ssize(types) == model.layers, "layer_types", "must have an entry for each layer");
+  for (std::int64_t layer = 0; layer < std::ssize(types); ++layer) {
+    if (types[layer] == (model.window.covers(layer) ? "sliding_attention" : "full_attention")) continue;
+    return config.refuse(true, "layer_types",
+                         fmt::format("a layer of type '{}' with this config", printable(types[layer])));
+  }
+}
+
 }  // namespace
 
 Result<HfConfig> import_hf_config(const Json& config) {
@@ -102,8 +98,9 @@ Result<HfConfig> import_hf_config(const Json& config) {
   }
   KEEL_ASSIGN(const Architecture* architecture, find_hf_architecture(*model_type));
   KEEL_TRY(check_is_plain_language_model(config, *architecture));
-  KEEL_ASSIGN(const formats::Metadata flat,
-              flatten(config["text_config"].is_object() ? config["text_config"] : config, *architecture));
+  KEEL_ASSIGN(
+      const formats::Metadata flat,
+      flatten_config(config["text_config"].is_object() ? config["text_config"] : config, *architecture));
 
   ImportedConfig imported{.prefix = std::string(architecture->name) + "."};
   imported.metadata.set("general.architecture", architecture->name);
@@ -111,8 +108,12 @@ Result<HfConfig> import_hf_config(const Json& config) {
   Settings settings(flat, "");
   imported.set_count("vocab_size", settings.count("vocab_size"));
   architecture->import_config(settings, imported);
+  settings.refuse_unless_inert(kInertConfigKeys);
+  settings.refuse_unread("rope_parameters.", kInertRopeKeys);
   KEEL_TRY(settings.status());
   KEEL_ASSIGN(Description description, describe_model(imported.metadata));
+  check_layer_types(settings, description.hyperparameters);
+  KEEL_TRY(settings.status());
   return HfConfig{std::move(imported), std::move(description), architecture->hf_layout};
 }
 

@@ -10,6 +10,7 @@
 #include "formats/safetensors/safetensors.h"
 #include "keel/base/cause.h"
 #include "models/hf/config.h"
+#include "models/hf/generation.h"
 #include "models/hf/tensors.h"
 #include "models/hf/tokenizer.h"
 #include "os/files.h"
@@ -106,11 +107,32 @@ Status import_tokenizer(const Folder& folder, std::int64_t vocab_size, formats::
   return {};
 }
 
+/// Everything about text: the tokenizer, and how to choose tokens.
+Status import_text_settings(const Folder& folder, const Hyperparameters& model, formats::Metadata& metadata) {
+  KEEL_TRY(import_tokenizer(folder, model.vocab_size, metadata));
+  // Older folders have the settings for generating in config.json.
+  const std::string path =
+      folder / (folder.names.contains("generation_config.json") ? "generation_config.json" : "config.json");
+  KEEL_ASSIGN(const Json generation, formats::read_json_file(path));
+  return import_hf_generation(generation, model.context_length, metadata).within(path);
+}
+
+Result<Folder> list_model_folder(const std::string& path) {
+  KEEL_ASSIGN(const std::vector<std::string> names, list_folder(path));
+  return Folder{path, {names.begin(), names.end()}};
+}
+
 }  // namespace
 
+Status check_hf_text_settings(const std::string& path) {
+  KEEL_ASSIGN(const Folder folder, list_model_folder(path));
+  KEEL_ASSIGN(const Json json, formats::read_json_file(folder / "config.json"));
+  KEEL_ASSIGN(HfConfig config, import_hf_config(json));
+  return import_text_settings(folder, config.description.hyperparameters, config.imported.metadata);
+}
+
 Result<formats::ModelFile> open_hf_folder(const std::string& path) {
-  KEEL_ASSIGN(const std::vector<std::string> names, list_folder(path));
-  const Folder folder{path, {names.begin(), names.end()}};
+  KEEL_ASSIGN(const Folder folder, list_model_folder(path));
   if (!folder.names.contains("config.json")) return explain_folder(folder, "config.json");
   KEEL_ASSIGN(const std::string weights_path, find_weights(folder));
   KEEL_ASSIGN(const Json json, formats::read_json_file(folder / "config.json"));
@@ -125,9 +147,10 @@ Result<formats::ModelFile> open_hf_folder(const std::string& path) {
 
   formats::Metadata& metadata = config->imported.metadata;
   metadata.set("general.name", model_name(path));
-  KEEL_TRY(import_tokenizer(folder, vocab_size, metadata));
-  return formats::ModelFile::create({path, "safetensors", std::endian::little, std::move(weights.files)},
-                                    std::move(metadata), *std::move(tensors));
+  KEEL_TRY(import_text_settings(folder, config->description.hyperparameters, metadata));
+  return formats::ModelFile::create(
+      {path, "safetensors", std::endian::little, std::move(weights.files), weights.damage},
+      std::move(metadata), *std::move(tensors));
 }
 
 }  // namespace keel::models

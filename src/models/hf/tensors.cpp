@@ -200,6 +200,20 @@ Status resolve_head(std::vector<TensorInfo>& tensors, bool tied) {
   return {};
 }
 
+/// transformers would drop a bias that the config does not call for, so the two must agree.
+Status check_biases(std::span<const TensorInfo> tensors, const ImportedConfig& config) {
+  for (const TensorInfo& tensor : tensors) {
+    if (!tensor.name.starts_with("blk.") || !tensor.name.ends_with(".bias")) continue;
+    const bool is_of_attention = tensor.name.find(".attn_") != std::string::npos;
+    if (is_of_attention ? config.has_attention_biases : config.has_ffn_biases) continue;
+    return error(StatusCode::kUnsupported,
+                 "the weights hold {}, but config.json describes a model without that bias ({}). Use the "
+                 "config that belongs to them.",
+                 tensor.name, is_of_attention ? "attention_bias" : "mlp_bias");
+  }
+  return {};
+}
+
 }  // namespace
 
 bool is_hf_buffer(std::string_view name) {
@@ -237,6 +251,7 @@ Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved,
     KEEL_TRY(translate({next, end}, config.description.hyperparameters.head_size, tensors));
     next = end;
   }
+  KEEL_TRY(check_biases(tensors, config.imported));
   KEEL_TRY(resolve_head(tensors, config.imported.tied));
   return tensors;
 }

@@ -8,7 +8,6 @@
 
 #include "base/errors.h"
 #include "formats/json_file.h"
-#include "keel/base/log.h"
 #include "models/hf/tokenizer_pipeline.h"
 #include "models/hf/tokenizer_tokens.h"
 #include "models/vocabulary_keys.h"
@@ -68,7 +67,7 @@ std::vector<std::uint32_t> tokens_in_role(std::string_view role, const Tokenizer
   return ids;
 }
 
-/// GGUF has two keys besides EOS for tokens that end generation. Known spellings need none.
+/// llama.cpp reads two keys besides EOS for tokens that end generation. Known spellings need none.
 void set_further_end_tokens(std::vector<std::uint32_t> ids, std::span<const std::string> spellings,
                             Metadata& metadata) {
   const std::uint32_t eos = ids.front();
@@ -79,11 +78,7 @@ void set_further_end_tokens(std::vector<std::uint32_t> ids, std::span<const std:
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   if (!ids.empty()) metadata.set(keys::kEot, ids[0]);
   if (ids.size() > 1) metadata.set(keys::kEom, ids[1]);
-  if (ids.size() > 2) {
-    log_message(LogLevel::kWarning,
-                fmt::format("the model has more end tokens than GGUF can name; {} will not stop generation",
-                            ids.size() - 2));
-  }
+  if (ids.size() > 2) metadata.set(keys::kEndTokens, std::vector<std::int32_t>(ids.begin(), ids.end()));
 }
 
 Status set_special_tokens(const HfPipeline& pipeline, const TokenizerConfig& settings,
@@ -145,23 +140,36 @@ Status set_chat_templates(const std::string& folder, const Json& configured, Met
   return {};
 }
 
-void set_sampling(const Json& generation, Metadata& metadata) {
-  if (generation["do_sample"].boolean() == false) return;
-  for (const auto& [name, key] : {std::pair{"temperature", "general.sampling.temp"},
-                                  {"top_p", "general.sampling.top_p"},
-                                  {"min_p", "general.sampling.min_p"},
-                                  {"repetition_penalty", "general.sampling.penalty_repeat"}}) {
-    if (const std::optional<double> value = generation[name].real(); value >= 0 && value < 1e6)
-      metadata.set(key, static_cast<float>(*value));
+/// Some classes of transformers build their own pipeline from tokenizer_config.json, whatever tokenizer.json
+/// says.
+Status apply_tokenizer_config(const TokenizerConfig& settings, HfPipeline& pipeline) {
+  const Json& config = settings.tokenizer;
+  for (const std::string_view key :
+       {"split_special_tokens", "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"}) {
+    if (config[key].boolean() == true) return unsupported_hf_feature(key);
   }
-  if (const std::optional<std::int64_t> count = generation["top_k"].integer();
-      count >= 0 && count <= INT32_MAX)
-    metadata.set("general.sampling.top_k", static_cast<std::int32_t>(*count));
+  if (config["fix_mistral_regex"].boolean() == true && pipeline.pre_tokenizer != "tekken")
+    return unsupported_hf_feature("fix_mistral_regex");
+
+  const std::string_view name = config["tokenizer_class"].string().value_or("");
+  const std::optional<bool> adds_space = config["add_prefix_space"].boolean();
+  if (pipeline.byte_level) {
+    const bool has_own_pipeline = name.starts_with("GPT2") || name.starts_with("Qwen2");
+    return has_own_pipeline && adds_space == true ? unsupported_hf_feature("add_prefix_space") : Status();
+  }
+  // For Mistral's and Phi-3's models, transformers overrules the class.
+  if (!name.starts_with("Llama") || settings.model["model_type"].string() != "llama") return {};
+  pipeline.adds_space = adds_space.value_or(pipeline.adds_space);
+  if (const std::optional<bool> legacy = config["legacy"].boolean())
+    pipeline.prepend_scheme = *legacy ? "always" : "first";
+  if (!pipeline.adds_space) pipeline.prepend_scheme = {};
+  return {};
 }
 
 Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, std::size_t vocab_size,
                       Metadata& metadata) {
-  KEEL_ASSIGN(const HfPipeline pipeline, read_hf_pipeline(tokenizer));
+  KEEL_ASSIGN(HfPipeline pipeline, read_hf_pipeline(tokenizer));
+  KEEL_TRY(apply_tokenizer_config(settings, pipeline));
   KEEL_ASSIGN(HfTokens tokens,
               read_hf_tokens(tokenizer, settings.tokenizer, pipeline.byte_level, vocab_size));
   metadata.set(keys::kModel, pipeline.byte_level ? "gpt2" : "llama");
@@ -200,7 +208,6 @@ Status import_hf_tokenizer(const std::string& folder, std::size_t vocab_size, Me
   KEEL_TRY(tokenizer.status());
   KEEL_ASSIGN(const TokenizerConfig settings, read_settings(folder));
   KEEL_TRY(set_vocabulary(*tokenizer, settings, vocab_size, metadata).within(path));
-  set_sampling(settings.generation, metadata);
   return set_chat_templates(folder, settings.tokenizer["chat_template"], metadata);
 }
 

@@ -107,6 +107,20 @@ class TokenReader {
     return {};
   }
 
+  /// transformers never splits a token that the config names as special, even if it is an ordinary one.
+  Status read_named_token(const Json& token) {
+    const std::string_view content = (token.is_object() ? token["content"] : token).string().value_or("");
+    const auto id = id_of(content);
+    if (!id || tokens_.types[*id] != static_cast<std::int32_t>(TokenType::kNormal)) return {};
+    if (!looks_special(content) &&
+        !std::ranges::all_of(content, [](char byte) { return byte > ' ' && byte < 0x7F; }))
+      return unsupported_hf_feature(
+          fmt::format("the ordinary token '{}' as a special one", printable(content)));
+    const bool is_tag = content.size() > 2 && content.starts_with('<') && content.ends_with('>');
+    set(*id, content, is_tag ? TokenType::kControl : TokenType::kUserDefined);
+    return {};
+  }
+
   Status read_merges() {
     const std::vector<Json> merges = model_["merges"].elements();
     // SentencePiece merges by the score of the result, so a token scores as its earliest merge ranks.
@@ -171,6 +185,12 @@ Result<HfTokens> read_hf_tokens(const Json& tokenizer, const Json& config, bool 
   for (const auto& [key, token] : config["added_tokens_decoder"].sorted_members()) {
     const auto id = parse_number<std::int64_t>(key);
     if (!added.contains(id)) KEEL_TRY(reader.read_added_token(id, token));
+  }
+  for (const auto& [key, value] : config.members()) {
+    if (key.ends_with("_token")) KEEL_TRY(reader.read_named_token(value));
+    if (key != "additional_special_tokens" && key != "extra_special_tokens") continue;
+    for (const Json& token : value.elements()) KEEL_TRY(reader.read_named_token(token));
+    for (const auto& [role, token] : value.members()) KEEL_TRY(reader.read_named_token(token));
   }
   KEEL_TRY(reader.read_merges());
   return std::move(reader).finish();

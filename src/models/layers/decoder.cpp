@@ -50,7 +50,7 @@ SlidingWindow read_window(Settings& keys, const Hyperparameters& model, std::int
                  "must have an entry for each layer");
     return window;
   }
-  if (keys.has(kPatternKey)) period = keys.nonzero(kPatternKey, 0) == 0 ? 0 : keys.count(kPatternKey);
+  if (keys.has(kPatternKey)) period = keys.count_or(kPatternKey, 0);
   keys.require(period <= kLongestPattern, kPatternKey, fmt::format("must be at most {}", kLongestPattern));
   window.pattern = periodic_pattern(std::min(period, kLongestPattern));
   return window;
@@ -58,11 +58,11 @@ SlidingWindow read_window(Settings& keys, const Hyperparameters& model, std::int
 
 }  // namespace
 
-void configure_decoder(Settings& keys, Hyperparameters& model, RopePairing pairing,
+void configure_decoder(Settings& keys, Hyperparameters& model, const RopeDefaults& rope,
                        std::int64_t window_period) {
   model.norm_epsilon = keys.positive("attention.layer_norm_rms_epsilon");
   model.attention_scale = keys.nonzero("attention.scale", model.attention_scale);
-  model.rope = read_rope(keys, model, pairing);
+  model.rope = read_rope(keys, model, rope);
   model.window = read_window(keys, model, window_period);
 }
 
@@ -113,23 +113,21 @@ void import_experts(Settings& config, std::string_view count_key, ImportedConfig
   out.set_count("expert_used_count", config.count("num_experts_per_tok"));
 }
 
-void import_window(Settings& config, const std::function<bool(std::int64_t)>& is_windowed,
-                   ImportedConfig& out) {
+LayerTest by_layer_types(Settings& config, LayerTest otherwise) {
+  const std::span<const std::string> types = config.texts("layer_types");
+  if (types.empty()) return otherwise;
+  return [=](std::int64_t layer) { return layer < std::ssize(types) && types[layer] == "sliding_attention"; };
+}
+
+void import_window(Settings& config, const LayerTest& is_windowed, ImportedConfig& out) {
   if (!config.has("sliding_window")) return;
   const std::int64_t layers = config.count("num_hidden_layers");
-  const std::span<const std::string> types = config.texts("layer_types");
   config.require(layers <= kLongestPattern, "num_hidden_layers",
                  fmt::format("must be at most {}", kLongestPattern));
-  config.require(types.empty() || std::ssize(types) == layers, "layer_types",
-                 "must have an entry for each layer");
   if (!config.status().ok()) return;
 
   std::vector<std::uint8_t> windowed;
-  for (std::int64_t layer = 0; layer < layers; ++layer) {
-    windowed.push_back((types.empty() ? is_windowed(layer) : types[layer] == "sliding_attention") ? 1 : 0);
-    config.refuse(!types.empty() && windowed.back() == 0 && types[layer] != "full_attention", "layer_types",
-                  "one of those kinds of layer");
-  }
+  for (std::int64_t layer = 0; layer < layers; ++layer) windowed.push_back(is_windowed(layer) ? 1 : 0);
   if (std::ranges::count(windowed, 1) == 0) return;
   out.set_count(kWindowKey, config.count("sliding_window"));
 

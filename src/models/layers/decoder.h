@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "models/architecture.h"
+#include "models/layers/rope.h"
 
 // What Llama and its descendants share: RMS norms, RoPE, a gated feed-forward network or experts, and perhaps
 // a sliding window.
@@ -10,7 +11,7 @@
 namespace keel::models {
 
 /// Unless the file says otherwise, the last of every `window_period` layers has no window; with 0, all have.
-void configure_decoder(Settings& keys, Hyperparameters& model, RopePairing pairing,
+void configure_decoder(Settings& keys, Hyperparameters& model, const RopeDefaults& rope,
                        std::int64_t window_period = 0);
 void configure_experts(Settings& keys, Hyperparameters& model, std::int64_t default_width);
 
@@ -20,9 +21,13 @@ Value decoder_forward(Transformer& net);
 void import_decoder_config(Settings& config, ImportedConfig& out);
 void require_silu(Settings& config);
 void import_experts(Settings& config, std::string_view count_key, ImportedConfig& out);
-/// `is_windowed(layer)` decides where the config has no `layer_types`.
-void import_window(Settings& config, const std::function<bool(std::int64_t)>& is_windowed,
-                   ImportedConfig& out);
+
+/// Says whether a layer has the sliding window.
+using LayerTest = std::function<bool(std::int64_t layer)>;
+inline bool every_layer(std::int64_t /*layer*/) { return true; }
+/// Follows the config's `layer_types`, or `otherwise` if it has none.
+LayerTest by_layer_types(Settings& config, LayerTest otherwise);
+void import_window(Settings& config, const LayerTest& is_windowed, ImportedConfig& out);
 
 /// With the rows of Q and K as transformers has them.
 extern const HfLayout kDecoderLayout;

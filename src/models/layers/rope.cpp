@@ -9,7 +9,6 @@
 namespace keel::models {
 namespace {
 
-constexpr double kDefaultBase = 10000;
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr std::int64_t kMaxRotated = 1 << 16;
 
@@ -32,9 +31,9 @@ struct Spectrum {
 };
 
 /// What divides a frequency of which the part `share` is slowed down by `factor`.
-double blended_divisor(double routing_weight, double factor) {
-  routing_weight = std::clamp(routing_weight, 0.0, 1.0);
-  return 1 / (1 - routing_weight + routing_weight / factor);
+double blended_divisor(double share, double factor) {
+  share = std::clamp(share, 0.0, 1.0);
+  return 1 / (1 - share + share / factor);
 }
 
 /// Slows down the pairs that turned seldom in the original context, and leaves the fast ones alone.
@@ -57,8 +56,8 @@ struct Yarn {
   double magnitude(double weight = 1) const { return factor <= 1 ? 1 : 1 + 0.1 * weight * std::log(factor); }
 };
 
-double read_base(Settings& settings, std::string_view key) {
-  const double base = settings.positive(key, kDefaultBase);
+double read_base(Settings& settings, std::string_view key, double fallback = kDefaultRopeBase) {
+  const double base = settings.positive(key, fallback);
   settings.require(base > 1, key, "must be above 1");
   return base;
 }
@@ -114,12 +113,14 @@ void import_longrope(Settings& config, std::int64_t pairs, double factor, double
 
 }  // namespace
 
-Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing, bool yarn_truncates) {
-  const Spectrum spectrum{read_base(keys, "rope.freq_base"),
+Rope read_rope(Settings& keys, const Hyperparameters& model, const RopeDefaults& defaults) {
+  const Spectrum spectrum{read_base(keys, "rope.freq_base", defaults.base),
                           keys.count("rope.dimension_count", model.head_size)};
   keys.require(
       spectrum.rotated % 2 == 0 && spectrum.rotated <= model.head_size, "rope.dimension_count",
       fmt::format("RoPE needs an even number of values, at most the head size, {}", model.head_size));
+  keys.refuse(keys.count("rope.dimension_count_swa", spectrum.rotated) != spectrum.rotated,
+              "rope.dimension_count_swa", "layers of different sizes");
   const std::string_view type = keys.text("rope.scaling.type", "linear");
   keys.refuse(type != "none" && type != "linear" && type != "yarn" && type != "longrope", "rope.scaling.type",
               "that RoPE scaling");
@@ -128,8 +129,8 @@ Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing
   const double factor = type == "none" || type == "longrope" ? 1 : keys.nonzero(factor_key, 1);
   keys.require(factor > 0, factor_key, "must be above 0");
   Rope rope{.magnitude = keys.positive("rope.scaling.attn_factor", 1),
-            .pairing = pairing,
-            .short_context = keys.count("rope.scaling.original_context_length", model.context_length)};
+            .pairing = defaults.pairing,
+            .short_context = keys.count_or("rope.scaling.original_context_length", model.context_length)};
   if (!keys.status().ok()) return rope;
 
   if (type != "yarn") {
@@ -138,12 +139,12 @@ Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing
     return rope;
   }
   Yarn yarn{factor, static_cast<double>(rope.short_context)};
-  yarn.whole_pairs = keys.flag("rope.scaling.yarn_truncate", yarn_truncates);
+  yarn.whole_pairs = keys.flag("rope.scaling.yarn_truncate", defaults.yarn_truncates);
   yarn.fast_turns = keys.positive("rope.scaling.yarn_beta_fast", yarn.fast_turns);
   yarn.slow_turns = keys.positive("rope.scaling.yarn_beta_slow", yarn.slow_turns);
-  for (const std::string_view key : {"rope.scaling.yarn_log_multiplier", "rope.scaling.yarn_ext_factor"}) {
-    keys.refuse(keys.nonzero(key, 0) > 0, key, "that variant of YaRN");
-  }
+  constexpr InertKey kVariants[] = {{"rope.scaling.yarn_log_multiplier", "0", "that variant of YaRN"},
+                                    {"rope.scaling.yarn_ext_factor", "-1 1", "that variant of YaRN"}};
+  keys.refuse_unless_inert(kVariants);
   rope.magnitude *= keys.positive("rope.scaling.yarn_attn_factor", yarn.magnitude());
   rope.frequencies = spectrum.per_pair(
       [&](std::int64_t pair) { return spectrum.frequency(pair) / yarn.divisor(spectrum, pair); });
@@ -162,12 +163,10 @@ void import_rope(Settings& config, std::int64_t head_size, std::int64_t context_
   };
   const std::string_view partial_key =
       either("rope_parameters.partial_rotary_factor", "partial_rotary_factor");
-  const float routing_weight = config.positive(partial_key, 1);
-  config.refuse(routing_weight != 1 && !out.rotates_partly, partial_key,
-                "partial rotation for this architecture");
-  config.require(routing_weight <= 1, partial_key, "must be at most 1");
-  const auto rotated =
-      static_cast<std::int64_t>(static_cast<float>(head_size) * std::min(routing_weight, 1.0F));
+  const float share = config.positive(partial_key, 1);
+  config.refuse(share != 1 && !out.rotates_partly, partial_key, "partial rotation for this architecture");
+  config.require(share <= 1, partial_key, "must be at most 1");
+  const auto rotated = static_cast<std::int64_t>(static_cast<float>(head_size) * std::min(share, 1.0F));
   const Spectrum spectrum{read_base(config, either("rope_parameters.rope_theta", "rope_theta")), rotated};
   config.require(rotated % 2 == 0 && rotated <= kMaxRotated, "head_dim",
                  fmt::format("RoPE needs an even head size of at most {}, not {}", kMaxRotated, rotated));

@@ -11,8 +11,17 @@ inline constexpr std::string_view kRopeFactors = "rope_freqs.weight";
 inline constexpr std::string_view kShortRopeFactors = "rope_factors_short.weight";
 inline constexpr std::string_view kLongRopeFactors = "rope_factors_long.weight";
 
-/// The rotation that GGUF's `rope.*` keys describe: plain, linear or YaRN. `yarn_truncates` is a default.
-Rope read_rope(Settings& keys, const Hyperparameters& model, RopePairing pairing, bool yarn_truncates = true);
+inline constexpr double kDefaultRopeBase = 10000;
+
+/// What an architecture's RoPE is like where the file does not say.
+struct RopeDefaults {
+  RopePairing pairing = RopePairing::kHalves;
+  double base = kDefaultRopeBase;
+  bool yarn_truncates = true;  ///< Whether YaRN's ramp is rounded to whole pairs.
+};
+
+/// The rotation that GGUF's `rope.*` keys describe: plain, linear or YaRN.
+Rope read_rope(Settings& keys, const Hyperparameters& model, const RopeDefaults& defaults);
 /// As many frequencies as `like` has, unscaled, from the base under this key.
 std::vector<float> read_plain_frequencies(Settings& keys, std::string_view base_key, const Rope& like);
 

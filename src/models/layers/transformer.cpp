@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "models/layers/rope.h"
+#include "models/variants.h"
 
 namespace keel::models {
 namespace {
@@ -49,19 +50,17 @@ void Transformer::declare_frequencies() {
 Result<DType> Transformer::claim(const std::string& name, const Shape& shape) {
   const formats::TensorInfo* tensor = file_.find(name);
   if (tensor == nullptr) {
-    return error(StatusCode::kBadData, "tensor {} is missing. Download or convert the model again.", name);
+    return error(StatusCode::kBadData, "tensor {} is missing. {}", name, formats::kUseAnotherConversion);
   }
   if (!same_sizes(tensor->shape, shape)) {
     return error(StatusCode::kBadData,
-                 "tensor {} has the wrong shape: {}, where the model's settings call for {}. Download or "
-                 "convert the model again.",
-                 name, to_string(tensor->shape), to_string(shape));
+                 "tensor {} has the wrong shape: {}, where the model's settings call for {}. {}", name,
+                 to_string(tensor->shape), to_string(shape), formats::kUseAnotherConversion);
   }
   KEEL_ASSIGN(const TensorType type, tensor->type());
   if (type.dtype == DType::kI32) {
-    return error(StatusCode::kUnsupported,
-                 "tensor {} has type I32, which no weight can have. Download or convert the model again.",
-                 name);
+    return error(StatusCode::kUnsupported, "tensor {} has type I32, which no weight can have. {}", name,
+                 formats::kUseAnotherConversion);
   }
   claimed_.insert(tensor);
   return type.dtype;
@@ -220,7 +219,7 @@ Result<Graph> Transformer::finish(Value output) {
   KEEL_TRY(status_);
   KEEL_ASSIGN(Graph graph, graph_.build({output}));
   for (const formats::TensorInfo& tensor : file_.tensors()) {
-    if (claimed_.contains(&tensor)) continue;
+    if (claimed_.contains(&tensor) || is_of_other_modality(tensor.name)) continue;
     return error(
         StatusCode::kUnsupported,
         "a {} model of {} layers has no use for tensor {} (unused: {} of {}), and leaving it out could "

@@ -131,11 +131,18 @@ TEST(HfTokenizer, TheTagThatEndsStruckTextEndsNothingElse) {
   EXPECT_TRUE(ends("true"));
 }
 
-TEST(HfTokenizer, KeepsTheRecommendedSampling) {
-  const Metadata metadata =
-      must(imported(byte_level, {{"generation_config.json", R"({"temperature": 0.5, "top_k": 20})"}}));
-  EXPECT_EQ(must(metadata.real("general.sampling.temp")), 0.5);
-  EXPECT_EQ(must(metadata.integer("general.sampling.top_k")), 20);
+TEST(HfTokenizer, LlamasClassFollowsItsConfig) {
+  const auto tokens = [](const std::string& members, const std::string& model_type = "llama") {
+    return encode(
+        imported(sentencepiece_parts,
+                 {{"config.json", R"({"model_type": ")" + model_type + "\"}"},
+                  {"tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer", )" + members + "}"}}),
+        "a<s>a");
+  };
+  EXPECT_EQ(tokens(R"("legacy": true)"), (std::vector{6, 1, 6}));
+  EXPECT_EQ(tokens(R"("legacy": false)"), (std::vector{6, 1, 4}));
+  EXPECT_EQ(tokens(R"("add_prefix_space": false)"), (std::vector{4, 1, 4}));
+  EXPECT_EQ(tokens(R"("legacy": false)", "phi3"), (std::vector{6, 1, 6}));
 }
 
 TEST(HfTokenizer, TakesMergesAsStringsOrPairs) {

@@ -173,7 +173,7 @@ TEST_F(ModelTest, RopeKeysOfGguf) {
   EXPECT_EQ(first_frequency(), 0.125F);
   base.metadata.set("llama.rope.scaling.type", "none");
   EXPECT_EQ(first_frequency(), 0.5F);
-  base.fill("rope_freqs.weight", {8}, 0);
+  base.fill("rope_freqs.weight", {8}, -1);
   EXPECT_TRUE(fails_with(must(create(base)).weight({.name = "rope.frequencies"}), kBadData, {"rope_freqs"}));
 
   base = test::generate_model({.architecture = "granite"});

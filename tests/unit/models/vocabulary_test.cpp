@@ -46,6 +46,16 @@ TEST_P(PublishedVectors, GiveTheSameIds) {
   EXPECT_GT(cases, 40);
 }
 
+TEST_P(PublishedVectors, AreRecognisedWithoutTheNameOfTheirPreTokenizer) {
+  const std::string path = test::source_path("../shared/data/vocab/ggml-vocab-") + GetParam() + ".gguf";
+  if (!std::filesystem::exists(path)) GTEST_SKIP() << path << " is absent";
+  Metadata metadata = must(formats::open_gguf(path)).metadata();
+  const std::string text = must(read_file(path + ".inp", 1 << 20));
+  const std::vector<text::TokenId> expected = must(must(load_tokenizer(metadata)).encode(text));
+  metadata.erase(keys::kPre);
+  EXPECT_EQ(must(must(load_tokenizer(metadata)).encode(text)), expected);
+}
+
 INSTANTIATE_TEST_SUITE_P(, PublishedVectors,
                          ::testing::Values("gpt-2", "llama-spm", "phi-3", "refact", "starcoder"));
 

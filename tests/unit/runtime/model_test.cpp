@@ -73,10 +73,8 @@ TEST_F(ModelTest, TakesItsFilesAdviceOnSampling) {
   EXPECT_EQ(advised.top_k, 7);
   EXPECT_EQ(advised.top_p, 0.95F);
 
-  const CapturedLog log;
   draft.metadata.set("general.sampling.top_p", 7.0F);
-  EXPECT_EQ(must(open()).info().sampling.temperature, 0.8F);
-  EXPECT_NE(log.text().find("general.sampling"), std::string::npos);
+  EXPECT_EQ(must(open()).info().sampling.top_p, 1);
 }
 
 }  // namespace

@@ -111,9 +111,9 @@ TEST(Bpe, OnlySomeFamiliesTakeAWholeWordWithoutMerges) {
   }
 }
 
-TEST(Bpe, EachInvalidByteBecomesAReplacementCharacter) {
+TEST(Bpe, EachInvalidByteKeepsItsOwnToken) {
   const Tokenizer tokenizer = Draft::bpe().build();
-  EXPECT_EQ(must(tokenizer.encode("x\xE2\x82y\xFF")), must(tokenizer.encode("x��y�")));
+  EXPECT_EQ(must(tokenizer.encode("x\xE2\x82y\xFF")), (std::vector<TokenId>{'x', 0xE2, 0x82, 'y', 0xFF}));
 }
 
 TEST(Bpe, SkipsAMissingControlByteButNeverText) {
@@ -309,7 +309,7 @@ TEST(LongRuns, MergesAndMarkersTakeAMegabyte) {
   EXPECT_EQ(must(tokenizer.encode(repeated("a", kMegabyte))).size(), kMegabyte / 4);
   EXPECT_EQ(must(tokenizer.encode(repeated("<", kMegabyte))).size(), kMegabyte);
   EXPECT_EQ(must(tokenizer.encode(repeated(" ", kMegabyte))).size(), kMegabyte / 32);
-  EXPECT_EQ(must(tokenizer.encode(repeated("\xFF", kMegabyte))).size(), kMegabyte * 3);
+  EXPECT_EQ(must(tokenizer.encode(repeated("\xFF", kMegabyte))).size(), kMegabyte);
 
   Draft sentencepiece = Draft::sentencepiece();
   sentencepiece.add("aa");

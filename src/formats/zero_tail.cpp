@@ -1,0 +1,72 @@
+#include "formats/zero_tail.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "base/errors.h"
+
+namespace keel::formats {
+namespace {
+
+/// Biases and sinks may be zeros, and so may Gemma's norms in a folder, which hold their gain less 1. So may
+/// the last projection of a branch, in a layer that was added and not trained.
+bool may_be_zeros(const TensorInfo& tensor) {
+  constexpr std::string_view kWords[] = {"bias",      "sinks",  "norm",   "ffn_down", "attn_output",
+                                         "down_proj", "o_proj", "c_proj", ".w2."};
+  const bool is_gguf_norm = tensor.name.ends_with("norm.weight") &&
+                            (tensor.name.starts_with("blk.") || tensor.name.starts_with("output_"));
+  return !is_gguf_norm && std::ranges::any_of(kWords, [&](std::string_view word) {
+    return tensor.name.find(word) != std::string::npos;
+  });
+}
+
+/// The length of the bytes without the zeros at their end.
+std::size_t length_without_zeros(const HostBuffer& bytes) {
+  const auto is_set = [](std::byte byte) { return byte != std::byte{0}; };
+  const std::span<const std::byte> all = bytes.bytes();
+  return static_cast<std::size_t>(all.rend() - std::find_if(all.rbegin(), all.rend(), is_set));
+}
+
+/// Whether dense values stop after `length` bytes, in the middle of a row. Padding starts with a row.
+bool breaks_off(const TensorInfo& tensor, std::size_t length) {
+  constexpr std::size_t kSample = 64;
+  constexpr std::size_t kSlack = 16;  // The last few values of a row may be zeros by chance.
+  const std::size_t row_bytes =
+      tensor.stored.bytes.size() / static_cast<std::size_t>(tensor.shape.row_count());
+  if (length < kSample || row_bytes - 1 - (length - 1) % row_bytes < kSlack) return false;
+  const auto zeros =
+      std::ranges::count(tensor.stored.bytes.bytes().subspan(length - kSample, kSample), std::byte{0});
+  return static_cast<std::size_t>(zeros) <= kSample * 5 / 8;
+}
+
+}  // namespace
+
+Status check_no_zero_tail(std::span<const TensorInfo> tensors, std::string_view name) {
+  std::vector<const TensorInfo*> last_first;
+  for (const TensorInfo& tensor : tensors) {
+    if (tensor.stored.bytes.size() > 0) last_first.push_back(&tensor);
+  }
+  std::ranges::sort(last_first, std::greater(),
+                    [](const TensorInfo* each) { return each->stored.bytes.data(); });
+
+  std::size_t zeros = 0;
+  for (const TensorInfo* tensor : last_first) {
+    const HostBuffer& bytes = tensor->stored.bytes;
+    const std::size_t length = length_without_zeros(bytes);
+    zeros += bytes.size() - length;
+    const std::size_t two_rows = 2 * bytes.size() / static_cast<std::size_t>(tensor->shape.row_count());
+    const bool is_damaged =
+        length == 0 ? !may_be_zeros(*tensor) : zeros >= two_rows && breaks_off(*tensor, length);
+    bytes.evict();
+    if (is_damaged) {
+      return error(StatusCode::kBadData,
+                   "{} is damaged: it ends in at least {} of zeros, which take in tensor {}. An unfinished "
+                   "download leaves a file like that. Download it again.",
+                   name, format_bytes(zeros), printable(tensor->name));
+    }
+    if (length > 0) break;
+  }
+  return {};
+}
+
+}  // namespace keel::formats
