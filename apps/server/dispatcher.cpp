@@ -50,6 +50,7 @@ Dispatcher::Dispatcher(Generator& generator, std::size_t queue)
     : generator_(generator), capacity_(static_cast<std::size_t>(generator.options().sequences) + queue) {
   activity_.length = generator.options().length;
   activity_.slots = capacity_ - queue;
+  conclude(probe({}));
 }
 
 std::shared_ptr<Dispatcher::Handle> Dispatcher::new_handle() {
@@ -134,6 +135,7 @@ void Dispatcher::conclude(const Result<std::span<const Generated>>& results) {
   if (is_stopped_ || outcome.code() == StatusCode::kCancelled) return;
   if (outcome.ok()) {
     activity_.fault = {};
+    doubts_model_ = false;
     for (const Generated& result : *results) {
       const auto route = routes_.find(result.request);
       const Status delivered = guarded([&] { return deliver(route->second, result); });
@@ -143,9 +145,22 @@ void Dispatcher::conclude(const Result<std::span<const Generated>>& results) {
     return;
   }
   if (activity_.fault.ok()) log_failure(LogLevel::kWarning, outcome);
+  doubts_model_ = outcome.code() == StatusCode::kBadData || outcome.code() == StatusCode::kIoError;
   // Any other failure may be that of one request. A step without requests then tells.
-  if (outcome.code() == StatusCode::kUnavailable || routes_.empty()) activity_.fault = outcome;
+  if (doubts_model_ || outcome.code() == StatusCode::kUnavailable || routes_.empty())
+    activity_.fault = outcome;
   close_all(outcome);
+}
+
+Result<std::span<const Generated>> Dispatcher::probe(const ProgressCallback& progress) noexcept {
+  return guarded([&]() -> Result<std::span<const Generated>> {
+    KEEL_ASSIGN(const std::uint64_t number,
+                generator_.add({.prompt = {0}, .max_tokens = 0, .shares_cache = false}));
+    const Status outcome = generator_.step(progress).status();
+    generator_.cancel(number);
+    KEEL_TRY(outcome);
+    return std::span<const Generated>();
+  });
 }
 
 bool Dispatcher::observe(const Progress& progress) {
@@ -168,7 +183,8 @@ Status Dispatcher::run(const std::function<bool()>& is_hopeless) noexcept {
     if (is_stopped_) return {};
     take_arrivals();
     lock.unlock();
-    const Result<std::span<const Generated>> results = generator_.step(progress);
+    const Result<std::span<const Generated>> results =
+        doubts_model_ ? probe(progress) : generator_.step(progress);
     if (!results.ok() && is_hopeless()) return results.status();
     lock.lock();
     conclude(results);

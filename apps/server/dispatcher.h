@@ -54,7 +54,8 @@ class Dispatcher {
     std::shared_ptr<Request> request_;
   };
 
-  /// `queue` is how many requests may wait for a sequence.
+  /// `queue` is how many requests may wait for a sequence. It runs the model once, so that `activity` knows
+  /// from the start whether it works.
   Dispatcher(Generator& generator, std::size_t queue);
 
   /// Steps the generator until `stop`, or until a step fails and `is_hopeless` then says so.
@@ -92,6 +93,8 @@ class Dispatcher {
   Status deliver(const Route& route, const Generated& result);
   void conclude(const Result<std::span<const Generated>>& results);
 
+  /// Runs the model on one token of its own, in place of a step. There must be no other request.
+  Result<std::span<const Generated>> probe(const ProgressCallback& progress) noexcept;
   bool observe(const Progress& progress);
 
   Generator& generator_;
@@ -102,6 +105,8 @@ class Dispatcher {
   std::map<std::uint64_t, Route> routes_;  ///< By the generator's number.
   Activity activity_;
   bool is_stopped_ = false;
+  /// A step has failed in a way that a damaged model would. Requests are refused until a probe succeeds.
+  bool doubts_model_ = false;
 };
 
 }  // namespace keel::server

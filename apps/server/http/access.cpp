@@ -29,14 +29,16 @@ bool lists(std::span<const std::string> allowed, std::string_view given) {
 
 }  // namespace
 
-bool Access::has_key(const RequestHead& head) const {
+std::optional<std::size_t> Access::find_key(const RequestHead& head) const {
   constexpr std::string_view kScheme = "bearer ";
   const std::string_view authorization = head.header("authorization");
   const std::string_view given = ascii_lower(authorization).starts_with(kScheme)
                                      ? trim(authorization.substr(kScheme.size()))
                                      : head.header("x-api-key");
-  return keys.empty() ||
-         std::ranges::any_of(keys, [&](std::string_view key) { return is_same_secret(given, key); });
+  if (keys.empty()) return 0;
+  const auto key =
+      std::ranges::find_if(keys, [&](std::string_view each) { return is_same_secret(given, each); });
+  return key != keys.end() ? std::optional<std::size_t>(key - keys.begin()) : std::nullopt;
 }
 
 std::string Access::objection(const RequestHead& head) const {

@@ -12,7 +12,8 @@ struct Access {
   /// loopback.
   std::vector<std::string> hosts;
 
-  bool has_key(const RequestHead& head) const;
+  /// The position of the request's key among `keys`, or 0 if there are none. Nothing if its key is wrong.
+  std::optional<std::size_t> find_key(const RequestHead& head) const;
   /// Why the request must come from a web page that may not call; empty if it need not.
   std::string objection(const RequestHead& head) const;
   /// Tells a browser that its page may read the reply, if so.

@@ -16,12 +16,9 @@ Result<HttpModule> load_http_module() {
   const std::optional<std::string> path = find_module("http");
   if (!path)
     return Status(StatusCode::kUnsupported, "this Keel was built without cpp-httplib, so it cannot serve");
-  const Result<SharedLibrary> module = SharedLibrary::open({path->c_str()});
-  if (!module.ok()) {
-    return error(StatusCode::kUnsupported,
-                 "serving needs cpp-httplib ({}). Install it (Debian: libcpp-httplib-dev).",
-                 module.status().message());
-  }
+  const Result<SharedLibrary> module =
+      SharedLibrary::open_for({path->c_str()}, "serving needs cpp-httplib", "libcpp-httplib-dev");
+  KEEL_TRY(module.status());
   HttpModule entry = nullptr;
   KEEL_TRY(module->bind("keel_http_exchange", entry));
   return entry;
@@ -43,8 +40,11 @@ bool Listener::make_room() {
   const auto oldest = std::ranges::find_if(clients_, [](const Client& client) {
     return client.connection.stage() != Connection::Stage::kAnswering;
   });
-  if (oldest != clients_.end()) oldest->connection.cut();
-  return oldest != clients_.end();
+  if (oldest == clients_.end()) return false;
+  oldest->connection.cut();
+  oldest->thread.join();  // A burst of connections arrives faster than threads end.
+  clients_.erase(oldest);
+  return true;
 }
 
 Status Listener::accept_one() {

@@ -15,7 +15,7 @@ class Listener {
  public:
   static constexpr std::size_t kMaxConnections = 768;
 
-  /// The socket must be listening. It and the site must outlive this.
+  /// The socket must be listening. It and the handler must outlive this.
   Listener(const Socket& socket, HttpModule http, Handler& handler)
       : socket_(socket), http_(http), handler_(handler) {}
   Listener(const Listener&) = delete;
@@ -37,7 +37,7 @@ class Listener {
 
   Status accept_one();
   void forget_finished();
-  /// Drops the oldest connection that is not being answered.
+  /// Drops the oldest connection that is not being answered, and waits for its thread to end.
   bool make_room();
 
   const Socket& socket_;

@@ -18,6 +18,7 @@ constexpr std::size_t kMostValues = std::size_t{1} << 20;
 constexpr std::chrono::milliseconds kPollInterval{50};
 /// A stream that is silent for long gets a comment, lest a proxy take it for dead.
 constexpr int kPollsPerComment = 200;
+constexpr std::size_t kLargeBody = std::size_t{1} << 20;
 constexpr int kClientHasLeft = 499;
 
 JsonValue error_object(int status, std::string_view message, std::string_view param = {},
@@ -112,8 +113,7 @@ std::optional<Reply> Api::start(const RequestHead& head) {
 
 Reply Api::answer(const RequestHead& head, std::string body, HasLeft has_left) {
   if (log_prompt_) log_prompt_(json_string(body));
-  return finished(head,
-                  complete(std::move(body), endpoint_of(head) == "/chat/completions", std::move(has_left)));
+  return finished(head, complete(head, std::move(body), std::move(has_left)));
 }
 
 Reply Api::refuse(const RequestHead& head, int status, std::string_view why) {
@@ -134,7 +134,7 @@ std::optional<Reply> Api::route(const RequestHead& head) {
     return error_reply(403, objection);
   if (head.method == "OPTIONS") return Reply{204};
   const std::string_view endpoint = endpoint_of(head);
-  const bool has_key = access_.has_key(head);
+  const bool has_key = access_.find_key(head).has_value();
   if (!has_key && endpoint != "/health")
     return error_reply(401, "the API key is missing or wrong", {}, "invalid_api_key");
 
@@ -187,8 +187,8 @@ Reply Api::metrics() {
   return {200, write_metrics(dispatcher_.activity(), replies_), "text/plain; version=0.0.4; charset=utf-8"};
 }
 
-std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::Handle& handle,
-                               Reply& refusal) const {
+std::optional<Call> Api::admit(std::string_view body, bool is_chat, const HasLeft& has_left,
+                               Dispatcher::Handle& handle, Reply& refusal) const {
   const auto refuse_with = [&](Reply reply) {
     refusal = std::move(reply);
     return std::nullopt;
@@ -201,7 +201,8 @@ std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::
   // A place comes first, so that the queue's size also bounds the work and the memory of parsing.
   if (const Status placed = handle.reserve(1); !placed.ok()) return no_place(placed);
   std::unique_lock turn(large_bodies_, std::defer_lock);
-  if (body.size() > kLargeText) turn.lock();
+  if (body.size() > kLargeBody) turn.lock();
+  if (turn && has_left()) return refuse_with(error_reply(kClientHasLeft, "the client has left"));
   const Result<Json> json = Json::parse_message(body, "the body", kMostValues);
   if (!json.ok()) return refuse_with(request_error(json.status()));
   if (!json->is_object()) return refuse_with(error_reply(400, "the body must be a JSON object"));
@@ -228,11 +229,13 @@ std::optional<Call> Api::admit(std::string_view body, bool is_chat, Dispatcher::
   return *std::move(call);
 }
 
-Reply Api::complete(std::string body, bool is_chat, HasLeft has_left) {
+Reply Api::complete(const RequestHead& head, std::string body, HasLeft has_left) {
   const std::shared_ptr<Dispatcher::Handle> handle = dispatcher_.new_handle();
   Reply reply;
-  std::optional<Call> call = admit(body, is_chat, *handle, reply);
+  std::optional<Call> call = admit(body, endpoint_of(head) == "/chat/completions", has_left, *handle, reply);
   if (!call) return reply;
+  // Each API key has cached prompts of its own, whatever salt the client has chosen.
+  call->request.cache_salt.insert(0, fmt::format("{}:", access_.find_key(head).value_or(0)));
   std::string().swap(body);
   const bool streams = call->streams;
   handle->submit(call->requests(), streams);

@@ -5,13 +5,13 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
-#include "keel/base/cause.h"
 
 namespace keel::server {
 namespace {
 
 constexpr std::int32_t kMostChoices = 128;
 constexpr std::int32_t kMostAlternatives = 20;
+constexpr std::size_t kMostSaltBytes = 1024;
 constexpr std::int32_t kTokensOfAText = 16;  // OpenAI's default for /v1/completions.
 
 std::optional<Token> token_in(std::optional<std::int64_t> id, const Model& model) {
@@ -65,6 +65,15 @@ Status read_stops(Fields& fields, std::vector<std::string>& stops) {
   return {};
 }
 
+Status read_caching(Fields& fields, GenerationRequest& request) {
+  KEEL_TRY(fields.read("cache_prompt", request.shares_cache));
+  const Json salt = fields.take("cache_salt");
+  if (!salt.is_null() && (!salt.string() || salt.string()->size() > kMostSaltBytes))
+    return fields.wrong(fmt::format("a string of up to {} bytes", kMostSaltBytes));
+  request.cache_salt = salt.string().value_or("");
+  return {};
+}
+
 Status read_logprobs(Fields& fields, Call& call) {
   if (!call.is_chat) return fields.read("logprobs", call.request.logprobs, 0, kMostAlternatives);
   bool is_wanted = false;
@@ -110,8 +119,7 @@ Status read_prompts(const ServedModel& served, Fields& fields, Call& call) {
   for (const Json& prompt : prompts) {
     std::vector<Token>& tokens = call.prompts.emplace_back();
     if (prompt.string()) {
-      KEEL_TRY(served.check_text_size(prompt.string()->size()));
-      KEEL_ASSIGN(tokens, served.model.tokenize(*prompt.string()));
+      KEEL_ASSIGN(tokens, served.model.tokenize(*prompt.string(), {.context_length = served.length}));
     } else if (!prompt.is_array()) {
       return fields.wrong(kExpected);
     }
@@ -125,18 +133,6 @@ Status read_prompts(const ServedModel& served, Fields& fields, Call& call) {
 }
 
 }  // namespace
-
-Status ServedModel::check_text_size(std::size_t bytes) const {
-  if (bytes < kLargeText) return {};
-  std::size_t longest = 1;
-  for (Token token = 0; token < model.info().vocab_size; ++token)
-    longest = std::max(longest, model.piece(token, true).size());
-  if (bytes / longest <= static_cast<std::size_t>(length)) return {};
-  return error(StatusCode::kOutOfRange,
-               "the prompt has at least {} tokens, which is longer than the context of {}", bytes / longest,
-               length)
-      .with_cause(Cause::kPromptTooLong);
-}
 
 std::vector<GenerationRequest> Call::requests() const {
   std::vector<GenerationRequest> all(choices(), request);
@@ -155,9 +151,9 @@ Result<Call> read_call(const ServedModel& served, Fields& fields, bool is_chat) 
     KEEL_TRY(fields.read(name, request.max_tokens, -1));
   KEEL_TRY(fields.read("n", call.copies, 1, kMostChoices));
   KEEL_TRY(read_sampling(fields, served.model, request.sampling));
-  // OpenAI's two penalties see the whole answer and no more. llama.cpp's see a window.
-  request.penalizes_prompt = request.sampling.repeat_penalty != 1 || !fields.take("repeat_last_n").is_null();
-  if (!request.penalizes_prompt) request.sampling.repeat_last_n = -1;
+  // A request that gives llama.cpp's window asks for llama.cpp's penalties.
+  request.openai_penalties = fields.take("repeat_last_n").is_null();
+  KEEL_TRY(read_caching(fields, request));
   KEEL_TRY(read_logprobs(fields, call));
   KEEL_TRY(read_streaming(fields, call));
   KEEL_TRY(read_stops(fields, request.stop));

@@ -7,8 +7,6 @@
 
 namespace keel::server {
 
-inline constexpr std::size_t kLargeText = std::size_t{1} << 20;
-
 /// The model, and what applies unless a request says otherwise.
 struct ServedModel {
   Model model;
@@ -16,9 +14,6 @@ struct ServedModel {
   ChatOptions chat;
   GenerationRequest defaults;
   std::int32_t length = 0;  ///< Of the context, at its longest.
-
-  /// Refuses a huge text that cannot fit, before it costs seconds to tokenize.
-  Status check_text_size(std::size_t bytes) const;
 };
 
 /// A request for a completion, of a chat or of a text.

@@ -147,6 +147,7 @@ Status read_conversation(const ServedModel& served, Fields& fields, const Json& 
   }
 
   ChatOptions options = served.chat;
+  options.context_length = served.length;
   KEEL_ASSIGN(options.variables, read_variables(served, fields, source, tools));
   std::vector<ChatMessage> messages;
   for (const Json& given : fields.take("messages").elements()) {
@@ -155,9 +156,6 @@ Status read_conversation(const ServedModel& served, Fields& fields, const Json& 
     messages.push_back(*std::move(message));
   }
   if (messages.empty()) return fields.wrong("an array of at least one message");
-  std::size_t bytes = 0;
-  for (const ChatMessage& message : messages) bytes += message.content.size();
-  KEEL_TRY(served.check_text_size(bytes));
   KEEL_ASSIGN(call.prompts.emplace_back(), tokenize_chat(served.model, messages, options));
   if (!is_bound) call.thinking = thinking_after(served.model, call.prompts.front(), source);
   if (!has_tools) return {};

@@ -8,8 +8,7 @@ namespace keel::server {
 namespace {
 
 /// These never change the answer.
-constexpr std::string_view kHarmless[] = {"cache_prompt",
-                                          "id_slot",
+constexpr std::string_view kHarmless[] = {"id_slot",
                                           "keep_alive",
                                           "metadata",
                                           "model",

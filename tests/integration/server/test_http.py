@@ -29,7 +29,7 @@ SHORT = {"prompt": "x", "max_tokens": 1}
         (b'{"prompt": [' + b"1," * 2_000_000 + b"1]}", 400, "values"),
         (b'{"prompt": ""}', 400, "empty"),
         (b'{"prompt": "%s"}' % (b"a" * 3000), 400, "3000 tokens, which is longer than the context of 2048"),
-        (b'{"prompt": "%s"}' % (b"a" * 12_000_000), 400, "at least 1000000 tokens"),
+        (b'{"prompt": "%s"}' % (b"a" * 12_000_000), 400, "at least 2049 tokens"),
         (b" " * (17 << 20), 413, "16.0 MiB"),
         ([b" " * (1 << 20)] * 17, 413, "16.0 MiB"),
     ],
