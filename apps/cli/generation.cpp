@@ -77,7 +77,7 @@ Result<Answer> stream_answer(Generator& generator, const GenerationRequest& requ
     print_diagnostic(next.reasoning);
     is_reasoning = is_reasoning || !next.reasoning.empty();
     if (!next.text.empty() && std::exchange(is_reasoning, false)) print_diagnostic("\n\n");
-    outcome = next.failure.ok() ? print(next.text) : next.failure;
+    outcome = next.failure.ok() ? print_generated(next.text) : next.failure;
     if (!goes_on(next.token)) break;
   }
   generator.cancel(number);

@@ -67,7 +67,7 @@ Status parse_and_join(CommandLine& line) {
   own_launch = comm::find_launch();
   set_muted(!is_leader());
   std::string trace_path;
-  line.add_value("--trace", "FILE.json", "Write a timeline for ui.perfetto.dev", into_text(trace_path));
+  line.add_output("--trace", "FILE.json", "Write a timeline for ui.perfetto.dev", into_text(trace_path));
   KEEL_TRY(parse_with_common_flags(line));
   if (!trace_path.empty() && is_leader()) KEEL_TRY(trace::start(trace_path));
   if (own_launch.size == 1) return {};

@@ -58,9 +58,11 @@ Result<std::optional<std::string>> LineReader::next(const char* prompt) {
     const bool is_wide =
         buffer_.starts_with("\xFF\xFE") || buffer_.starts_with("\xFE\xFF") || buffer_.find('\0') < 2;
     while (is_wide && !at_end_) KEEL_TRY(read_more());
-    Result<std::string> plain = text::decode_text_file(buffer_);
+    // Other input may have broken off inside a character, so only its whole lines are decoded.
+    const std::size_t whole = at_end_ ? buffer_.size() : buffer_.rfind('\n') + 1;
+    const Result<std::string> plain = text::decode_text_file(std::string_view(buffer_).substr(0, whole));
     KEEL_TRY(plain.status().within("standard input"));
-    buffer_ = *std::move(plain);
+    buffer_.replace(0, whole, *plain);
   }
   if (taken_ >= buffer_.size()) return std::optional<std::string>();
   std::string line = buffer_.substr(taken_, buffer_.find('\n', taken_) - taken_);

@@ -42,12 +42,11 @@ void Prompt::declare(CommandLine& line, Files files) {
   line.add_value("-p,--prompt", "TEXT", R"(The text; \n, \t, \xHH and the like are expanded)",
                  setter(Kind::kArgument));
   line.add_value("-f,--file", "FILE",
-                 as_text ? "A text file; one final newline is dropped" : "A file, byte for byte",
-                 setter(as_text ? Kind::kTextFile : Kind::kBinaryFile));
-  line.add_value("-bf,--binary-file", "FILE", as_text ? "A file, byte for byte" : "",
-                 setter(Kind::kBinaryFile));
+                 as_text ? "A text file; one final newline is dropped" : "A UTF-8 file, byte for byte",
+                 setter(as_text ? Kind::kTextFile : Kind::kVerbatimFile));
+  line.add_value("-bf,--binary-file", "FILE", "Any file, byte for byte", setter(Kind::kBinaryFile));
   line.add({.spellings = "--stdin", .set = [this, as_text](std::string_view) {
-              return set(as_text ? Kind::kTextFile : Kind::kBinaryFile, "/dev/stdin");
+              return set(as_text ? Kind::kTextFile : Kind::kVerbatimFile, "/dev/stdin");
             }});
   line.add_flag("--no-escape", "Leave the backslashes in -p alone", [this] { escapes_ = false; });
   line.add_flag("-e,--escape", "Expand backslashes in a file too", [this] { escapes_ = true; });
@@ -67,11 +66,15 @@ Status Prompt::check_given() const {
 }
 
 Result<std::string> Prompt::read() const {
-  if (kind_ == Kind::kArgument) return expand_argument(value_);
+  if (kind_ == Kind::kArgument) {
+    KEEL_TRY(text::check_text(value_).within("-p/--prompt"));
+    return expand_argument(value_);
+  }
   KEEL_ASSIGN(std::string text, read_on_leader([&] {
                 return kind_ == Kind::kTextFile ? text::read_prompt_file(value_)
                                                 : read_file(value_, text::kMaxTextBytes);
               }));
+  if (kind_ == Kind::kVerbatimFile) KEEL_TRY(text::check_text(text).within(value_));
   if (escapes_.value_or(false)) return expand_escapes(text);
   return text;
 }

@@ -13,7 +13,7 @@ class Prompt {
  public:
   enum class Files : std::uint8_t {
     kAsText,   ///< As an editor shows them, without one final newline.
-    kAsBytes,  ///< Exactly as they are.
+    kAsBytes,  ///< Exactly as they are, provided that they are UTF-8.
   };
 
   void declare(CommandLine& line, Files files);
@@ -26,7 +26,7 @@ class Prompt {
   std::string expand_argument(std::string_view text) const;
 
  private:
-  enum class Kind : std::uint8_t { kNone, kArgument, kTextFile, kBinaryFile };
+  enum class Kind : std::uint8_t { kNone, kArgument, kTextFile, kVerbatimFile, kBinaryFile };
   Status set(Kind kind, std::string_view value);
 
   Kind kind_ = Kind::kNone;

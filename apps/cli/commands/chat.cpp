@@ -31,7 +31,7 @@ struct ChatCommandFlags {
     engine.declare(line, "Context length (default: the model's, shrunk to fit)");
     line.add_value("-sys,--system-prompt", "TEXT", "The system message", [this](std::string_view text) {
       system = text;
-      return Status();
+      return text::check_text(text);
     });
     line.add_value("-sysf,--system-prompt-file", "FILE", "The same, from a file", into_text(system_file));
     first_turn.declare(line, Prompt::Files::kAsText);
@@ -150,8 +150,9 @@ Status converse(Conversation& conversation, LineReader& input, bool single_turn)
       conversation.clear();
       continue;
     }
-    Status outcome = conversation.take_turn(*std::move(message));
-    if (is_interactive && outcome.code() == StatusCode::kOutOfRange) {
+    const Status valid = text::check_text(*message).within("the message");
+    Status outcome = valid.ok() ? conversation.take_turn(*std::move(message)) : valid;
+    if (is_interactive && (!valid.ok() || outcome.code() == StatusCode::kOutOfRange)) {
       print_error(outcome);
     } else if (!outcome.ok() || single_turn) {
       return outcome;

@@ -20,7 +20,7 @@ Status convert(CommandLine& line) {
   std::string output_path;
   models::ConvertOptions options{.progress = show_byte_progress, .threads = default_thread_count()};
   source.declare(line);
-  line.add_value("--out,--outfile", "FILE.gguf", "The file to write", into_text(output_path));
+  line.add_output("--out,--outfile", "FILE.gguf", "The file to write", into_text(output_path));
   require(line, output_path, "--out FILE.gguf");
   line.add_value(
       "--type,--outtype", "TYPE", join(type_names, ", ") + " (default: unchanged)",

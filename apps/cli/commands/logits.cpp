@@ -1,5 +1,3 @@
-#include <filesystem>
-
 #include "base/errors.h"
 #include "base/strings.h"
 #include "cli/commands/commands.h"
@@ -37,21 +35,19 @@ Status write_logits(CommandLine& line) {
                    return {};
                  });
   prompt.declare(line, Prompt::Files::kAsText);
-  line.add_value("--out", "FILE.npy", "Where the logits go", into_text(output_path));
+  line.add_output("--out", "FILE.npy", "Where the logits go", into_text(output_path));
   require(line, output_path, "--out FILE.npy");
   line.add_check([&]() -> Status {
     if (prompt.given() != tokens.empty())
       return {StatusCode::kInvalidArgument, "give one of --tokens, -p and -f"};
-    if (std::error_code absent; !std::filesystem::equivalent(output_path, engine.source().name, absent))
-      return {};
-    return {StatusCode::kInvalidArgument, "--out would overwrite the model"};
+    return {};
   });
   KEEL_TRY(parse_and_join(line));
 
   KEEL_ASSIGN(const Model model, engine.open_model());
   if (prompt.given()) {
     KEEL_ASSIGN(const std::string text, prompt.read());
-    KEEL_ASSIGN(tokens, tokenize_together(model, text));
+    KEEL_ASSIGN(tokens, tokenize_together(model, text, {.context_length = engine.longest_prompt(model)}));
   }
   KEEL_TRY(engine.check_prompt(model, tokens.size()));
   const auto count = static_cast<std::int32_t>(tokens.size());

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/model_flags.h"
@@ -66,7 +67,8 @@ Status run(CommandLine& line) {
 
   KEEL_ASSIGN(const std::string text, flags.prompt.read());
   KEEL_ASSIGN(const Model model, flags.engine.open_model());
-  KEEL_ASSIGN(const std::vector<Token> prompt, tokenize_together(model, text));
+  KEEL_ASSIGN(const std::vector<Token> prompt,
+              tokenize_together(model, text, {.context_length = flags.engine.longest_prompt(model)}));
   KEEL_TRY(flags.engine.check_prompt(model, prompt.size()));
   GenerationRequest request = flags.generation.request(model, prompt);
   KEEL_ASSIGN(const Sampler seeded, Sampler::create(request.sampling));
@@ -78,7 +80,7 @@ Status run(CommandLine& line) {
   std::string shown;
   if (text::Utf8Stream stream; flags.show_prompt) {
     shown = stream.push(text);
-    KEEL_TRY(print(shown.append(stream.finish())));
+    KEEL_TRY(print_generated(shown.append(stream.finish())));
   }
   StopTexts stop_texts(flags.stop_texts);
   const auto goes_on = [&](Token token) {
@@ -87,6 +89,11 @@ Status run(CommandLine& line) {
   KEEL_ASSIGN(const Answer answer, stream_answer(generator, request, goes_on, !flags.show_prompt));
   // The newline that sets diagnostics apart goes to standard error, so that the output is just the text.
   if (shown += answer.text; !shown.empty() && !shown.ends_with('\n')) print_diagnostic("\n");
+  if (answer.finish == Finish::kEndToken && trim(answer.text).empty() && !request.grammar) {
+    print_note(
+        "the model ended the text at once. An instruct model expects a conversation, which 'keel chat' gives "
+        "it");
+  }
   if (answer.finish == Finish::kContextFull) {
     print_note(fmt::format("stopped because the context of {} tokens is full; --ctx-size sets it",
                            generator.options().length));

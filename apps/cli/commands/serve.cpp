@@ -10,6 +10,7 @@
 #include "cli/flags/values.h"
 #include "cli/job.h"
 #include "cli/output/console.h"
+#include "cli/output/error_stream.h"
 #include "cli/output/remedies.h"
 #include "os/process.h"
 #include "os/text_file.h"
@@ -33,6 +34,7 @@ struct ServeFlags {
   std::int32_t max_tokens = -1;
   float drain_seconds = 60;
   bool logs_prompts = false;
+  bool caches_prompts = true;
 
   void declare(CommandLine& line) {
     engine.declare(line, "Context length of each request (default: the model's, shrunk to fit)");
@@ -47,7 +49,8 @@ struct ServeFlags {
     line.add_value("--api-key", "KEY,...", "What clients must send (default: $KEEL_API_KEY)",
                    [this](std::string_view text) { return add_keys(text, ','); });
     line.add_value("--api-key-file", "FILE", "The same, one on each line", into_text(key_file));
-    line.add_value("--cors", "ORIGIN,...", "Web pages that may call, such as http://localhost:3000, or *",
+    line.add_value("--cors,--cors-origins", "ORIGIN,...",
+                   "Web pages that may call, such as http://localhost:3000, or *",
                    [this](std::string_view text) { return add_origins(text); });
     line.add_value("--allow-host", "NAME,...", "Names besides localhost for a loopback server without a key",
                    [this](std::string_view text) {
@@ -59,7 +62,9 @@ struct ServeFlags {
     line.add_value("--drain-timeout", "SECONDS", "How long answers may go on after SIGTERM (default: 60)",
                    into_real(drain_seconds, 0, 1e6));
     line.add_flag("--log-prompts", "Print the body of each request", [this] { logs_prompts = true; });
-    line.add_flag("--metrics,-cb,--cont-batching,--no-webui,--no-slots,--cache-prompt", "", [] {});
+    line.add_flag("--no-cache-prompt", "Reuse no prompts, unless a request sets cache_prompt",
+                  [this] { caches_prompts = false; });
+    line.add_flag("--cache-prompt", "", [this] { caches_prompts = true; });
     line.add_value("-n,--predict,--n-predict", "N", "The default of max_tokens",
                    into_integer(max_tokens, -2));
     chat.declare(line);
@@ -108,7 +113,8 @@ struct ServeFlags {
     std::filesystem::path path(source.name);
     if (!path.has_filename()) path = path.parent_path();
     const std::string name = !alias.empty() ? alias : source.on_hub ? source.name : path.filename().string();
-    const GenerationRequest defaults{.sampling = sampling.options(model.info()), .max_tokens = max_tokens};
+    const GenerationRequest defaults{
+        .sampling = sampling.options(model.info()), .max_tokens = max_tokens, .shares_cache = caches_prompts};
     KEEL_TRY(model.tokenize("").status());
     const ChatMessage trial{"user", "Hello"};
     if (const Status chats = render_chat(model, {&trial, 1}, options).status(); !chats.ok())
@@ -157,10 +163,10 @@ Status serve_until_stopped(const ServeFlags& flags, const Socket& socket, server
   using Clock = std::chrono::steady_clock;
   const Terminations terminations(socket);
   KEEL_ASSIGN(const Address bound, socket.own_address());
+  server::Dispatcher dispatcher(generator, static_cast<std::size_t>(flags.queue));
   KEEL_TRY(print(fmt::format("listening on {}\n", bound.text())));
   served.length = generator.options().length;
-  server::Dispatcher dispatcher(generator, static_cast<std::size_t>(flags.queue));
-  const auto log_prompt = [](std::string_view body) { print_diagnostic(fmt::format("request: {}\n", body)); };
+  const auto log_prompt = [](std::string_view body) { print_labelled_line("request: ", body); };
   server::Api api(std::move(served), flags.access, dispatcher,
                   flags.logs_prompts ? log_prompt : server::Api::Log());
   server::Listener listener(socket, http, api);
@@ -182,6 +188,7 @@ Status serve_until_stopped(const ServeFlags& flags, const Socket& socket, server
 
 Status serve(CommandLine& line) {
   share_one_heap();
+  drop_unread_messages();
   KEEL_TRY(Terminations::watch());
   ServeFlags flags;
   flags.declare(line);

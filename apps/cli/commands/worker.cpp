@@ -10,6 +10,7 @@
 #include "cli/flags/device_flags.h"
 #include "cli/flags/values.h"
 #include "cli/output/console.h"
+#include "cli/output/error_stream.h"
 #include "device/memory_budget.h"
 #include "keel/backends/devices.h"
 #include "models/model.h"
@@ -155,6 +156,7 @@ Status preload(worker::Worker& worker, const std::string& path, std::uint64_t ca
 }
 
 Status serve_devices(CommandLine& line) {
+  drop_unread_messages();
   KEEL_TRY(Termination::watch());
   ServingFlags flags;
   flags.declare(line);

@@ -1,5 +1,6 @@
 #include "cli/flags/chat_flags.h"
 
+#include "base/json_value.h"
 #include "cli/flags/values.h"
 #include "jinja/template.h"
 #include "os/text_file.h"
@@ -21,11 +22,30 @@ void ChatFlags::declare(CommandLine& line) {
                    options_.variables = text;
                    return value.is<jinja::Dict>() ? Status() : wrong_value(text, "a JSON object");
                  });
+  line.add_value("-rea,--reasoning", "WHEN", "on, off or auto: sets the template's enable_thinking",
+                 [this](std::string_view text) -> Status {
+                   KEEL_ASSIGN(const std::size_t choice, parse_choice(text, {"auto", "off", "on"}));
+                   reasons_ = choice == 0 ? std::nullopt : std::optional(choice == 2);
+                   return {};
+                 });
+  line.add_value("--reasoning-effort", "LEVEL", "Sets the template's reasoning_effort", into_text(effort_));
   line.add_flag("--jinja", "", [] {});
+}
+
+Result<std::string> ChatFlags::variables() const {
+  const bool has_effort = !effort_.empty() && effort_ != "default";
+  if (!reasons_ && !has_effort) return options_.variables;
+  KEEL_ASSIGN(const Json given,
+              Json::parse(options_.variables.empty() ? "{}" : options_.variables, "--chat-template-kwargs"));
+  JsonValue all = given.value();
+  if (reasons_) all["enable_thinking"] = *reasons_;
+  if (has_effort) all["reasoning_effort"] = effort_;
+  return to_json_text(all);
 }
 
 Result<ChatOptions> ChatFlags::options() const {
   ChatOptions options = options_;
+  KEEL_ASSIGN(options.variables, variables());
   if (template_file_.empty()) return options;
   KEEL_ASSIGN(options.template_source, text::read_prompt_file(template_file_));
   if (options.template_source.empty()) return Status(StatusCode::kBadData, template_file_ + " is empty");

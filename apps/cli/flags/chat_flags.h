@@ -13,7 +13,12 @@ class ChatFlags {
   Result<ChatOptions> options() const;
 
  private:
+  /// Those of --chat-template-kwargs, with the ones that other options stand for.
+  Result<std::string> variables() const;
+
   ChatOptions options_;
+  std::optional<bool> reasons_;
+  std::string effort_;
   std::string template_file_;
 };
 

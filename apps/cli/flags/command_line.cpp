@@ -11,6 +11,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "cli/flags/overwrites.h"
 #include "cli/output/console.h"
 
 namespace keel::cli {
@@ -57,6 +58,11 @@ CLI::Option* declare(CLI::App& app, const Option& option) {
 
 void CommandLine::add_value(std::string spellings, std::string value_name, std::string help, Setter set) {
   add({std::move(spellings), Takes::kValue, std::move(value_name), std::move(help), std::move(set)});
+}
+
+void CommandLine::add_output(std::string spellings, std::string value_name, std::string help, Setter set) {
+  add_value(std::move(spellings), std::move(value_name), std::move(help), std::move(set));
+  options_.back().is_output = true;
 }
 
 void CommandLine::add_flag(std::string spellings, std::string help, std::function<void()> set) {
@@ -138,6 +144,40 @@ Status CommandLine::list_options() const {
   return print(lines);
 }
 
+Status CommandLine::apply(const Option& option, const std::string& value, std::string_view source) {
+  given_.emplace_back(long_name(option), option.takes == Takes::kNothing ? "" : value);
+  return option.set(value).within(source);
+}
+
+Status CommandLine::apply_variables(std::span<const Option* const> given) {
+  const auto is_given = [&](std::string_view spelling) {
+    return std::ranges::count(given, find(spelling)) > 0;
+  };
+  for (const Variable& variable : variables_) {
+    if (is_given(variable.spelling) || std::ranges::any_of(variable.rivals, is_given)) continue;
+    const Option& option = *find(variable.spelling);
+    if (!option.help.empty()) print_note(fmt::format("taking {} from {}", variable.spelling, variable.name));
+    KEEL_TRY(apply(option, variable.value, variable.name));
+  }
+  return {};
+}
+
+Status CommandLine::check_outputs() const {
+  std::vector<NamedFile> inputs;
+  std::vector<NamedFile> outputs;
+  for (const auto& [spelling, value] : given_) {
+    const Option& option = *find(spelling);
+    if (option.is_output) {
+      outputs.push_back({spelling, value});
+    } else if (option.value_name.starts_with("FILE") || option.value_name.starts_with("PATH")) {
+      inputs.push_back({spelling, value});
+      if (!option.value_name.ends_with(",...")) continue;
+      for (const std::string_view item : list_items(value)) inputs.push_back({spelling, std::string(item)});
+    }
+  }
+  return check_nothing_is_overwritten(inputs, outputs);
+}
+
 Status CommandLine::parse() {
   if (set_operand_ && !arguments_.empty() && !looks_like_option(arguments_.front())) {
     KEEL_TRY(set_operand_(arguments_.front()));
@@ -161,14 +201,15 @@ Status CommandLine::parse() {
   }
   if (app.count("--help") > 0) return options_.back().set({});
 
+  std::vector<const Option*> in_arguments;
+  for (const CLI::Option* given : app.parse_order()) in_arguments.push_back(declared.at(given));
   std::map<const CLI::Option*, std::size_t> uses;
   for (const CLI::Option* given : app.parse_order()) {
     const Option& option = *declared.at(given);
-    const std::string& value = given->results().at(uses[given]++);
-    given_.emplace_back(long_name(option), option.takes == Takes::kNothing ? "" : value);
-    const Status outcome = option.set(value);
-    if (!outcome.ok()) return outcome.within(join(split(option.spellings, ','), "/"));
+    KEEL_TRY(apply(option, given->results().at(uses[given]++), join(split(option.spellings, ','), "/")));
   }
+  KEEL_TRY(apply_variables(in_arguments));
+  KEEL_TRY(check_outputs());
   for (const auto& check : checks_) KEEL_TRY(check());
   stage_ = Stage::kParsed;
   return {};

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,6 +30,15 @@ struct Option {
   std::string value_name;
   std::string help;  ///< Empty hides the option.
   Setter set;
+  bool is_output = false;  ///< Its value names a file that the command replaces.
+};
+
+/// An option's value that comes from the environment.
+struct Variable {
+  std::string name;
+  std::string spelling;
+  std::string value;
+  std::vector<std::string> rivals;  ///< The spellings of other options that settle the same thing.
 };
 
 /// What --help says about a command.
@@ -52,6 +62,9 @@ class CommandLine {
 
   void add(Option option) { options_.push_back(std::move(option)); }
   void add_value(std::string spellings, std::string value_name, std::string help, Setter set);
+  /// An option that names a file to write. `parse` refuses one that the command also reads, which is any file
+  /// named by an option whose value is called FILE or PATH.
+  void add_output(std::string spellings, std::string value_name, std::string help, Setter set);
   void add_flag(std::string spellings, std::string help, std::function<void()> set);
   /// An option that, like --help, takes the place of the command.
   void add_action(std::string spellings, std::string help, std::function<Status()> action);
@@ -59,7 +72,12 @@ class CommandLine {
   void set_operand(Setter set) { set_operand_ = std::move(set); }
   /// Runs after all options are set.
   void add_check(std::function<Status()> check) { checks_.push_back(std::move(check)); }
+  /// Null if there is no such option.
+  const Option* find(std::string_view spelling) const;
   bool declares(std::string_view spelling) const { return find(spelling) != nullptr; }
+  /// Gives an option this value from an environment variable, unless the arguments have it or one of its
+  /// `rivals`.
+  void add_variable(Variable variable) { variables_.push_back(std::move(variable)); }
 
   /// Sets the options in the order in which they were given. Wrong usage fails with kInvalidArgument.
   /// It also fails at kAnswered, since the command must not go on.
@@ -73,7 +91,9 @@ class CommandLine {
   const WorkerFlags* workers = nullptr;
 
  private:
-  const Option* find(std::string_view spelling) const;
+  Status apply(const Option& option, const std::string& value, std::string_view source);
+  Status apply_variables(std::span<const Option* const> given);
+  Status check_outputs() const;
   Result<std::vector<std::string>> standard_arguments() const;
   Status list_options() const;
   Status answer(const Status& outcome);
@@ -81,6 +101,7 @@ class CommandLine {
   Usage usage_;
   std::vector<std::string> arguments_;
   std::vector<Option> options_;
+  std::vector<Variable> variables_;
   Setter set_operand_;
   std::vector<std::function<Status()>> checks_;
   std::vector<std::pair<std::string, std::string>> given_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "cli/flags/values.h"
 #include "cli/job.h"
 #include "cli/output/console.h"
@@ -17,6 +18,29 @@ namespace {
 
 Status set_variable(const char* name, std::string_view value) {
   return set_environment(name, std::string(value)) ? Status() : Status(StatusCode::kOutOfMemory, {});
+}
+
+Result<MetadataOverride> parse_metadata_override(std::string_view text) {
+  const std::size_t equals = text.find('=');
+  const std::string key(text.substr(0, equals));
+  const std::string_view typed =
+      equals == std::string_view::npos || key.empty() ? "" : text.substr(equals + 1);
+  const std::string_view value = typed.substr(typed.find(':') + 1);
+  if (typed == "none") return MetadataOverride{key};
+  if (typed.starts_with("str:")) return MetadataOverride{key, std::string(value)};
+  if (typed == "bool:true" || typed == "bool:false") return MetadataOverride{key, value == "true"};
+  if (const auto number = parse_number<std::int64_t>(value); number && typed.starts_with("int:"))
+    return MetadataOverride{key, *number};
+  if (const auto number = parse_number<double>(value); number && typed.starts_with("float:"))
+    return MetadataOverride{key, *number};
+  return wrong_value(text, "KEY=TYPE:VALUE, such as tokenizer.ggml.pre=str:llama3, or KEY=none");
+}
+
+Status add_metadata_overrides(std::string_view list, std::vector<MetadataOverride>& overrides) {
+  for (const std::string_view text : split(list, ',')) {
+    KEEL_ASSIGN(overrides.emplace_back(), parse_metadata_override(text));
+  }
+  return {};
 }
 
 }  // namespace
@@ -36,26 +60,32 @@ void ModelSource::declare_optional(CommandLine& line) {
   const auto setter = [this](bool hub) {
     return [this, hub](std::string_view text) -> Status {
       if (!name.empty() && on_hub != hub) return {StatusCode::kInvalidArgument, "give -m or -hf, not both"};
-      KEEL_ASSIGN(*this, parse(text, hub));
+      KEEL_ASSIGN(const ModelSource parsed, parse(text, hub));
+      name = parsed.name;
+      on_hub = hub;
       return {};
     };
   };
   line.add_value("-m,--model", "PATH", "A GGUF file (any shard) or a Hugging Face folder", setter(false));
-  line.add_value("-hf,-hfr,--hf-repo", "NAME", "OWNER/NAME[:QUANT] on the hub; downloaded once",
+  line.add_value("-hf,-hfr,--hf-repo", "NAME", "OWNER/NAME[@REVISION][:QUANT] on the hub; downloaded once",
                  setter(true));
+  line.add_value("--override-kv", "KEY=TYPE:VALUE",
+                 "Set a GGUF key (int, float, bool or str); KEY=none drops it",
+                 [this](std::string_view text) { return add_metadata_overrides(text, overrides); });
   add_hub_options(line);
 }
 
 Result<std::string> ModelSource::local_path() const {
-  return on_hub ? fetch_model(name, show_byte_progress) : name;
+  return on_hub ? fetch_model(name, show_byte_progress, overrides) : name;
 }
 
 Result<formats::ModelFile> ModelSource::open_file() const {
   KEEL_ASSIGN(const std::string path, local_path());
-  return models::open_model(path);
+  return models::open_model(path, overrides);
 }
 
-Result<Model> ModelSource::open(const ModelOptions& options) const {
+Result<Model> ModelSource::open(ModelOptions options) const {
+  options.metadata = overrides;
   KEEL_ASSIGN(const std::string path, local_path());
   return open_together(path, options);
 }
@@ -96,13 +126,17 @@ void EngineFlags::declare(CommandLine& line, std::string length_help) {
 Result<Model> EngineFlags::open_model() const {
   ModelOptions options = model_;
   KEEL_ASSIGN(options.devices, workers_.resolve(model_.devices));
-  return source_.open(options);
+  return source_.open(std::move(options));
+}
+
+std::int32_t EngineFlags::longest_prompt(const Model& model) const {
+  return length_.value_or(0) > 0 ? *length_ : model.info().context_length;
 }
 
 Status EngineFlags::check_prompt(const Model& model, std::size_t tokens) const {
   if (tokens == 0)
     return {StatusCode::kOutOfRange, "the prompt is empty, and the model needs at least one token"};
-  const std::int32_t length = length_.value_or(0) > 0 ? *length_ : model.info().context_length;
+  const std::int32_t length = longest_prompt(model);
   if (tokens <= static_cast<std::size_t>(length)) return {};
   return error(StatusCode::kOutOfRange,
                "the prompt has {} tokens, which is longer than the context of {}. Shorten the prompt{}.",

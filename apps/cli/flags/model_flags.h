@@ -20,6 +20,7 @@ namespace keel::cli {
 struct ModelSource {
   std::string name;
   bool on_hub = false;
+  std::vector<MetadataOverride> overrides;
 
   /// Fails with kInvalidArgument if the name cannot be one of its kind.
   static Result<ModelSource> parse(std::string_view name, bool on_hub);
@@ -30,7 +31,7 @@ struct ModelSource {
   /// Downloads what is missing.
   Result<std::string> local_path() const;
   Result<formats::ModelFile> open_file() const;
-  Result<Model> open(const ModelOptions& options) const;
+  Result<Model> open(ModelOptions options) const;
 };
 
 /// Declares --offline and --hf-token.
@@ -53,6 +54,8 @@ class EngineFlags {
   std::vector<float> take_shares() { return std::exchange(model_.shares, {}); }
 
   Result<Model> open_model() const;
+  /// The value of -c, or else the model's own context length.
+  std::int32_t longest_prompt(const Model& model) const;
   /// Fails, with both sizes, if the tokens are more than -c or the model's own context holds.
   Status check_prompt(const Model& model, std::size_t tokens) const;
   /// The options with -b, -ub, -ctk and -ctv added.

@@ -9,8 +9,6 @@
 namespace keel::cli {
 namespace {
 
-bool is_control(char32_t code) { return code < 0x20 || (code >= 0x7F && code < 0xA0); }
-
 /// Rewrites text character by character. `escape` returns nothing to keep a character, and sees each
 /// invalid sequence as U+FFFD.
 template <class Escape>
@@ -30,7 +28,7 @@ std::string rewrite(std::string_view text, Escape escape) {
 }
 
 std::string control_escape(char32_t code) {
-  return is_control(code) ? fmt::format("\\u{:04x}", static_cast<unsigned>(code)) : "";
+  return text::can_disguise(code) ? fmt::format("\\u{:04x}", static_cast<unsigned>(code)) : "";
 }
 
 /// Escapes control characters for Markdown, and puts a backslash before each of `special`.
@@ -97,8 +95,10 @@ std::string Cell::csv() const {
   if (absent()) return "";
   std::string text = plain_text();
   if (!value_->is_string() && !value_->is_array()) return text;
-  const std::string body =
-      rewrite(text, [](char32_t code) -> std::string { return code == '"' ? "\"\"" : ""; });
+  const std::string body = rewrite(text, [](char32_t code) -> std::string {
+    if (code == '"') return "\"\"";
+    return code == '\n' || code == '\t' ? "" : control_escape(code);
+  });
   return (looks_like_formula(text) ? "\"'" : "\"") + body + '"';
 }
 

@@ -10,8 +10,11 @@
 #include <string>
 
 #include "base/errors.h"
+#include "base/escapes.h"
 #include "base/log_remedies.h"
+#include "cli/output/error_stream.h"
 #include "cli/output/remedies.h"
+#include "comm/job.h"
 #include "os/files.h"
 #include "os/process.h"
 
@@ -19,6 +22,7 @@ namespace keel::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using enum Span::Kind;
 
 Verbosity current_verbosity = Verbosity::kNormal;
 std::atomic<bool> is_muted = false;
@@ -29,7 +33,7 @@ bool is_quiet() { return is_muted || current_verbosity == Verbosity::kQuiet; }
 
 void print_labelled(const char* label, std::string_view message) noexcept {
   clear_progress();
-  std::fprintf(stderr, "keel: %s: %.*s\n", label, static_cast<int>(message.size()), message.data());
+  write_to_error_stream({{kOwn, "keel: "}, {kOwn, label}, {kOwn, ": "}, {kLine, message}, {kOwn, "\n"}});
 }
 
 void draw_bar(const Progress& progress, bool counts_bytes) {
@@ -47,7 +51,7 @@ void draw_bar(const Progress& progress, bool counts_bytes) {
   }
   if (counts_bytes) line += " " + format_bytes(progress.done);
   // Wrapping is off while the line is drawn, or a narrow terminal would scroll.
-  std::fprintf(stderr, "\r\033[?7l%s\033[K\033[?7h", line.c_str());
+  write_to_error_stream({{kOwn, "\r\033[?7l"}, {kOwn, line}, {kOwn, "\033[K\033[?7h"}});
   bar_is_visible = true;
 }
 
@@ -60,10 +64,23 @@ Status print(std::string_view text) {
   return write_all(fileno(stdout), std::as_bytes(std::span(text)), name);
 }
 
+Status print_generated(std::string_view text) {
+  // mpirun gives each rank a terminal of its own, even if the output goes on to a file.
+  static const bool on_terminal = is_terminal(fileno(stdout)) && comm::find_launch().size == 1;
+  if (!on_terminal) return print(text);
+  std::string shown(text);
+  std::erase(shown, '\r');  // A terminal ends its lines by itself.
+  return print(text::escaped(shown, is_unsafe_in_text));
+}
+
 void print_diagnostic(std::string_view text) noexcept {
   if (is_quiet()) return;
   clear_progress();
-  std::fwrite(text.data(), 1, text.size(), stderr);
+  write_to_error_stream({{kText, text}});
+}
+
+void print_labelled_line(std::string_view label, std::string_view line) noexcept {
+  if (!is_quiet()) write_to_error_stream({{kOwn, label}, {kLine, line}, {kOwn, "\n"}});
 }
 
 void print_note(std::string_view message) noexcept {
@@ -97,7 +114,7 @@ bool show_progress(const Progress& progress) {
 }
 
 void clear_progress() noexcept {
-  if (bar_is_visible.exchange(false)) std::fputs("\r\033[K", stderr);
+  if (bar_is_visible.exchange(false)) write_to_error_stream({{kOwn, "\r\033[K"}});
 }
 
 }  // namespace keel::cli

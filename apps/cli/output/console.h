@@ -12,9 +12,13 @@ namespace keel::cli {
 
 /// Writes to standard output, unbuffered.
 Status print(std::string_view text);
+/// The same for a model's text. On a terminal, the controls in it are escaped.
+Status print_generated(std::string_view text);
 
-/// Writes to standard error, unless the program is quiet.
+/// Writes to standard error, unless the program is quiet. Here and below, controls are escaped.
 void print_diagnostic(std::string_view text) noexcept;
+/// The same for one line of somebody else's text, which cannot pass for more lines or reorder its label.
+void print_labelled_line(std::string_view label, std::string_view line) noexcept;
 /// "keel: note: ...", unless the program is quiet.
 void print_note(std::string_view message) noexcept;
 /// "keel: error: ...". Needs no memory.

@@ -11,6 +11,9 @@ Status with_flag(const Status& failure) noexcept {
   switch (failure.cause()) {
     case Cause::kNoLocalModel: return add(", or download a model with -hf OWNER/NAME");
     case Cause::kNoChatTemplate: return add(" (--chat-template-file)");
+    case Cause::kUnreadKey:
+      return add(", or, if you know that it is harmless, drop it with --override-kv KEY=none");
+    case Cause::kNoPreTokenizer: return add(" (--override-kv tokenizer.ggml.pre=str:NAME)");
     case Cause::kContextTooLarge:
       return guarded([&] { return add(fmt::format(" (--ctx-size {})", failure.suggestion())); });
 

@@ -1,7 +1,9 @@
 // Running under `ulimit -v` and `ulimit -d`.
 
-#include "support/cli_fixture.h"
+#include <csignal>
+
 #include "support/sanitizers.h"
+#include "support/worker_process.h"
 
 namespace keel::test {
 namespace {
@@ -33,6 +35,41 @@ TEST_F(AddressSpace, AnyLimitGivesTheTextOrOutOfMemory) {
     }
     EXPECT_EQ(outcome.out, "AAAA") << devices;
     EXPECT_GT(refusals, 10) << devices;
+  }
+}
+
+TEST_F(AddressSpace, RaisingTheLimitByTheReportedShortfallIsEnough) {
+  const Arguments arguments = on_model("run -p a -n 1 -t 2 --device cpu -c 500000");
+  for (const rlim_t megabytes : {60, 120, 200}) {
+    const Outcome refusal = keel(arguments, limit(megabytes << 20));
+    ASSERT_TRUE(exits_with(refusal, 1, {"MiB is missing under ulimit"}));
+    const double missing = std::stod(refusal.err.substr(refusal.err.find(", so ") + 5));
+    EXPECT_TRUE(exits_with(keel(arguments, limit((megabytes + static_cast<rlim_t>(missing) + 1) << 20)), 0))
+        << refusal.err;
+  }
+}
+
+TEST_F(AddressSpace, AClientOrAWorkerWithoutRoomSaysSo) {
+  if (!has_workers()) GTEST_SKIP() << "Keel was built without gRPC";
+  const WorkerProcess worker;
+  int clients = 0;
+  int workers = 0;
+  for (rlim_t megabytes = 40; megabytes < 400 || clients == 0 || workers == 0;
+       megabytes += 7 + megabytes / 100 * 4) {
+    ASSERT_LT(megabytes, 2000);
+    const Outcome outcome =
+        keel(on_model("run -p a -n 2 -c 64 -t 1 --rpc " + worker.address()), limit(megabytes << 20));
+    clients += outcome.status == 0 ? 1 : 0;
+    if (outcome.status != 0) {
+      EXPECT_TRUE(exits_with(outcome, 1, {"out of memory"})) << megabytes;
+    }
+
+    Process limited(words("worker --listen 127.0.0.1:0 --device cpu -t 1"), limit(megabytes << 20));
+    const bool listens = limited.read_output();
+    workers += listens ? 1 : 0;
+    if (listens) limited.send(SIGTERM);
+    EXPECT_TRUE(listens ? exits_with(limited.wait(), 0) : exits_with(limited.wait(), 1, {"out of memory"}))
+        << megabytes;
   }
 }
 

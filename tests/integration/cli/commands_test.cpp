@@ -118,7 +118,7 @@ TEST_F(TokenizeTest, TakesAMegabyteOfOneByte) {
     EXPECT_EQ(std::count(ids.begin(), ids.end(), ',') + 1, count);
   }
   EXPECT_TRUE(
-      exits_with(keel(on_model("tokenize", {"-f", folder.write("text", std::string(1 << 18, '\xFF'))})), 0));
+      exits_with(keel(on_model("tokenize", {"-bf", folder.write("text", std::string(1 << 18, '\xFF'))})), 0));
 }
 
 using LogitsTest = CliTest;
@@ -178,9 +178,10 @@ TEST_F(ConvertTest, KeepsTheLogits) {
   EXPECT_EQ(contents_of(model).substr(4, 4), "\0\0\0\3"s);
   EXPECT_EQ(logits("--tokens 5,9,2"), expected);
 
-  output_of(on_model("convert --type Q8_0", {"--out", model}));
+  output_of(on_model("convert --type Q8_0", {"--out", folder / "converted.gguf"}));
   const std::string quantized = write_model(folder / "q8.gguf", {.type = DType::kQ8_0, .tied = false});
-  EXPECT_EQ(logits("--tokens 5,9,2"), logits("--tokens 5,9,2", {"-m", quantized}));
+  EXPECT_EQ(logits("--tokens 5,9,2", {"-m", folder / "converted.gguf"}),
+            logits("--tokens 5,9,2", {"-m", quantized}));
 }
 
 using InspectTest = CliTest;
@@ -215,7 +216,7 @@ TEST_F(InspectTest, TextStaysTextInEveryFormat) {
 )");
   EXPECT_EQ(output_of(on_model("inspect -o csv")),
             "kind,name,type,shape,bytes,value\n"
-            "\"metadata\",\"a\",\"string\",,,\"'=1+2,\"\"|\\\n\x1B�<é\"\n"
+            "\"metadata\",\"a\",\"string\",,,\"'=1+2,\"\"|\\\n\\u001b�<é\"\n"
             R"("metadata","b","f32",,,-0.1
 "metadata","c","f64",,,"nan"
 "metadata","d","string","[2]",,"[""|\"""", ""\n""]"

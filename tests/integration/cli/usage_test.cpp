@@ -107,7 +107,7 @@ TEST_F(LlamaFlags, SomeAreIgnoredWithANote) {
        split("-ngl 99|--n-gpu-layers all|-fa|-fa on|-fa -t 1|--flash-attn "
              "auto|--jinja|--no-mmap|--mlock|"
              "-ts 3,1|-mg 0|-nkvo|-tb 4|"
-             "--numa distribute|--prio -1|--poll 0|--color|-co on|--keep -1|--context-shift|-st|-fit off|"
+             "--numa distribute|--prio -1|--poll 0|--color|-co on|--keep -1|-md a.gguf|-fit off|"
              "--prompt-cache x.bin|--check-tensors|--dry-base 2|-np 2",
              '|')) {
     const Outcome outcome = run_with(flags);
@@ -117,12 +117,11 @@ TEST_F(LlamaFlags, SomeAreIgnoredWithANote) {
 }
 
 TEST_F(LlamaFlags, TheRestAreRefusedByName) {
-  for (const std::string_view flags : split(
-           "-sm row|-cnv|-i|-sys text|--chat-template chatml|-ctk q5_1|-ctv q4_0|--lora a.gguf|"
-           "--mmproj a.gguf|-md a.gguf|--grammar root|--mirostat 2|--typical 0.9|--dry-multiplier 0.8|"
-           "--xtc-probability 0.5|--samplers top_k|--rope-scaling yarn|--override-kv a=int:1|-hff a.gguf|-mu "
-           "url",
-           '|')) {
+  for (const std::string_view flags :
+       split("-sm row|-cnv|-i|-sys text|--chat-template chatml|-ctk q5_1|-ctv q4_0|--lora a.gguf|"
+             "--mmproj a.gguf|-st|--grammar root|--mirostat 2|--typical 0.9|--dry-multiplier 0.8|"
+             "--xtc-probability 0.5|--samplers top_k|--rope-scaling yarn|-hff a.gguf|-mu url",
+             '|')) {
     EXPECT_TRUE(exits_with(run_with(flags), 2, {"not supported", flags.substr(0, flags.find(' '))})) << flags;
   }
   EXPECT_TRUE(exits_with(run_with("-dev Vulkan0"), 2, {"Vulkan0", "cpu"}));
