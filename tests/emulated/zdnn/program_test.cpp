@@ -16,16 +16,16 @@ constexpr std::string_view kCleanEnd = "zdnn model: live=0 misuse=0 repeats=0 ma
 class ZdnnProfile : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(ZdnnProfile, PassesTheCheck) {
-  const Outcome outcome = keel(words("check --device zdnn -o json"),
-                               on_zdnn_model(build_path("tests/zdnn"), GetParam()));
+  const Outcome outcome =
+      keel(words("check --device zdnn -o json"), on_zdnn_model(build_path("tests/zdnn"), GetParam()));
   ASSERT_TRUE(exits_with(outcome, 0)) << outcome.out;
   EXPECT_GT(must(Json::parse(outcome.out, "the report"))["passed"].integer().value_or(0), 1300);
   EXPECT_FALSE(contains(outcome.err, "misuse:")) << outcome.err;
 }
 
 TEST_P(ZdnnProfile, LeavesNoOrdinaryProductToTheCpu) {
-  const Outcome outcome = keel(words("check --device zdnn --filter /exact"),
-                               on_zdnn_model(build_path("tests/zdnn"), GetParam()));
+  const Outcome outcome =
+      keel(words("check --device zdnn --filter /exact"), on_zdnn_model(build_path("tests/zdnn"), GetParam()));
   EXPECT_TRUE(exits_with(outcome, 0));
   EXPECT_FALSE(contains(outcome.err, "the CPU multiplies")) << outcome.err;
 }
