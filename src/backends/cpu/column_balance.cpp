@@ -16,9 +16,9 @@ namespace {
 constexpr float kLargestRatio = 24;
 constexpr std::size_t kSampledRows = 32;
 
-/// Looks at one run of columns in some of the rows.
-bool is_run_balanced(DType dtype, const std::byte* first, std::size_t columns, std::size_t rows,
-                     std::size_t stride) {
+/// The ratio of the largest to the smallest column of one run, in some of the rows.
+float ratio_in_run(DType dtype, const std::byte* first, std::size_t columns, std::size_t rows,
+                   std::size_t stride) {
   std::array<float, kernels::kSlice> sizes{};
   std::array<float, kernels::kSlice> values{};
   for (std::size_t row = 0; row < rows; ++row) {
@@ -26,19 +26,23 @@ bool is_run_balanced(DType dtype, const std::byte* first, std::size_t columns, s
     for (std::size_t column = 0; column < values.size(); ++column) sizes[column] += std::abs(values[column]);
   }
   const auto [smallest, largest] = std::ranges::minmax(std::span(sizes).first(columns));
-  return largest <= smallest * kLargestRatio;
+  return largest == 0 ? 1 : largest / smallest;
 }
 
+/// The runs' squared errors add up, so a few uneven runs in a long row do no harm. Published models have
+/// them.
 bool are_rows_balanced(const TensorType& type, const std::byte* first, std::size_t rows) {
   const std::size_t sampled = std::min(rows, kSampledRows);
   const std::size_t stride = rows / sampled * type.row_bytes();
   const std::int64_t depth = type.shape.row_size();
+  float squares = 0;
   for (std::int64_t column = 0; column < depth; column += kernels::kSlice) {
     const auto columns = static_cast<std::size_t>(std::min<std::int64_t>(kernels::kSlice, depth - column));
-    if (!is_run_balanced(type.dtype, first + bytes_of(type.dtype, column), columns, sampled, stride))
-      return false;
+    const float ratio =
+        ratio_in_run(type.dtype, first + bytes_of(type.dtype, column), columns, sampled, stride);
+    squares += ratio * ratio * static_cast<float>(columns);
   }
-  return true;
+  return squares <= kLargestRatio * kLargestRatio * static_cast<float>(depth);
 }
 
 }  // namespace

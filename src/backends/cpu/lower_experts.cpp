@@ -201,6 +201,7 @@ void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values) {
   const Graph& graph = compiler.graph();
   const std::vector<KernelChoice> choices = choose_kernels(compiler, values);
   std::vector<ExpertProduct> products;
+  products.reserve(values.size());
   for (std::size_t i = 0; i < values.size(); ++i)
     products.push_back(plan_product(compiler, graph[values[i]], *choices[i].chosen));
   const Routes routes = add_sorting(compiler, graph[values[0]]);

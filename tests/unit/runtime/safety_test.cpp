@@ -14,11 +14,13 @@
 namespace keel::test {
 namespace {
 
-/// Multiplies every 32nd column of a tensor.
-void scale_columns(ModelDraft::Tensor& tensor, float factor) {
+/// Multiplies every `step`th column of a tensor, from the first.
+void scale_columns(ModelDraft::Tensor& tensor, float factor, std::int64_t step) {
   std::vector<float> values(static_cast<std::size_t>(tensor.type.shape.element_count()));
   dequantize(tensor.type.dtype, tensor.bytes.data(), values);
-  for (std::size_t i = 0; i < values.size(); i += 32) values[i] *= factor;
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    if (i % tensor.type.shape.row_size() % step == 0) values[static_cast<std::size_t>(i)] *= factor;
+  }
   quantize(tensor.type.dtype, values, tensor.bytes.data());
 }
 
@@ -26,14 +28,17 @@ TEST(UnbalancedColumns, CostNoAccuracyOnAnyInstructionSet) {
   const TempDir folder;
   const std::vector<Token> tokens = some_tokens(24);
   for (const DType type : {DType::kF16, DType::kBF16}) {
-    for (const float factor : {16.0F, 128.0F, 1024.0F, 1.0F / 1024}) {
+    // With a step of 1024, only the first run of a row is uneven.
+    const std::pair<float, int> cases[] = {{16, 32},          {128, 32},  {1024, 32},
+                                           {1.0F / 1024, 32}, {20, 1024}, {1024, 1024}};
+    for (const auto& [factor, step] : cases) {
       ModelDraft draft = generate_model({.type = type});
       for (ModelDraft::Tensor& tensor : draft.tensors) {
         for (const char* norm : {".attn_norm.", ".ffn_norm."}) {
-          if (tensor.name.find(norm) != std::string::npos) scale_columns(tensor, factor);
+          if (tensor.name.find(norm) != std::string::npos) scale_columns(tensor, factor, step);
         }
         for (const char* matrix : {".attn_q.", ".attn_k.", ".attn_v.", ".ffn_gate.", ".ffn_up."}) {
-          if (tensor.name.find(matrix) != std::string::npos) scale_columns(tensor, 1 / factor);
+          if (tensor.name.find(matrix) != std::string::npos) scale_columns(tensor, 1 / factor, step);
         }
       }
       const std::string path = draft.write(folder / "m.gguf");
@@ -43,7 +48,7 @@ TEST(UnbalancedColumns, CostNoAccuracyOnAnyInstructionSet) {
             type == DType::kBF16 && (device.ends_with("bf16") || device.ends_with("amx"));
         EXPECT_LT(normalized_error(logits_of(open_on(path, device), tokens), expected),
                   rounds_to_bf16 ? 2e-4 : 2e-6)
-            << device << ", " << to_string(TensorType{type, {1}}) << ", " << factor;
+            << device << ", " << to_string(TensorType{type, {1}}) << ", " << factor << ", " << step;
       }
     }
   }
