@@ -60,12 +60,16 @@ struct Line {
 template <int Size, int Lowest, int Highest>
 class SubBlock {
  public:
-  /// Large values count for more, as they do in a product.
+  /// Large values count for more, because the columns that meet a model's largest activations tend to have
+  /// them. Q6_K holds the output matrix, where that matters most, so it weighs values by their squares.
   explicit SubBlock(const float* values) : values_(values) {
     float squares = 0;
     for (int i = 0; i < Size; ++i) squares += values[i] * values[i];
     const float typical = std::sqrt(squares / Size);
-    for (int i = 0; i < Size; ++i) weights_[i] = typical + std::abs(values[i]);
+    for (int i = 0; i < Size; ++i) {
+      const float size = std::abs(values[i]);
+      weights_[i] = Lowest == 0 || typical == 0 ? typical + size : size / typical * size;
+    }
   }
 
   /// The nearest code for each value, as a float.

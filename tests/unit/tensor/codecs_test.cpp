@@ -1,5 +1,6 @@
 #include "tensor/codecs.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -112,6 +113,19 @@ TEST(Half, EveryValueSurvivesAndEveryMidpointRoundsToEven) {
   EXPECT_EQ(f32_to_f16(65519), 0x7BFF);
   EXPECT_EQ(f32_to_f16(65520), 0x7C00);
   EXPECT_TRUE(std::isinf(f16_to_f32(0x7C00)));
+}
+
+TEST(Codecs, Q6_KFavoursAColumnOfLargeValues) {
+  // As in GPT-2's output matrix, whose few columns of large values decide most of each logit.
+  const Bytes bytes = noise(1 << 18);
+  std::vector<float> values(bytes.size() / 4);
+  for (std::size_t i = 0; i < bytes.size(); ++i) values[i / 4] += static_cast<float>(bytes[i]) - 127.5F;
+  for (std::size_t i = 0; i < values.size(); i += 16) values[i] = 450 + values[i] / 4;
+  std::vector<float> rounded(values.size());
+  dequantize(DType::kQ6_K, encode(DType::kQ6_K, values).data(), rounded);
+  std::array<double, 16> errors{};
+  for (std::size_t i = 0; i < values.size(); ++i) errors[i % 16] += std::pow(rounded[i] - values[i], 2);
+  EXPECT_LT(errors[0] / errors[1], 0.25);
 }
 
 TEST(TensorType, RefusesWhatCannotBeStored) {
