@@ -139,9 +139,9 @@ Result<std::vector<std::string>> choose_gguf(const std::set<std::string>& files,
   // Of the files with one label, the plain one has the shortest name: a variant such as UD-Q4_K_M adds to it.
   const std::set<std::string> sorted = models_among(files);
   std::vector<std::string> models(sorted.begin(), sorted.end());
-  std::ranges::stable_sort(models, {}, [](const std::string& model) {
+  std::ranges::sort(models, {}, [](std::string_view model) {
     const auto shard = ShardName::parse(model);
-    return file_name(shard ? shard->prefix : std::string_view(model).substr(0, model.rfind('.'))).size();
+    return std::pair(file_name(shard ? shard->prefix : model.substr(0, model.rfind('.'))).size(), model);
   });
   using Quants = std::vector<std::string_view>;
   for (const std::string_view wanted : quant.empty() ? Quants{"Q4_K_M", "Q8_0", "Q4_0"} : Quants{quant}) {

@@ -123,8 +123,8 @@ std::vector<std::shared_ptr<LocalWorker::End>> LocalWorker::client_ends() {
   return ends;
 }
 
-void LocalWorker::set_timeout(wire::Seconds limit) {
-  for (const auto& end : client_ends()) end->set_timeout(limit);
+void LocalWorker::set_timeout(wire::Seconds timeout) {
+  for (const auto& end : client_ends()) end->set_timeout(timeout);
 }
 
 void LocalWorker::cut_at_the_clients() {

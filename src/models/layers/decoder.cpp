@@ -126,8 +126,8 @@ void import_window(Settings& config, const LayerTest& is_windowed, ImportedConfi
                  fmt::format("must be at most {}", kLongestPattern));
   if (!config.status().ok()) return;
 
-  std::vector<std::uint8_t> windowed;
-  for (std::int64_t layer = 0; layer < layers; ++layer) windowed.push_back(is_windowed(layer) ? 1 : 0);
+  std::vector<std::uint8_t> windowed(static_cast<std::size_t>(layers));
+  for (std::int64_t layer = 0; layer < layers; ++layer) windowed[layer] = is_windowed(layer) ? 1 : 0;
   if (std::ranges::count(windowed, 1) == 0) return;
   out.set_count(kWindowKey, config.count("sliding_window"));
 
