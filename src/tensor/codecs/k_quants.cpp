@@ -146,14 +146,15 @@ float store_unit(std::byte* field, float unit) {
   return f16_to_f32(f32_to_f16(unit));
 }
 
-/// The multiples of `unit` next to `value`, within [lowest, highest].
-std::pair<int, int> multiples_around(float value, float unit, int lowest, int highest) {
+/// The multiples of `unit` that are at most `reach` from the one nearest to `value`, within [lowest,
+/// highest].
+std::pair<int, int> multiples_around(float value, float unit, int lowest, int highest, int reach = 1) {
   const float exact = value / unit;
   const int nearest = exact > static_cast<float>(lowest)
                           ? static_cast<int>(std::lround(std::min(exact, static_cast<float>(highest))))
                       : exact < 0 ? lowest
                                   : 0;
-  return {std::max(nearest - 1, lowest), std::min(nearest + 1, highest)};
+  return {std::max(nearest - reach, lowest), std::min(nearest + reach, highest)};
 }
 
 void set_bits(std::byte& target, int value, int width, int index) {
@@ -221,11 +222,15 @@ void encode_q6_k(std::span<const float, 256> values, std::byte* block) {
   const float unit = store_unit(block + 208, extreme / -128);
   for (int j = 0; j < 16; ++j) {
     const Values sub_block(&values[16 * j]);
-    const auto [first, last] = multiples_around(scales[j], unit, -128, 127);
+    // With 64 codes, a scale a few steps away often rounds the largest values better than the fitted one.
+    const auto [first, last] = multiples_around(scales[j], unit, -128, 127, 6);
     const auto line_at = [&](int scale) { return Line{unit * static_cast<float>(scale)}; };
     int best = first;
-    for (int scale = first + 1; scale <= last; ++scale) {
-      if (sub_block.error(line_at(scale)) < sub_block.error(line_at(best))) best = scale;
+    float least = INFINITY;
+    for (int scale = first; scale <= last; ++scale) {
+      const float missed = sub_block.error(line_at(scale));
+      if (missed < least) best = scale;
+      least = std::min(least, missed);
     }
     block[192 + j] = static_cast<std::byte>(best);
     int i = 16 * j;
