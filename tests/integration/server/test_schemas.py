@@ -97,9 +97,13 @@ def answers(server, schema, count):
 )
 @pytest.mark.parametrize("schema", SCHEMAS, ids=json.dumps)
 def test_a_finished_answer_validates(server, schema):
-    values = answers(server, schema, 8 if SANITIZER else 40)
-    assert isinstance(values, list), values
-    assert len({json.dumps(value) for value in values}) > 1
+    # A sanitizer is slow, so it gets the long run only if the short one shows no variety.
+    for count in (8, 40) if SANITIZER else (40,):
+        values = answers(server, schema, count)
+        assert isinstance(values, list), values
+        if len({json.dumps(value) for value in values}) > 1:
+            return
+    pytest.fail(f"the answers do not vary: {values}")
 
 
 def random_schema(chance, depth):
