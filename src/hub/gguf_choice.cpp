@@ -45,8 +45,11 @@ std::string_view quant_label(std::string_view path) {
     const std::string_view word = path.substr(0, path.find_first_of(kSeparators));
     const std::size_t digit = word.find_first_of("0123456789");
     const std::string letters = ascii_lower(word.substr(0, digit));
-    if (digit != std::string_view::npos && std::ranges::count(kPrefixes, letters) > 0) label = word;
-    path.remove_prefix(std::min(word.size() + 1, path.size()));
+    const bool is_label = digit != std::string_view::npos && std::ranges::count(kPrefixes, letters) > 0;
+    if (is_label) label = word;
+    // A label has underscores in it, and may also follow one.
+    const std::size_t used = is_label ? word.size() : std::min(word.find('_'), word.size());
+    path.remove_prefix(std::min(used + 1, path.size()));
   }
   return label;
 }
@@ -70,6 +73,7 @@ bool is_draft(std::string_view path) {
     if (ascii_lower(words).find(fmt::format("/{}/", kind)) != std::string::npos) return true;
     if (ascii_lower(file_name(path)).starts_with(fmt::format("{}-", kind))) return true;
     if (file_name(path).find(fmt::format("{}-", kind)) != std::string_view::npos) return true;
+    if (kind != "mtp" && mentions(file_name(path), kind)) return true;
   }
   return false;
 }

@@ -37,6 +37,7 @@ TEST(GgufChoice, DefaultsAsLlamaCppDoes) {
   EXPECT_EQ(choice({"m-F16.gguf", "m-Q4_0_4_8.gguf", "m_q4_0.gguf"}), "m_q4_0.gguf");
   EXPECT_EQ(choice({"imatrix.gguf", "mmproj-Q4_K_M.gguf", "z.gguf"}), "z.gguf");
   EXPECT_EQ(choice({"a.gguf", "m-Q4_K_M-imatrix.gguf"}), "m-Q4_K_M-imatrix.gguf");
+  EXPECT_EQ(choice({"m_IQ1_S.gguf", "m_bf16.gguf", "m_imatrix_Q5_K_M.gguf"}), "m_imatrix_Q5_K_M.gguf");
 }
 
 TEST(GgufChoice, PrefersAGoodTypeAndThePlainFile) {
@@ -50,7 +51,7 @@ TEST(GgufChoice, PrefersAGoodTypeAndThePlainFile) {
 
 TEST(GgufChoice, NeverTakesADraftUnlessItIsNamed) {
   for (const char* draft : {"mtp-m-Q8_0.gguf", "MTP/m-Q8_0-MTP.gguf", "eagle3-m-Q8_0.gguf",
-                            "m-dflash-Q8_0.gguf", "DSpark-m-Q8_0.gguf"}) {
+                            "m-DFlash-Q8_0.gguf", "DSpark-m-Q8_0.gguf"}) {
     EXPECT_EQ(choice({draft, "model-MTP-Q6_K.gguf"}), "model-MTP-Q6_K.gguf");
     EXPECT_TRUE(fails_with(choose_gguf({draft, "m-Q6_K.gguf"}, "Q8_0"), StatusCode::kNotFound)) << draft;
     EXPECT_EQ(choice({draft, "m-Q6_K.gguf"}, draft), draft);
