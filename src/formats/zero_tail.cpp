@@ -8,6 +8,8 @@
 namespace keel::formats {
 namespace {
 
+constexpr std::size_t kSample = 64;
+
 /// Biases and sinks may be zeros, and so may Gemma's norms in a folder, which hold their gain less 1. So may
 /// the last projection of a branch, in a layer that was added and not trained.
 bool may_be_zeros(const TensorInfo& tensor) {
@@ -27,16 +29,23 @@ std::size_t length_without_zeros(const HostBuffer& bytes) {
   return static_cast<std::size_t>(all.rend() - std::find_if(all.rbegin(), all.rend(), is_set));
 }
 
-/// Whether dense values stop after `length` bytes, in the middle of a row. Padding starts with a row.
-bool breaks_off(const TensorInfo& tensor, std::size_t length) {
-  constexpr std::size_t kSample = 64;
-  constexpr std::size_t kSlack = 16;  // The last few values of a row may be zeros by chance.
-  const std::size_t row_bytes =
-      tensor.stored.bytes.size() / static_cast<std::size_t>(tensor.shape.row_count());
-  if (length < kSample || row_bytes - 1 - (length - 1) % row_bytes < kSlack) return false;
+/// Whether values like those of trained weights end at this byte.
+bool is_dense_before(const TensorInfo& tensor, std::size_t end) {
+  if (end < kSample) return false;
   const auto zeros =
-      std::ranges::count(tensor.stored.bytes.bytes().subspan(length - kSample, kSample), std::byte{0});
+      std::ranges::count(tensor.stored.bytes.bytes().subspan(end - kSample, kSample), std::byte{0});
   return static_cast<std::size_t>(zeros) <= kSample * 5 / 8;
+}
+
+/// Whether dense values stop after `length` bytes, and padding cannot explain the `zeros` that follow.
+/// Padding starts with a row, and is less than half of a tensor.
+bool breaks_off(const TensorInfo& tensor, std::size_t length, std::size_t zeros) {
+  constexpr std::size_t kSlack = 16;  // The last few values of a row may be zeros by chance.
+  const std::size_t size = tensor.stored.bytes.size();
+  const std::size_t row_bytes = size / static_cast<std::size_t>(tensor.shape.row_count());
+  if (!is_dense_before(tensor, length)) return false;
+  if (length <= size / 2 && !may_be_zeros(tensor) && is_dense_before(tensor, kSample)) return true;
+  return zeros >= 2 * row_bytes && row_bytes - 1 - (length - 1) % row_bytes >= kSlack;
 }
 
 }  // namespace
@@ -54,9 +63,7 @@ Status check_no_zero_tail(std::span<const TensorInfo> tensors, std::string_view 
     const HostBuffer& bytes = tensor->stored.bytes;
     const std::size_t length = length_without_zeros(bytes);
     zeros += bytes.size() - length;
-    const std::size_t two_rows = 2 * bytes.size() / static_cast<std::size_t>(tensor->shape.row_count());
-    const bool is_damaged =
-        length == 0 ? !may_be_zeros(*tensor) : zeros >= two_rows && breaks_off(*tensor, length);
+    const bool is_damaged = length == 0 ? !may_be_zeros(*tensor) : breaks_off(*tensor, length, zeros);
     bytes.evict();
     if (is_damaged) {
       return error(StatusCode::kBadData,

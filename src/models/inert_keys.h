@@ -14,6 +14,9 @@ inline constexpr InertKey kInertGgufKeys[] = {
     {"vocab_size"},
     {"tensor_data_layout"},
     {"expert_feed_forward_length"},
+    // Granite 4's files have these even if they have no such layers. A layer's tensors would stop the load.
+    {"expert_shared_feed_forward_length"},
+    {"ssm."},
     // Converters write the epsilon under the names of both kinds of norm.
     {"attention.layer_norm_epsilon"},
     {"attention.layer_norm_rms_epsilon"},
@@ -60,7 +63,6 @@ inline constexpr InertKey kInertGgufKeys[] = {
     {"expert_count", "0", "experts for this architecture"},
     {"expert_used_count", "0", "experts for this architecture"},
     {"expert_shared_count", "0", "shared experts"},
-    {"expert_shared_feed_forward_length", "0", "shared experts"},
     {"expert_group_count", "0 1", "groups of experts"},
     {"expert_group_used_count", "0 1", "groups of experts"},
     {"expert_gating_func", "0 1", "routing by anything but a softmax"},
@@ -98,10 +100,10 @@ inline constexpr InertKey kInertRopeKeys[] = {
     {"rope_parameters.short_factor"},
     {"rope_parameters.long_factor"},
     {"rope_parameters.finetuned"},
+    {"rope_parameters.attn_factor"},  // Only vLLM reads it.
     {"rope_parameters.mrope_section"},
     {"rope_parameters.mrope_interleaved"},
     {"rope_parameters.extrapolation_factor", "1", "that variant of YaRN"},
-    {"rope_parameters.attn_factor", "1", "that variant of YaRN"},
     {"rope_parameters.llama_4_scaling_beta", "0", "an attention temperature"},
 };
 

@@ -34,7 +34,7 @@ constexpr InertKey kInertTokenizerKeys[] = {
     {"normalizer.strip_accents", "0", "that normalizer"},
     {"precompiled_charsmap", "0", "that normalizer"},
     {"remove_extra_whitespaces", "0", "that normalizer"},
-    {"clean_spaces", "0", "the removal of spaces from decoded text"},
+    {"clean_spaces"},  // Llama 3 has it, and neither llama.cpp nor transformers applies it to generated text.
     {"dna_auto_tags", "0", "tokenizers for DNA"},
 };
 constexpr InertKey kInertBpeKeys[] = {

@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "formats/json_file.h"
 #include "formats/safetensors/safetensors.h"
+#include "formats/zero_tail.h"
 #include "keel/base/cause.h"
 #include "models/hf/config.h"
 #include "models/hf/generation.h"
@@ -98,6 +99,21 @@ Status check_vocab_size(const std::vector<formats::TensorInfo>& tensors, std::in
           "the token embedding is missing from the safetensors. Download the model again."};
 }
 
+/// A saved norm may be zeros if it holds its gain less 1, so the check of the files passed over norms. After
+/// the import, only the other kind still has its bytes in the file.
+Status check_last_norms(const std::vector<formats::TensorInfo>& tensors,
+                        const std::vector<MappedFile>& files) {
+  for (const MappedFile& file : files) {
+    const HostBuffer whole = file.buffer();
+    for (const formats::TensorInfo& tensor : tensors) {
+      const HostBuffer& bytes = tensor.stored.bytes;
+      if (tensor.name.ends_with("norm.weight") && bytes.data() + bytes.size() == whole.data() + whole.size())
+        KEEL_TRY(formats::check_no_zero_tail({&tensor, 1}, file.path()));
+    }
+  }
+  return {};
+}
+
 Status import_tokenizer(const Folder& folder, std::int64_t vocab_size, formats::Metadata& metadata) {
   for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
     if (folder.names.contains(name))
@@ -144,6 +160,7 @@ Result<formats::ModelFile> open_hf_folder(const std::string& path) {
   KEEL_TRY(tensors.status().within(path));
   const std::int64_t vocab_size = config->description.hyperparameters.vocab_size;
   KEEL_TRY(check_vocab_size(*tensors, vocab_size).within(path));
+  if (weights.damage.ok()) weights.damage = check_last_norms(*tensors, weights.files);
 
   formats::Metadata& metadata = config->imported.metadata;
   metadata.set("general.name", model_name(path));

@@ -79,6 +79,7 @@ class TokenReader {
       return error(StatusCode::kBadData,
                    "the added token {} needs an id and content. Download the file again.", token.excerpt());
     }
+    added_.emplace(content);
     const auto id = position(number);
     if (!id) {
       log_message(LogLevel::kWarning,
@@ -107,10 +108,13 @@ class TokenReader {
     return {};
   }
 
-  /// transformers never splits a token that the config names as special, even if it is an ordinary one.
+  /// transformers never splits a token that the config names as special, even if it is an ordinary one. It
+  /// gives a new one the next id.
   Status read_named_token(const Json& token) {
     const std::string_view content = (token.is_object() ? token["content"] : token).string().value_or("");
     const auto id = id_of(content);
+    if (!id && !content.empty() && end_ < tokens_.types.size() && added_.emplace(content).second)
+      set(end_, content, TokenType::kControl);
     if (!id || tokens_.types[*id] != static_cast<std::int32_t>(TokenType::kNormal)) return {};
     if (!looks_special(content) &&
         !std::ranges::all_of(content, [](char byte) { return byte > ' ' && byte < 0x7F; }))
@@ -158,6 +162,7 @@ class TokenReader {
     return tokens_.types[id] == static_cast<std::int32_t>(TokenType::kUnused);
   }
   void set(std::size_t id, std::string_view spelling, TokenType type) {
+    end_ = std::max(end_, id + 1);
     tokens_.spellings[id] = spelling;
     tokens_.types[id] = static_cast<std::int32_t>(type);
   }
@@ -165,6 +170,8 @@ class TokenReader {
   Json model_;
   bool byte_level_;
   HfTokens tokens_;
+  std::set<std::string> added_;
+  std::size_t end_ = 0;  ///< The id after the highest one in use.
 };
 
 }  // namespace
@@ -179,15 +186,23 @@ Result<HfTokens> read_hf_tokens(const Json& tokenizer, const Json& config, bool 
   KEEL_TRY(reader.read_vocabulary());
   std::set<std::optional<std::int64_t>> added;
   for (const Json& token : tokenizer["added_tokens"].elements()) {
-    KEEL_TRY(reader.read_added_token(token["id"].integer(), token));
+    // Where both files describe a token, transformers takes the config's flags.
+    const Json again = config["added_tokens_decoder"][std::to_string(token["id"].integer().value_or(-1))];
+    const bool is_same = again["content"].string() && again["content"].string() == token["content"].string();
+    KEEL_TRY(reader.read_added_token(token["id"].integer(), is_same ? again : token));
     added.insert(token["id"].integer());
   }
   for (const auto& [key, token] : config["added_tokens_decoder"].sorted_members()) {
     const auto id = parse_number<std::int64_t>(key);
     if (!added.contains(id)) KEEL_TRY(reader.read_added_token(id, token));
   }
+  // This is the order in which new tokens get their ids.
+  for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"})
+    KEEL_TRY(reader.read_named_token(config[fmt::format("{}_token", role)]));
   for (const auto& [key, value] : config.members()) {
     if (key.ends_with("_token")) KEEL_TRY(reader.read_named_token(value));
+  }
+  for (const auto& [key, value] : config.members()) {
     if (key != "additional_special_tokens" && key != "extra_special_tokens") continue;
     for (const Json& token : value.elements()) KEEL_TRY(reader.read_named_token(token));
     for (const auto& [role, token] : value.members()) KEEL_TRY(reader.read_named_token(token));

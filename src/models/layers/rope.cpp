@@ -145,7 +145,11 @@ Rope read_rope(Settings& keys, const Hyperparameters& model, const RopeDefaults&
   constexpr InertKey kVariants[] = {{"rope.scaling.yarn_log_multiplier", "0", "that variant of YaRN"},
                                     {"rope.scaling.yarn_ext_factor", "-1 1", "that variant of YaRN"}};
   keys.refuse_unless_inert(kVariants);
-  rope.magnitude *= keys.positive("rope.scaling.yarn_attn_factor", yarn.magnitude());
+  // Converters put two fields under this key. transformers' `attention_factor` replaces the magnitude. vLLM's
+  // `attn_factor`, which models set to the magnitude's inverse, has no effect in transformers or llama.cpp.
+  const double stated = keys.positive("rope.scaling.yarn_attn_factor", yarn.magnitude());
+  rope.magnitude *=
+      static_cast<float>(std::abs(stated * yarn.magnitude() - 1) < 1e-3 ? yarn.magnitude() : stated);
   rope.frequencies = spectrum.per_pair(
       [&](std::int64_t pair) { return spectrum.frequency(pair) / yarn.divisor(spectrum, pair); });
   return rope;

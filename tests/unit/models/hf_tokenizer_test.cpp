@@ -96,6 +96,14 @@ TEST(HfTokenizer, TypesAndPadsTheTokens) {
   EXPECT_EQ(encode(metadata, "ab ab<think>ba"), (std::vector{3, 4, 6, 1, 0}));
 }
 
+TEST(HfTokenizer, TheConfigAddsTokensAndChangesTheirFlags) {
+  const Parts parts = {
+      {"added_tokens", R"([{"id": 5, "content": "<r>"}])"},
+      {"tokenizer_config.json", R"({"additional_special_tokens": ["<new>"], "pad_token": "[PAD]",
+                          "added_tokens_decoder": {"5": {"content": "<r>", "rstrip": true}}})"}};
+  EXPECT_EQ(encode(imported(byte_level, parts), "<r> a<new>[PAD]"), (std::vector{5, 0, 7, 6}));
+}
+
 TEST(HfTokenizer, ComposesCharactersIfItNormalizes) {
   Parts parts = {{"model.vocab", R"({"e": 0, "Ã": 1, "©": 2, "Ì": 3, "ģ": 4})"}, {"model.merges", "[]"}};
   EXPECT_EQ(encode(imported(byte_level, parts), "e\u0301"), (std::vector{0, 3, 4}));

@@ -89,9 +89,20 @@ TEST_F(GgufKeys, DescriptionsAreHarmlessButARotationIsNot) {
   EXPECT_TRUE(is_ok(with({{"llama.vocab_size", 300},
                           {"llama.tensor_data_layout", "Meta AI original pth"},
                           {"llama.rope.scaling.original_context_length", 0},
+                          {"llama.ssm.conv_kernel", 4},
+                          {"llama.expert_shared_feed_forward_length", 64},
                           {"quantize.imatrix.file", "x"},
                           {"somebody.quantized_on", "Monday"}})));
   EXPECT_TRUE(fails_with(with({{"prism.hadamard.version", 1}}), kUnsupported, {"prism.hadamard.version"}));
+}
+
+TEST_F(GgufKeys, YarnsFactorReplacesTheMagnitudeUnlessItIsItsInverse) {
+  for (const auto& [stated, magnitude] : {std::pair{1.3F, 1.3}, {0.87824885F, 1.1386294}}) {
+    const Model model = must(with({{"llama.rope.scaling.type", "yarn"},
+                                   {"llama.rope.scaling.factor", 4.0F},
+                                   {"llama.rope.scaling.yarn_attn_factor", stated}}));
+    EXPECT_NEAR(model.hyperparameters().rope.magnitude, magnitude, 1e-6);
+  }
 }
 
 TEST_F(GgufKeys, AWindowPatternMayBeIntegers) {

@@ -36,6 +36,15 @@ TEST_F(ZeroTail, IsDamageInAnyShard) {
   EXPECT_TRUE(fails_with(with_zeros("m-00002-of-00003.gguf", 50'100), kBadData, {"00002-of-00003", "zeros"}));
 }
 
+TEST_F(ZeroTail, MostRowsOfAMatrixAreTooManyForPadding) {
+  test::ModelDraft draft = test::generate_model({.tied = false});
+  const test::ModelDraft::Tensor head = draft.tensor("output.weight");
+  draft.erase("output.weight");
+  draft.tensors.push_back(head);
+  draft.write(dir / "m.gguf");
+  EXPECT_TRUE(fails_with(with_zeros("m.gguf", 250 * 64 * 4), kBadData, {"output.weight", "zeros"}));
+}
+
 TEST_F(ZeroTail, ZerosThatAModelCanHaveAreNot) {
   test::ModelDraft draft = test::generate_model({.tied = false});
   test::ModelDraft::Tensor head = draft.tensor("output.weight");
