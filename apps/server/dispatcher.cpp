@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 
 namespace keel::server {
@@ -145,6 +146,7 @@ void Dispatcher::conclude(const Result<std::span<const Generated>>& results) {
     return;
   }
   if (activity_.fault.ok()) log_failure(LogLevel::kWarning, outcome);
+  if (activity_.damage.ok() && outcome.cause() == Cause::kLogitsNotFinite) activity_.damage = outcome;
   doubts_model_ = outcome.code() == StatusCode::kBadData || outcome.code() == StatusCode::kIoError;
   // Any other failure may be that of one request. A step without requests then tells.
   if (doubts_model_ || outcome.code() == StatusCode::kUnavailable || routes_.empty())

@@ -14,7 +14,10 @@ namespace keel::server {
 struct Activity {
   static constexpr std::array kLatencyBounds = {0.01, 0.05, 0.25, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0};
 
-  Status fault;          ///< Why requests are refused.
+  Status fault;  ///< Why requests are refused.
+  /// The first time that the logits were not finite. It stays even if other prompts work, as they do with a
+  /// NaN in only one row of the embedding or in one expert.
+  Status damage;
   std::string recovery;  ///< The step that requests are waiting for, after a device was lost.
   std::int32_t length = 0;
   std::size_t slots = 0;

@@ -15,17 +15,17 @@ constexpr std::uint64_t kReadAtOnceBytes = std::uint64_t{16} << 20;  // It takes
 
 }  // namespace
 
-ContentCheck::ContentCheck(int descriptor, std::uint64_t size, std::int64_t modified) noexcept
+ContentCheck::ContentCheck(int descriptor, std::uint64_t size, std::int64_t modified, bool waits) noexcept
     : descriptor_(descriptor), size_(size) {
-  if (size <= kReadAtOnceBytes) {
-    original_ = checksum(modified);
+  if (waits || size <= kReadAtOnceBytes) {
+    original_ = first_checksum(modified);
     return;
   }
   try {
     pending_ = std::async(std::launch::async, [this, modified] {
       const sched_param none{};
       pthread_setschedparam(pthread_self(), SCHED_IDLE, &none);
-      return checksum(modified);
+      return first_checksum(modified);
     });
   } catch (const std::exception&) {
     return;  // Without a checksum, every new time stamp counts as a change.
@@ -37,7 +37,7 @@ ContentCheck::~ContentCheck() {
   if (pending_.valid()) pending_.wait();
 }
 
-std::optional<std::uint64_t> ContentCheck::checksum(std::int64_t modified) const noexcept {
+std::optional<std::uint64_t> ContentCheck::checksum() const noexcept {
   std::array<char, std::size_t{32} << 10> buffer;
   std::uint64_t sum = 0;
   for (std::uint64_t at = 0; at < size_; at += buffer.size()) {
@@ -47,15 +47,20 @@ std::optional<std::uint64_t> ContentCheck::checksum(std::int64_t modified) const
       return std::nullopt;
     sum = sum * 0x100000001B3 + std::hash<std::string_view>()({buffer.data(), count});
   }
+  return sum;
+}
+
+std::optional<std::uint64_t> ContentCheck::first_checksum(std::int64_t modified) const noexcept {
+  const std::optional<std::uint64_t> sum = checksum();
   struct stat after {};
   if (fstat(descriptor_, &after) != 0 || nanoseconds_of(after.st_mtim) != modified) return std::nullopt;
   return sum;
 }
 
-std::optional<bool> ContentCheck::is_unchanged(std::int64_t modified) {
+std::optional<bool> ContentCheck::is_unchanged() {
   if (pending_.valid() && pending_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
     original_ = pending_.get();
-  const std::optional<std::uint64_t> now = original_ ? checksum(modified) : std::nullopt;
+  const std::optional<std::uint64_t> now = original_ ? checksum() : std::nullopt;
   return now ? std::optional(now == original_) : std::nullopt;
 }
 

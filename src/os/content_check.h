@@ -15,22 +15,23 @@ inline std::int64_t nanoseconds_of(const timespec& time) {
 
 /// Remembers a checksum of an open file, to tell later whether a new time stamp came with new bytes.
 ///
-/// A large file is read by a thread of the lowest priority, so that it delays nothing. Only one thread at a
-/// time may use this object.
+/// Unless the caller waits, a large file is read by a thread of the lowest priority, so that it delays
+/// nothing. Only one thread at a time may use this object.
 class ContentCheck {
  public:
-  /// The descriptor must outlive this object. Here and below, a reading counts only if the file still has the
-  /// time stamp `modified` at its end.
-  ContentCheck(int descriptor, std::uint64_t size, std::int64_t modified) noexcept;
+  /// The descriptor must outlive this object. The checksum counts only if the file still has the time stamp
+  /// `modified` when it has been read.
+  ContentCheck(int descriptor, std::uint64_t size, std::int64_t modified, bool waits) noexcept;
   ~ContentCheck();
   ContentCheck(const ContentCheck&) = delete;
   ContentCheck& operator=(const ContentCheck&) = delete;
 
   /// Reads the whole file again. Returns nothing if there is no checksum yet, or if this reading fails.
-  std::optional<bool> is_unchanged(std::int64_t modified);
+  std::optional<bool> is_unchanged();
 
  private:
-  std::optional<std::uint64_t> checksum(std::int64_t modified) const noexcept;
+  std::optional<std::uint64_t> checksum() const noexcept;
+  std::optional<std::uint64_t> first_checksum(std::int64_t modified) const noexcept;
 
   int descriptor_;
   std::uint64_t size_;

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -143,11 +142,6 @@ Status write_all(int descriptor, std::span<const std::byte> bytes, const std::st
     bytes = bytes.subspan(static_cast<std::size_t>(count));
   }
   return {};
-}
-
-bool await_room(int descriptor, std::chrono::milliseconds timeout) noexcept {
-  pollfd wanted{descriptor, POLLOUT, 0};
-  return poll(&wanted, 1, static_cast<int>(timeout.count())) > 0;
 }
 
 OutputFile::OutputFile(Descriptor file, std::string path, std::string temporary_path)

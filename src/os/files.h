@@ -56,10 +56,6 @@ std::string real_path(const std::string& path);
 /// Writes all of the bytes, or fails with a message that names `path`.
 Status write_all(int descriptor, std::span<const std::byte> bytes, const std::string& path);
 
-/// Waits until a write to the descriptor would not block. Returns false if that takes longer than the
-/// timeout.
-bool await_room(int descriptor, std::chrono::milliseconds timeout) noexcept;
-
 /// A file that appears under its name complete or not at all. Without `commit`, nothing is left
 /// behind and an older file of that name is untouched. A symbolic link is followed, and a pipe or a
 /// device is written directly.

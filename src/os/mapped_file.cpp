@@ -92,9 +92,9 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
     return {};
   }
 
-  void remember_contents() const {
+  void remember_contents(bool waits) const {
     const std::lock_guard lock(mutex_);
-    if (!contents_) contents_.emplace(file_.get(), size_, modified_);
+    if (!contents_) contents_.emplace(file_.get(), size_, modified_, waits);
   }
 
  private:
@@ -105,7 +105,7 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
     const std::int64_t changed = nanoseconds_of(now.st_ctim);
     const std::lock_guard lock(mutex_);
     if (changed == changed_ && modified == modified_) return is_same_;
-    const std::optional<bool> is_same = contents_ ? contents_->is_unchanged(modified) : std::nullopt;
+    const std::optional<bool> is_same = contents_ ? contents_->is_unchanged() : std::nullopt;
     if (!is_same) return is_same_ && modified == modified_;
     modified_ = modified;
     changed_ = changed;
@@ -152,7 +152,7 @@ HostBuffer MappedFile::buffer() const noexcept { return HostBuffer::wrap(mapping
 
 Status MappedFile::verify() const noexcept { return mapping_->verify(); }
 
-void MappedFile::remember_contents() const noexcept { mapping_->remember_contents(); }
+void MappedFile::remember_contents(bool waits) const noexcept { mapping_->remember_contents(waits); }
 
 std::string MappedFile::identity() const { return mapping_->identity(); }
 

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "cache/cache_layout.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "runtime/recovery.h"
 
@@ -240,7 +241,8 @@ class Context::Decoder {
     return error(StatusCode::kBadData,
                  "{}: the logits are NaN or infinite. The weights are damaged, or their values overflow. "
                  "Download or convert the model again.",
-                 file.path());
+                 file.path())
+        .with_cause(Cause::kLogitsNotFinite);
   }
 
   std::shared_ptr<engine::ModelState> model_;
@@ -276,7 +278,7 @@ Result<Context> Context::create(const Model& model, const ContextOptions& option
     decoder->slot()->exchange(std::move(runtime));
     std::erase_if(state.slots, [](const auto& slot) { return slot.expired(); });
     state.slots.push_back(decoder->slot());
-    for (const MappedFile& file : state.model.file().origin().files) file.remember_contents();
+    for (const MappedFile& file : state.model.file().origin().files) file.remember_contents(false);
     return Context(std::move(decoder));
   });
   if (state.job) KEEL_TRY(guarded([&] { return state.job->agree(context.status()); }));

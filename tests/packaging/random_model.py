@@ -22,7 +22,6 @@ def write_model(folder, replacements=None, vocabulary=byte_tokenizer.SIZE):
     random = np.random.default_rng(1)
     tensors = {
         "model.embed_tokens": random.normal(size=(byte_tokenizer.SIZE, 64)),
-        "model.norm": np.ones(64),
         "lm_head": np.zeros((byte_tokenizer.SIZE, 64)),
     }
     tensors["lm_head"][ord("a") : ord("z") + 1] = random.normal(size=(26, 64))
@@ -30,6 +29,7 @@ def write_model(folder, replacements=None, vocabulary=byte_tokenizer.SIZE):
         tensors |= {f"{layer}.{name}_layernorm": np.ones(64) for name in ("input", "post_attention")}
         for name in (*(f"self_attn.{letter}" for letter in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"):
             tensors[f"{layer}.{name}_proj"] = random.normal(size=(64, 64)) / 4
+    tensors["model.norm"] = np.ones(64)
     header, data = {}, b""
     for name, values in (tensors | (replacements or {})).items():
         offsets = [len(data), len(data) + 4 * values.size]

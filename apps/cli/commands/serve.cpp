@@ -15,6 +15,7 @@
 #include "os/process.h"
 #include "os/text_file.h"
 #include "os/threads.h"
+#include "runtime/model_state.h"
 #include "server/http/listener.h"
 #include "server/openai/api.h"
 
@@ -113,8 +114,10 @@ struct ServeFlags {
     std::filesystem::path path(source.name);
     if (!path.has_filename()) path = path.parent_path();
     const std::string name = !alias.empty() ? alias : source.on_hub ? source.name : path.filename().string();
-    const GenerationRequest defaults{
-        .sampling = sampling.options(model.info()), .max_tokens = max_tokens, .shares_cache = caches_prompts};
+    const GenerationRequest defaults{.sampling = sampling.options(model.info()),
+                                     .max_tokens = max_tokens,
+                                     .openai_penalties = !sampling.has_penalty_window(),
+                                     .shares_cache = caches_prompts};
     KEEL_TRY(model.tokenize("").status());
     const ChatMessage trial{"user", "Hello"};
     if (const Status chats = render_chat(model, {&trial, 1}, options).status(); !chats.ok())
@@ -186,6 +189,16 @@ Status serve_until_stopped(const ServeFlags& flags, const Socket& socket, server
   return outcome;
 }
 
+/// Takes the files' checksums now, so that a `touch` is harmless from the first request on. Loading then
+/// finds the files in the page cache. With workers, which may have the weights already, the start would only
+/// be slower.
+void remember_local_files(const Model& model) {
+  const engine::ModelState& state = engine::ModelState::of(model);
+  const auto is_local = [](const Device& device) { return device.info().address.empty(); };
+  if (!std::ranges::all_of(state.placement.list().devices, is_local)) return;
+  for (const MappedFile& file : state.model.file().origin().files) file.remember_contents(true);
+}
+
 Status serve(CommandLine& line) {
   share_one_heap();
   drop_unread_messages();
@@ -207,6 +220,7 @@ Status serve(CommandLine& line) {
   })));
   KEEL_ASSIGN(const Model model, flags.engine.open_model());
   KEEL_ASSIGN(server::ServedModel served, flags.served(model, std::move(chat)));
+  remember_local_files(model);
   const ContextOptions options{.length = flags.engine.length().value_or(0), .sequences = flags.slots};
   if (!is_leader()) return flags.engine.follow_generator(model, options);
   KEEL_ASSIGN(Generator generator, flags.engine.create_generator(model, options));

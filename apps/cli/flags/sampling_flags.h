@@ -17,6 +17,8 @@ class SamplingFlags {
 
   /// The model's defaults, with what the user set on top.
   SamplerOptions options(const ModelInfo& model) const;
+  /// Whether --repeat-last-n was given.
+  bool has_penalty_window() const { return repeat_last_n_.has_value(); }
 
  private:
   std::optional<float> temperature_;

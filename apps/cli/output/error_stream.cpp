@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/escapes.h"
-#include "os/files.h"
+#include "os/lossy_output.h"
 
 namespace keel::cli {
 namespace {
@@ -36,7 +36,7 @@ class ErrorStream {
 
   void allow_drops() {
     const std::lock_guard lock(mutex_);
-    may_drop_ = true;
+    lossy_descriptor_ = for_lossy_output(fileno(stderr));
   }
 
  private:
@@ -52,17 +52,20 @@ class ErrorStream {
   void flush() {
     const std::size_t size = std::exchange(size_, 0);
     if (size == 0) return;
+    if (lossy_descriptor_ < 0) {
+      std::fwrite(buffer_.data(), 1, size, stderr);
+      return;
+    }
     // Only the first message to find the stream full waits for it.
     const std::chrono::milliseconds timeout(dropped_ > 0 ? 0 : 200);
-    has_failed_ = may_drop_ && !await_room(fileno(stderr), timeout);
-    if (!has_failed_) std::fwrite(buffer_.data(), 1, size, stderr);
+    has_failed_ = !write_within(lossy_descriptor_, {buffer_.data(), size}, timeout);
   }
 
   std::mutex mutex_;
   std::array<char, 4096> buffer_{};  ///< A pipe with any room takes this much without blocking.
   std::size_t size_ = 0;
   std::uint64_t dropped_ = 0;
-  bool may_drop_ = false;
+  int lossy_descriptor_ = -1;  ///< Set once messages may be dropped.
   bool has_failed_ = false;
 };
 

@@ -43,6 +43,7 @@ Status with_flag(const Status& failure) noexcept {
 
     case Cause::kNone:
     case Cause::kPromptTooLong:
+    case Cause::kLogitsNotFinite:
     case Cause::kConnectionClosed: break;
   }
   return failure;

@@ -160,7 +160,8 @@ std::optional<Reply> Api::route(const RequestHead& head) {
 }
 
 Reply Api::health(bool tells_why) const {
-  const Activity now = dispatcher_.activity();
+  Activity now = dispatcher_.activity();
+  if (now.fault.ok()) now.fault = now.damage;
   if (now.fault.ok() && now.recovery.empty()) return json_reply(200, {{"status", "ok"}});
   const std::string why =
       now.fault.ok() ? "a worker or a device was lost: " + now.recovery : std::string(now.fault.message());

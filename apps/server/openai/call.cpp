@@ -128,6 +128,7 @@ Status read_prompts(const ServedModel& served, Fields& fields, Call& call) {
       if (!token) return fields.wrong(kExpected);
       tokens.push_back(*token);
     }
+    if (std::ssize(tokens) > served.length) break;  // The caller will refuse this one.
   }
   return {};
 }
@@ -152,7 +153,7 @@ Result<Call> read_call(const ServedModel& served, Fields& fields, bool is_chat) 
   KEEL_TRY(fields.read("n", call.copies, 1, kMostChoices));
   KEEL_TRY(read_sampling(fields, served.model, request.sampling));
   // A request that gives llama.cpp's window asks for llama.cpp's penalties.
-  request.openai_penalties = fields.take("repeat_last_n").is_null();
+  if (!fields.take("repeat_last_n").is_null()) request.openai_penalties = false;
   KEEL_TRY(read_caching(fields, request));
   KEEL_TRY(read_logprobs(fields, call));
   KEEL_TRY(read_streaming(fields, call));

@@ -22,7 +22,8 @@ enum class Cause : std::uint8_t {
   kPromptTooLong = 3,    ///< The prompt has more tokens than the context holds.
   kContextTooLarge = 4,  ///< The context does not fit in memory. The suggestion is a length that does.
   kUnreadKey = 23,  ///< The model has a setting that Keel does not apply. A `metadata` override can drop it.
-  kNoPreTokenizer = 24,  ///< The model does not name its pre-tokenizer. A `metadata` override can name it.
+  kNoPreTokenizer = 24,   ///< The model does not name its pre-tokenizer. A `metadata` override can name it.
+  kLogitsNotFinite = 25,  ///< The weights are damaged, or their values overflow.
 
   // Placement.
   kNotDeterministic = 5,          ///< `deterministic` is set, and a device is not deterministic.

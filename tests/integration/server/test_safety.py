@@ -1,8 +1,10 @@
 """Nothing leaks between clients, /health tells the truth, and nothing outside can stall the server."""
 
 import os
+import pty
 import resource
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -39,6 +41,23 @@ def test_openai_penalties_ignore_the_prompt_beside_a_repetition_penalty(server):
     assert server.text(**request, repeat_last_n=64) != "a"
 
 
+def test_the_servers_penalty_window_counts_as_a_requests_would(model):
+    with serving("-m", model, "--device", "cpu", "-c", 128, "--repeat-last-n", 64) as server:
+        request = {"prompt": "a" * 60, "max_tokens": 1, "temperature": 0, "logit_bias": {"97": 60}}
+        assert server.text(**request, frequency_penalty=2) != "a"
+
+
+def test_a_large_model_may_be_touched_at_once_and_often(tmp_path):
+    rows = np.ones((35_000, 64))
+    write_model(tmp_path, {"model.embed_tokens": rows, "lm_head": rows}, vocabulary=len(rows))
+    with serving("-m", tmp_path, "--device", "cpu", "-c", 64) as server, ThreadPoolExecutor() as pool:
+        answer = pool.submit(server.call, "/v1/completions", {"prompt": "a", "max_tokens": 4})
+        for time in range(50):
+            os.utime(tmp_path / "model.safetensors", (time, time))
+            wait([answer], timeout=0.002)
+        assert answer.result()[0] == server.call("/health")[0] == 200
+
+
 def test_health_follows_the_bytes_of_the_model(tmp_path):
     write_model(tmp_path)
     weights = tmp_path / "model.safetensors"
@@ -64,6 +83,36 @@ def test_health_fails_from_the_start_with_nan_weights(tmp_path):
         status, reply = server.call("/health")
         assert status == 503
         assert "NaN" in reply["error"]["message"]
+
+
+def test_a_folder_whose_last_norm_is_zeros_is_not_served(tmp_path):
+    write_model(tmp_path, {"model.norm": np.zeros(64)})
+    command = [KEEL, "serve", "-m", tmp_path, "--device", "cpu", "--port", "0"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, check=False)
+    assert ended.returncode == 1
+    assert "zeros" in ended.stderr
+
+
+def test_health_stays_bad_if_only_some_prompts_meet_a_nan(tmp_path):
+    embedding = np.ones((260, 64))
+    embedding[ord("Z")] = np.nan
+    write_model(tmp_path, {"model.embed_tokens": embedding})
+    with serving("-m", tmp_path, "--device", "cpu", "-c", 64) as server:
+        assert server.call("/v1/completions", ONE_TOKEN | {"prompt": "Z"})[0] == 500
+        eventually(lambda: server.call("/v1/completions", ONE_TOKEN)[0] == 200)
+        assert "NaN" in server.call("/health")[1]["error"]["message"]
+
+
+def test_a_terminal_that_nobody_reads_stops_nothing(model):
+    flags = ("-m", model, "--device", "cpu", "-t", 1, "-c", 64, "--port", 0, "--log-prompts")
+    with ExitStack() as stack:
+        ends = [stack.enter_context(os.fdopen(end, "rb")) for end in pty.openpty()]
+        process = stack.enter_context(started(KEEL, "serve", *flags, stderr=ends[1]))
+        server = Server(process, None)
+        for _ in range(30):
+            assert server.call("/v1/completions", ONE_TOKEN | {"user": "x" * 10_000})[0] == 200
+        process.terminate()
+        assert process.wait(TIMEOUT) == 0
 
 
 def test_a_log_that_nobody_reads_stops_nothing(model):
