@@ -80,7 +80,7 @@ void BenchFlags::declare(CommandLine& line) {
                  into_integer(repetitions, 1, 1'000'000));
   line.add_value("--delay", "SECONDS", "A pause before each test", into_integer(delay_seconds, 0, 86'400));
   line.add_flag("--no-warmup", "Skip the untimed first run", [this] { warm_up = false; });
-  line.add_value("--compare", "OLD.json", "Add the speed-up over these earlier results",
+  line.add_value("--compare", "FILE.json", "Add the speed-up over these earlier results",
                  into_text(baseline_path));
   add_format_option(line, format);
   line.add_check([this] { return complete(); });

@@ -1,5 +1,6 @@
 #include "cli/flags/chat_flags.h"
 
+#include "base/errors.h"
 #include "base/json_value.h"
 #include "cli/flags/values.h"
 #include "jinja/template.h"
@@ -24,8 +25,10 @@ void ChatFlags::declare(CommandLine& line) {
                  });
   line.add_value("-rea,--reasoning", "WHEN", "on, off or auto: sets the template's enable_thinking",
                  [this](std::string_view text) -> Status {
-                   KEEL_ASSIGN(const std::size_t choice, parse_choice(text, {"auto", "off", "on"}));
-                   reasons_ = choice == 0 ? std::nullopt : std::optional(choice == 2);
+                   KEEL_ASSIGN(const std::size_t choice,
+                               parse_choice(text, {"auto", "-1", "off", "on", "0", "1", "false", "true",
+                                                   "disabled", "enabled"}));
+                   reasons_ = choice < 2 ? std::nullopt : std::optional(choice % 2 == 1);
                    return {};
                  });
   line.add_value("--reasoning-effort", "LEVEL", "Sets the template's reasoning_effort", into_text(effort_));
@@ -38,8 +41,15 @@ Result<std::string> ChatFlags::variables() const {
   KEEL_ASSIGN(const Json given,
               Json::parse(options_.variables.empty() ? "{}" : options_.variables, "--chat-template-kwargs"));
   JsonValue all = given.value();
-  if (reasons_) all["enable_thinking"] = *reasons_;
-  if (has_effort) all["reasoning_effort"] = effort_;
+  const auto set = [&](const char* name, const JsonValue& value, std::string_view flag) -> Status {
+    if (all.contains(name) && to_json_text(all[name]) != to_json_text(value))
+      return error(kInvalid, "{} contradicts {} in --chat-template-kwargs. Give only one of them.", flag,
+                   name);
+    all[name] = value;
+    return {};
+  };
+  if (reasons_) KEEL_TRY(set("enable_thinking", *reasons_, "--reasoning"));
+  if (has_effort) KEEL_TRY(set("reasoning_effort", effort_, "--reasoning-effort"));
   return to_json_text(all);
 }
 

@@ -75,12 +75,13 @@ Status parse_with_common_flags(CommandLine& line) {
   });
   line.add_action("--version", "", print_version);
 
-  declare_checked(
-      line, "-fa,--flash-attn", Takes::kOptionalValue, "attention is always fused",
-      [](std::string_view item) {
-        return item.empty() ? Status()
-                            : parse_choice(item, {"on", "off", "auto", "1", "0", "true", "false"}).status();
-      });
+  declare_checked(line, "-fa,--flash-attn", Takes::kOptionalValue, "attention is always fused",
+                  [](std::string_view item) {
+                    return item.empty() ? Status()
+                                        : parse_choice(item, {"on", "off", "auto", "1", "0", "true", "false",
+                                                              "enabled", "disabled", "-1"})
+                                              .status();
+                  });
   for (const FlagGroup& group : kLlamaCppFlags) declare_group(line, group);
   add_llama_cpp_variables(line);
   return line.parse();

@@ -130,7 +130,7 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "-ctk,--cache-type-k=f16 -ctv,--cache-type-v=f16"},
     {Treatment::kRefuse,
      "the model's keys decide that, and a command that opens one model takes --override-kv",
-     "--rope-scaling --rope-scale=1 --rope-freq-base=0 --rope-freq-scale=1 --yarn-orig-ctx=0 "
+     "--rope-scaling --rope-scale --rope-freq-base=0 --rope-freq-scale=0 --yarn-orig-ctx=0 "
      "--yarn-ext-factor=-1 --yarn-attn-factor=-1 --yarn-beta-slow=-1 --yarn-beta-fast=-1 -gan,--grp-attn-n=1 "
      "-gaw,--grp-attn-w=512 --override-kv"},
     {Treatment::kRefuse, "Keel runs one plain text model. Merge a LoRA adapter into its model first",

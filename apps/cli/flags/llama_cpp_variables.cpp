@@ -34,6 +34,9 @@ constexpr std::string_view kServerOptions =
 constexpr std::string_view kConversationOptions =
     "chat-template chat-template-file chat-template-kwargs reasoning reasoning-effort reasoning-format "
     "reasoning-budget reasoning-preserve no-reasoning-preserve skip-chat-parsing";
+/// Only these can change a text's tokens.
+constexpr std::string_view kTokenizerOptions =
+    "model hf-repo hf-file model-url docker-repo override-kv offline";
 
 bool is_listed(std::string_view list, std::string_view word) {
   return std::ranges::count(split(list, ' '), word) > 0;
@@ -50,8 +53,10 @@ std::string option_of(std::string_view variable) {
 }
 
 bool applies_to(std::string_view command, std::string_view option) {
+  if (command == "tokenize") return is_listed(kTokenizerOptions, option);
+  if (option == "context-shift") return is_listed("run chat serve", command);
   if (is_listed(kServerOptions, option)) return command == "serve";
-  return !is_listed(kConversationOptions, option) || is_listed("run chat serve", command);
+  return !is_listed(kConversationOptions, option) || is_listed("chat serve", command);
 }
 
 void add_variable(CommandLine& line, const std::string& name, std::string value) {
@@ -68,6 +73,8 @@ void add_variable(CommandLine& line, const std::string& name, std::string value)
   }
   if (option == "model") opposite = "hf-repo";
   if (option == "hf-repo") opposite = "model";
+  if (option == "chat-template") opposite = "chat-template-file";
+  if (option == "chat-template-file") opposite = "chat-template";
   if (line.declares("--" + option) && applies_to(line.name(), option))
     line.add_variable({name, "--" + option, std::move(value), {"--" + opposite}});
 }

@@ -21,6 +21,7 @@ TEST_F(Safety, NoOutputReplacesAnInput) {
       {on_model("logits -f", {prompt, "--out"}), prompt},
       {on_model("run -f absent --trace"), model},
       {{"bench", "-m", saved + "," + model, "--trace"}, model},
+      {{"bench", "-m", model, "--compare", prompt, "--trace"}, prompt},
       {{"convert", "-m", shards[0], "--out"}, shards[1]},
       {{"convert", "-m", saved, "--out"}, saved + "/model.safetensors"},
       {{"logits", "-m", saved, "-p", "a", "--out"}, saved + "/tokenizer.json"},
@@ -98,6 +99,13 @@ TEST_F(Safety, LlamaCppsVariablesStandForTheirOptions) {
                                     {"LLAMA_ARG_PORT", "1"}})
     EXPECT_EQ(with(name, value).out, "AAA") << name;
   EXPECT_TRUE(exits_with(with("LLAMA_ARG_SSL_KEY_FILE", "key", "serve"), 2, {"LLAMA_ARG_SSL_KEY_FILE"}));
+  EXPECT_TRUE(exits_with(with("LLAMA_ARG_CACHE_TYPE_K", "q8_0", "tokenize -p a"), 0));
+  EXPECT_TRUE(exits_with(
+      with("LLAMA_ARG_CHAT_TEMPLATE_FILE", "absent", "chat --chat-template {{raise_exception('flag')}}"), 1,
+      {"flag"}));
+  EXPECT_TRUE(exits_with(
+      with("LLAMA_ARG_REASONING", "true", R"(chat --chat-template-kwargs {"enable_thinking":false})"), 1,
+      {"contradicts"}));
 }
 
 TEST_F(Safety, LlamaCppsFlagsAreRefusedIfTheyWouldChangeTheResult) {
@@ -105,8 +113,8 @@ TEST_F(Safety, LlamaCppsFlagsAreRefusedIfTheyWouldChangeTheResult) {
       keel(on_model("run -p a -n 1 --load-mode mlock --ctx-checkpoints 8 -md draft --spec-draft-n-max 3 "
                     "--reasoning-budget -1 --no-mmproj-offload")),
       0));
-  for (const char* flags :
-       {"--context-shift", "--reasoning-budget 10", "--reasoning-format none", "-st", "--rerank"})
+  for (const char* flags : {"--context-shift", "--reasoning-budget 10", "--reasoning-format none", "-st",
+                            "--rerank", "--rope-scale 1"})
     EXPECT_TRUE(exits_with(keel(on_model("run -p a -n 1 " + std::string(flags))), 2, {"not supported"}))
         << flags;
   const std::string telltale = "{{ raise_exception(enable_thinking | string + reasoning_effort) }}";
