@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cstdio>
 #include <string>
 #include <string_view>
 
@@ -21,13 +22,14 @@ void write_escaped(std::string_view text, Predicate is_unsafe, Write write) {
       plain += next.length;
       continue;
     }
-    std::array<char, 8> escape{};
+    std::array<char, 12> escape{};
     const bool is_byte = !next.valid() || next.length == 1;
-    const char* end =
-        is_byte ? fmt::format_to(escape.data(), "\\x{:02x}", static_cast<unsigned char>(text[plain]))
-                : fmt::format_to(escape.data(), "\\u{:04x}", static_cast<unsigned>(next.code_point));
+    const int length =
+        is_byte
+            ? std::snprintf(escape.data(), escape.size(), "\\x%02x", static_cast<unsigned char>(text[plain]))
+            : std::snprintf(escape.data(), escape.size(), "\\u%04x", static_cast<unsigned>(next.code_point));
     write(text.substr(0, plain));
-    write(std::string_view(escape.data(), end));
+    write(std::string_view(escape.data(), static_cast<std::size_t>(length)));
     text.remove_prefix(plain + (is_byte ? 1 : next.length));
     plain = 0;
   }

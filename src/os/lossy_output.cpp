@@ -1,12 +1,12 @@
 #include "os/lossy_output.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <poll.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <cstdio>
 
 namespace keel {
 
@@ -14,7 +14,7 @@ int for_lossy_output(int descriptor) noexcept {
   // A pipe or a socket that has any room takes 4,096 bytes. A terminal may take only a few.
   if (isatty(descriptor) == 0) return descriptor;
   std::array<char, 32> path{};
-  fmt::format_to(path.data(), "/proc/self/fd/{}", descriptor);
+  std::snprintf(path.data(), path.size(), "/proc/self/fd/%d", descriptor);
   const int own = open(path.data(), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
   return own >= 0 ? own : descriptor;
 }

@@ -20,9 +20,9 @@ class ErrorStream {
     has_failed_ = false;
     if (dropped_ > 0) {
       std::array<char, 96> note{};
-      add({note.data(),
-           fmt::format_to(note.data(), "\nkeel: note: {} messages were dropped, as nobody read them\n",
-                          dropped_)});
+      std::snprintf(note.data(), note.size(),
+                    "\nkeel: note: %zu messages were dropped, as nobody read them\n", dropped_);
+      add(note.data());
     }
     const auto add_piece = [this](std::string_view piece) { add(piece); };
     for (const auto& [kind, text] : message) {
@@ -64,7 +64,7 @@ class ErrorStream {
   std::mutex mutex_;
   std::array<char, 4096> buffer_{};  ///< A pipe with any room takes this much without blocking.
   std::size_t size_ = 0;
-  std::uint64_t dropped_ = 0;
+  std::size_t dropped_ = 0;
   int lossy_descriptor_ = -1;  ///< Set once messages may be dropped.
   bool has_failed_ = false;
 };
