@@ -114,6 +114,9 @@ s390x_root() {
     # shellcheck disable=SC2086
     "${apt[@]}" download $s390x_packages </dev/null || exit
     for package in ./*.deb; do dpkg-deb --extract "$package" root || exit; done
+    # The cross compiler brings its own C library, but not iconv's modules.
+    "${apt[@]}" download libc6 </dev/null && dpkg-deb --extract libc6_*.deb libc || exit
+    mv libc/usr/lib/s390x-linux-gnu/gconv root/usr/lib/s390x-linux-gnu || exit
     mv root "$folder" && rm -rf "$work"
   ) 9>"$folder.lock" >&2 || return
   printf '%s\n' "$folder"

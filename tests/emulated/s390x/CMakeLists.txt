@@ -18,7 +18,7 @@ set(left_out "Convert.AFailureMidwayLeavesNothing:Mutation*")
 set(targets keel_cli keel_zdnn_model_1_0 keel_zdnn_model_1_1)
 foreach(name ${KEEL_BYTE_ORDER_TESTS})
   list(APPEND targets keel_${name}_tests)
-  keel_add_test(s390x_${name} LABELS s390x
+  keel_add_test(s390x_${name} LABELS s390x ENVIRONMENT GCONV_PATH=${KEEL_S390X_ROOT}/usr/lib/s390x-linux-gnu/gconv
     COMMAND ${KEEL_QEMU_S390X} -L ${system} ${folder}/tests/unit/${name}/keel_${name}_tests --gtest_filter=-${left_out})
 endforeach()
 
