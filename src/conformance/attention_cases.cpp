@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/checked.h"
 #include "conformance/op_cases.h"
@@ -94,6 +95,65 @@ Value attend(ScenarioBuilder& b, const Geometry& geometry, CacheTypes types, Pat
   return b.attention(queries, keys, values, seen, sinks, scale);
 }
 
+/// The geometry's slots are the virtual ones. They lie in shuffled pages of a larger cache, and the last page
+/// of the table is the same as the first.
+Value attend_to_pages(ScenarioBuilder& b, const Geometry& geometry, DType dtype, Pattern pattern) {
+  const auto tokens = b.tokens(geometry.tokens);
+  const auto entries = ceil_div<std::int64_t>(geometry.slots, kPageSlots);
+  const auto listed = b.tokens(entries);
+  std::vector<std::int32_t> table(static_cast<std::size_t>(entries + 2));
+  std::iota(table.begin(), table.end(), 0);
+  for (std::size_t i = 1; i < table.size(); ++i)
+    std::swap(table[i], table[b.random().between(0, static_cast<std::int64_t>(i) - 1)]);
+  const std::int64_t stored_slots = std::ssize(table) * kPageSlots;
+  table.resize(table.size() - 2);
+  if (table.size() > 2) table.back() = table.front();
+
+  const std::vector<std::int32_t> ranges = make_ranges(geometry, pattern, b.random());
+  const auto stored = [&](std::int32_t slot) {
+    return table[slot / kPageSlots] * kPageSlots + slot % kPageSlots;
+  };
+  std::vector<std::int32_t> stored_ranges;
+  std::vector<std::int32_t> own_slots;
+  for (std::size_t i = 0; i < ranges.size(); i += 2) {
+    for (std::int32_t slot = ranges[i]; slot < ranges[i + 1];) {
+      const std::int32_t end = std::min(ranges[i + 1], (slot / kPageSlots + 1) * kPageSlots);
+      stored_ranges.insert(stored_ranges.end(), {stored(slot), stored(slot) + end - slot});
+      slot = end;
+    }
+    own_slots.push_back(stored(std::max(ranges[i + 1] - 1, 0)));
+  }
+  const auto cache = [&](std::int64_t size) {
+    const TensorType type{dtype, {stored_slots, geometry.groups, size}};
+    const Value state = poisoned_cache(b, type, stored_ranges);
+    const Value where = b.integers(tokens, own_slots);
+    return b.scatter_rows(state, where, new_rows(b, tokens, type));
+  };
+  const Value keys = cache(geometry.key_size);
+  const Value values = cache(geometry.value_size);
+  const Value queries = b.activations(tokens, Sizes{geometry.heads, geometry.key_size});
+  const Value seen = b.integers(tokens, ranges, 2);
+  const Value pages = b.integers(listed, table);
+  const Value sinks = geometry.has_sinks
+                          ? b.random_parameter(Op::kWeight, {DType::kF32, {geometry.heads}}, Form::kPlain, 6)
+                          : Value();
+  return b.paged_attention(queries, keys, values, seen, pages, sinks,
+                           3 / std::sqrt(static_cast<float>(geometry.key_size)));
+}
+
+void add_paged_geometry(GraphCases& cases, Geometry g, DType dtype) {
+  g.key_size = round_up(g.key_size, info(dtype).block_size);
+  g.value_size = round_up(g.value_size, info(dtype).block_size);
+  for (const Pattern pattern : {Pattern::kCausal, Pattern::kWindow, Pattern::kScattered}) {
+    cases.push_back(
+        {fmt::format("paged_attention/{}/{}{}/{}", info(dtype).name, g.has_sinks ? "sinks/" : "",
+                     to_string(Sizes{g.tokens, g.heads, g.groups, g.key_size, g.value_size, g.slots}),
+                     kPatternNames.at(static_cast<std::size_t>(pattern))),
+         kSumTolerance,
+         [=](ScenarioBuilder& b) { return std::vector{attend_to_pages(b, g, dtype, pattern)}; }});
+  }
+}
+
 /// One token sees a NaN value that its neighbour must not be touched by.
 Value neighbour_of_nan(ScenarioBuilder& b, DType dtype) {
   const auto tokens = b.tokens(3);
@@ -142,6 +202,15 @@ void add_attention_cases(GraphCases& cases) {
        {CacheTypes{DType::kQ8_0, DType::kF16}, {DType::kF16, DType::kQ8_0}, {DType::kF32, DType::kF16}}) {
     add_geometry(cases, {3, 6, 2, 40, 72, 300}, types);
   }
+  for (const Geometry& geometry : {Geometry{0, 2, 1, 8, 8, 5},
+                                   {1, 1, 1, 1, 1, 1},
+                                   {1, 4, 1, 32, 32, 777},
+                                   {2, 2, 1, 256, 256, 257},
+                                   {3, 3, 1, 7, 33, 512, true},
+                                   {43, 4, 2, 16, 24, 531}})
+    add_paged_geometry(cases, geometry, DType::kF16);
+  for (const DType dtype : {DType::kF32, DType::kBF16, DType::kQ8_0})
+    add_paged_geometry(cases, {5, 4, 2, 20, 12, 515}, dtype);
 }
 
 }  // namespace keel::conformance

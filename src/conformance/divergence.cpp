@@ -8,6 +8,7 @@
 #include "conformance/mixed_run.h"
 #include "conformance/op_cases.h"
 #include "conformance/product.h"
+#include "graph/mixers.h"
 #include "graph/op_table.h"
 #include "graph/subgraph.h"
 #include "keel/backends/devices.h"
@@ -27,7 +28,7 @@ double tolerance_of(const Graph& graph, const Node& node) {
   if (node.type.dtype == DType::kQ8_0) return kCodeTolerance;
   if (node.type.dtype == DType::kBF16) return 0x1p-7;
   // The scores of a real model reach hundreds, and exp turns their rounding into a relative error.
-  return node.op == Op::kAttention || node.type.dtype == DType::kF16 ? 1e-3 : kOpTolerance;
+  return is_attention(node.op) || node.type.dtype == DType::kF16 ? 1e-3 : kOpTolerance;
 }
 
 /// Each row's differences count against its largest magnitude, or against its entry of `floors` if that is

@@ -45,11 +45,19 @@ Result<Scenario> bad_index(Op op, std::array<std::int32_t, 2> bad, std::int64_t 
   const auto tokens = b.tokens(live);
   const Value cache = b.random_parameter(Op::kState, {DType::kF16, {9, 1, 4}});
   const Value x = b.activations(tokens, Sizes{1, 4});
-  const Value index = b.integers(tokens, std::array{bad[0], bad[1], 0, 0, 0, 0, 0, 0},
-                                 op == Op::kAttention || op == Op::kGatedDeltaRule ? 2 : 0);
+  const Value index =
+      b.integers(tokens, std::array{bad[0], bad[1], 0, 0, 0, 0, 0, 0},
+                 op == Op::kAttention || op == Op::kGatedDeltaRule || op == Op::kCausalConv ? 2 : 0);
   Value result = x;
   if (op == Op::kAttention) {
     result = b.attention(x, cache, cache, index, 1);
+  } else if (op == Op::kPagedAttention) {
+    const Value pages = b.random_parameter(Op::kState, {DType::kF16, {std::int64_t{9} * kPageSlots, 1, 8}});
+    const Value ranges = b.integers(tokens, std::array{0, 1, 0, 1, 0, 1, 0, 1}, 2);
+    result = b.paged_attention(b.activations(tokens, Sizes{1, 8}), pages, pages, ranges, index, {}, 1);
+  } else if (op == Op::kCausalConv) {
+    const Value filters = b.random_parameter(Op::kWeight, {DType::kF32, {2, 1, 4}});
+    result = b.causal_conv(x, filters, b.random_parameter(Op::kState, {DType::kF32, {9, 1, 1, 4}}), index)[0];
   } else if (op == Op::kGatherRows) {
     result = b.gather_rows(cache, index);
   } else if (op == Op::kGatherWithin) {
@@ -64,6 +72,21 @@ Result<Scenario> bad_index(Op op, std::array<std::int32_t, 2> bad, std::int64_t 
     b.scatter_rows(cache, index, x);
   }
   return b.finish(std::array{result});
+}
+
+/// The range is within the cache and within the table's capacity, but not within its live entries.
+Status range_beyond_the_page_table(Rig& rig) {
+  ScenarioBuilder b("bad range");
+  const auto tokens = b.tokens(1);
+  const Value cache = b.random_parameter(Op::kState, {DType::kF16, {std::int64_t{2} * kPageSlots, 1, 8}});
+  const Value queries = b.activations(tokens, Sizes{1, 8});
+  const Value ranges = b.integers(tokens, std::array{0, kPageSlots + 1}, 2);
+  const Value table = b.integers(b.tokens(1), std::array{1});
+  KEEL_ASSIGN(const Scenario scenario,
+              b.finish(std::array{b.paged_attention(queries, cache, cache, ranges, table, {}, 1)}));
+  KEEL_TRY(rig.require(scenario.graph));
+  return expect_code(run_scenario(scenario, rig.device()).status(), kOutOfRange,
+                     "a run with a range beyond its page table");
 }
 
 Status failed_run_spreads(Rig& rig) {
@@ -87,6 +110,7 @@ void add_failure_cases(Cases& cases) {
                      });
                    }});
   cases.push_back({"contract/errors/failed-run", failed_run_spreads});
+  cases.push_back({"contract/errors/paged_attention/range", range_beyond_the_page_table});
   for (const OpDef& def : all_ops()) {
     if (def.count(OperandDef::Kind::kIndices) == 0) continue;
     const Op op = def.op;

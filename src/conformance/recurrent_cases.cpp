@@ -34,7 +34,8 @@ class RecurrentLayer {
       : b_(builder),
         tokens_(b_.tokens(between(1, 6))),
         key_heads_(between(1, 4)),
-        heads_(key_heads_ * between(1, 3)) {}
+        heads_(key_heads_ * between(1, 3)),
+        order_(between(0, 1) == 0 ? HeadOrder::kGrouped : HeadOrder::kTiled) {}
 
   std::vector<Value> build() {
     Value x = b_.activations(tokens_, Sizes{kHiddenSize});
@@ -56,6 +57,15 @@ class RecurrentLayer {
     return b_.matmul(x, random_matrix(b_, DType::kF32, size, b_.type(x).shape.row_size()));
   }
 
+  Value convolve(Value x) {
+    constexpr std::int64_t kTaps = 3;
+    const Value filters =
+        b_.random_parameter(Op::kWeight, {DType::kF32, {kTaps, heads_, kValueSize}}, Form::kPlain, 0.5F);
+    const Value state =
+        b_.random_parameter(Op::kState, {DType::kF32, {kStateSlots, heads_, kTaps - 1, kValueSize}});
+    return b_.causal_conv(x, filters, state, state_slots(b_, tokens_, SlotOrder::kRandom))[0];
+  }
+
   Value mix(Value x) {
     const Value qkv = project(x, 2 * key_heads_ * kKeySize + heads_ * kValueSize);
     std::int64_t column = 0;
@@ -66,12 +76,14 @@ class RecurrentLayer {
     };
     Value q = next_heads(key_heads_, kKeySize);
     const Value k = b_.scale(next_heads(key_heads_, kKeySize), key_magnitude(kKeySize));
-    const Value v = next_heads(heads_, kValueSize);
+    Value v = next_heads(heads_, kValueSize);
+    if (between(0, 1) == 0) v = convolve(v);
     if (between(0, 3) == 0) q = b_.activations(tokens_, Sizes{key_heads_, kKeySize});
     const Value log_decay = b_.scale(b_.unary(project(x, heads_), Unary::kSoftplus), -0.5F);
     const Value beta = b_.unary(project(x, heads_), Unary::kSigmoid);
     const Value slots = state_slots(b_, tokens_, SlotOrder::kRandom);
-    auto [y, state] = b_.gated_delta_rule(q, k, v, log_decay, beta, state_, slots, key_magnitude(kKeySize));
+    auto [y, state] =
+        b_.gated_delta_rule(q, k, v, log_decay, beta, state_, slots, key_magnitude(kKeySize), order_);
     state_ = state;
 
     if (between(0, 3) == 0) outputs_.push_back(y);
@@ -85,38 +97,64 @@ class RecurrentLayer {
   ScenarioBuilder::Tokens tokens_;
   std::int64_t key_heads_;
   std::int64_t heads_;
+  HeadOrder order_;
   Value state_;
   std::vector<Value> outputs_;
 };
 
+/// The sizes are the live tokens, key heads, heads, key size and value size.
+Value delta_rule_case(ScenarioBuilder& b, const Sizes& sizes, Form form, SlotOrder slot_order,
+                      HeadOrder head_order) {
+  const auto tokens = b.tokens(sizes[0]);
+  const Value q = b.activations(tokens, Sizes{sizes[1], sizes[3]}, form);
+  const Value k = b.activations(tokens, Sizes{sizes[1], sizes[3]}, form, key_magnitude(sizes[3]));
+  const Value v = b.activations(tokens, Sizes{sizes[2], sizes[4]}, form);
+  const Value log_decay = b.activations(tokens, Sizes{sizes[2]}, form, 0.1F);
+  const Value beta = b.activations(tokens, Sizes{sizes[2]}, form, 0.5F);
+  const Value state =
+      b.random_parameter(Op::kState, {DType::kF32, {kStateSlots, sizes[2], sizes[3], sizes[4]}});
+  const Value slots = state_slots(b, tokens, slot_order);
+  return b.gated_delta_rule(q, k, v, log_decay, beta, state, slots, key_magnitude(sizes[3]), head_order)[0];
+}
+
+/// The sizes are the live tokens, heads, size and taps.
+Value conv_case(ScenarioBuilder& b, const Sizes& sizes, Form form, SlotOrder slot_order) {
+  const auto tokens = b.tokens(sizes[0]);
+  const Value x = b.activations(tokens, Sizes{sizes[1], sizes[2]}, form);
+  const Value filters = b.random_parameter(Op::kWeight, {DType::kF32, {sizes[3], sizes[1], sizes[2]}}, form);
+  const Value state =
+      b.random_parameter(Op::kState, {DType::kF32, {kStateSlots, sizes[1], sizes[3] - 1, sizes[2]}});
+  return b.causal_conv(x, filters, state, state_slots(b, tokens, slot_order))[0];
+}
+
+void add_slot_order(GraphCases& cases, SlotOrder order, std::string_view order_name, Form form) {
+  const auto name = [&](std::string_view op, const Sizes& sizes) {
+    return fmt::format("{}/F32/{}/{}/{}", op, to_string(sizes), order_name, to_string(form));
+  };
+  for (const Sizes& sizes : std::vector<Sizes>{
+           {0, 1, 2, 3, 5}, {1, 1, 1, 1, 1}, {1, 2, 4, 128, 128}, {7, 3, 3, 17, 33}, {40, 2, 6, 16, 300}}) {
+    cases.push_back({name("gated_delta_rule", sizes), kSumTolerance, [=](ScenarioBuilder& b) {
+                       return std::vector{delta_rule_case(b, sizes, form, order, HeadOrder::kGrouped)};
+                     }});
+  }
+  const Sizes tiled = {67, 2, 6, 5, 9};
+  cases.push_back({name("gated_delta_rule", tiled) + "/tiled", kSumTolerance, [=](ScenarioBuilder& b) {
+                     return std::vector{delta_rule_case(b, tiled, form, order, HeadOrder::kTiled)};
+                   }});
+  for (const Sizes& sizes :
+       std::vector<Sizes>{{0, 2, 3, 4}, {1, 1, 1, 2}, {1, 4, 128, 4}, {9, 3, 33, 3}, {20, 2, 300, 7}}) {
+    cases.push_back({name("causal_conv", sizes), kF32Tolerance,
+                     [=](ScenarioBuilder& b) { return std::vector{conv_case(b, sizes, form, order)}; }});
+  }
+}
+
 }  // namespace
 
 void add_recurrent_cases(GraphCases& cases) {
-  // The live tokens, key heads, heads, key size and value size.
-  for (const Sizes& sizes : std::vector<Sizes>{
-           {0, 1, 2, 3, 5}, {1, 1, 1, 1, 1}, {1, 2, 4, 128, 128}, {7, 3, 3, 17, 33}, {40, 2, 6, 16, 300}}) {
-    for (const auto& [order, name] : {std::pair{SlotOrder::kInPlace, "in-place"},
-                                      {SlotOrder::kKeepsOld, "keeps-old"},
-                                      {SlotOrder::kRandom, "random"}}) {
-      for (const Form form : kForms) {
-        cases.push_back(
-            {fmt::format("gated_delta_rule/F32/{}/{}/{}", to_string(sizes), name, to_string(form)),
-             kSumTolerance, [sizes, form, slot_order = order](ScenarioBuilder& b) {
-               const auto tokens = b.tokens(sizes[0]);
-               const Value q = b.activations(tokens, Sizes{sizes[1], sizes[3]}, form);
-               const Value k =
-                   b.activations(tokens, Sizes{sizes[1], sizes[3]}, form, key_magnitude(sizes[3]));
-               const Value v = b.activations(tokens, Sizes{sizes[2], sizes[4]}, form);
-               const Value log_decay = b.activations(tokens, Sizes{sizes[2]}, form, 0.1F);
-               const Value beta = b.activations(tokens, Sizes{sizes[2]}, form, 0.5F);
-               const Value state =
-                   b.random_parameter(Op::kState, {DType::kF32, {kStateSlots, sizes[2], sizes[3], sizes[4]}});
-               const Value slots = state_slots(b, tokens, slot_order);
-               return std::vector{
-                   b.gated_delta_rule(q, k, v, log_decay, beta, state, slots, key_magnitude(sizes[3]))[0]};
-             }});
-      }
-    }
+  for (const Form form : kForms) {
+    add_slot_order(cases, SlotOrder::kInPlace, "in-place", form);
+    add_slot_order(cases, SlotOrder::kKeepsOld, "keeps-old", form);
+    add_slot_order(cases, SlotOrder::kRandom, "random", form);
   }
 }
 

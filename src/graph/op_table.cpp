@@ -177,7 +177,8 @@ Status rope_rule(const OpArguments& in, std::span<Node> /*out*/) {
                  "the frequencies must be an F32 vector, at most half as long as a head");
 }
 
-Status attention_rule(const OpArguments& in, std::span<Node> out) {
+/// The operands from number `sinks` on are optional.
+Status check_attention(const OpArguments& in, std::span<Node> out, std::size_t sinks) {
   KEEL_TRY(require(is_f32(in[0]) && rank(in[0]) == 3, "q must be F32 [tokens, heads, size]"));
   for (const Node* cache : {&in[1], &in[2]}) {
     KEEL_TRY(require(is_cache_type(*cache) && rank(*cache) == 3 && !cache->extent,
@@ -190,10 +191,36 @@ Status attention_rule(const OpArguments& in, std::span<Node> out) {
   KEEL_TRY(require(k[0] == v[0] && k[1] == v[1], "k and v differ in slots or groups"));
   KEEL_TRY(require(q[2] == k[2], "the heads of q and k differ in size"));
   KEEL_TRY(require(q[1] % k[1] == 0, "the heads of q must be a multiple of the groups of k"));
-  KEEL_TRY(
-      require(in.size() == 4 || is_fixed_vector(in[4], q[1]), "there must be one F32 sink for each head"));
+  KEEL_TRY(require(in.size() == sinks || is_fixed_vector(in[sinks], q[1]),
+                   "there must be one F32 sink for each head"));
   return require(matches(in[3], {DType::kI32, {q[0], 2}}, in[0]),
                  "there must be one I32 range [begin, end) for each token");
+}
+
+Status attention_rule(const OpArguments& in, std::span<Node> out) { return check_attention(in, out, 4); }
+
+Status paged_attention_rule(const OpArguments& in, std::span<Node> out) {
+  KEEL_TRY(check_attention(in, out, 5));
+  KEEL_TRY(require(in[1].type.shape[0] % kPageSlots == 0, "the slots of k and v must be whole pages"));
+  return require(
+      in[4].type.dtype == DType::kI32 && rank(in[4]) == 1 && in[4].type.shape[0] <= INT32_MAX / kPageSlots,
+      "the page table must be an I32 vector of fewer than 2^23 pages");
+}
+
+Status require_state_slots(const Node& slots, const Node& x) {
+  return require(matches(slots, {DType::kI32, {x.type.shape[0], 2}}, x),
+                 "there must be two I32 slots, to read and to write, for each token");
+}
+
+Status causal_conv_rule(const OpArguments& in, std::span<Node> /*out*/) {
+  KEEL_TRY(require(is_f32(in[0]) && rank(in[0]) == 3, "x must be F32 [tokens, heads, size]"));
+  const Shape& x = in[0].type.shape;
+  const std::int64_t taps = in[1].type.shape[0];
+  KEEL_TRY(require(in[1].type == TensorType{DType::kF32, {taps, x[1], x[2]}} && !in[1].extent && taps >= 2,
+                   "the filters must be fixed F32 [taps, heads, size], with 2 or more taps"));
+  KEEL_TRY(require(in[2].type == TensorType{DType::kF32, {in[2].type.shape[0], x[1], taps - 1, x[2]}},
+                   "the state must be F32 [slots, heads, taps - 1, size]"));
+  return require_state_slots(in[3], in[0]);
 }
 
 Status delta_rule(const OpArguments& in, std::span<Node> out) {
@@ -209,19 +236,20 @@ Status delta_rule(const OpArguments& in, std::span<Node> out) {
                    "there must be one F32 log_decay and one beta for each token and head"));
   KEEL_TRY(require(in[5].type == TensorType{DType::kF32, {in[5].type.shape[0], v[1], q[2], v[2]}},
                    "the state must be F32 [slots, heads, key size, value size]"));
-  return require(matches(in[6], {DType::kI32, {q[0], 2}}, in[0]),
-                 "there must be two I32 slots, to read and to write, for each token");
+  return require_state_slots(in[6], in[0]);
 }
 
 constexpr std::string_view kUnaryNames[] = {"exp", "sigmoid", "softplus"};
 constexpr std::string_view kActivationNames[] = {"silu", "gelu"};
 constexpr std::string_view kPairingNames[] = {"adjacent", "halves"};
+constexpr std::string_view kHeadOrderNames[] = {"grouped", "tiled"};
 
 constexpr AttributeDef kActivation = attribute<&Attributes::activation>("activation", kActivationNames);
 constexpr AttributeDef kAxis = attribute<&Attributes::axis>("axis");
 constexpr AttributeDef kBegin = attribute<&Attributes::begin>("begin");
 constexpr AttributeDef kEpsilon = attribute<&Attributes::epsilon>("epsilon");
 constexpr AttributeDef kFunction = attribute<&Attributes::function>("function", kUnaryNames);
+constexpr AttributeDef kHeadOrder = attribute<&Attributes::head_order>("head_order", kHeadOrderNames);
 constexpr AttributeDef kIndex = attribute<&Attributes::index>("index");
 constexpr AttributeDef kLimit = attribute<&Attributes::limit>("limit");
 constexpr AttributeDef kOrder = attribute<&Attributes::order>("order");
@@ -276,7 +304,14 @@ constexpr OpDef kOps[] = {
     {Op::kGatedDeltaRule, "gated_delta_rule",
      {{"q", kValue, 1}, {"k", kValue, 1}, {"v", kValue, 1}, {"log_decay", kValue, 1}, {"beta", kValue, 1},
       {"state", kState, 1}, {"slots", kIndices}},
-     {kScale}, delta_rule, kHeads},
+     {kScale, kHeadOrder}, delta_rule, kHeads},
+    {Op::kPagedAttention, "paged_attention",
+     {{"q", kValue, 1}, {"k", kValue, 1}, {"v", kValue, 1}, {"ranges", kIndices}, {"page_table", kIndices},
+      {"sinks", kOptional, 0}},
+     {kScale}, paged_attention_rule, kHeads},
+    {Op::kCausalConv, "causal_conv",
+     {{"x", kValue, 1}, {"filters", kValue, 1}, {"state", kState, 1}, {"slots", kIndices}},
+     {}, causal_conv_rule, kHeads},
 };
 // clang-format on
 

@@ -37,6 +37,12 @@ std::int64_t heads_per_group(const Graph& graph, const Node& node) {
   return most;
 }
 
+/// With tiled heads, each run of this many heads uses every key head once. It is 0 if that does not matter.
+std::int64_t heads_per_tile(const Graph& graph, const Node& node) {
+  if (node.attributes.head_order != HeadOrder::kTiled || heads_per_group(graph, node) == 1) return 0;
+  return node.type.shape[kHeadAxis] / heads_per_group(graph, node);
+}
+
 /// The positions of another axis, of `unit` values each, that hold values [begin, end).
 Window enclosing(int axis, std::int64_t begin, std::int64_t end, std::int64_t unit) {
   return {axis, begin / unit, ceil_div(end, unit) - begin / unit};
@@ -148,6 +154,7 @@ std::optional<ShardRules::Split> ShardRules::elementwise(const Node& node) {
 std::optional<ShardRules::Split> ShardRules::heads(const Node& node) const {
   std::optional<Split> split = split_of(node.inputs[0]);
   if (!split || split->axis != op_def(node.op).operands[0].head_axis) return std::nullopt;
+  if (heads_per_tile(graph_, node) > 0) return Split{kHeadAxis};
   const std::int64_t sharing = heads_sharing(graph_, node, 0);
   const std::int64_t coarse = std::lcm(split->grain.coarse * sharing, heads_per_group(graph_, node));
   return Split{kHeadAxis, {split->grain.fine * sharing, coarse}, sharing == 1 ? split->weight : Value()};
@@ -221,7 +228,9 @@ Window ShardRules::cover(Value value, Window wanted) const {
   if (!can_cut || wanted.size == node.type.shape[wanted.axis]) return whole(value);
   if (op_def(node.op).sharding != Sharding::kHeads) return wanted;
   // An op gives every group the same number of heads, so a window that spans several groups takes them whole.
-  const std::int64_t size = heads_per_group(graph_, node);
+  // The same goes for tiles.
+  const std::int64_t tile = heads_per_tile(graph_, node);
+  const std::int64_t size = tile > 0 ? tile : heads_per_group(graph_, node);
   const Window groups = enclosing(kHeadAxis, wanted.begin, wanted.end(), size);
   return groups.size == 1 ? wanted : Window{kHeadAxis, groups.begin * size, groups.size * size};
 }
@@ -240,6 +249,9 @@ Window ShardRules::operand_window(Value value, Window window, std::size_t operan
       return window.axis >= 0 && shape[window.axis] > 1 ? window : whole(input);
     case Sharding::kHeads:
       if (!has_heads(node, operand)) return whole(input);
+      if (const std::int64_t tile = heads_per_tile(graph_, node);
+          tile > 0 && heads_sharing(graph_, node, operand) > 1)
+        return {def.operands[operand].head_axis, window.begin % tile, std::min(window.size, tile)};
       return enclosing(def.operands[operand].head_axis, window.begin, window.end(),
                        heads_sharing(graph_, node, operand));
     case Sharding::kView: return view_operand_window(node, window);

@@ -165,9 +165,38 @@ class GraphBuilder {
     return append(Op::kAttention, {q, k, v, ranges, sinks}, {.scale = scale});
   }
 
+  /// Attention over a cache of pages. The slots of k and v are whole pages of kPageSlots. The page table is
+  /// I32 [P], and may have an extent of its own. The ranges count *virtual* slots, up to P * kPageSlots, and
+  /// virtual slot s is slot s % kPageSlots of the page page_table[s / kPageSlots]. So one table can list the
+  /// pages of several sequences, one after another, and those may have pages in common.
+  ///
+  /// Every entry of the table must be a page. One that is not fails the run, at least if a range reaches it.
+  /// The sinks may be "no value". All else is as for `attention`.
+  Value paged_attention(Value q, Value k, Value v, Value ranges, Value page_table, Value sinks,
+                        float scale) noexcept {
+    return sinks ? append(Op::kPagedAttention, {q, k, v, ranges, page_table, sinks}, {.scale = scale})
+                 : append(Op::kPagedAttention, {q, k, v, ranges, page_table}, {.scale = scale});
+  }
+
+  /// A causal convolution along the tokens, with a filter of K >= 2 taps for each channel. x is [T, H, D],
+  /// the filters are [K, H, D], and the slots are I32 [T, 2] and match x. The state is F32 [S, H, K - 1, D],
+  /// and each of its slots holds the last K - 1 inputs, the oldest first. Returns the output [T, H, D] and
+  /// the state's new version.
+  ///
+  /// The tokens take effect in order. For each channel, token t computes
+  ///
+  ///     inputs = state[slots[t][0]], and then x[t]
+  ///     output = the sum of filters[j] * inputs[j]
+  ///     state[slots[t][1]] = inputs without the first
+  ///
+  /// The two slots may be the same. If they differ, the first keeps its contents.
+  std::array<Value, 2> causal_conv(Value x, Value filters, Value state, Value slots) noexcept {
+    return results<2>(append(Op::kCausalConv, {x, filters, state, slots}));
+  }
+
   /// The recurrence of a gated delta net. q and k are [T, G, D], v is [T, H, E], log_decay and beta are [T,
-  /// H], and the slots are I32 [T, 2]; all match q. The state is F32 [S, H, D, E]. Head h uses the key head
-  /// h / (H / G). Returns the output [T, H, E] and the state's new version.
+  /// H], and the slots are I32 [T, 2]; all match q. The state is F32 [S, H, D, E]. `order` says which key
+  /// head each head uses. Returns the output [T, H, E] and the state's new version.
   ///
   /// The tokens take effect in order. For each head, token t computes
   ///
@@ -177,9 +206,10 @@ class GraphBuilder {
   ///
   /// The two slots may be the same. If they differ, the first keeps its contents.
   std::array<Value, 2> gated_delta_rule(Value q, Value k, Value v, Value log_decay, Value beta, Value state,
-                                        Value slots, float scale) noexcept {
-    return results<2>(
-        append(Op::kGatedDeltaRule, {q, k, v, log_decay, beta, state, slots}, {.scale = scale}));
+                                        Value slots, float scale,
+                                        HeadOrder order = HeadOrder::kGrouped) noexcept {
+    return results<2>(append(Op::kGatedDeltaRule, {q, k, v, log_decay, beta, state, slots},
+                             {.scale = scale, .head_order = order}));
   }
 
   /// Adds a node like one of another graph, with the same op, attributes and name, but on these operands. It

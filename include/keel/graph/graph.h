@@ -51,6 +51,8 @@ enum class Op : std::uint16_t {
   kResult = 28,
   kUnary = 29,
   kGatedDeltaRule = 30,
+  kPagedAttention = 31,
+  kCausalConv = 32,
 };
 
 /// The op's name, such as "rms_norm", or "unknown".
@@ -83,6 +85,15 @@ enum class RopePairing : std::uint8_t {
   kHalves = 1,    ///< n and n + R/2
 };
 
+/// How H heads share G key heads.
+enum class HeadOrder : std::uint8_t {
+  kGrouped = 0,  ///< Head h uses the key head h / (H / G).
+  kTiled = 1,    ///< Head h uses the key head h % G.
+};
+
+/// The slots in one page of a KV cache; see `GraphBuilder::paged_attention`.
+inline constexpr int kPageSlots = 256;
+
 /// A tensor in a graph, named by the position of its node. The default is "no value".
 struct Value {
   std::int32_t id = -1;
@@ -111,7 +122,8 @@ struct Layout {
 
 /// The constants of an op. Each field lists the ops that read it; for other ops it keeps its default.
 struct Attributes {
-  float scale = 1;                               ///< scale, rope, attention, clamped_gated, gated_delta_rule
+  /// scale, rope, attention, paged_attention, clamped_gated, gated_delta_rule
+  float scale = 1;
   float epsilon = 0;                             ///< rms_norm, layer_norm
   Activation activation = Activation::kSilu;     ///< activate, gated
   RopePairing pairing = RopePairing::kAdjacent;  ///< rope
@@ -121,6 +133,7 @@ struct Attributes {
   float limit = 0;                               ///< soft_cap, clamped_gated
   std::int32_t index = 0;                        ///< result: its position among the op's results
   Unary function = Unary::kExp;                  ///< unary
+  HeadOrder head_order = HeadOrder::kGrouped;    ///< gated_delta_rule
 
   bool operator==(const Attributes&) const = default;
 };

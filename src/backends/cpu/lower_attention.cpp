@@ -2,16 +2,19 @@
 
 #include "backends/cpu/lowering.h"
 #include "device/index_errors.h"
+#include "graph/mixers.h"
 
 // Attention is computed per segment of the cache, and the segments' results are merged in order. For
 // many tokens a thread does both for a block of them. For a few, the threads share the segments and a
-// second step merges them. The arithmetic is the same, and so are the bits.
+// second step merges them. The arithmetic is the same, and so are the bits. A page is a segment, so a page
+// table only says where each segment lies.
 
 namespace keel::cpu {
 namespace {
 
 using kernels::AttentionRow;
 using kernels::kSegmentSlots;
+static_assert(kSegmentSlots == kPageSlots);
 
 constexpr std::int64_t kMostSplitTokens = 2;
 constexpr std::int64_t kBlockRows = 96;  // Query heads that share a segment while it is in cache.
@@ -45,7 +48,9 @@ struct Attention {
   Cache values;
   Operand queries;
   Operand ranges;
-  std::int64_t slots;
+  std::optional<Operand> page_table;
+  std::int64_t slots;  ///< That the ranges can reach.
+  std::int64_t stored_segments;
   std::int64_t groups;
   std::int64_t value_size;
   float scale;
@@ -54,9 +59,16 @@ struct Attention {
 
   std::int64_t heads() const { return queries.shape()[1]; }
   std::int64_t group_heads() const { return heads() / groups; }
-  std::int64_t segments() const { return ceil_div(slots, kSegmentSlots); }
+  /// The segments that a split has room for. A page table may list each page for many sequences, but few of
+  /// them are in a batch that is split.
+  std::int64_t segments() const {
+    return std::min(ceil_div(slots, kSegmentSlots), kMostSplitTokens * stored_segments);
+  }
   std::int64_t most_block_tokens() const { return std::max<std::int64_t>(kBlockRows / group_heads(), 1); }
-  bool is_split(const Run& run) const { return queries.entries(run) <= kMostSplitTokens; }
+  bool is_split(const Run& run) const {
+    return queries.entries(run) <= kMostSplitTokens &&
+           (!page_table || page_table->entries(run) <= segments());
+  }
 
   std::size_t partial_bytes() const {
     return sizeof(PartialSoftmax) +
@@ -70,10 +82,11 @@ struct Attention {
   Range range(const Run& run, std::int64_t token) const {
     return {ranges.integer(run, token, 0), ranges.integer(run, token, 1)};
   }
-  Status check(Range seen) const {
-    return backend::is_valid_range(seen.begin, seen.end, slots)
+  Status check(const Run& run, Range seen) const {
+    const std::int64_t limit = page_table ? page_table->entries(run) * kPageSlots : slots;
+    return backend::is_valid_range(seen.begin, seen.end, limit)
                ? Status()
-               : backend::bad_range(seen.begin, seen.end, slots);
+               : backend::bad_range(seen.begin, seen.end, limit);
   }
 
   /// Folds a later segment's result into `merged`, whose sum starts at 0.
@@ -140,7 +153,7 @@ class Block {
 
   /// Calls `take(index of the row in the block, result)` for each row that sees some of the segment.
   template <class Take>
-  void attend(std::span<const Range> ranges, std::int64_t segment, Take take) const {
+  Status attend(std::span<const Range> ranges, std::int64_t segment, Take take) const {
     const std::int64_t size = attention_.queries.row_size();
     const auto within = [&](std::int64_t slot) {
       return static_cast<std::int32_t>(
@@ -160,14 +173,20 @@ class Block {
         ++count;
       }
     }
+    if (count == 0) return {};
+    const std::int64_t stored =
+        attention_.page_table ? attention_.page_table->integer(run_, segment) : segment;
+    if (stored < 0 || stored >= attention_.stored_segments)
+      return backend::bad_index(Op::kPagedAttention, stored, attention_.stored_segments);
     const auto of = [&](const Cache& cache, std::int64_t head_size) {
-      return kernels::CacheSegment{run_.address(*cache.buffer) + cache.layout.segment_start(segment, group_),
+      return kernels::CacheSegment{run_.address(*cache.buffer) + cache.layout.segment_start(stored, group_),
                                    cache.layout.segment().dtype(), head_size};
     };
     attention_.table->attend({of(attention_.keys, size), of(attention_.values, attention_.value_size), rows_,
                               count, kernel_scratch_});
     for (const AttentionRow& row : std::span(rows_, static_cast<std::size_t>(count)))
       take((row.query - queries_) / size, row);
+    return {};
   }
 
  private:
@@ -197,7 +216,7 @@ void add_split_step(Compiler& compiler, const Attention& attention) {
       [=](const Run& run, std::int64_t unit, float* scratch) -> Status {
         const std::int64_t token = unit / ways / attention.groups;
         const Range range = attention.range(run, token);
-        KEEL_TRY(attention.check(range));
+        KEEL_TRY(attention.check(run, range));
         const auto border = [&](std::int64_t way) {
           return range.first_segment() + range.segment_count() * way / ways;
         };
@@ -208,12 +227,12 @@ void add_split_step(Compiler& compiler, const Attention& attention) {
                           reinterpret_cast<std::byte*>(scratch));
         block.load_token(0, token);
         for (std::int64_t segment = first; segment < last; ++segment) {
-          block.attend({&range, 1}, segment, [&](std::int64_t head, const AttentionRow& row) {
+          KEEL_TRY(block.attend({&range, 1}, segment, [&](std::int64_t head, const AttentionRow& row) {
             PartialSoftmax& saved = attention.partial(
                 run.address(*attention.partials), block.row_of(token, head) * attention.segments() + segment);
             saved.sum = 0;
             attention.merge(saved, row.max, row.sum, row.accumulator);
-          });
+          }));
         }
         return {};
       });
@@ -274,15 +293,15 @@ class FinishStep final : public Step {
     Range all{attention_.slots, 0};
     for (std::int64_t i = 0; i < count; ++i) {
       ranges[i] = attention_.range(run, first + i);
-      KEEL_TRY(attention_.check(ranges[i]));
+      KEEL_TRY(attention_.check(run, ranges[i]));
       all = {std::min(all.begin, ranges[i].begin), std::max(all.end, ranges[i].end)};
       block.load_token(i, first + i);
     }
     for (std::int64_t i = 0; i < all.segment_count(); ++i) {
-      block.attend({ranges, static_cast<std::size_t>(count)}, all.first_segment() + i,
-                   [&](std::int64_t index, const AttentionRow& row) {
-                     attention_.merge(block.merged(index), row.max, row.sum, row.accumulator);
-                   });
+      KEEL_TRY(block.attend({ranges, static_cast<std::size_t>(count)}, all.first_segment() + i,
+                            [&](std::int64_t index, const AttentionRow& row) {
+                              attention_.merge(block.merged(index), row.max, row.sum, row.accumulator);
+                            }));
     }
     const std::int64_t heads = attention_.group_heads();
     for (std::int64_t index = 0; index < count * heads; ++index) {
@@ -334,6 +353,9 @@ void lower_attention(Compiler& compiler, Value value) {
   const Cache keys = cache(node.inputs[1], Arrangement::kKeys);
   const Cache values = cache(node.inputs[2], Arrangement::kValues);
 
+  const auto optional = [&](Value input) {
+    return input ? std::optional(compiler.operand(input)) : std::nullopt;
+  };
   // Each of the two steps declares the buffers that it uses.
   const auto describe = [&] {
     compiler.use(*keys.buffer);
@@ -343,11 +365,13 @@ void lower_attention(Compiler& compiler, Value value) {
                      values,
                      compiler.operand(node.inputs[0]),
                      compiler.operand(node.inputs[3]),
-                     value_shape[0],
+                     optional(page_table_of(node)),
+                     reachable_slots(compiler.graph(), node),
+                     ceil_div(value_shape[0], kSegmentSlots),
                      value_shape[1],
                      value_shape[2],
                      node.attributes.scale,
-                     node.inputs.size() > 4 ? std::optional(compiler.operand(node.inputs[4])) : std::nullopt};
+                     optional(sinks_of(node))};
   };
   Attention split = describe();
   const std::int64_t split_rows = std::min(node.type.shape[0], kMostSplitTokens) * split.heads();

@@ -1,66 +1,127 @@
-// The ops that carry a state from token to token.
+// The ops that carry a state from token to token. The threads divide the heads, and each scans the tokens one
+// by one, so the bits do not depend on the batch.
 
 #include <cmath>
 
 #include "backends/cpu/lowering.h"
 #include "device/index_errors.h"
+#include "graph/mixers.h"
 
 namespace keel::cpu {
+namespace {
 
-/// The threads divide the heads. Each scans the tokens one by one, so the bits do not depend on the batch.
-void lower_gated_delta_rule(Compiler& compiler, Value value) {
+/// A state [slots, heads, rows, size], and the slots that each token reads and writes.
+struct RecurrentState {
+  Op op;
+  Operand slots;
+  Operand state;
+
+  /// The rows of one head, in the slot to read and in the slot to write.
+  Result<std::array<float*, 2>> locate(const Run& run, std::int64_t token, std::int64_t head) const {
+    const Shape& shape = state.shape();
+    std::array<float*, 2> matrices{};
+    for (const int side : {0, 1}) {
+      const std::int64_t slot = slots.integer(run, token, side);
+      if (slot < 0 || slot >= shape[0]) return backend::bad_index(op, slot, shape[0]);
+      matrices[side] = state.row<float>(run, (slot * shape[1] + head) * shape[2]);
+    }
+    return matrices;
+  }
+
+  /// Whether the token updates, in place, the slot that the token before it wrote.
+  bool continues(const Run& run, std::int64_t token) const {
+    const std::int64_t written = slots.integer(run, token - 1, 1);
+    return slots.integer(run, token, 0) == written && slots.integer(run, token, 1) == written;
+  }
+};
+
+RecurrentState state_of(Compiler& compiler, Value value) {
   const Node& node = compiler.graph()[value];
-  const kernels::KernelTable* table = &compiler.machine().kernels;
+  return {node.op, compiler.operand(node.inputs.back()), compiler.result(compiler.graph().results(value)[1])};
+}
+
+template <class Body>
+void add_head_loop(Compiler& compiler, const Operand& out, std::int64_t head_values,
+                   std::int64_t scratch_floats, Body body) {
+  add_loop(
+      compiler, head_values, scratch_floats,
+      [=](const Run& run) { return out.entries(run) == 0 ? 0 : out.shape()[1]; }, std::move(body));
+}
+
+}  // namespace
+
+void lower_causal_conv(Compiler& compiler, Value value) {
+  const Node& node = compiler.graph()[value];
+  const auto convolve = compiler.machine().kernels.convolve;
+  const Operand x = compiler.operand(node.inputs[0]);
+  const Operand filters = compiler.operand(node.inputs[1]);
+  const Operand out = compiler.result(value);
+  const RecurrentState state = state_of(compiler, value);
+  const std::int64_t taps = filters.shape()[0];
+  const std::int64_t heads = x.shape()[1];
+  const std::int64_t size = x.row_size();
+
+  const auto scan = [=](const Run& run, std::int64_t head, float* scratch) -> Status {
+    for (std::int64_t tap = 0; tap < taps; ++tap)
+      filters.copy_row(run, tap * heads + head, reinterpret_cast<std::byte*>(scratch + tap * size));
+    for (std::int64_t token = 0; token < out.entries(run); ++token) {
+      KEEL_ASSIGN(const auto inputs, state.locate(run, token, head));
+      const std::int64_t row = token * heads + head;
+      convolve({x.floats(run, row, scratch + taps * size), scratch, taps, size, inputs[0], inputs[1],
+                out.row<float>(run, row)});
+    }
+    return {};
+  };
+  add_head_loop(compiler, out, 4 * taps * size * x.shape()[0], (taps + 1) * size, scan);
+}
+
+void lower_gated_delta_rule(Compiler& compiler, Value value) {
+  constexpr std::int64_t kMostTokens = 64;  // In one call of the kernel.
+  const Node& node = compiler.graph()[value];
+  const auto update = compiler.machine().kernels.delta_rule;
   const Operand queries = compiler.operand(node.inputs[0]);
   const Operand keys = compiler.operand(node.inputs[1]);
   const Operand values = compiler.operand(node.inputs[2]);
   const Operand log_decays = compiler.operand(node.inputs[3]);
   const Operand betas = compiler.operand(node.inputs[4]);
-  const Operand slots = compiler.operand(node.inputs[6]);
   const Operand out = compiler.result(value);
-  const Operand state = compiler.result(compiler.graph().results(value)[1]);
-  const float scale = node.attributes.scale;
-  const std::int64_t heads = state.shape()[1];
+  const RecurrentState state = state_of(compiler, value);
+  const std::int64_t heads = values.shape()[1];
   const std::int64_t key_heads = keys.shape()[1];
   const std::int64_t key_size = keys.row_size();
   const std::int64_t size = values.row_size();
+  const std::int64_t strip_floats = key_size * kernels::kMostStripColumns;
+  const std::int64_t token_floats = 2 * key_size + size;
 
-  const auto step = [=](const Run& run, std::int64_t token, std::int64_t head, float* scratch) -> Status {
-    std::array<float*, 2> matrices{};
-    for (const int side : {0, 1}) {
-      const std::int64_t slot = slots.integer(run, token, side);
-      if (slot < 0 || slot >= state.shape()[0])
-        return backend::bad_index(Op::kGatedDeltaRule, slot, state.shape()[0]);
-      matrices[side] = state.row<float>(run, (slot * heads + head) * key_size);
-    }
-    const auto [from, to] = matrices;
-    const std::int64_t key_row = token * key_heads + head / (heads / key_heads);
-    const float* q = queries.floats(run, key_row, scratch + 2 * size);
-    const float* k = keys.floats(run, key_row, scratch + 2 * size + key_size);
-    const float* v = values.floats(run, token * heads + head, scratch + size);
-    const float decay = std::exp(log_decays.number(run, token, head));
-    const float beta = betas.number(run, token, head);
-
-    float* delta = scratch;
-    std::fill_n(delta, size, 0.0F);
-    for (std::int64_t i = 0; i < key_size; ++i) table->blend(delta, 1, from + i * size, k[i], delta, size);
-    table->blend(v, beta, delta, -beta * decay, delta, size);
-    auto* result = out.row<float>(run, token * heads + head);
-    std::fill_n(result, size, 0.0F);
-    for (std::int64_t i = 0; i < key_size; ++i) {
-      table->blend(from + i * size, decay, delta, k[i], to + i * size, size);
-      table->blend(result, 1, to + i * size, scale * q[i], result, size);
+  // The operands are copied side by side, because rows that lie a token apart compete for a few cache sets.
+  const auto load = [=, order = node.attributes.head_order](const Run& run, std::int64_t token,
+                                                            std::int64_t head, float* copy) {
+    const std::int64_t key_row = token * key_heads + key_head_of(head, heads, key_heads, order);
+    queries.copy_row(run, key_row, reinterpret_cast<std::byte*>(copy));
+    keys.copy_row(run, key_row, reinterpret_cast<std::byte*>(copy + key_size));
+    values.copy_row(run, token * heads + head, reinterpret_cast<std::byte*>(copy + 2 * key_size));
+    return kernels::DeltaRuleToken{copy,
+                                   copy + key_size,
+                                   copy + 2 * key_size,
+                                   std::exp(log_decays.number(run, token, head)),
+                                   betas.number(run, token, head),
+                                   out.row<float>(run, token * heads + head)};
+  };
+  const auto scan = [=, scale = node.attributes.scale](const Run& run, std::int64_t head,
+                                                       float* scratch) -> Status {
+    std::array<kernels::DeltaRuleToken, kMostTokens> tokens;
+    for (std::int64_t token = 0; token < out.entries(run);) {
+      KEEL_ASSIGN(const auto matrices, state.locate(run, token, head));
+      std::int64_t count = 0;
+      do {
+        tokens[count] = load(run, token++, head, scratch + strip_floats + count * token_floats);
+      } while (++count < kMostTokens && token < out.entries(run) && state.continues(run, token));
+      update({matrices[0], matrices[1], key_size, size, tokens.data(), count, scale, scratch});
     }
     return {};
   };
-  add_loop(
-      compiler, key_size * size, 2 * (key_size + size),
-      [=](const Run& run) { return out.entries(run) == 0 ? 0 : heads; },
-      [=](const Run& run, std::int64_t head, float* scratch) -> Status {
-        for (std::int64_t token = 0; token < out.entries(run); ++token)
-          KEEL_TRY(step(run, token, head, scratch));
-        return {};
-      });
+  add_head_loop(compiler, out, key_size * size,
+                strip_floats + std::min(kMostTokens, out.shape()[0]) * token_floats, scan);
 }
 
 }  // namespace keel::cpu

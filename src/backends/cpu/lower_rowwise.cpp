@@ -33,11 +33,12 @@ const Buffer& add_rope_table(Compiler& compiler, const Node& node) {
   return *table;
 }
 
-void apply_unary(Unary function, const float* x, float* out, std::int64_t size) {
+void apply_unary(const kernels::KernelTable& table, Unary function, const float* x, float* out,
+                 std::int64_t size) {
   const auto each = [&](auto formula) { std::transform(x, x + size, out, formula); };
   switch (function) {
     case Unary::kExp: return each([](float u) { return std::exp(u); });
-    case Unary::kSigmoid: return each([](float u) { return 1 / (1 + std::exp(-u)); });
+    case Unary::kSigmoid: return table.sigmoid(x, out, size);
     case Unary::kSoftplus:
       return each([](float u) { return std::fmax(u, 0.0F) + std::log1p(std::exp(-std::abs(u))); });
   }
@@ -56,7 +57,7 @@ RowSource elementwise_rows(Compiler& compiler, Value value) {
             const auto y = [&] { return b.floats(run, row, scratch + size); };
             switch (op) {
               case Op::kScale: table->scale(x, with.scale, out, size); break;
-              case Op::kUnary: apply_unary(with.function, x, out, size); break;
+              case Op::kUnary: apply_unary(*table, with.function, x, out, size); break;
               case Op::kActivate: table->activate(with.activation, x, nullptr, out, size); break;
               case Op::kGated: table->activate(with.activation, x, y(), out, size); break;
               case Op::kClampedGated: table->clamp_and_gate(x, y(), with.scale, with.limit, out, size); break;

@@ -85,11 +85,13 @@ void lower_graph(Compiler& compiler) {
       case Op::kGatherRows: lower_gather(compiler, value); break;
       case Op::kScatterRows: lower_scatter(compiler, value); break;
       case Op::kRope: lower_rope(compiler, value, rope_tables); break;
-      case Op::kAttention: lower_attention(compiler, value); break;
+      case Op::kAttention:
+      case Op::kPagedAttention: lower_attention(compiler, value); break;
       case Op::kSoftmax: lower_softmax(compiler, value); break;
       case Op::kTopK: lower_top_k(compiler, value); break;
       case Op::kGatherWithin: lower_gather_within(compiler, value); break;
       case Op::kWeightedSum: lower_weighted_sum(compiler, value); break;
+      case Op::kCausalConv: lower_causal_conv(compiler, value); break;
       case Op::kGatedDeltaRule: lower_gated_delta_rule(compiler, value); break;
       case Op::kExpertMatMul:
       case Op::kMatMul: {

@@ -34,6 +34,7 @@ void lower_softmax(Compiler& compiler, Value value);
 void lower_top_k(Compiler& compiler, Value value);
 void lower_gather_within(Compiler& compiler, Value value);
 void lower_weighted_sum(Compiler& compiler, Value value);
+void lower_causal_conv(Compiler& compiler, Value value);
 void lower_gated_delta_rule(Compiler& compiler, Value value);
 /// Of one x and one choice of experts, as `lower_matmuls`.
 void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values);

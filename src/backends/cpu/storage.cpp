@@ -105,8 +105,10 @@ Arrangement choose_arrangement(const StorageRequest& request) {
   if (type.shape.rank() == 3 && type.shape[1] % kMostLanes == 0 && used_for(request, kAsExperts, kAsExperts))
     return Arrangement::kPanels;
   if (type.shape.rank() == 3 && (type.dtype == DType::kF16 || type.dtype == DType::kQ8_0)) {
-    if (used_for(request, {Op::kAttention, 1}, {Op::kScatterRows, 0})) return Arrangement::kKeys;
-    if (used_for(request, {Op::kAttention, 2}, {Op::kScatterRows, 0})) return Arrangement::kValues;
+    for (const Op attention : {Op::kAttention, Op::kPagedAttention}) {
+      if (used_for(request, {attention, 1}, {Op::kScatterRows, 0})) return Arrangement::kKeys;
+      if (used_for(request, {attention, 2}, {Op::kScatterRows, 0})) return Arrangement::kValues;
+    }
   }
   return Arrangement::kCanonical;
 }

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "graph/mixers.h"
 #include "keel/device/host_storage.h"
 
 namespace keel::hostile {
@@ -58,7 +59,7 @@ std::uint64_t Settings::draw(Choice choice, std::uint64_t subject, std::uint64_t
 
 bool Settings::declines(const Graph& graph, const Node& node) const {
   if (!is_computation(node.op)) return false;
-  const std::size_t typed_operand = node.op == Op::kMatMul || node.op == Op::kAttention ? 1 : 0;
+  const std::size_t typed_operand = node.op == Op::kMatMul || is_attention(node.op) ? 1 : 0;
   const DType dtype = graph[node.inputs[typed_operand]].type.dtype;
   const std::uint64_t kind = static_cast<std::uint64_t>(node.op) << 16 | static_cast<std::uint64_t>(dtype);
   return draw(Choice::kDecline, kind, 100) < decline;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "device/index_errors.h"
+#include "graph/mixers.h"
 
 namespace keel::reference {
 namespace {
@@ -111,31 +112,47 @@ Status rope(const Attributes& attributes, Inputs in, const View& result) {
   return {};
 }
 
-Status attention(double scale, Inputs in, const View& result) {
+/// The slots of the cache that a token's range stands for.
+Result<std::vector<std::int64_t>> slots_seen(const Node& node, Inputs in, std::int64_t token) {
+  const bool is_paged = node.op == Op::kPagedAttention;
+  const Row range = in[3].row(token);
+  const auto begin = static_cast<std::int64_t>(range[0]);
+  const auto end = static_cast<std::int64_t>(range[1]);
+  const std::int64_t limit = is_paged ? in[4].shape[0] * kPageSlots : in[1].shape[0];
+  if (!backend::is_valid_range(begin, end, limit)) return backend::bad_range(begin, end, limit);
+  std::vector<std::int64_t> slots(static_cast<std::size_t>(end - begin));
+  std::iota(slots.begin(), slots.end(), begin);
+  if (!is_paged || slots.empty()) return slots;
+  const Row table = in[4].row(0);
+  const std::int64_t pages = in[1].shape[0] / kPageSlots;
+  for (std::int64_t& slot : slots) {
+    const auto page = static_cast<std::int64_t>(table[slot / kPageSlots]);
+    if (page < 0 || page >= pages) return backend::bad_index(node.op, page, pages);
+    slot = page * kPageSlots + slot % kPageSlots;
+  }
+  return slots;
+}
+
+Status attention(const Node& node, Inputs in, const View& result) {
   const std::int64_t heads = result.shape[1];
   const std::int64_t groups = in[1].shape[1];
   for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
-    const Row range = in[3].row(r / heads);
-    const auto begin = static_cast<std::int64_t>(range[0]);
-    const auto end = static_cast<std::int64_t>(range[1]);
-    if (!backend::is_valid_range(begin, end, in[1].shape[0]))
-      return backend::bad_range(begin, end, in[1].shape[0]);
+    KEEL_ASSIGN(const std::vector<std::int64_t> slots, slots_seen(node, in, r / heads));
     const std::int64_t group = r % heads / (heads / groups);
 
     const Row query = in[0].row(r);
     Row weights;
-    for (std::int64_t slot = begin; slot < end; ++slot)
-      weights.push_back(scale * dot(query, in[1].row(slot * groups + group)));
-    if (in.size() > 4) weights.push_back(in[4].row(0)[static_cast<std::size_t>(r % heads)]);
+    for (const std::int64_t slot : slots)
+      weights.push_back(node.attributes.scale * dot(query, in[1].row(slot * groups + group)));
+    if (sinks_of(node)) weights.push_back(in.back().row(0)[static_cast<std::size_t>(r % heads)]);
     const double max = weights.empty() ? 0 : *std::max_element(weights.begin(), weights.end());
     for (double& weight : weights) weight = std::exp(weight - max);
     const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
 
     Row accumulator(static_cast<std::size_t>(result.shape[2]));
-    for (std::int64_t slot = begin; slot < end; ++slot) {
-      const Row value = in[2].row(slot * groups + group);
-      for (std::size_t i = 0; i < accumulator.size(); ++i)
-        accumulator[i] += weights[static_cast<std::size_t>(slot - begin)] / sum * value[i];
+    for (std::size_t seen = 0; seen < slots.size(); ++seen) {
+      const Row value = in[2].row(slots[seen] * groups + group);
+      for (std::size_t i = 0; i < accumulator.size(); ++i) accumulator[i] += weights[seen] / sum * value[i];
     }
     result.set_row(r, accumulator);
   }
@@ -215,7 +232,36 @@ Status weighted_sum(const View& x, const View& routing_weights, const View& resu
   return {};
 }
 
-Status gated_delta_rule(double scale, Inputs in, const View& output, const View& state) {
+Status check_state_slots(Op op, const Row& slots, const View& state) {
+  for (const double slot : slots) {
+    if (slot < 0 || slot >= static_cast<double>(state.shape[0]))
+      return backend::bad_index(op, static_cast<std::int64_t>(slot), state.shape[0]);
+  }
+  return {};
+}
+
+Status causal_conv(Inputs in, const View& output, const View& state) {
+  const std::int64_t heads = state.shape[1];
+  const std::int64_t kept = state.shape[2];
+  for (std::int64_t r = 0; r < output.shape.row_count(); ++r) {
+    const Row slots = in[3].row(r / heads);
+    KEEL_TRY(check_state_slots(Op::kCausalConv, slots, state));
+    const auto state_row = [&](double slot, std::int64_t i) {
+      return (static_cast<std::int64_t>(slot) * heads + r % heads) * kept + i;
+    };
+    Row result(static_cast<std::size_t>(output.shape[2]));
+    for (std::int64_t tap = 0; tap <= kept; ++tap) {
+      const Row input = tap < kept ? state.row(state_row(slots[0], tap)) : in[0].row(r);
+      const Row filter = in[1].row(tap * heads + r % heads);
+      for (std::size_t i = 0; i < result.size(); ++i) result[i] += filter[i] * input[i];
+      if (tap > 0) state.set_row(state_row(slots[1], tap - 1), input);
+    }
+    output.set_row(r, result);
+  }
+  return {};
+}
+
+Status gated_delta_rule(const Attributes& with, Inputs in, const View& output, const View& state) {
   const std::int64_t heads = state.shape[1];
   const std::int64_t key_heads = in[0].shape[1];
   const std::int64_t key_size = state.shape[2];
@@ -223,15 +269,13 @@ Status gated_delta_rule(double scale, Inputs in, const View& output, const View&
     const std::int64_t token = r / heads;
     const std::int64_t head = r % heads;
     const Row slots = in[6].row(token);
-    for (const double slot : slots) {
-      if (slot < 0 || slot >= static_cast<double>(state.shape[0]))
-        return backend::bad_index(Op::kGatedDeltaRule, static_cast<std::int64_t>(slot), state.shape[0]);
-    }
+    KEEL_TRY(check_state_slots(Op::kGatedDeltaRule, slots, state));
     const auto state_row = [&](double slot, std::int64_t i) {
       return (static_cast<std::int64_t>(slot) * heads + head) * key_size + i;
     };
-    const Row q = in[0].row(token * key_heads + head / (heads / key_heads));
-    const Row k = in[1].row(token * key_heads + head / (heads / key_heads));
+    const std::int64_t key_row = token * key_heads + key_head_of(head, heads, key_heads, with.head_order);
+    const Row q = in[0].row(key_row);
+    const Row k = in[1].row(key_row);
     const double decay = std::exp(in[3].row(token)[head]);
     const double beta = in[4].row(token)[head];
 
@@ -248,7 +292,7 @@ Status gated_delta_rule(double scale, Inputs in, const View& output, const View&
     for (std::int64_t i = 0; i < key_size; ++i) {
       for (std::size_t j = 0; j < delta.size(); ++j) {
         memory[i][j] += k[i] * beta * delta[j];
-        result[j] += scale * q[i] * memory[i][j];
+        result[j] += with.scale * q[i] * memory[i][j];
       }
       state.set_row(state_row(slots[1], i), memory[i]);
     }
@@ -286,7 +330,8 @@ Status evaluate(const Node& node, Inputs in, std::span<const View> results) {
     case Op::kGatherRows: return move_rows(node.op, in[0], in[1], result);
     case Op::kScatterRows: return move_rows(node.op, result, in[1], in[2]);
     case Op::kRope: return rope(with, in, result);
-    case Op::kAttention: return attention(with.scale, in, result);
+    case Op::kAttention:
+    case Op::kPagedAttention: return attention(node, in, result);
     case Op::kDiv: return elementwise(in, result, [](double a, double b) { return a / b; });
     case Op::kMaximum: return elementwise(in, result, [](double a, double b) { return std::fmax(a, b); });
     case Op::kSoftmax: return softmax(in[0], result);
@@ -301,7 +346,8 @@ Status evaluate(const Node& node, Inputs in, std::span<const View> results) {
       return elementwise(in, result, [&](double gate, double up) { return clamped_gated(with, gate, up); });
     case Op::kUnary:
       return elementwise(in, result, [&](double x, double) { return unary(with.function, x); });
-    case Op::kGatedDeltaRule: return gated_delta_rule(with.scale, in, result, results[1]);
+    case Op::kGatedDeltaRule: return gated_delta_rule(with, in, result, results[1]);
+    case Op::kCausalConv: return causal_conv(in, result, results[1]);
     default: return error(StatusCode::kUnsupported, "cannot run {}", to_string(node.op));
   }
 }

@@ -77,6 +77,40 @@ struct AttentionWork {
   std::byte* scratch;  ///< `kAttentionScratchBytes`, 64-byte aligned.
 };
 
+/// One token of `GraphBuilder::causal_conv`, for `size` channels.
+struct ConvolutionWork {
+  const float* x;
+  const float* filters;  ///< [taps][size]
+  std::int64_t taps;
+  std::int64_t size;
+  const float* from;  ///< [taps - 1][size]: the earlier inputs.
+  float* to;          ///< The same after this token. It may be `from`.
+  float* out;
+};
+
+struct DeltaRuleToken {
+  const float* query;
+  const float* key;
+  const float* value;
+  float decay;
+  float beta;
+  float* out;
+};
+
+inline constexpr std::int64_t kMostStripColumns = 64;
+
+/// Successive tokens of `GraphBuilder::gated_delta_rule`, for one head.
+struct DeltaRuleWork {
+  const float* from;  ///< [key_size][value_size]: the state before the first token.
+  float* to;          ///< The state after the last. It may be `from`.
+  std::int64_t key_size;
+  std::int64_t value_size;
+  const DeltaRuleToken* tokens;
+  std::int64_t token_count;
+  float scale;
+  float* scratch;  ///< key_size * kMostStripColumns floats.
+};
+
 struct KernelTable {
   int lanes;  ///< Floats in a vector.
 
@@ -86,6 +120,8 @@ struct KernelTable {
   const MatMulKernels& (*float_matmul)(DType weights);
 
   void (*attend)(const AttentionWork& work);
+  void (*convolve)(const ConvolutionWork& work);
+  void (*delta_rule)(const DeltaRuleWork& work);
 
   // On `size` consecutive floats. `out` may be the first operand.
   void (*add)(const float* a, const float* b, float* out, std::int64_t size);
@@ -94,6 +130,7 @@ struct KernelTable {
   /// a * a_factor + b * b_factor.
   void (*blend)(const float* a, float a_factor, const float* b, float b_factor, float* out,
                 std::int64_t size);
+  void (*sigmoid)(const float* x, float* out, std::int64_t size);
   /// activation(x), times `up` unless that is null.
   void (*activate)(Activation activation, const float* x, const float* up, float* out, std::int64_t size);
   /// As `GraphBuilder::clamped_gated`.

@@ -14,6 +14,7 @@ using namespace four_lanes;
 #include "kernels/cuda/rotate_store.cuh"
 #include "kernels/cuda/tiled_attention.cuh"
 #include "kernels/gpu/attention.cl"
+#include "kernels/gpu/causal_conv.cl"
 #include "kernels/gpu/elementwise.cl"
 #include "kernels/gpu/gated_delta_rule.cl"
 #include "kernels/gpu/gather.cl"
@@ -40,11 +41,12 @@ namespace centred {
 
 }  // namespace
 
-SHARED_ENTRY(keel_attention, attention)
+SHARED_ENTRY_WITH(keel_attention, attention, PASS_EXTRA(0))
+SHARED_ENTRY_WITH(keel_causal_conv, causal_conv, PASS_EXTRA(0))
 SHARED_ENTRY(keel_elementwise, elementwise)
 SHARED_ENTRY_WITH(keel_gated_delta_rule, gated_delta_rule, PASS_EXTRA(0) PASS_EXTRA(1) PASS_EXTRA(2))
 SHARED_ENTRY(keel_gather, gather)
-SHARED_ENTRY(keel_merge_parts, merge_parts)
+SHARED_ENTRY_WITH(keel_merge_parts, merge_parts, PASS_EXTRA(0))
 SHARED_ENTRY(keel_norm, rms::norm)
 SHARED_ENTRY(keel_norm_centred, centred::norm)
 SHARED_ENTRY(keel_rearrange, rearrange)

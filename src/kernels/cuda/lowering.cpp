@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 
+#include "graph/mixers.h"
 #include "kernels/cuda/lower_products.h"
 #include "kernels/gpu/lowering.h"
 
@@ -47,7 +48,8 @@ void lower_attention(gpu::LaunchListBuilder& builder, const Node& node, const Ab
   gpu::Launch launch{{"attention"},
                      gpu::group_per_attention_job,
                      gpu::attention_operands(builder, node),
-                     {.number = node.attributes.scale, .few_rows = kFewQueryTokens}};
+                     {.number = node.attributes.scale, .few_rows = kFewQueryTokens},
+                     {gpu::page_table_operand(builder, node)}};
   const bool wide = loads_wide(launch.operands[kB].view) && loads_wide(launch.operands[kC].view);
   const bool may_be_many = node.type.shape[0] > kFewQueryTokens;
   if (may_be_many) {
@@ -83,7 +85,7 @@ Result<gpu::LaunchList> make_launch_list(const Graph& graph, std::span<const gpu
     } else if (const std::optional<StoreChain> stores = finder.stores(builder)) {
       lower_stores(builder, *stores);
       last_fused = stores->value_store;
-    } else if (node.op == Op::kAttention) {
+    } else if (is_attention(node.op)) {
       lower_attention(builder, node, abilities);
     } else {
       gpu::lower(builder, node);

@@ -36,6 +36,9 @@ enum Place : U32 {
 
   // The kernel rotate_store.
   kKeys = kMore, kValues, kKeyCache, kValueCache, kSlots,
+
+  // The attention kernels.
+  kPageTable = kMore,
 };
 // clang-format on
 static_assert(kProduct + kMostMatrices <= kPlaces);

@@ -26,7 +26,11 @@ struct CrewSoftmax {
   float accumulators[kAttentionHeads][8];
 };
 
-/// Eight F16 values of a cache, or zeros.
+DEVICE Paging paging_in(const Parameters& p) {
+  return paging_of(buffer_at(p, kPageTable), view_at(p, kPageTable), p.args.b, fault_of(p), p.args.run);
+}
+
+/// Eight F16 values of a cache, or zeros. `slot` is a stored one.
 DEVICE Words load_halves(const Parameters& p, U32 cache, U32 slot, U32 group, U32 column, bool wanted) {
   const View& view = view_at(p, cache);
   if (!wanted || column >= view.shape[3]) return 0;
@@ -44,8 +48,9 @@ DEVICE void add_slots(const Parameters& p, const SplitJob& job, const float (&qu
   Words values[kSlotsAtOnce];
   UNROLL for (U32 s = 0; s < kSlotsAtOnce; ++s) {
     const U32 slot = first + s * crews;
-    keys[s] = load_halves(p, kB, slot, job.group, job.column, slot < end);
-    values[s] = load_halves(p, kC, slot, job.group, job.column, slot < end);
+    const U32 stored = slot < end ? stored_slot(paging_in(p), slot) : 0;
+    keys[s] = load_halves(p, kB, stored, job.group, job.column, slot < end);
+    values[s] = load_halves(p, kC, stored, job.group, job.column, slot < end);
   }
   FOR_LIVE_HEADS(h) {
     float scores[kSlotsAtOnce];
@@ -126,7 +131,7 @@ DEVICE void split_attention(const Parameters& p) {
   job.crew_lanes = p.args.count;
   job.column = threadIdx.x % job.crew_lanes * 8;
   const Range range =
-      range_of(buffer_at(p, kD), p.args.d, job.token, p.args.b.shape[1], fault_of(p), p.args.run);
+      range_of(buffer_at(p, kD), p.args.d, job.token, paging_in(p).slots, fault_of(p), p.args.run);
   if (part >= range.parts) return;
 
   float queries[kAttentionHeads][8] = {};

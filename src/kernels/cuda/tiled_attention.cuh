@@ -73,7 +73,7 @@ DEVICE Query load_query(const Parameters& p, U32 which, Fragment (&fragments)[Si
   UNROLL for (U32 i = 0; i < Size / 8; ++i) fragments[i].set(which, own[i][0] * scale.up,
                                                              own[i][1] * scale.up);
   Range range{};
-  if (live) range = range_of(buffer_at(p, kD), p.args.d, token, p.args.b.shape[1], fault_of(p), p.args.run);
+  if (live) range = range_of(buffer_at(p, kD), p.args.d, token, paging_in(p).slots, fault_of(p), p.args.run);
   return {range.begin, range.end, p.args.number * scale.down, -FLT_MAX, 0};
 }
 
@@ -84,8 +84,9 @@ DEVICE void load_tile(const Parameters& p, U32 first, U32 end, Tile<Size>& tile)
   UNROLL for (U32 round = 0; round < kTileSlots * (Size / 8) / kTiledThreads; ++round) {
     const U32 slot = (round * kTiledThreads + threadIdx.x) / (Size / 8);
     const U32 run = threadIdx.x % (Size / 8);
-    const Words keys = load_halves(p, kB, first + slot, own_group(p), 8 * run, first + slot < end);
-    const Words values = load_halves(p, kC, first + slot, own_group(p), 8 * run, first + slot < end);
+    const U32 stored = first + slot < end ? stored_slot(paging_in(p), first + slot) : 0;
+    const Words keys = load_halves(p, kB, stored, own_group(p), 8 * run, first + slot < end);
+    const Words values = load_halves(p, kC, stored, own_group(p), 8 * run, first + slot < end);
     U32 carries = 0;
     UNROLL for (const U32 pair : values.lane) carries |= (pair & 0x7C007C00U) + 0x04000400U;
     const bool finite = (carries & 0x80008000U) == 0;

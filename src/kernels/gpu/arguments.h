@@ -29,6 +29,7 @@ enum {
   kAttentionChunk = 128,  ///< Slots whose scores are held at once.
   kMostContextParts = 16,
   kLeastContextPart = 256,
+  kSlotsInPage = 256,
 };
 
 enum { kElementF32, kElementF16, kElementBF16, kElementQ8_0 };
@@ -44,7 +45,16 @@ enum {
   kModeClampedGated
 };
 enum { kUnaryExp, kUnarySigmoid, kUnarySoftplus };
-enum { kFaultGather, kFaultScatter, kFaultRange, kFaultGatherWithin, kFaultExpert, kFaultDeltaRule };
+enum {
+  kFaultGather,
+  kFaultScatter,
+  kFaultRange,
+  kFaultGatherWithin,
+  kFaultExpert,
+  kFaultDeltaRule,
+  kFaultPage,
+  kFaultConv
+};
 enum { kGatherNothing, kGatherEntries, kGatherWithin };
 
 /// An operand. Axes are aligned to the right, so the last is always 3. Sizes are the live ones.

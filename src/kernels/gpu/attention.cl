@@ -1,5 +1,6 @@
-// Attention of the queries a over the keys b and the values c, within the ranges d. A group takes one
-// token and up to kAttentionHeads heads that share their keys, and goes through the slots a chunk at a time.
+// Attention of the queries a over the keys b and the values c, within the ranges d, and through the page table
+// if there is one. A group takes one token and up to kAttentionHeads heads that share their keys, and goes
+// through the slots a chunk at a time.
 //
 // If `mode` is 0 it takes every part of the range. Otherwise `mode` groups take one part each, and the
 // result is [token, head, part, (values, max_score, exp_sum)], for merge_parts.cl.
@@ -41,20 +42,21 @@ typedef struct {
   float rescales[kAttentionHeads];
   Softmax whole[kAttentionHeads];
   float exp_sums[kAttentionHeads];
+  U32 slots[kAttentionChunk];  ///< Where the chunk's slots lie in the cache.
 } Shared;
 
 DEVICE IN_LOCAL float* weights_of(IN_LOCAL Shared* shared, U32 head) {
   return (IN_LOCAL float*)shared->weights[head];
 }
 
-/// Fills whole vectors, with scores that weigh nothing after the first `count`.
+/// `start` is that of the group's head in slot 0. Fills whole vectors, with scores that weigh nothing after the first `count`.
 DEVICE void score(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View keys, U32 start, U32 count,
                   float scale) {
   FOR_TASKS(slot, ceil_div(count, VECTOR) * VECTOR) {
     Floats sums[kAttentionHeads];
     FOR_HEADS(h) sums[h] = FLOATS(0);
     for (U32 i = 0; slot < count && i < keys.shape[3]; i += VECTOR) {
-      const Floats key = load_run(buffer, keys, start + slot * keys.strides[1], i);
+      const Floats key = load_run(buffer, keys, start + shared->slots[slot] * keys.strides[1], i);
       FOR_HEADS(h) sums[h] = MULTIPLY_ADD(key, shared->queries[h][i / VECTOR], sums[h]);
     }
     FOR_HEADS(h) weights_of(shared, h)[slot] = slot < count ? scale * sum_of_lanes(sums[h]) : -INFINITY;
@@ -87,7 +89,7 @@ DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View va
     FOR_HEADS(h) sums[h] = shared->accumulators[h][task] * shared->rescales[h];
     for (U32 slot = task < shares * vectors ? task / vectors : count; slot < count; slot += shares) {
       const Floats value =
-          load_run(buffer, values, start + slot * values.strides[1], task % vectors * VECTOR);
+          load_run(buffer, values, start + shared->slots[slot] * values.strides[1], task % vectors * VECTOR);
       FOR_HEADS(h) sums[h] = MULTIPLY_ADD(value, FLOATS(weights_of(shared, h)[slot]), sums[h]);
     }
     FOR_HEADS(h) shared->accumulators[h][task] = sums[h];
@@ -100,7 +102,7 @@ DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View va
   }
 }
 
-KERNEL(attention) {
+KERNEL_WITH(attention, EXTRA(page_table)) {
   LOCAL Shared shared;
   const U32 all_heads = args.a.shape[2];
   const U32 groups = args.b.shape[2];
@@ -116,7 +118,8 @@ KERNEL(attention) {
   const U32 group = job / batches % groups;
   const U32 first_head = group * family + job % batches * kAttentionHeads;
   const U32 heads = smaller((group + 1) * family - first_head, kAttentionHeads);
-  const Range range = range_of(d, args.d, token, args.b.shape[1], fault, args.run);
+  const Paging paging = paging_of(page_table, page_table_view, args.b, fault, args.run);
+  const Range range = range_of(d, args.d, token, paging.slots, fault, args.run);
   const U32 first_part = split ? GROUP_ID % args.mode : 0;
   const U32 last_part = split ? smaller(first_part + 1, range.parts) : range.parts;
 
@@ -140,11 +143,13 @@ KERNEL(attention) {
     const U32 end = smaller(begin + range.part_size, range.end);
     for (U32 slot = begin; slot < end; slot += kAttentionChunk) {
       const U32 count = smaller(end - slot, kAttentionChunk);
-      score(&shared, b, args.b, slot * args.b.strides[1] + group * args.b.strides[2], count, args.number);
+      FOR_TASKS(i, count) shared.slots[i] = stored_slot(paging, slot + i);
+      BARRIER();
+      score(&shared, b, args.b, group * args.b.strides[2], count, args.number);
       BARRIER();
       weigh(&shared, count);
       BARRIER();
-      add_values(&shared, c, args.c, slot * args.c.strides[1] + group * args.c.strides[2], count, shares);
+      add_values(&shared, c, args.c, group * args.c.strides[2], count, shares);
       BARRIER();
     }
 

@@ -12,6 +12,38 @@ typedef struct {
   U32 parts;  ///< At least 1.
 } Range;
 
+/// Where the slots that the ranges count lie in the cache.
+typedef struct {
+  GLOBAL const I32* table;
+  U32 stride;
+  U32 is_paged;
+  U32 pages;  ///< In the cache.
+  U32 slots;  ///< That the ranges can reach.
+  GLOBAL struct Fault* fault;
+  U32 run;
+} Paging;
+
+/// Plain attention has no page table, and then the table's view is all zeros.
+DEVICE Paging paging_of(GLOBAL const U8* buffer, View table, View keys, GLOBAL struct Fault* fault, U32 run) {
+  const Paging paging = {(GLOBAL const I32*)(buffer + table.offset),
+                         table.strides[3],
+                         table.shape[0],
+                         keys.shape[1] / kSlotsInPage,
+                         table.shape[0] != 0 ? table.shape[3] * kSlotsInPage : keys.shape[1],
+                         fault,
+                         run};
+  return paging;
+}
+
+/// A page that the cache does not have is reported, and taken as the first.
+DEVICE U32 stored_slot(Paging paging, U32 slot) {
+  if (paging.is_paged == 0) return slot;
+  const I32 page = paging.table[slot / kSlotsInPage * paging.stride];
+  if ((U32)page < paging.pages) return (U32)page * kSlotsInPage + slot % kSlotsInPage;
+  report(paging.fault, paging.run, kFaultPage, page, 0, paging.pages);
+  return 0;
+}
+
 /// A range that is not one of the slots is reported, and taken as empty.
 DEVICE Range range_of(GLOBAL const U8* buffer, View ranges, U32 token, U32 slots, GLOBAL struct Fault* fault,
                       U32 run) {

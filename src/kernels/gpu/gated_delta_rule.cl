@@ -1,6 +1,7 @@
 // a, b, c and d are q, k, v and log_decay. A group takes one head, and a work-item takes columns of that head's
-// matrix through all tokens. No column depends on another, so no work-item waits.
-#include "kernels/gpu/views.cl"
+// matrix through all tokens. No column depends on another, so no work-item waits. `mode` is 1 if the heads
+// are tiled.
+#include "kernels/gpu/state_slots.cl"
 
 KERNEL_WITH(gated_delta_rule, EXTRA(betas) EXTRA(state) EXTRA(slots)) {
   const U32 head = GROUP_ID;
@@ -11,16 +12,12 @@ KERNEL_WITH(gated_delta_rule, EXTRA(betas) EXTRA(state) EXTRA(slots)) {
   FOR_TASKS(column, size) {
     GLOBAL float* in_first_slot = floats_out(state, state_view) + head * key_size * size + column;
     for (U32 token = 0; token < args.result.shape[1]; ++token) {
-      const U32 source = (U32)chosen_index(slots, slots_view, 2 * token);
-      const U32 destination = (U32)chosen_index(slots, slots_view, 2 * token + 1);
-      if (larger(source, destination) >= state_view.shape[0]) {
-        const U32 bad = source >= state_view.shape[0] ? source : destination;
-        report(fault, args.run, kFaultDeltaRule, (I32)bad, 0, state_view.shape[0]);
-        break;
-      }
-      GLOBAL const float* from = in_first_slot + source * state_view.strides[0];
-      GLOBAL float* to = in_first_slot + destination * state_view.strides[0];
-      const U32 key_row = token * key_heads + head / (heads / key_heads);
+      const StateSlots chosen =
+          state_slots(slots, slots_view, token, state_view.shape[0], fault, args.run, kFaultDeltaRule);
+      if (!chosen.are_valid) break;
+      GLOBAL const float* from = in_first_slot + chosen.source * state_view.strides[0];
+      GLOBAL float* to = in_first_slot + chosen.destination * state_view.strides[0];
+      const U32 key_row = token * key_heads + (args.mode != 0 ? head % key_heads : head / (heads / key_heads));
       GLOBAL const float* q = floats_in(a, args.a) + row_start(args.a, key_row);
       GLOBAL const float* k = floats_in(b, args.b) + row_start(args.b, key_row);
       const U32 row = token * heads + head;

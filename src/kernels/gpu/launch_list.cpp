@@ -26,6 +26,8 @@ Status status_of(const Fault& fault) {
   if (fault.kind == kFaultGatherWithin) op = Op::kGatherWithin;
   if (fault.kind == kFaultExpert) op = Op::kExpertMatMul;
   if (fault.kind == kFaultDeltaRule) op = Op::kGatedDeltaRule;
+  if (fault.kind == kFaultPage) op = Op::kPagedAttention;
+  if (fault.kind == kFaultConv) op = Op::kCausalConv;
   return backend::bad_index(op, fault.begin, fault.limit);
 }
 

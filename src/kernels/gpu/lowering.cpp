@@ -8,6 +8,7 @@
 #include <bit>
 #include <limits>
 
+#include "graph/mixers.h"
 #include "kernels/gpu/panels.h"
 
 namespace keel::gpu {
@@ -17,6 +18,8 @@ namespace {
 /// many tokens, attention needs the context's parts to fill a device.
 constexpr U32 kFewProductRows = 4;
 constexpr U32 kFewAttentionTokens = 8;
+
+static_assert(kSlotsInPage == kPageSlots);
 
 std::size_t group_per_row(const Arguments& with) { return rows(with.result); }
 
@@ -147,16 +150,27 @@ void lower_top_k(LaunchListBuilder& builder, const Node& node) {
   builder.add({{"top_k"}, group_per_row, operands_in_order(builder, node)});
 }
 
-void lower_gated_delta_rule(LaunchListBuilder& builder, const Node& node) {
-  const auto group_per_head = [](const Arguments& with) -> std::size_t {
-    return with.result.shape[1] == 0 ? 0 : with.result.shape[2];
-  };
-  const Value state = builder.graph().results(builder.current())[1];
-  builder.add({{"gated_delta_rule"},
+std::size_t group_per_head(const Arguments& with) {
+  return with.result.shape[1] == 0 ? 0 : with.result.shape[2];
+}
+
+void lower_causal_conv(LaunchListBuilder& builder, const Node& node) {
+  builder.add({{"causal_conv"},
                group_per_head,
-               operands_in_order(builder, node),
-               {.number = node.attributes.scale},
-               {builder.operand(node.inputs[4]), builder.result(state), builder.operand(node.inputs[6])}});
+               {builder.result(), builder.operand(node.inputs[0]), builder.operand(node.inputs[1]),
+                builder.operand(node.inputs[3])},
+               {},
+               {builder.result(builder.graph().results(builder.current())[1])}});
+}
+
+void lower_gated_delta_rule(LaunchListBuilder& builder, const Node& node) {
+  const Value state = builder.graph().results(builder.current())[1];
+  builder.add(
+      {{"gated_delta_rule"},
+       group_per_head,
+       operands_in_order(builder, node),
+       {.number = node.attributes.scale, .mode = node.attributes.head_order == HeadOrder::kTiled ? 1U : 0U},
+       {builder.operand(node.inputs[4]), builder.result(state), builder.operand(node.inputs[6])}});
 }
 
 /// One for each token and each batch of heads that share their keys.
@@ -179,8 +193,8 @@ std::optional<Variant> attention_kernel(std::size_t key_size, std::size_t value_
        {std::pair<std::size_t, std::size_t>{256, widest_group(1)}, {8, fewest_lanes}}) {
     const std::size_t key_room = round_up(key_size, key_step);
     const std::size_t value_room = round_up(value_size, lanes);
-    if (sizeof(float) * kAttentionHeads * (key_room + value_room + kAttentionChunk + kSoftmaxFloats) <=
-        local_bytes) {
+    const std::size_t floats = kAttentionHeads * (key_room + value_room + kAttentionChunk + kSoftmaxFloats);
+    if (sizeof(float) * floats + sizeof(U32) * kAttentionChunk <= local_bytes) {
       return Variant{.kernel = "attention",
                      .macros = fmt::format(" -DKEY_ROOM={} -DVALUE_ROOM={}", key_room, value_room),
                      .most_lanes = lanes};
@@ -194,12 +208,14 @@ void lower_attention(LaunchListBuilder& builder, const Node& node) {
   const Shape& shape = node.type.shape;
   const std::optional<Variant> kernel = attention_kernel(keys[2], shape[2], builder.limits().local_bytes);
   if (!kernel) return builder.decline();
-  const bool splits = context_parts(keys[0]) > 1 && (node.extent || shape[0] <= kFewAttentionTokens);
+  const bool splits = context_parts(reachable_slots(builder.graph(), node)) > 1 &&
+                      (node.extent || shape[0] <= kFewAttentionTokens);
 
   Launch launch{*kernel,
                 group_per_attention_job,
                 attention_operands(builder, node),
-                {.number = node.attributes.scale, .few_rows = splits ? kFewAttentionTokens : 0}};
+                {.number = node.attributes.scale, .few_rows = splits ? kFewAttentionTokens : 0},
+                {page_table_operand(builder, node)}};
   builder.add(launch);
   if (splits) add_split_attention(builder, node, launch);
   add_sinks(builder, node, launch);
@@ -257,16 +273,20 @@ U32 elementwise_mode(const Node& node) {
 decltype(Launch::operands) attention_operands(LaunchListBuilder& builder, const Node& node) {
   TensorType with_log_sum = node.type;
   ++with_log_sum.shape[2];
-  decltype(Launch::operands) operands = {node.inputs.size() > 4 ? builder.temporary(with_log_sum, node.extent)
-                                                                : builder.result()};
+  decltype(Launch::operands) operands = {sinks_of(node) ? builder.temporary(with_log_sum, node.extent)
+                                                        : builder.result()};
   for (std::size_t i = 1; i < operands.size(); ++i) operands[i] = builder.operand(node.inputs[i - 1]);
   return operands;
 }
 
+Operand page_table_operand(LaunchListBuilder& builder, const Node& node) {
+  return page_table_of(node) ? builder.operand(page_table_of(node)) : Operand();
+}
+
 void add_sinks(LaunchListBuilder& builder, const Node& node, const Launch& attention) {
-  if (node.inputs.size() <= 4) return;
+  if (!sinks_of(node)) return;
   builder.add(
-      {{"sinks"}, group_per_row, {builder.result(), attention.operands[0], builder.operand(node.inputs[4])}});
+      {{"sinks"}, group_per_row, {builder.result(), attention.operands[0], builder.operand(sinks_of(node))}});
 }
 
 std::size_t group_per_attention_job(const Arguments& with) {
@@ -275,7 +295,7 @@ std::size_t group_per_attention_job(const Arguments& with) {
 
 void add_split_attention(LaunchListBuilder& builder, const Node& node, Launch launch) {
   const Shape& shape = node.type.shape;
-  const std::int64_t parts = context_parts(builder.graph()[node.inputs[1]].type.shape[0]);
+  const std::int64_t parts = context_parts(reachable_slots(builder.graph(), node));
   const Operand result = launch.operands[0];
   const std::int64_t tokens = std::min<std::int64_t>(shape[0], launch.settings.few_rows);
   const Operand partial = builder.temporary({DType::kF32, {tokens, shape[1], parts, shape[2] + 2}});
@@ -315,12 +335,14 @@ void lower(LaunchListBuilder& builder, const Node& node) {
     case Op::kLayerNorm: return lower_norm(builder, node);
     case Op::kRope: return lower_rope(builder, node);
     case Op::kMatMul: return lower_matmul(builder, node);
-    case Op::kAttention: return lower_attention(builder, node);
+    case Op::kAttention:
+    case Op::kPagedAttention: return lower_attention(builder, node);
     case Op::kExpertMatMul: return lower_experts(builder, node);
     case Op::kSoftmax: return builder.add({{"softmax"}, group_per_row, operands_in_order(builder, node)});
     case Op::kTopK: return lower_top_k(builder, node);
     case Op::kWeightedSum:
       return builder.add({{"weighted_sum"}, group_per_chunk, operands_in_order(builder, node)});
+    case Op::kCausalConv: return lower_causal_conv(builder, node);
     case Op::kGatedDeltaRule: return lower_gated_delta_rule(builder, node);
     default: return builder.decline();
   }

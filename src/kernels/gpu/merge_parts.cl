@@ -2,10 +2,11 @@
 // takes one head of one token.
 #include "kernels/gpu/context_parts.cl"
 
-KERNEL(merge_parts) {
+KERNEL_WITH(merge_parts, EXTRA(page_table)) {
   const U32 size = args.c.shape[3];
   GLOBAL float* out = floats_out(result, args.result) + GROUP_ID * args.result.shape[3];
-  const Range range = range_of(d, args.d, GROUP_ID / args.result.shape[2], args.b.shape[1], fault, args.run);
+  const Paging paging = paging_of(page_table, page_table_view, args.b, fault, args.run);
+  const Range range = range_of(d, args.d, GROUP_ID / args.result.shape[2], paging.slots, fault, args.run);
   FOR_TASKS(i, size) {
     Softmax whole = empty_softmax();
     float value = 0;

@@ -8,6 +8,7 @@
 #include "kernels/cpu/simd/block_decoders.h"
 #include "kernels/cpu/simd/float_decoders.h"
 #include "kernels/cpu/simd/matmul.h"
+#include "kernels/cpu/simd/recurrent.h"
 #include "kernels/cpu/simd/rowwise.h"
 #include "tensor/traits.h"
 
@@ -55,10 +56,13 @@ inline constexpr KernelTable kTable = {
     .matmul = any_matmul<V>,
     .float_matmul = float_matmul<V>,
     .attend = Attention<V>::attend,
+    .convolve = Recurrent<V>::convolve,
+    .delta_rule = Recurrent<V>::delta_rule,
     .add = Rowwise<V>::add,
     .mul = Rowwise<V>::mul,
     .scale = Rowwise<V>::scale,
     .blend = Rowwise<V>::blend,
+    .sigmoid = Rowwise<V>::sigmoid,
     .activate = Rowwise<V>::activate,
     .clamp_and_gate = Rowwise<V>::clamp_and_gate,
     .normalize = Rowwise<V>::normalize,

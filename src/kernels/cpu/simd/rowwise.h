@@ -32,6 +32,11 @@ class Rowwise {
         out, size, [=](F x, F y) { return V::fma(x, splat<F>(a_factor), y * b_factor); }, a, b);
   }
 
+  static void sigmoid(const float* x, float* out, std::int64_t size) {
+    map(
+        out, size, [](F z) { return 1.0F / (1.0F + exponential<V>(-z)); }, x);
+  }
+
   static void activate(Activation activation, const float* x, const float* up, float* out,
                        std::int64_t size) {
     // Both are z * sigmoid(z * (linear + cubic * z^2)), since (1 + tanh y) / 2 = sigmoid(2y).
@@ -93,24 +98,17 @@ class Rowwise {
     for (; i + V::kLanes <= size; i += V::kLanes) V::store_f16(out + i, load_vector<F>(x + i));
     if (i == size) return;
     std::uint16_t tail[V::kLanes];
-    V::store_f16(tail, load_part(x + i, size - i));
+    V::store_f16(tail, load_first<V>(x + i, size - i));
     std::memcpy(out + i, tail, static_cast<std::size_t>(size - i) * sizeof(*out));
   }
 
  private:
-  /// The other lanes are zero.
-  static F load_part(const float* x, std::int64_t count) {
-    F vector{};
-    std::memcpy(&vector, x, static_cast<std::size_t>(count) * sizeof(float));
-    return vector;
-  }
-
   template <class Function, class... Pointers>
   KEEL_INLINE static void map(float* out, std::int64_t size, Function function, Pointers... in) {
     std::int64_t i = 0;
     for (; i + V::kLanes <= size; i += V::kLanes) store_vector(out + i, function(load_vector<F>(in + i)...));
     if (i == size) return;
-    const F tail = function(load_part(in + i, size - i)...);
+    const F tail = function(load_first<V>(in + i, size - i)...);
     std::memcpy(out + i, &tail, static_cast<std::size_t>(size - i) * sizeof(float));
   }
 
@@ -126,8 +124,7 @@ class Rowwise {
       }
     }
     F total = (totals[0] + totals[1]) + (totals[2] + totals[3]);
-    for (; i < size; i += V::kLanes)
-      total = step(load_part(x + i, smaller<std::int64_t>(V::kLanes, size - i)), total);
+    for (; i < size; i += V::kLanes) total = step(load_first<V>(x + i, size - i), total);
     return sum_lanes<V>(total)[0];
   }
 };

@@ -70,6 +70,15 @@ KEEL_INLINE void store_first(float* destination, Floats<V> vector, std::int64_t 
   std::memcpy(destination, &copy, static_cast<std::size_t>(count) * sizeof(float));
 }
 
+/// The first `count` lanes, or all if there are no more. The others are zero.
+template <class V>
+KEEL_INLINE Floats<V> load_first(const float* source, std::int64_t count) {
+  if (count >= V::kLanes) return load_vector<Floats<V>>(source);
+  Floats<V> vector{};
+  std::memcpy(&vector, source, static_cast<std::size_t>(count) * sizeof(float));
+  return vector;
+}
+
 /// Subtracting zero changes no value, so it compiles to a bare broadcast.
 template <class Vector, class Scalar>
 KEEL_INLINE Vector splat(Scalar value) {
