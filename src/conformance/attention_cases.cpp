@@ -100,7 +100,6 @@ Value attend(ScenarioBuilder& b, const Geometry& geometry, CacheTypes types, Pat
 Value attend_to_pages(ScenarioBuilder& b, const Geometry& geometry, DType dtype, Pattern pattern) {
   const auto tokens = b.tokens(geometry.tokens);
   const auto entries = ceil_div<std::int64_t>(geometry.slots, kPageSlots);
-  const auto listed = b.tokens(entries);
   std::vector<std::int32_t> table(static_cast<std::size_t>(entries + 2));
   std::iota(table.begin(), table.end(), 0);
   for (std::size_t i = 1; i < table.size(); ++i)
@@ -133,7 +132,8 @@ Value attend_to_pages(ScenarioBuilder& b, const Geometry& geometry, DType dtype,
   const Value values = cache(geometry.value_size);
   const Value queries = b.activations(tokens, Sizes{geometry.heads, geometry.key_size});
   const Value seen = b.integers(tokens, ranges, 2);
-  const Value pages = b.integers(listed, table);
+  const std::span<const std::byte> listed = std::as_bytes(std::span(table));
+  const Value pages = b.parameter(Op::kInput, {DType::kI32, {entries}}, {listed.begin(), listed.end()});
   const Value sinks = geometry.has_sinks
                           ? b.random_parameter(Op::kWeight, {DType::kF32, {geometry.heads}}, Form::kPlain, 6)
                           : Value();

@@ -21,11 +21,9 @@ class Divergence : public testing::Test {
 
   static conformance::Comparison compare(const models::Model& subject, const Graph& pass,
                                          const Device& device) {
-    const std::map<std::string, std::vector<std::int32_t>> inputs = {{"tokens", {5, 9}},
-                                                                     {"positions", {0, 1}},
-                                                                     {"slots", {0, 1}},
-                                                                     {"ranges", {0, 1, 0, 2}},
-                                                                     {"output_rows", {1}}};
+    const std::map<std::string, std::vector<std::int32_t>> inputs = {
+        {"tokens", {5, 9}}, {"positions", {0, 1}},    {"page_table", {0}},
+        {"slots", {0, 1}},  {"ranges", {0, 1, 0, 2}}, {"output_rows", {1}}};
     const exec::WeightSource source = [&](const Node& node) -> Result<HostBuffer> {
       if (node.op == Op::kInput) return HostBuffer::copy_of(std::as_bytes(std::span(inputs.at(node.name))));
       return node.op == Op::kWeight ? subject.weight(node) : HostBuffer();
@@ -36,7 +34,7 @@ class Divergence : public testing::Test {
   const TempDir folder;
   const models::Model model =
       must(models::Model::create(must(models::open_model(write_model(folder / "m.gguf")))));
-  const Graph graph = must(model.graph({2, 1, 2}));
+  const Graph graph = must(model.graph({{{2, 1, 1, 1}}, 2}));
 };
 
 TEST_F(Divergence, NoneOnASoundDevice) {
@@ -58,7 +56,8 @@ TEST_F(Divergence, NoneOnTheCpuWhereAColumnOfASixteenBitWeightStandsOut) {
     quantize(dtype, values, gate.bytes.data());
     const models::Model uneven =
         must(models::Model::create(must(models::open_model(draft.write(folder / "uneven.gguf")))));
-    EXPECT_FALSE(compare(uneven, must(uneven.graph({2, 1, 2})), must(open_device("cpu"))).divergence);
+    EXPECT_FALSE(
+        compare(uneven, must(uneven.graph({{{2, 1, 1, 1}}, 2})), must(open_device("cpu"))).divergence);
   }
 }
 

@@ -52,7 +52,7 @@ TEST(SeveralResults, FollowTheirOp) {
   const auto [y, updated] = net.step();
   const Graph graph = must(net.b.build({y, updated}));
   EXPECT_EQ(to_string(graph, y),
-            "%5 = gated_delta_rule(%0, %0, %1, %2, %2, %3, %4, scale=0.5) : F32[e0<=3, 6, 5]");
+            "%5 = gated_delta_rule(%0, %0, %1, %2, %2, %3, %4, scale=0.5, grouped) : F32[e0<=3, 6, 5]");
   EXPECT_EQ(to_string(graph, updated), "%6 = result(%5, index=1) : F32[7, 6, 4, 5]");
   for (const Value result : {y, updated})
     EXPECT_TRUE(std::ranges::equal(graph.results(result), std::array{y, updated}));
