@@ -44,6 +44,12 @@ Result<TensorInfo> computed(const TensorInfo& source, const Shape& shape, Comput
                    });
 }
 
+std::int64_t total_size(std::span<const Run> runs) {
+  std::int64_t total = 0;
+  for (const Run run : runs) total += run.size;
+  return total;
+}
+
 }  // namespace
 
 Result<TensorInfo> stack(std::vector<TensorInfo> parts) {
@@ -104,9 +110,50 @@ Result<TensorInfo> every_other(const TensorInfo& tensor, int parity) {
   });
 }
 
-Result<TensorInfo> plus_one(const TensorInfo& tensor) {
+Result<TensorInfo> each_value(const TensorInfo& tensor, float (*function)(float)) {
   return computed(tensor, tensor.shape,
-                  [](const std::vector<float>& values, std::int64_t i) { return values[i] + 1; });
+                  [=](const std::vector<float>& values, std::int64_t i) { return function(values[i]); });
+}
+
+Result<TensorInfo> pick_rows(const TensorInfo& tensor, std::vector<Run> runs) {
+  KEEL_ASSIGN(TensorType type, tensor.type());
+  if (type.shape.rank() != 2) return misfit(tensor);
+  type.shape[0] = total_size(runs);
+  const auto fill = [tensor, runs = std::move(runs)](std::int64_t first, std::int64_t count,
+                                                     std::byte* out) -> Status {
+    for (const Run run : runs) {
+      const std::int64_t skipped = std::min(first, run.size);
+      const std::int64_t taken = std::min(count, run.size - skipped);
+      first -= skipped;
+      count -= taken;
+      if (taken == 0) continue;
+      KEEL_ASSIGN(const HostBuffer rows, read_rows(tensor, run.first + skipped, taken));
+      out = std::copy_n(rows.data(), rows.size(), out);
+    }
+    tensor.stored.bytes.evict();
+    return {};
+  };
+  return assembled(tensor.name, type, fill);
+}
+
+Result<TensorInfo> pick_columns(const TensorInfo& tensor, std::vector<Run> runs) {
+  KEEL_ASSIGN(const TensorType source, tensor.type());
+  if (!is_float(source.dtype)) return misfit(tensor);
+  TensorType type = source;
+  type.shape[type.shape.rank() - 1] = total_size(runs);
+  const auto fill = [tensor, source, runs = std::move(runs)](std::int64_t first, std::int64_t count,
+                                                             std::byte* out) -> Status {
+    KEEL_ASSIGN(const HostBuffer rows, read_rows(tensor, first, count));
+    for (std::size_t row = 0; row < rows.size(); row += source.row_bytes()) {
+      for (const Run run : runs) {
+        out = std::copy_n(rows.data() + row + bytes_of(source.dtype, run.first),
+                          bytes_of(source.dtype, run.size), out);
+      }
+    }
+    rows.evict();
+    return {};
+  };
+  return assembled(tensor.name, type, fill);
 }
 
 Result<TensorInfo> join_mxfp4(const TensorInfo& codes, const TensorInfo& exponents) {

@@ -16,8 +16,19 @@ Result<TensorInfo> stack(std::vector<TensorInfo> parts);
 Result<std::vector<TensorInfo>> matrices_of(const TensorInfo& tensor, int part = 0, int parts = 1);
 /// Of [count, 2n, columns], the even or the odd rows. Of [count, 2n], those columns, as F32.
 Result<TensorInfo> every_other(const TensorInfo& tensor, int parity);
-/// As F32.
-Result<TensorInfo> plus_one(const TensorInfo& tensor);
+/// A function of each value, as F32.
+Result<TensorInfo> each_value(const TensorInfo& tensor, float (*function)(float));
+
+/// Positions [first, first + size) of an axis.
+struct Run {
+  std::int64_t first = 0;
+  std::int64_t size = 0;
+};
+/// These runs of a matrix's rows, one after another. They must lie within it.
+Result<TensorInfo> pick_rows(const TensorInfo& tensor, std::vector<Run> runs);
+/// The same for the last axis of a tensor of floats.
+Result<TensorInfo> pick_columns(const TensorInfo& tensor, std::vector<Run> runs);
+
 /// From bytes [count, rows, blocks, 16], with two neighbouring codes in each, and exponents [count, rows,
 /// blocks].
 Result<TensorInfo> join_mxfp4(const TensorInfo& codes, const TensorInfo& exponents);

@@ -1,6 +1,7 @@
 #include "os/disk_store.h"
 
 #include <algorithm>
+#include <charconv>
 #include <chrono>
 #include <vector>
 
@@ -38,6 +39,33 @@ std::optional<std::string> DiskStore::get(std::string_view key, std::size_t max_
   return *std::move(bytes);
 }
 
+std::string DiskStore::peek(std::string_view key, std::size_t bytes) const {
+  const std::string path = path_of(key);
+  return file_facts(path) ? read_file_start(path, bytes) : std::string();
+}
+
+bool DiskStore::touch(std::string_view key) const {
+  const std::string path = path_of(key);
+  if (!file_facts(path)) return false;
+  touch_file(path);
+  return true;
+}
+
+Result<std::vector<std::string>> DiskStore::keys() const {
+  KEEL_ASSIGN(const std::vector<std::string> names, list_folder(folder_));
+  std::vector<std::string> all;
+  for (const std::string& name : names) {
+    if (name.size() != name_length_ || !starts_with_key(name)) continue;
+    std::string& key = all.emplace_back(name_length_ / 2, '\0');
+    for (std::size_t i = 0; i < key.size(); ++i) {
+      unsigned char byte = 0;
+      std::from_chars(&name[2 * i], &name[2 * i] + 2, byte, 16);
+      key[i] = static_cast<char>(byte);
+    }
+  }
+  return all;
+}
+
 Status DiskStore::put(std::string_view key, std::span<const std::byte> bytes) {
   const std::uint64_t size = disk_bytes_for(bytes.size());
   if (size > capacity_) return {};
@@ -45,7 +73,7 @@ Status DiskStore::put(std::string_view key, std::span<const std::byte> bytes) {
   if (size > room_ || !is_folder(folder_)) KEEL_TRY(make_room(size));
   room_ -= size;
   remove(key);  // OutputFile would write through a link or into a pipe of that name.
-  KEEL_ASSIGN(OutputFile file, OutputFile::create(path_of(key)));
+  KEEL_ASSIGN(OutputFile file, OutputFile::create(path_of(key), OutputFile::Readers::kOwner));
   KEEL_TRY(file.write(bytes));
   return file.commit_unflushed();
 }

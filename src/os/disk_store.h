@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "keel/base/status.h"
 
@@ -14,6 +15,7 @@ namespace keel {
 
 /// A cache on disk: a folder with one file for each key, named by the key in hexadecimal. When the folder is
 /// full, the least recently used entries are evicted. Files with other names are neither counted nor removed.
+/// Only the user can read the entries.
 ///
 /// An entry appears whole or not at all. It is not flushed, though, so a power cut can damage it, and the
 /// caller must verify what it reads.
@@ -31,6 +33,12 @@ class DiskStore {
   /// Returns the entry and marks it as used. Returns nothing if it is missing, unreadable or larger than
   /// `max_bytes`.
   std::optional<std::string> get(std::string_view key, std::size_t max_bytes) const;
+  /// The first bytes of an entry, or fewer. This does not mark it as used.
+  std::string peek(std::string_view key, std::size_t bytes) const;
+  /// Marks an entry as used. Returns whether it exists.
+  bool touch(std::string_view key) const;
+  /// The keys of all entries, sorted.
+  Result<std::vector<std::string>> keys() const;
   /// Adds or replaces an entry. An entry that is larger than the capacity is not stored, which is no failure.
   Status put(std::string_view key, std::span<const std::byte> bytes);
   void remove(std::string_view key) const;

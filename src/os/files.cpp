@@ -96,6 +96,22 @@ Status make_private_folder(const std::string& path) {
   return {};
 }
 
+Status restrict_folder(const std::string& path) {
+  const Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  struct stat facts {};
+  if (!folder.valid() || fstat(folder.get(), &facts) != 0) return file_failure("open", path);
+  if (facts.st_uid != geteuid()) return error(StatusCode::kIoError, "{} belongs to another user", path);
+  return fchmod(folder.get(), 0700) == 0 ? Status() : file_failure("restrict", path);
+}
+
+std::string read_file_start(const std::string& path, std::size_t bytes) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::string start(bytes, '\0');
+  const ssize_t count = file.valid() ? read(file.get(), start.data(), bytes) : 0;
+  start.resize(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  return start;
+}
+
 Status create_private_file(const std::string& path, std::string_view contents) {
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file.valid()) return file_failure("create", path);
@@ -156,7 +172,7 @@ OutputFile::~OutputFile() {
   if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
 }
 
-Result<OutputFile> OutputFile::create(const std::string& path) {
+Result<OutputFile> OutputFile::create(const std::string& path, Readers readers) {
   if (struct stat facts{}; stat(path.c_str(), &facts) == 0 && !S_ISREG(facts.st_mode)) {
     Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
     if (!file.valid()) return file_failure("write", path);
@@ -167,7 +183,8 @@ Result<OutputFile> OutputFile::create(const std::string& path) {
   while (true) {
     std::string temporary = fmt::format("{}.{}-{}.tmp", target, getpid(), serial++);
     remove_on_signal(temporary);
-    Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                         readers == Readers::kOwner ? 0600 : 0666));
     if (file.valid()) return OutputFile(std::move(file), std::move(target), std::move(temporary));
     if (errno != EEXIST) return file_failure("create", path);
   }

@@ -20,6 +20,9 @@ Status file_failure(std::string_view action, const std::string& path);
 /// The whole contents of a file, pipe or device. More than `max_bytes` is refused.
 Result<std::string> read_file(const std::string& path, std::size_t max_bytes);
 
+/// The first bytes of a regular file. They are fewer if it is shorter, or cannot be read.
+std::string read_file_start(const std::string& path, std::size_t bytes);
+
 /// Waits for some bytes, appends them, and returns how many. 0 is the end.
 Result<std::size_t> read_some(int descriptor, std::string& bytes, const std::string& path);
 
@@ -30,6 +33,9 @@ Result<std::vector<std::string>> list_folder(const std::string& path);
 
 /// Also makes the folders above it. Those that it makes are for this user alone.
 Status make_private_folder(const std::string& path);
+
+/// Takes all rights to a folder from other users. Fails unless this user owns it.
+Status restrict_folder(const std::string& path);
 
 /// Makes a file that only this user can read. Fails if there is one of that name.
 Status create_private_file(const std::string& path, std::string_view contents);
@@ -61,7 +67,9 @@ Status write_all(int descriptor, std::span<const std::byte> bytes, const std::st
 /// device is written directly.
 class OutputFile {
  public:
-  static Result<OutputFile> create(const std::string& path);
+  enum class Readers : std::uint8_t { kByUmask, kOwner };
+
+  static Result<OutputFile> create(const std::string& path, Readers readers = Readers::kByUmask);
   OutputFile(OutputFile&& other) noexcept;
   OutputFile& operator=(OutputFile&&) = delete;
   ~OutputFile();
