@@ -6,7 +6,7 @@ if(KEEL_HAS_CUDA)
 endif()
 foreach(layer base os tensor graph device comm plan exec kernels kernels/gpu ${cuda_kernels} backends/cuda
         backends/opencl backends/reference backends/cpu backends/hostile backends/zdnn backends conformance rpc/ggml
-        formats hub tokenizer jinja grammar sampling models convert placement runtime chat scheduler capi)
+        formats hub tokenizer jinja grammar sampling models convert placement cache runtime chat scheduler capi)
   add_subdirectory(${layer})
 endforeach()
 

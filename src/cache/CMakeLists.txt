@@ -1,0 +1,1 @@
+keel_add_layer(cache USES models)

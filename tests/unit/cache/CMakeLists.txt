@@ -1,0 +1,1 @@
+keel_add_tests(cache LIBRARIES keel_cache LABELS engine)
