@@ -21,9 +21,13 @@ std::string write_metrics(const Activity& activity, const std::map<int, std::uin
   add("requests_running", running, "Requests that have a slot.");
   add("requests_waiting", activity.requests - running, "Requests that wait for a slot.");
   add("requests_abandoned_total", activity.abandoned, "Requests whose client left before their end.");
-  add("prompt_tokens_total", activity.prompt_tokens, "Tokens of prompts, cached or not.");
-  add("cached_tokens_total", activity.cached_tokens, "Tokens of prompts that the KV cache had.");
-  add("generated_tokens_total", activity.generated_tokens, "Tokens of answers.");
+  add("prompt_tokens_total", activity.generator.prompt_tokens, "Tokens of prompts, cached or not.");
+  add("cached_tokens_total", activity.generator.reused_tokens, "Tokens of prompts that the KV cache had.");
+  add("generated_tokens_total", activity.generator.generated_tokens, "Tokens of answers.");
+  add("computed_tokens_total", activity.generator.computed_tokens, "Tokens that went through the model.");
+  add("cache_capacity_bytes", activity.generator.cache_capacity_bytes, "The size of the cache's pools.");
+  add("cache_used_bytes", activity.generator.cache_used_bytes, "Held by requests and by cached prompts.");
+  add("preemptions_total", activity.generator.preemptions, "Times that a request was paused for another.");
 
   declare("http_replies_total", "counter", "Replies, by status.");
   for (const auto& [status, count] : replies)

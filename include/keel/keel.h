@@ -197,6 +197,11 @@ typedef struct keel_context_options {
   int32_t pass_tokens;     ///< The most tokens in a micro-batch. The default is 512.
   bool quantize_cache;     ///< Stores the KV cache as Q8_0 instead of F16.
   keel_progress progress;  ///< Follows the loading of the weights.
+  /// The most memory that a generator keeps for prompts that no request is using. If it is negative, it keeps
+  /// none. By default they stay only in memory that the running requests could fill anyway.
+  int64_t cache_bytes;
+  /// If not null, a generator also keeps prompts in this folder, where they outlast the process.
+  const char* cache_folder;
 } keel_context_options;
 
 typedef struct keel_batch_item {
@@ -251,6 +256,7 @@ keel_status keel_sampler_free(keel_sampler* sampler);
 
 // Generating text from prompts, with continuous batching
 
+/// Any number of threads may use a generator. Only a step waits for another thread's step.
 typedef struct keel_generator keel_generator;
 
 typedef struct keel_request {
@@ -265,6 +271,8 @@ typedef struct keel_request {
   /// If not null, this JSON schema constrains the output. Output that finishes with KEEL_END_TOKEN is valid
   /// under the schema.
   const char* json_schema;
+  /// Requests share cached prompts only if this is the same. Give each tenant its own. Null counts as empty.
+  const char* cache_salt;
 } keel_request;
 
 enum {
@@ -299,8 +307,8 @@ keel_status keel_generator_create(const keel_model* model, const keel_context_op
 keel_status keel_generator_add(keel_generator* generator, const keel_request* request, uint64_t* number);
 keel_status keel_generator_cancel(keel_generator* generator, uint64_t number);
 /// Advances every request by one step, calls `take` for each one that has new output, and sets `*pending` to
-/// the number of requests that have not ended. `take` may add and cancel requests, and `generated` is valid
-/// only during its call. If the step fails, every request is as it was before the step.
+/// the number of requests that have not ended. `take` may add and cancel requests but not step, and
+/// `generated` is valid only during its call. If the step fails, every request is as it was before the step.
 keel_status keel_generator_step(keel_generator* generator,
                                 void (*take)(void* user, const keel_generated* generated), void* user,
                                 const keel_progress* progress, size_t* pending);

@@ -1,6 +1,5 @@
 """Runs language models, and computations of your own, on any mix of devices."""
 
-from keel._batch import ContextFullWarning
 from keel._errors import (
     BadDataError,
     Error,
@@ -26,7 +25,7 @@ from keel._keel import (
     from_dlpack,
     zeros,
 )
-from keel._model import Model
+from keel._model import ContextFullWarning, Model
 
 __version__ = VERSION
 

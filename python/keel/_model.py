@@ -5,12 +5,12 @@ import operator
 import os
 import re
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack, overload
 
 from keel import _keel
-from keel._batch import Batch
 from keel._errors import InvalidArgumentError
 from keel._messages import Messages, fields_of
 from keel._progress import Observer, observing
@@ -20,6 +20,10 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(:\w+)?(?<!\.gguf)")
 _LEAST_CONTEXT = 4096
 _MOST_SEQUENCES = 8
 _NOT_SAMPLING = ("max_tokens", "stop", "json_schema", "show_special")
+
+
+class ContextFullWarning(UserWarning):
+    """Generation stopped only because the context is full."""
 
 
 class Options(TypedDict, total=False):
@@ -54,6 +58,9 @@ class Model:
 
     `sequences` is how many prompts run at once. By default it is the number of prompts in a call, up to 8.
 
+    `cache_bytes` is the most memory that is kept for earlier prompts, so that later ones can reuse them. With
+    `cache_folder`, they are also kept on disk, where they outlast the process.
+
     `progress(task, done, total)` is called during long tasks, in place of the progress line on the terminal.
     It can cancel the task by raising an exception.
     """
@@ -71,6 +78,8 @@ class Model:
         deterministic: bool = False,
         context: int | None = None,
         sequences: int | None = None,
+        cache_bytes: int | None = None,
+        cache_folder: str | os.PathLike[str] = "",
         progress: Observer | None = None,
     ) -> None:
         if split not in _SPLITS:
@@ -78,8 +87,11 @@ class Model:
         for name, size in (("context", context), ("sequences", sequences)):
             if size is not None and not 0 < size < 2**31:
                 raise InvalidArgumentError(f"{name} must be from 1 to 2^31 - 1, not {size}")
-        if b"\0" in os.fsencode(source):
-            raise InvalidArgumentError("the model's name holds a zero byte")
+        if cache_bytes is not None and not 0 <= cache_bytes < 2**63:
+            raise InvalidArgumentError(f"cache_bytes must be from 0 to 2^63 - 1, not {cache_bytes}")
+        for name, path in (("the model's name", source), ("cache_folder", cache_folder)):
+            if b"\0" in os.fsencode(path):
+                raise InvalidArgumentError(f"{name} holds a zero byte")
         on_hub = isinstance(source, str) and bool(_HUB_NAME.fullmatch(source)) and not Path(source).exists()
         placement = _keel.Placement(
             ",".join(_listed(device)),
@@ -95,7 +107,9 @@ class Model:
         self._context = context
         self._sequences = sequences
         self._progress = progress
-        self._batch: Batch | None = None
+        self._cache = (cache_bytes, os.fsencode(cache_folder))
+        self._generator: _keel.Generator | None = None
+        self._generator_sizes = (0, 0)
         self._resizing = threading.Lock()
 
     @property
@@ -176,8 +190,11 @@ class Model:
 
         The text of a message never becomes a control token. With `stream`, the answer is an iterator.
         """
-        tokens = self._model.tokenize_chat(fields_of(messages), template, json.dumps(dict(variables or {})))
-        pieces = self.stream(tokens, **options)
+        conversation = (fields_of(messages), template, json.dumps(dict(variables or {})))
+        tokens = self._model.tokenize_chat(*conversation)
+        request = self._request(options)
+        request.fork_points = self._model.fork_points(*conversation, tokens)
+        pieces = (piece for _, piece in self._run([tokens], request))
         return pieces if stream else "".join(pieces)
 
     def render_chat(
@@ -214,25 +231,35 @@ class Model:
 
     def _run(self, prompts: list[list[int]], request: _keel.Request) -> Iterator[tuple[int, str]]:
         room = _LEAST_CONTEXT // 2 if request.max_tokens < 0 else request.max_tokens
-        batch = self._batch_for(max(map(len, prompts)) + room, len(prompts))
-        numbers: list[int] = []
+        generator = self._generator_for(max(map(len, prompts)) + room, len(prompts))
+        stream = generator.submit(request, prompts)
         try:
-            numbers.extend(batch.add(request, prompt) for prompt in prompts)
-            for index, number in enumerate(numbers):
-                yield from ((index, piece) for piece in batch.read(number))
+            while not stream.is_over:
+                with observing(self._progress) as report:
+                    outputs = stream.next(report)
+                for index, text, is_context_full in outputs:
+                    if text:
+                        yield index, text
+                    if is_context_full:
+                        message = f"the text ends because the context of {generator.length} tokens is full"
+                        warnings.warn(message, ContextFullWarning, stacklevel=3)
         finally:
-            for number in numbers:
-                batch.drop(number)
+            del stream  # That cancels its requests, even while an exception keeps this frame alive.
 
-    def _batch_for(self, tokens: int, prompts: int) -> Batch:
-        """Reuses the last batch if it is large enough. Running streams keep the batch they started in."""
+    def _generator_for(self, tokens: int, prompts: int) -> _keel.Generator:
+        """Reuses the last generator if it is large enough. A running stream keeps the one it started in."""
         length = self._context or min(
             self.context_length, max(_LEAST_CONTEXT, 1 << (tokens - 1).bit_length())
         )
         sequences = self._sequences or min(prompts, _MOST_SEQUENCES)
         with self._resizing:
-            if self._batch is None or self._batch.length < length or self._batch.sequences < sequences:
-                self._batch = None  # Its cache makes room for the new one.
+            old_length, old_sequences = self._generator_sizes
+            if self._generator is None or old_length < length or old_sequences < sequences:
+                self._generator = None  # Its cache makes room for the new one.
                 may_shrink = not self._context and length == self.context_length
-                self._batch = Batch(self._model, 0 if may_shrink else length, sequences, self._progress)
-            return self._batch
+                with observing(self._progress) as report:
+                    self._generator = _keel.Generator.create(
+                        self._model, 0 if may_shrink else length, sequences, *self._cache, report
+                    )
+                self._generator_sizes = (length, sequences)
+            return self._generator

@@ -107,6 +107,13 @@ void bind_model(nb::module_& module) {
              return text_of(checked(without_gil([&] { return self.detokenize(tokens, show_special); })));
            })
       .def("tokenize_chat", through_template<tokenize_chat>)
+      .def("fork_points",
+           [](const Model& self, const std::vector<MessageFields>& messages, const std::string& source,
+              const std::string& variables, const Tokens& prompt) {
+             const ChatOptions options{.template_source = source, .variables = variables};
+             return checked(without_gil(
+                 [&] { return find_fork_points(self, conversation_of(messages), options, prompt); }));
+           })
       .def("render_chat", through_template<render_chat>)
       .def("logits",
            [](const Model& self, const Tokens& tokens, std::int32_t length, const nb::object& observer) {
@@ -129,7 +136,7 @@ void bind_generator(nb::module_& module) {
 
   nb::class_<GenerationRequest>(module, "Request")
       .def(nb::init<>())
-      .def_rw("prompt", &GenerationRequest::prompt)
+      .def_rw("fork_points", &GenerationRequest::fork_points)
       .def_rw("sampling", &GenerationRequest::sampling)
       .def_rw("max_tokens", &GenerationRequest::max_tokens)
       .def_rw("stop", &GenerationRequest::stop)
@@ -138,26 +145,40 @@ void bind_generator(nb::module_& module) {
         self.grammar = checked(without_gil([&] { return Grammar::from_json_schema(schema); }));
       });
 
-  nb::class_<Generator>(module, "Generator")
-      .def_static(
-          "create",
-          [](const Model& model, std::int32_t length, std::int32_t sequences, const nb::object& observer) {
-            return interruptibly(observer, [&](const auto& progress) {
-              return Generator::create(model, {.length = length, .sequences = sequences}, progress);
-            });
-          })
-      .def_prop_ro("length", [](const Generator& self) { return self.options().length; })
-      .def("add",
-           [](Generator& self, const GenerationRequest& request) { return checked(self.add(request)); })
-      .def("cancel", &Generator::cancel)
-      // The results go straight into the caller's list: a signal may raise as soon as this returns.
-      .def("step", [](Generator& self, nb::list outputs, const nb::object& observer) {
+  nb::class_<Stream>(module, "Stream")
+      .def_prop_ro("is_over", &Stream::is_over)
+      .def("next", [](Stream& self, const nb::object& observer) {
+        nb::list outputs;
         for (const Generated& made :
-             interruptibly(observer, [&](const auto& progress) { return self.step(progress); }))
+             interruptibly(observer, [&](const auto& progress) { return self.next(progress); })) {
+          checked(made.failure);
           outputs.append(
-              nb::make_tuple(made.request, text_of(made.failure.ok() ? made.text : made.failure.message()),
-                             static_cast<int>(made.finish), static_cast<int>(made.failure.code())));
+              nb::make_tuple(made.request, text_of(made.text), made.finish == Finish::kContextFull));
+        }
+        return outputs;
       });
+
+  nb::class_<Generator>(module, "Generator")
+      .def_static("create",
+                  [](const Model& model, std::int32_t length, std::int32_t sequences,
+                     std::optional<std::uint64_t> cache_bytes, const nb::bytes& cache_folder,
+                     const nb::object& observer) {
+                    const ContextOptions options{.length = length,
+                                                 .sequences = sequences,
+                                                 .cache_bytes = cache_bytes,
+                                                 .cache_folder = std::string(view_of(cache_folder))};
+                    return interruptibly(observer, [&](const auto& progress) {
+                      return Generator::create(model, options, progress);
+                    });
+                  })
+      .def_prop_ro("length", [](const Generator& self) { return self.statistics().length; })
+      .def_prop_ro("pending", &Generator::pending)
+      .def("submit",
+           [](Generator& self, const GenerationRequest& request, const std::vector<Tokens>& prompts) {
+             std::vector<GenerationRequest> requests(prompts.size(), request);
+             for (std::size_t i = 0; i < prompts.size(); ++i) requests[i].prompt = prompts[i];
+             return checked(without_gil([&] { return self.submit(requests); }));
+           });
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 // Contexts, samplers and generators.
 
+#include <mutex>
+
 #include "capi/calls.h"
 #include "capi/model_handle.h"
 #include "keel/engine/generator.h"
@@ -17,6 +19,7 @@ struct keel_sampler {
 };
 struct keel_generator {
   std::pair<Generator, Model> held;
+  std::mutex stepping{};  ///< A step's results last only until the next one.
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -32,6 +35,8 @@ Result<Decoder> create_decoder(const keel_model* model, const keel_context_optio
   if (given.sequences != 0) settled.sequences = given.sequences;
   if (given.pass_tokens != 0) settled.pass_tokens = given.pass_tokens;
   if (given.quantize_cache) settled.key_type = settled.value_type = DType::kQ8_0;
+  if (given.cache_bytes != 0) settled.cache_bytes = std::max<std::int64_t>(given.cache_bytes, 0);
+  if (given.cache_folder != nullptr) settled.cache_folder = given.cache_folder;
   return Decoder::create(model->model, settled, progress_of(&given.progress));
 }
 
@@ -62,6 +67,7 @@ Result<GenerationRequest> request_of(const keel_request* request, const Model& m
     KEEL_TRY(need(stop, "a stop text"));
     settled.stop.emplace_back(stop);
   }
+  if (given.cache_salt != nullptr) settled.cache_salt = given.cache_salt;
   if (given.json_schema != nullptr) {
     KEEL_ASSIGN(settled.grammar, Grammar::from_json_schema(given.json_schema));
   }
@@ -174,6 +180,7 @@ keel_status keel_generator_step(keel_generator* generator,
   return call([&]() -> Status {
     KEEL_TRY(need(generator, "the generator"));
     if (take == nullptr) return need(nullptr, "take");
+    const std::lock_guard lock(generator->stepping);
     KEEL_ASSIGN(const auto results, generator->held.first.step(progress_of(progress)));
     for (const Generated& result : results) {
       if (result.request == 0) continue;

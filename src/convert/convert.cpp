@@ -45,7 +45,7 @@ std::vector<FileType> file_types() {
   return types;
 }
 
-Result<std::vector<GgufWriter::Tensor>> choose_types(const ModelFile& source, const Hyperparameters& model,
+Result<std::vector<GgufWriter::Tensor>> choose_types(const ModelFile& source, const ModelSpec& model,
                                                      std::optional<DType> requested) {
   std::vector<GgufWriter::Tensor> tensors;
   int fallbacks = 0;
@@ -155,7 +155,7 @@ Status write_tensors(const ModelFile& source, std::span<const GgufWriter::Tensor
   return {};
 }
 
-Status write_model(const ModelFile& source, const Hyperparameters& sizes, const std::string& output_path,
+Status write_model(const ModelFile& source, const ModelSpec& sizes, const std::string& output_path,
                    const ConvertOptions& options) {
   KEEL_TRY(source.origin().damage);
   const auto targets = choose_types(source, sizes, options.type);
@@ -197,7 +197,7 @@ Status convert(const ModelFile& source, const std::string& output_path, const Co
       source.origin().format.starts_with("GGUF") && (!options.type || source.tensors().empty());
   if (is_copy) return write_model(source, {}, output_path, options);
   KEEL_ASSIGN(const Model model, Model::create(source));
-  return write_model(model.file(), model.hyperparameters(), output_path, options);
+  return write_model(model.file(), model.spec(), output_path, options);
 }
 
 std::string file_type_name(const ModelFile& file) {

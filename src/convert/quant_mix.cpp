@@ -11,28 +11,32 @@ bool is_sensitive(std::int64_t layer, std::int64_t layers) {
   return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
 }
 
-DType type_in_mix(const Hyperparameters& model, std::string_view name, DType usual) {
+DType type_in_mix(const ModelSpec& model, std::string_view name, DType usual) {
   const std::vector<std::string_view> parts = split(name, '.');
   if (parts.size() < 3) return usual;
   const std::string_view stem = parts[2];
-  if (model.experts.count == 8) {
+  const std::int64_t layers = std::ssize(model.layers);
+  if (const auto* experts = model.first<ExpertsSpec>(); experts != nullptr && experts->count == 8) {
     if (stem == "attn_k" || stem == "attn_v") return DType::kQ8_0;
     if (stem == "attn_output" && usual == DType::kQ4_K) return DType::kQ5_K;
   }
   if (stem != "attn_v" && stem != "attn_qkv" && !stem.starts_with("ffn_down")) return usual;
-  if (is_sensitive(parse_number<std::int64_t>(parts[1]).value_or(0), model.layers)) return DType::kQ6_K;
+  if (is_sensitive(parse_number<std::int64_t>(parts[1]).value_or(0), layers)) return DType::kQ6_K;
   // Where eight heads share each value, its matrix is small enough for a bit more.
-  const bool is_cheap = stem == "attn_v" && model.layers >= 80 && model.heads >= 8 * model.kv_heads;
+  const auto* attention = model.first<AttentionSpec>();
+  const bool is_cheap =
+      stem == "attn_v" && layers >= 80 && attention != nullptr && attention->heads >= 8 * attention->kv_heads;
   return is_cheap && usual == DType::kQ4_K ? DType::kQ5_K : usual;
 }
 
 }  // namespace
 
-DType wanted_type(const formats::ModelFile& source, const Hyperparameters& model,
-                  const formats::TensorInfo& tensor, DType requested) {
+DType wanted_type(const formats::ModelFile& source, const ModelSpec& model, const formats::TensorInfo& tensor,
+                  DType requested) {
   const std::string_view name = tensor.name;
   if (is_of_other_modality(name)) return dtype_from_id(tensor.type_id).value_or(requested);
   if (tensor.shape.rank() == 1 || name.ends_with(".bias") || name.ends_with(".ffn_gate_inp.weight") ||
+      name.ends_with(".ffn_gate_inp_shexp.weight") || name.ends_with(".ssm_conv1d.weight") ||
       name == "position_embd.weight")
     return DType::kF32;
   if (!is_quantized(requested)) return requested;

@@ -8,14 +8,16 @@
 #include <variant>
 #include <vector>
 
-#include "formats/metadata.h"
+#include "formats/model_file.h"
 #include "keel/graph/graph.h"
-#include "models/hyperparameters.h"
 #include "models/settings.h"
+#include "models/spec.h"
 
 namespace keel::models {
 
-class Transformer;
+class ModelBuilder;
+
+inline constexpr std::int64_t kMaxLayers = 1 << 16;
 
 /// A config.json in GGUF's terms.
 struct ImportedConfig {
@@ -69,17 +71,19 @@ struct HfLayout {
   std::span<const HfModule> modules;  ///< Both those inside a layer and those outside.
   const HfLayout* base = nullptr;     ///< For the modules that are not listed.
   std::span<const HfDefault> defaults;
+  /// If set, it makes the changes that depend on the model's sizes. The tensors have GGUF's names by then.
+  Status (*rearrange)(const ModelSpec& model, std::vector<formats::TensorInfo>& tensors) = nullptr;
 };
 
 /// All that is particular to one family of models. Each has a file of its own, and a line in
 /// architecture.cpp.
 struct Architecture {
   std::string_view name;  ///< As in `general.architecture`.
-  /// Reads the keys beyond the sizes that all architectures have, which are already set. A key that it leaves
-  /// unread stops the load, unless inert_keys.h lists it.
-  void (*configure)(Settings& keys, Hyperparameters& model);
+  /// Reads the keys beyond the sizes that all architectures have. On entry, every layer has attention and a
+  /// dense block of those sizes. A key that this leaves unread stops the load, unless inert_keys.h lists it.
+  void (*configure)(Settings& keys, ModelSpec& model);
   /// The logits. The tensors that this asks for are the ones that a file must hold.
-  Value (*forward)(Transformer& net);
+  Value (*forward)(ModelBuilder& b);
 
   std::span<const std::string_view> hf_model_types;
   const HfLayout* hf_layout;
@@ -93,6 +97,9 @@ extern const Architecture kGranite;
 extern const Architecture kQwen2;
 extern const Architecture kQwen3;
 extern const Architecture kQwen3Moe;
+extern const Architecture kQwen3Next;
+extern const Architecture kQwen35;
+extern const Architecture kQwen35Moe;
 extern const Architecture kGemma3;
 extern const Architecture kPhi3;
 extern const Architecture kGptOss;
@@ -105,7 +112,7 @@ Result<const Architecture*> find_hf_architecture(std::string_view model_type);
 /// The architecture and the hyperparameters that the keys describe, checked without any tensor.
 struct Description {
   const Architecture* architecture = nullptr;
-  Hyperparameters hyperparameters;
+  ModelSpec spec;
 };
 Result<Description> describe_model(const formats::Metadata& metadata);
 

@@ -3,10 +3,12 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "keel/base/version.h"
 #include "models/architecture.h"
+#include "models/layers/attention.h"
+#include "models/layers/norms.h"
 #include "models/layers/rope.h"
-#include "models/layers/transformer.h"
 #include "models/variants.h"
 #include "tensor/codecs.h"
 
@@ -50,26 +52,40 @@ Result<Model> Model::create(formats::ModelFile file) {
   }
   KEEL_TRY(description.status().within(file.path()));
   KEEL_ASSIGN(formats::ModelFile stacked, stack_experts(std::move(file)));
-  Model model(std::move(stacked), *description->architecture, std::move(description->hyperparameters));
+  Model model(std::move(stacked), *description->architecture, std::move(description->spec));
   KEEL_TRY(model.graph({}).status());
   KEEL_TRY(model.file().origin().damage);
   return model;
 }
 
+Result<ForwardPass> Model::forward_pass(const Capacity& capacity) const {
+  ModelBuilder builder(file_, spec_, capacity);
+  claim_rope_factors(builder);
+  Result<ForwardPass> pass = builder.finish(architecture_->forward(builder));
+  KEEL_TRY(pass.status().within(file_.path()));
+  return pass;
+}
+
 Result<Graph> Model::graph(const Capacity& capacity) const {
-  Transformer net(file_, hyperparameters_, capacity);
-  Result<Graph> graph = net.finish(architecture_->forward(net));
-  KEEL_TRY(graph.status().within(file_.path()));
-  return graph;
+  KEEL_ASSIGN(ForwardPass pass, forward_pass(capacity));
+  return std::move(pass.graph);
 }
 
 Result<HostBuffer> Model::weight(const Node& node) const {
-  if (node.name == kWindowRopeFrequencies)
-    return rope_frequencies(file_, hyperparameters_.window.frequencies, nullptr);
+  if (node.name.starts_with(kL2NormGain)) {
+    const auto size = static_cast<std::size_t>(node.type.shape[0]);
+    const std::vector<float> gain(size, 1 / std::sqrt(static_cast<float>(size)));
+    return HostBuffer::copy_of(std::as_bytes(std::span(gain)));
+  }
+  if (node.name.starts_with(kOtherRopeFrequencies)) {
+    const auto rope =
+        parse_number<std::size_t>(std::string_view(node.name).substr(kOtherRopeFrequencies.size()));
+    return rope_frequencies(file_, spec_.ropes.at(rope.value_or(0)).frequencies, nullptr);
+  }
   if (node.name == kRopeFrequencies || node.name == kLongRopeFrequencies) {
     const formats::TensorInfo* factors =
         file_.find(node.name == kRopeFrequencies ? kShortRopeFactors : kLongRopeFactors);
-    return rope_frequencies(file_, hyperparameters_.rope.frequencies,
+    return rope_frequencies(file_, spec_.ropes.front().frequencies,
                             factors != nullptr ? factors : file_.find(kRopeFactors));
   }
   const formats::TensorInfo* tensor = file_.find(node.name);
@@ -84,7 +100,11 @@ Result<HostBuffer> Model::weight(const Node& node) const {
 Result<HostBuffer> Model::weight_rows(const Node& node, std::int64_t first, std::int64_t count) const {
   const formats::TensorInfo* tensor = file_.find(node.name);
   if (tensor == nullptr || node.type.shape.rank() == 1) return weight(node);
-  return formats::read_rows(*tensor, first, count);
+  if (dtype_from_id(tensor->type_id) == node.type.dtype) return formats::read_rows(*tensor, first, count);
+  KEEL_ASSIGN(const HostBuffer widened, weight(node));
+  const std::size_t row_bytes = node.type.row_bytes();
+  return widened.slice(static_cast<std::size_t>(first) * row_bytes,
+                       static_cast<std::size_t>(count) * row_bytes);
 }
 
 std::string Model::weight_origin(const Node& node) const {
@@ -104,14 +124,14 @@ std::string Model::weight_origin(const Node& node) const {
 std::uint64_t Model::weight_bytes() const {
   std::uint64_t total = 0;
   for (const formats::TensorInfo& tensor : file_.tensors())
-    total += is_of_other_modality(tensor.name) ? 0 : tensor.bytes;
+    total += is_skipped(spec_, tensor.name) ? 0 : tensor.bytes;
   return total;
 }
 
 std::uint64_t Model::parameter_count() const {
   std::uint64_t total = 0;
   for (const formats::TensorInfo& tensor : file_.tensors())
-    total += is_of_other_modality(tensor.name) ? 0 : tensor.shape.element_count();
+    total += is_skipped(spec_, tensor.name) ? 0 : tensor.shape.element_count();
   return total;
 }
 

@@ -7,7 +7,8 @@
 #include "formats/model_file.h"
 #include "keel/base/host_buffer.h"
 #include "keel/graph/graph.h"
-#include "models/hyperparameters.h"
+#include "models/forward_pass.h"
+#include "models/spec.h"
 
 namespace keel::models {
 
@@ -21,18 +22,10 @@ class Model {
   static Result<Model> create(formats::ModelFile file);
 
   const formats::ModelFile& file() const { return file_; }
-  const Hyperparameters& hyperparameters() const { return hyperparameters_; }
+  const ModelSpec& spec() const { return spec_; }
 
-  /// The forward pass. Graphs for the same length and cache have the same weights and state.
-  ///
-  /// Extent 0 is the tokens T, and extent 1 the outputs O. The inputs are I32, in this order:
-  /// - `tokens` [T] and `positions` [T];
-  /// - `slots` [T]: where each token's key and value go in the cache;
-  /// - `ranges` [T, 2]: the slots [begin, end) that each token sees;
-  /// - `output_rows` [O]: the tokens whose logits are wanted;
-  /// - `window_ranges` [T, 2], if the model has a sliding window: the last slots of `ranges`, which are in
-  /// it. The state is `blk.N.k_cache` and `blk.N.v_cache`, each [cache_slots, kv_heads, head_size]. The one
-  /// output is the logits, F32 [O, vocab_size].
+  Result<ForwardPass> forward_pass(const Capacity& capacity) const;
+  /// Only its graph.
   Result<Graph> graph(const Capacity& capacity) const;
 
   /// The canonical bytes of one of the graph's weights. Fits `exec::WeightSource`.
@@ -44,17 +37,17 @@ class Model {
   /// Stands for the bytes that `weight` gives, as `StorageRequest::origin` asks.
   std::string weight_origin(const Node& node) const;
 
-  /// Over the file's tensors for text, as llama-bench counts them.
+  /// Over the file's tensors that decoding uses, as llama-bench counts them.
   std::uint64_t weight_bytes() const;
   std::uint64_t parameter_count() const;
 
  private:
-  Model(formats::ModelFile file, const Architecture& architecture, Hyperparameters hyperparameters)
-      : file_(std::move(file)), architecture_(&architecture), hyperparameters_(std::move(hyperparameters)) {}
+  Model(formats::ModelFile file, const Architecture& architecture, ModelSpec spec)
+      : file_(std::move(file)), architecture_(&architecture), spec_(std::move(spec)) {}
 
   formats::ModelFile file_;
   const Architecture* architecture_;
-  Hyperparameters hyperparameters_;
+  ModelSpec spec_;
 };
 
 }  // namespace keel::models

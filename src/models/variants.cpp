@@ -42,6 +42,14 @@ Result<TensorInfo> stack_in_order(const std::string& name, const std::map<std::s
 
 }  // namespace
 
+bool is_skipped(const ModelSpec& model, std::string_view name) {
+  if (is_of_other_modality(name)) return true;
+  const std::vector<std::string_view> parts = split(name, '.');
+  if (parts.size() < 3 || parts[0] != "blk") return false;
+  const std::int64_t layer = parse_number<std::int64_t>(parts[1]).value_or(0);
+  return layer >= std::ssize(model.layers) && layer < std::ssize(model.layers) + model.prediction_layers;
+}
+
 Result<formats::ModelFile> stack_experts(formats::ModelFile file) {
   const auto is_one_expert = [](const TensorInfo& tensor) {
     return parse_expert_name(tensor.name).has_value();

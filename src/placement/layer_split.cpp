@@ -11,12 +11,6 @@
 namespace keel::engine {
 namespace {
 
-/// "blk.7" for "blk.7.attn_q", and nothing for a name outside the layers.
-std::string_view layer_of(std::string_view name) {
-  constexpr std::string_view kPrefix = "blk.";
-  return name.starts_with(kPrefix) ? name.substr(0, name.find('.', kPrefix.size())) : std::string_view();
-}
-
 bool any_above_zero(std::span<const float> shares) {
   return std::any_of(shares.begin(), shares.end(), [](float share) { return share > 0; });
 }
@@ -26,18 +20,6 @@ bool are_alike(const DeviceInfo& a, const DeviceInfo& b) {
 }
 
 }  // namespace
-
-std::vector<Value> find_layers(const Graph& graph) {
-  std::vector<Value> firsts = {Value{0}};
-  std::string_view current;
-  for (Value value{0}; value.id < std::ssize(graph.nodes()); ++value.id) {
-    const Node& node = graph[value];
-    if (!is_computation(node.op) || node.name.empty() || layer_of(node.name) == current) continue;
-    if (!current.empty()) firsts.push_back(value);
-    current = layer_of(node.name);
-  }
-  return firsts;
-}
 
 std::string describe_layers(const LayerSplit& split, std::size_t device) {
   const auto output = split.end() - 1;

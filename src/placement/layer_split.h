@@ -12,9 +12,6 @@
 
 namespace keel::engine {
 
-/// The first node of each layer of a model's graph, and then of the output. The embedding is in layer 0.
-std::vector<Value> find_layers(const Graph& graph);
-
 /// The device of each layer, and then of the output.
 using LayerSplit = std::vector<std::size_t>;
 

@@ -108,8 +108,9 @@ std::vector<plan::Shortage> Placement::shortages(const Proposal& proposal,
   return plan::find_shortages(rooms, needs, proposal.host_bytes);
 }
 
-Result<Proposal> Placement::propose(std::span<const Graph> graphs, std::uint64_t pass_bytes) {
-  return splits_tensors() ? propose_tensors(graphs, pass_bytes) : propose_layers(graphs, pass_bytes);
+Result<Proposal> Placement::propose(std::span<const Graph> graphs, std::span<const Value> layers,
+                                    std::uint64_t pass_bytes) {
+  return splits_tensors() ? propose_tensors(graphs, pass_bytes) : propose_layers(graphs, layers, pass_bytes);
 }
 
 Result<Proposal> Placement::try_shares(std::span<const Graph> graphs, std::uint64_t pass_bytes,
@@ -141,13 +142,14 @@ Result<Proposal> Placement::propose_tensors(std::span<const Graph> graphs, std::
   return by_free_memory == shares ? std::move(proposal) : try_shares(graphs, pass_bytes, by_free_memory);
 }
 
-Result<Proposal> Placement::propose_layers(std::span<const Graph> graphs, std::uint64_t pass_bytes) {
+Result<Proposal> Placement::propose_layers(std::span<const Graph> graphs, std::span<const Value> layers,
+                                           std::uint64_t pass_bytes) {
   const Graph& graph = graphs.back();
   KEEL_ASSIGN(const Overrides::Pins pins, overrides_.find(graph));
   const bool may_pin = options_.cpu_expert_layers > 0 || !options_.overrides.empty();
   plan::Planner planner(graphs, list_.devices, may_pin ? 0 : list_.devices.size() - list_.listed);
   const auto attempt = [&](std::size_t expert_layers) {
-    return try_layers(planner, graph, pins, expert_layers, pass_bytes);
+    return try_layers(planner, graph, layers, pins, expert_layers, pass_bytes);
   };
   if (loaded_split_) return attempt(loaded_expert_layers_);
   KEEL_ASSIGN(Proposal best, attempt(options_.cpu_expert_layers.value_or(0)));
@@ -173,9 +175,8 @@ Result<Proposal> Placement::propose_layers(std::span<const Graph> graphs, std::u
 }
 
 Result<Proposal> Placement::try_layers(plan::Planner& planner, const Graph& graph,
-                                       const Overrides::Pins& pins, std::size_t cpu_expert_layers,
-                                       std::uint64_t pass_bytes) {
-  const std::vector<Value> layers = find_layers(graph);
+                                       std::span<const Value> layers, const Overrides::Pins& pins,
+                                       std::size_t cpu_expert_layers, std::uint64_t pass_bytes) {
   Proposal proposal{.cpu_expert_layers =
                         has_experts(graph) ? std::min(cpu_expert_layers, layers.size() - 1) : 0};
   const Overrides::Pins all_pins =

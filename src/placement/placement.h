@@ -37,9 +37,11 @@ class Placement {
 
   const DeviceList& list() const { return list_; }
 
-  /// Moves no weights. Once they are loaded, they stay where they are. `pass_bytes` is the host
-  /// memory that the caller needs for each pass under way.
-  Result<Proposal> propose(std::span<const Graph> graphs, std::uint64_t pass_bytes);
+  /// Moves no weights. Once they are loaded, they stay where they are. `layers` are the graphs'
+  /// `ForwardPass::layer_starts`, and `pass_bytes` is the host memory that the caller needs for each pass
+  /// under way.
+  Result<Proposal> propose(std::span<const Graph> graphs, std::span<const Value> layers,
+                           std::uint64_t pass_bytes);
 
   struct Instance {
     exec::TensorStore state;
@@ -68,9 +70,11 @@ class Placement {
   bool splits_tensors() const {
     return options_.split == SplitMode::kTensor && (list_.listed > 1 || list_.job);
   }
-  Result<Proposal> propose_layers(std::span<const Graph> graphs, std::uint64_t pass_bytes);
-  Result<Proposal> try_layers(plan::Planner& planner, const Graph& graph, const Overrides::Pins& pins,
-                              std::size_t cpu_expert_layers, std::uint64_t pass_bytes);
+  Result<Proposal> propose_layers(std::span<const Graph> graphs, std::span<const Value> layers,
+                                  std::uint64_t pass_bytes);
+  Result<Proposal> try_layers(plan::Planner& planner, const Graph& graph, std::span<const Value> layers,
+                              const Overrides::Pins& pins, std::size_t cpu_expert_layers,
+                              std::uint64_t pass_bytes);
   Result<Proposal> propose_tensors(std::span<const Graph> graphs, std::uint64_t pass_bytes);
   Result<Proposal> try_shares(std::span<const Graph> graphs, std::uint64_t pass_bytes,
                               std::vector<double> shares) const;

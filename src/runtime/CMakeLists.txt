@@ -1,1 +1,1 @@
-keel_add_layer(runtime USES convert hub placement sampling)
+keel_add_layer(runtime USES cache convert hub placement sampling)

@@ -1,10 +1,10 @@
 #include "runtime/context_plan.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/errors.h"
 #include "base/strings.h"
-#include "cache/cache_layout.h"
 #include "device/memory_budget.h"
 #include "keel/base/cause.h"
 #include "keel/base/log.h"
@@ -15,6 +15,8 @@ namespace {
 
 constexpr std::int32_t kMaxSequences = 1 << 16;
 constexpr std::int64_t kMaxPassTokens = 1 << 16;
+
+std::int64_t max_length(std::int32_t sequences) { return kMaxPages / sequences * kPageSlots; }
 
 Status validate(const ContextOptions& options) {
   if (options.length < 0) {
@@ -27,10 +29,10 @@ Status validate(const ContextOptions& options) {
     if (value < 1)
       return error(StatusCode::kInvalidArgument, "{} must be at least 1, but is {}", name, value);
   }
-  if (options.sequences > kMaxSequences || options.length > CacheLayout::max_length(options.sequences)) {
+  if (options.sequences > kMaxSequences || options.length > max_length(options.sequences)) {
     return error(StatusCode::kOutOfRange,
                  "{} sequences of {} tokens are too many: a context holds at most {} sequences and {} tokens",
-                 options.sequences, options.length, kMaxSequences, CacheLayout::kMaxSlots);
+                 options.sequences, options.length, kMaxSequences, max_length(1));
   }
   return {};
 }
@@ -38,7 +40,8 @@ Status validate(const ContextOptions& options) {
 Status check_cache_type(const ModelState& model, DType dtype) {
   if (dtype != DType::kF16 && dtype != DType::kQ8_0)
     return {StatusCode::kInvalidArgument, "key_type and value_type must be F16 or Q8_0"};
-  const std::int64_t head_size = model.model.hyperparameters().head_size;
+  const auto* attention = model.model.spec().first<models::AttentionSpec>();
+  const std::int64_t head_size = attention != nullptr ? attention->head_size : 0;
   if (head_size % info(dtype).block_size == 0) return {};
   return error(
       StatusCode::kUnsupported,
@@ -46,12 +49,55 @@ Status check_cache_type(const ModelState& model, DType dtype) {
       info(dtype).name, info(dtype).block_size, head_size);
 }
 
-Result<ContextPlan> try_length(ModelState& model, const ContextOptions& options, std::int32_t length) {
-  KEEL_ASSIGN(ContextPlan plan, outline_context(model, options, length));
-  KEEL_ASSIGN(plan.proposal, model.placement.propose(
-                                 plan.graphs, MicroBatch::host_bytes(plan.options, model.info.vocab_size)));
+Result<ContextPlan> build_graphs(const models::Model& model, const CacheLayout& layout) {
+  const ContextOptions& options = layout.options;
+  KEEL_ASSIGN(models::ForwardPass pass,
+              model.forward_pass(layout.capacity(options.pass_tokens, options.pass_logits)));
+  std::vector<Graph> graphs = {pass.graph};
+  if (options.pass_tokens > 1) {
+    KEEL_ASSIGN(graphs.front(), model.graph(layout.capacity(1, 1)));
+    graphs.push_back(pass.graph);
+  }
+  return ContextPlan{layout, std::move(pass), std::move(graphs)};
+}
+
+Result<CacheLayout> least_layout(const models::Model& model, ContextOptions options, Paging paging,
+                                 std::int32_t length) {
+  options.length = length;
+  options.pass_tokens = static_cast<std::int32_t>(std::min(
+      {std::int64_t{options.pass_tokens}, std::int64_t{length} * options.sequences, kMaxPassTokens}));
+  options.pass_logits = std::min(options.pass_logits, options.pass_tokens);
+  if (paging == Paging::kShared) options.pass_logits = std::min(options.pass_logits, options.sequences);
+  KEEL_ASSIGN(
+      const models::ForwardPass smallest,
+      model.forward_pass({.length = length, .key_type = options.key_type, .value_type = options.value_type}));
+  CacheLayout layout{CacheSpec::of(smallest), std::move(options), paging};
+  layout.pools = layout.least_pools();
+  return layout;
+}
+
+/// Proposes a place for the layout, with its pools multiplied by `factor`.
+Result<ContextPlan> try_layout(ModelState& model, CacheLayout layout, double factor = 1) {
+  for (std::int64_t& units : layout.pools.values)
+    units = std::min(static_cast<std::int64_t>(static_cast<double>(units) * factor), kMaxPages);
+  KEEL_ASSIGN(ContextPlan plan, build_graphs(model.model, layout));
+  KEEL_ASSIGN(plan.proposal, model.placement.propose(plan.graphs, plan.pass.layer_starts,
+                                                     MicroBatch::host_bytes(layout, model.info.vocab_size)));
   return plan;
 }
+
+/// Tries one context at several lengths.
+struct LengthSearch {
+  ModelState& model;
+  const ContextOptions& options;
+  Paging paging;
+  double pool_factor = 1;
+
+  Result<ContextPlan> operator()(std::int32_t length) const {
+    KEEL_ASSIGN(const CacheLayout layout, least_layout(model.model, options, paging, length));
+    return try_layout(model, layout, pool_factor);
+  }
+};
 
 /// A round length a little below the longest, since free memory changes from moment to moment.
 std::int32_t with_margin(std::int32_t longest) {
@@ -60,17 +106,16 @@ std::int32_t with_margin(std::int32_t longest) {
 }
 
 /// A length below `too_long` that has been seen to fit, and is nearly the longest that does; or 0.
-Result<std::int32_t> length_that_fits(ModelState& model, const ContextOptions& options,
-                                      std::int32_t too_long) {
+Result<std::int32_t> length_that_fits(const LengthSearch& try_length, std::int32_t too_long) {
   std::int32_t fitting = 0;
   for (std::int32_t next = 1; next < too_long && too_long - fitting > fitting / 128;) {
-    KEEL_ASSIGN(const ContextPlan candidate, try_length(model, options, next));
+    KEEL_ASSIGN(const ContextPlan candidate, try_length(next));
     (candidate.proposal.fits() ? fitting : too_long) = next;
     next = fitting + std::max((too_long - fitting) / 2, 1);
   }
   if (fitting == 0) return 0;
   // Less may not fit: a device can decline a large cache, and take a smaller one.
-  KEEL_ASSIGN(const ContextPlan rounded, try_length(model, options, with_margin(fitting)));
+  KEEL_ASSIGN(const ContextPlan rounded, try_length(with_margin(fitting)));
   return rounded.proposal.fits() ? with_margin(fitting) : fitting;
 }
 
@@ -97,7 +142,7 @@ Status out_of_memory(const DeviceList& list, const ContextPlan& candidate, std::
     message += fmt::format(
         "{}: out of memory: a context of {} tokens needs {} (weights {}, KV cache {}, scratch {}), and "
         "{} is free, so {}. ",
-        name_devices(list, shortage), candidate.options.length, format_bytes(needed.total()),
+        name_devices(list, shortage), candidate.layout.options.length, format_bytes(needed.total()),
         needed.weights > 0 ? format_bytes(needed.weights) : "already loaded", format_bytes(needed.state),
         format_bytes(needed.arena), format_bytes(shortage.free), missing);
   }
@@ -114,7 +159,7 @@ Status out_of_memory(const DeviceList& list, const ContextPlan& candidate, std::
 Status check_trained_length(const ModelState& model, std::int32_t length) {
   const std::int32_t trained = model.info.context_length;
   if (length <= trained) return {};
-  if (model.model.hyperparameters().context_is_hard_limit) {
+  if (model.model.spec().context_is_hard_limit) {
     return error(StatusCode::kOutOfRange,
                  "a context of {} tokens is beyond the {} positions that this {} model has learned. Use a "
                  "context size of at most {}.",
@@ -126,49 +171,108 @@ Status check_trained_length(const ModelState& model, std::int32_t length) {
   return {};
 }
 
-}  // namespace
-
-Result<ContextPlan> outline_context(const ModelState& model, ContextOptions options, std::int32_t length) {
-  options.length = length;
-  options.pass_tokens = static_cast<std::int32_t>(std::min(
-      {std::int64_t{options.pass_tokens}, std::int64_t{length} * options.sequences, kMaxPassTokens}));
-  options.pass_logits = std::min(options.pass_logits, options.pass_tokens);
-  const std::int64_t slots = CacheLayout(length, options.sequences).slots();
-
-  std::vector<Graph> graphs;
-  KEEL_ASSIGN(Graph single, model.model.graph({1, 1, slots, options.key_type, options.value_type, length}));
-  graphs.push_back(std::move(single));
-  if (options.pass_tokens > 1) {
-    KEEL_ASSIGN(Graph full, model.model.graph({options.pass_tokens, options.pass_logits, slots,
-                                               options.key_type, options.value_type, length}));
-    graphs.push_back(std::move(full));
-  }
-  return ContextPlan{options, std::move(graphs)};
-}
-
-Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options) {
-  KEEL_TRY(validate(options));
-  KEEL_TRY(check_cache_type(model, options.key_type));
-  KEEL_TRY(check_cache_type(model, options.value_type));
+/// The context with the least pools, at the length that was asked for or else at the longest that fits.
+Result<ContextPlan> settle_length(ModelState& model, const ContextOptions& options, Paging paging) {
   const auto own_length = static_cast<std::int32_t>(
-      std::min<std::int64_t>(model.info.context_length, CacheLayout::max_length(options.sequences)));
+      std::min<std::int64_t>(model.info.context_length, max_length(options.sequences)));
   const std::int32_t wanted = options.length > 0 ? options.length : own_length;
   KEEL_TRY(check_trained_length(model, wanted));
 
+  // A length that nobody has asked for leaves a quarter of the free memory to the rest of the machine.
+  const bool leaves_room = options.length == 0 && paging == Paging::kShared;
+  const LengthSearch exact{model, options, paging};
+  const LengthSearch search{model, options, paging, leaves_room ? 4.0 / 3 : 1};
   const DeviceList& list = model.placement.list();
-  KEEL_ASSIGN(ContextPlan whole, try_length(model, options, wanted));
-  if (whole.proposal.fits()) return whole;
-  KEEL_ASSIGN(const std::int32_t fitting, length_that_fits(model, options, wanted));
+  KEEL_ASSIGN(ContextPlan whole, search(wanted));
+  if (whole.proposal.fits()) return leaves_room ? exact(wanted) : std::move(whole);
+  KEEL_ASSIGN(std::int32_t fitting, length_that_fits(search, wanted));
   if (options.length > 0) return out_of_memory(list, whole, fitting);
 
   const std::int32_t length = std::clamp(fitting, std::min(options.min_length, wanted), wanted);
-  KEEL_ASSIGN(ContextPlan shrunk, try_length(model, options, length));
-  if (!shrunk.proposal.fits()) return out_of_memory(list, shrunk, fitting);
+  KEEL_ASSIGN(ContextPlan shrunk, exact(length));
+  if (!shrunk.proposal.fits()) {
+    KEEL_ASSIGN(fitting, leaves_room ? length_that_fits(exact, length) : fitting);
+    return out_of_memory(list, shrunk, fitting);
+  }
+  if (length == wanted) return shrunk;
   const plan::Shortage& tightest = whole.proposal.shortages.front();
   log_message(LogLevel::kWarning,
               fmt::format("shrinking the context from the model's {} tokens to {}, to fit the {} free on {}",
                           wanted, length, format_bytes(tightest.free), name_devices(list, tightest)));
   return shrunk;
+}
+
+/// A larger cache is worth nothing if it pushes weights or ops to a slower device. The ranks of a job must
+/// decide alike, and know only their own fallbacks.
+bool fits_in_place(const ModelState& model, const Proposal& larger, const Proposal& least) {
+  return larger.fits() && larger.split == least.split && larger.shares == least.shares &&
+         larger.cpu_expert_layers == least.cpu_expert_layers &&
+         (model.job || larger.plan.fallbacks.size() == least.plan.fallbacks.size());
+}
+
+/// Adds room for checkpoints if it fits. Beyond that, the pools grow to at most half of the memory that is
+/// free for them.
+Result<ContextPlan> grow_pools(ModelState& model, ContextPlan plan) {
+  CacheLayout layout = plan.layout;
+  layout.pools = layout.usual_pools();
+  if (layout.pools != plan.layout.pools) {
+    KEEL_ASSIGN(ContextPlan usual, try_layout(model, layout));
+    if (!fits_in_place(model, usual.proposal, plan.proposal)) return plan;
+    plan = std::move(usual);
+  }
+  const PoolSizes largest = layout.largest_pools();
+  if (largest == layout.pools) return plan;
+
+  layout.pools = largest;
+  const auto least_bytes = static_cast<double>(plan.layout.bytes());
+  const double most_added = std::max(static_cast<double>(layout.bytes()) - least_bytes, 1.0);
+  const auto with_share = [&](double share) {
+    for (const CacheKind kind : models::kCacheKinds) {
+      const std::int64_t least = plan.layout.pools[kind];
+      layout.pools[kind] =
+          least + static_cast<std::int64_t>(static_cast<double>(largest[kind] - least) * share);
+    }
+    return layout;
+  };
+  // Bisects the ratio of the sizes, which may be large, until it is within a tenth.
+  const auto bytes_at = [&](double share) { return least_bytes + share * most_added; };
+  double fitting = 0;
+  for (double too_much = 1, next = 1;;) {
+    KEEL_ASSIGN(const ContextPlan doubled, try_layout(model, with_share(next), 2));
+    (fits_in_place(model, doubled.proposal, plan.proposal) ? fitting : too_much) = next;
+    if (bytes_at(too_much) <= 1.1 * bytes_at(fitting)) break;
+    next = (std::sqrt(bytes_at(fitting) * bytes_at(too_much)) - least_bytes) / most_added;
+  }
+  if (fitting == 0) return plan;
+  KEEL_ASSIGN(ContextPlan grown, try_layout(model, with_share(fitting)));
+  return fits_in_place(model, grown.proposal, plan.proposal) ? std::move(grown) : std::move(plan);
+}
+
+}  // namespace
+
+Result<ContextPlan> outline_context(const models::Model& model, ContextOptions options, Paging paging,
+                                    std::int32_t length) {
+  KEEL_ASSIGN(const CacheLayout layout, least_layout(model, std::move(options), paging, length));
+  return build_graphs(model, layout);
+}
+
+Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options, Paging paging) {
+  KEEL_TRY(validate(options));
+  KEEL_TRY(check_cache_type(model, options.key_type));
+  KEEL_TRY(check_cache_type(model, options.value_type));
+  KEEL_ASSIGN(ContextPlan least, settle_length(model, options, paging));
+  return grow_pools(model, std::move(least));
+}
+
+Result<std::uint64_t> usual_cache_bytes(const Model& model, const ContextOptions& options) {
+  constexpr std::uint64_t kMostBytes = std::uint64_t{8} << 30;
+  constexpr std::uint64_t kMostUnits = 2048;
+  const std::int32_t length = options.length > 0 ? options.length : model.info().context_length;
+  KEEL_ASSIGN(const models::ForwardPass pass, ModelState::of(model).model.forward_pass({.length = length}));
+  std::uint64_t unit_bytes = 0;
+  const CacheSpec spec = CacheSpec::of(pass);
+  for (const std::uint64_t bytes : spec.unit_bytes.values) unit_bytes += bytes;
+  return std::min(unit_bytes, kMostBytes / kMostUnits) * kMostUnits;
 }
 
 }  // namespace keel::engine

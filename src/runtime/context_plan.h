@@ -2,25 +2,32 @@
 
 #include <vector>
 
+#include "cache/cache_layout.h"
 #include "keel/engine/context.h"
-#include "keel/graph/graph.h"
 #include "runtime/model_state.h"
 
 namespace keel::engine {
 
 /// A context, and where it would go.
 struct ContextPlan {
-  ContextOptions options;  ///< With the length settled, and no capacity larger than can be used.
-  /// The first takes one token, and the last a full pass. Work follows the live sizes, so nothing is
+  CacheLayout layout;  ///< Its options have the length settled, and no capacity larger than can be used.
+  models::ForwardPass pass;  ///< Of a full micro-batch.
+  /// The first takes one token, and the last a full micro-batch. Work follows the live sizes, so nothing is
   /// gained by capacities in between.
   std::vector<Graph> graphs;
   Proposal proposal;
 };
 
-/// The options and the graphs for one length, and no proposal.
-Result<ContextPlan> outline_context(const ModelState& model, ContextOptions options, std::int32_t length);
+/// The layout with the least pools for one length, and its graphs. It has no proposal.
+Result<ContextPlan> outline_context(const models::Model& model, ContextOptions options, Paging paging,
+                                    std::int32_t length);
 
-/// Checks the options against the model and the memory that is free. The result fits. Moves no weights.
-Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options);
+/// Checks the options against the model and the memory that is free, and sizes the pools. The result fits.
+/// Moves no weights.
+Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options, Paging paging);
+
+/// What a server keeps of finished conversations unless it is told otherwise: 8 GiB, or less for a model
+/// whose cache is small.
+Result<std::uint64_t> usual_cache_bytes(const Model& model, const ContextOptions& options);
 
 }  // namespace keel::engine

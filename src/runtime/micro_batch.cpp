@@ -21,55 +21,44 @@ bool all_finite(std::span<const float> values) {
   return seen >> 31 == 0;
 }
 
+models::DimensionSizes capacity_of(const CacheLayout& layout) {
+  return layout.capacity(layout.options.pass_tokens, layout.options.pass_logits).pass;
+}
+
 }  // namespace
 
-Result<MicroBatch> MicroBatch::create(const ContextOptions& options, std::int32_t vocab_size,
-                                      std::int64_t window) {
+Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, std::span<const models::Input> inputs,
+                                      std::int32_t vocab_size) {
   MicroBatch micro_batch;
-  micro_batch.window_ = static_cast<std::int32_t>(window);
+  micro_batch.capacity_ = capacity_of(layout);
   micro_batch.vocab_size_ = static_cast<std::size_t>(vocab_size);
-  micro_batch.max_tokens_ = options.pass_tokens;
-  micro_batch.max_outputs_ = options.pass_logits;
-  for (std::size_t which = 0; which < kInputCount; ++which) {
-    const std::size_t per_token = which == kRanges || which == kWindowRanges ? 2 : 1;
-    KEEL_ASSIGN(micro_batch.inputs_[which],
-                HostBuffer::allocate(sizeof(std::int32_t) * per_token * micro_batch.max_tokens_));
-  }
+  KEEL_ASSIGN(micro_batch.plan_, BatchPlan::create(micro_batch.capacity_));
+  for (const models::Input input : inputs) micro_batch.inputs_.push_back(micro_batch.plan_.buffer(input));
   KEEL_ASSIGN(micro_batch.logits_,
-              HostBuffer::allocate(sizeof(float) * micro_batch.vocab_size_ * micro_batch.max_outputs_));
+              HostBuffer::allocate(sizeof(float) * micro_batch.vocab_size_ * layout.options.pass_logits));
   return micro_batch;
 }
 
-std::uint64_t MicroBatch::host_bytes(const ContextOptions& options, std::int32_t vocab_size) {
-  return sizeof(std::int32_t) * (kInputCount + 2) * options.pass_tokens +
-         sizeof(float) * vocab_size * options.pass_logits;
+std::uint64_t MicroBatch::host_bytes(const CacheLayout& layout, std::int32_t vocab_size) {
+  return BatchPlan::bytes(capacity_of(layout)) + sizeof(float) * vocab_size * layout.options.pass_logits;
 }
 
-void MicroBatch::add(const BatchItem& item, std::int32_t position, std::int32_t first_slot) {
-  const std::int32_t slot = first_slot + position;
-  input(kTokens)[tokens_] = item.token;
-  input(kPositions)[tokens_] = position;
-  input(kSlots)[tokens_] = slot;
-  input(kRanges)[2 * tokens_] = first_slot;
-  input(kRanges)[2 * tokens_ + 1] = slot + 1;
-  input(kWindowRanges)[2 * tokens_] = std::max(first_slot, slot + 1 - window_);
-  input(kWindowRanges)[2 * tokens_ + 1] = slot + 1;
-  if (item.wants_logits) input(kOutputRows)[outputs_++] = tokens_;
-  ++tokens_;
+bool MicroBatch::has_room_for(const BatchItem& item) const {
+  const auto has_room = [&](models::Dimension which) { return plan_.live[which] < capacity_[which]; };
+  return has_room(models::Dimension::kTokens) &&
+         (!item.wants_logits || has_room(models::Dimension::kOutputs));
 }
 
-exec::Runner::Request MicroBatch::request() {
-  live_ = {tokens_, outputs_};
-  return {tokens_ == 1 ? 0U : 1U,
-          live_,
-          std::span(inputs_).first(window_ > 0 ? kInputCount : kWindowRanges),
-          {&logits_, 1}};
+exec::Runner::Request MicroBatch::request() const {
+  return {size() == 1 ? 0U : 1U, plan_.live.values, inputs_, {&logits_, 1}};
 }
 
 std::span<const float> MicroBatch::logits(std::size_t row) const {
   return {reinterpret_cast<const float*>(logits_.data()) + row * vocab_size_, vocab_size_};
 }
 
-bool MicroBatch::logits_are_finite() const { return all_finite({logits(0).data(), vocab_size_ * outputs_}); }
+bool MicroBatch::logits_are_finite() const {
+  return all_finite({logits(0).data(), vocab_size_ * plan_.live[models::Dimension::kOutputs]});
+}
 
 }  // namespace keel::engine

@@ -20,7 +20,7 @@ std::int32_t clamp_to_int32(std::int64_t value) {
 
 ModelInfo describe(const models::Model& model, const Result<text::Tokenizer>& tokenizer,
                    SamplerOptions sampling, const engine::Placement& placement) {
-  const models::Hyperparameters& sizes = model.hyperparameters();
+  const models::ModelSpec& sizes = model.spec();
   ModelInfo info{.architecture = sizes.architecture,
                  .file_type = models::file_type_name(model.file()),
                  .parameter_count = model.parameter_count(),
@@ -65,8 +65,7 @@ Result<Model> engine::ModelState::open(const std::string& path, DeviceList devic
     tokenizer = tokenizer.status().within(path);
     if (has_tokenizer(model.file().metadata())) return tokenizer.status();
   }
-  Result<SamplerOptions> sampling =
-      sampling_defaults(model.file().metadata(), model.hyperparameters().vocab_size);
+  Result<SamplerOptions> sampling = sampling_defaults(model.file().metadata(), model.spec().vocab_size);
   KEEL_TRY(sampling.status().within(path));
   return Model(std::make_shared<ModelState>(std::move(model), std::move(tokenizer), *std::move(sampling),
                                             std::move(placement)));

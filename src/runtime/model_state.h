@@ -16,6 +16,7 @@ struct ModelState {
   /// As `Model::open`, on devices that are open already.
   static Result<Model> open(const std::string& path, DeviceList devices, const ModelOptions& options);
   static ModelState& of(const Model& model) { return *model.state_; }
+  static const std::shared_ptr<ModelState>& shared(const Model& model) { return model.state_; }
 
   ModelState(models::Model checked, Result<text::Tokenizer> loaded, SamplerOptions sampling,
              Placement opened);

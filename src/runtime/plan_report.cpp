@@ -71,15 +71,26 @@ void add_detours(const DeviceList& list, std::span<const Piece> pieces, PlanRepo
 
 }  // namespace
 
-Result<PlanReport> report_plan(const Model& model, const ContextOptions& options, const Rates& rates) {
+Result<PlanReport> report_plan(const Model& model, const ContextOptions& options, Paging paging,
+                               const Rates& rates) {
   ModelState& state = ModelState::of(model);
   const std::lock_guard lock(state.placement_mutex);
-  KEEL_ASSIGN(const ContextPlan context, plan_context(state, options));
+  ContextOptions running = options;
+  if (paging == Paging::kShared) running.cache_bytes = 0;
+  KEEL_ASSIGN(const ContextPlan context, plan_context(state, running, paging));
   const DeviceList& list = state.placement.list();
   const std::vector<Piece> pieces = pieces_of(context);
-  PlanReport report{context.options, device_uses(list, context.proposal, pieces),
+  PlanReport report{context.layout.options, device_uses(list, context.proposal, pieces),
                     context.proposal.host_bytes};
   add_detours(list, pieces, report);
+  report.pool_tokens = context.layout.pools[CacheKind::kFull] * kPageSlots;
+  if (options.cache_bytes != running.cache_bytes) {
+    running = options;
+    running.length = context.layout.options.length;
+    KEEL_ASSIGN(const ContextPlan caching, plan_context(state, running, paging));
+    report.cached_prompt_bytes =
+        caching.layout.bytes() - std::min(caching.layout.bytes(), context.layout.bytes());
+  }
   if (context.proposal.ranks.empty()) return report;
   std::vector<double> shares = context.proposal.shares;
   assign_ranks(list, shares);
@@ -91,12 +102,12 @@ Result<PlanReport> report_ranks(const Model& model, const ContextOptions& option
                                 std::size_t ranks, std::span<const float> wanted_shares) {
   ModelState& state = ModelState::of(model);
   const std::lock_guard lock(state.placement_mutex);
-  KEEL_ASSIGN(
-      const ContextPlan context,
-      outline_context(state, options, options.length > 0 ? options.length : state.info.context_length));
+  KEEL_ASSIGN(const ContextPlan context,
+              outline_context(state.model, options, Paging::kShared,
+                              options.length > 0 ? options.length : state.info.context_length));
   KEEL_ASSIGN(std::vector<double> shares, given_shares(ranks, wanted_shares));
   shares.resize(ranks, 1);
-  PlanReport report{context.options};
+  PlanReport report{context.layout.options};
   KEEL_ASSIGN(report.estimate, estimate_costs(context.graphs, shares, rates));
   return report;
 }

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "keel/engine/context.h"
+#include "cache/cache_layout.h"
 #include "placement/cost_model.h"
 #include "plan/plan.h"
 
 namespace keel::engine {
 
-/// What `Context::create` would do, for people to read.
+/// What creating a context or a generator would do, for people to read.
 struct PlanReport {
   struct DeviceUse {
     std::string device;
@@ -42,10 +42,14 @@ struct PlanReport {
   std::vector<Traffic> traffic;
   std::vector<Fallbacks> fallbacks;
   std::optional<CostEstimate> estimate;  ///< Of a tensor split.
+  std::int64_t pool_tokens = 0;          ///< What the running requests can have together.
+  /// What the cache takes for prompts that no request is using, beyond the footprints of the devices.
+  std::uint64_t cached_prompt_bytes = 0;
 };
 
-/// Loads no weights. Fails as `Context::create` would if nothing fits.
-Result<PlanReport> report_plan(const Model& model, const ContextOptions& options, const Rates& rates = {});
+/// Loads no weights. Fails as creating the context would if nothing fits.
+Result<PlanReport> report_plan(const Model& model, const ContextOptions& options,
+                               Paging paging = Paging::kReserved, const Rates& rates = {});
 
 /// Only the context and the cost estimate, for a tensor split over ranks that need not exist.
 Result<PlanReport> report_ranks(const Model& model, const ContextOptions& options, const Rates& rates,

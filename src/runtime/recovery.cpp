@@ -20,9 +20,9 @@ bool lacks_memory(const Attempt& attempt) { return attempt.status().code() == St
 
 class Recovery {
  public:
-  Recovery(ModelState& model, const ContextOptions& options, const ProgressCallback& progress,
+  Recovery(ModelState& model, const ContextOptions& options, Paging paging, const ProgressCallback& progress,
            std::int32_t shortest)
-      : model_(model), options_(options), progress_(progress) {
+      : model_(model), options_(options), paging_(paging), progress_(progress) {
     if (shortest == 0) return;
     shrinking_ = options;
     shrinking_->length = 0;
@@ -42,11 +42,11 @@ class Recovery {
     if (!lost_.empty()) return create_on_the_rest();
     const bool may_move = model_.placement.has_chosen_split() &&
                           std::ranges::all_of(model_.slots, [](const auto& slot) { return slot.expired(); });
-    Attempt runtime = Runtime::create(model_, options_, progress_);
+    Attempt runtime = Runtime::create(model_, options_, paging_, progress_);
     if (!lacks_memory(runtime)) return runtime;
     if (had_loss) return plan_again();                  // A device has come back with less memory.
     if (may_move) return try_the_rest(true, options_);  // The split was for a smaller context, which is gone.
-    return shrinking_ ? Runtime::create(model_, *shrinking_, progress_) : std::move(runtime);
+    return shrinking_ ? Runtime::create(model_, *shrinking_, paging_, progress_) : std::move(runtime);
   }
 
   /// Whether the last attempt failed for want of a device that it had found lost already.
@@ -141,7 +141,7 @@ class Recovery {
     KEEL_ASSIGN(Placement other, model_.placement.without(lost_, keep_shares));
     for (std::size_t device = 0; device < list().devices.size(); ++device) model_.placement.unload(device);
     std::swap(model_.placement, other);
-    Attempt runtime = guarded([&] { return Runtime::create(model_, options, progress_); });
+    Attempt runtime = guarded([&] { return Runtime::create(model_, options, paging_, progress_); });
     if (!runtime.ok()) std::swap(model_.placement, other);
     gave_up_ = lacks_memory(runtime);
     return runtime;
@@ -149,6 +149,7 @@ class Recovery {
 
   ModelState& model_;
   const ContextOptions& options_;
+  Paging paging_;
   const ProgressCallback& progress_;
   std::optional<ContextOptions> shrinking_;
   std::vector<std::size_t> lost_;
@@ -160,10 +161,11 @@ class Recovery {
 }  // namespace
 
 Result<std::unique_ptr<Runtime>> create_recovering(ModelState& model, const ContextOptions& options,
-                                                   const ProgressCallback& progress, std::int32_t shortest) {
+                                                   Paging paging, const ProgressCallback& progress,
+                                                   std::int32_t shortest) {
   const std::lock_guard lock(model.placement_mutex);
-  if (!model.placement.options().recover) return Runtime::create(model, options, progress);
-  Recovery recovery(model, options, progress, shortest);
+  if (!model.placement.options().recover) return Runtime::create(model, options, paging, progress);
+  Recovery recovery(model, options, paging, progress, shortest);
   for (int attempts = 0;; ++attempts) {
     Attempt runtime = recovery.attempt();
     if (runtime.status().code() != StatusCode::kUnavailable || recovery.gave_up() ||

@@ -13,7 +13,7 @@ inline constexpr int kMaxRecoveries = 3;
 /// the model's placement. After a failure the model still lists every device, for the next attempt.
 /// If `shortest` is not 0, a context that no longer fits may shrink to that length.
 Result<std::unique_ptr<Runtime>> create_recovering(ModelState& model, const ContextOptions& options,
-                                                   const ProgressCallback& progress,
+                                                   Paging paging, const ProgressCallback& progress,
                                                    std::int32_t shortest = 0);
 
 }  // namespace keel::engine

@@ -1,42 +1,41 @@
 #include "runtime/runtime.h"
 
-#include "runtime/context_plan.h"
+#include <fmt/core.h>
 
 namespace keel::engine {
+namespace {
+
+std::string describe_arrangement(std::span<const Device> devices, const plan::Plan& plan) {
+  std::string text;
+  for (const Device& device : devices) {
+    text += device.info().description;
+    for (const auto& [name, value] : device.info().properties) {
+      if (name != "threads") text += fmt::format(" {}={}", name, value);
+    }
+    text += '\n';
+  }
+  for (const plan::Resident& resident : plan.residents)
+    text += fmt::format("{} on {}\n", resident.node.name, resident.device);
+  return text;
+}
+
+}  // namespace
 
 Result<std::unique_ptr<Runtime>> Runtime::create(ModelState& model, const ContextOptions& options,
-                                                 const ProgressCallback& progress) {
-  KEEL_ASSIGN(const ContextPlan plan, plan_context(model, options));
+                                                 Paging paging, const ProgressCallback& progress) {
+  KEEL_ASSIGN(const ContextPlan plan, plan_context(model, options, paging));
   KEEL_ASSIGN(Placement::Instance instance,
               model.placement.instantiate(model.model, plan.proposal, progress));
   std::vector<MicroBatch> micro_batches;
   while (micro_batches.size() < plan.proposal.plan.depth) {
-    KEEL_ASSIGN(MicroBatch micro_batch, MicroBatch::create(plan.options, model.info.vocab_size,
-                                                           model.model.hyperparameters().window.size));
+    KEEL_ASSIGN(MicroBatch micro_batch,
+                MicroBatch::create(plan.layout, plan.pass.inputs, model.info.vocab_size));
     micro_batches.push_back(std::move(micro_batch));
   }
-  return std::make_unique<Runtime>(Runtime{plan.options, model.placement.list().devices,
-                                           std::move(instance.state), std::move(instance.runner),
-                                           std::move(micro_batches)});
-}
-
-Status Runtime::copy_slots(std::int64_t from, std::int64_t to, std::int64_t count) const {
-  std::map<std::size_t, Queue> queues;
-  for (const auto& [place, tensor] : cache) {
-    const std::size_t device = place.first;
-    if (!queues.contains(device)) {
-      KEEL_ASSIGN(Queue queue, devices[device].make_queue());
-      queues.emplace(device, std::move(queue));
-    }
-    TensorType run = tensor.type();
-    const std::size_t slot_bytes = run.bytes() / static_cast<std::size_t>(run.shape[0]);
-    run.shape[0] = count;
-    KEEL_ASSIGN(const Tensor source, tensor.view(run, static_cast<std::size_t>(from) * slot_bytes));
-    KEEL_ASSIGN(const Tensor destination, tensor.view(run, static_cast<std::size_t>(to) * slot_bytes));
-    queues.at(device).copy(source, destination);
-  }
-  for (auto& entry : queues) KEEL_TRY(entry.second.finish());
-  return {};
+  const std::vector<Device>& devices = model.placement.list().devices;
+  return std::make_unique<Runtime>(Runtime{plan.layout, devices, CacheTensors(plan, instance.state, devices),
+                                           std::move(instance.runner), std::move(micro_batches),
+                                           describe_arrangement(devices, plan.proposal.plan)});
 }
 
 }  // namespace keel::engine

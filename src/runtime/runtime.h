@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/cache_tensors.h"
 #include "runtime/micro_batch.h"
 #include "runtime/model_state.h"
 
@@ -12,19 +13,18 @@ namespace keel::engine {
 
 /// All that a context has on the devices. It can be made again from the context's tokens.
 struct Runtime {
-  /// Plans, loads the weights unless they are loaded, and compiles. The KV cache is empty. Call it with the
+  /// Plans, loads the weights unless they are loaded, and compiles. The cache is empty. Call it with the
   /// model's placement locked.
   static Result<std::unique_ptr<Runtime>> create(ModelState& model, const ContextOptions& options,
-                                                 const ProgressCallback& progress);
+                                                 Paging paging, const ProgressCallback& progress);
 
-  /// Within the KV cache, on every device at once. Waits.
-  Status copy_slots(std::int64_t from, std::int64_t to, std::int64_t count) const;
-
-  ContextOptions options;  ///< Settled.
+  CacheLayout layout;
   std::vector<Device> devices;
-  exec::TensorStore cache;
+  CacheTensors cache;
   std::unique_ptr<exec::Runner> runner;
   std::vector<MicroBatch> micro_batches;  ///< One for each that can be under way, used in turn.
+  /// Says which devices compute with which weights, which decides the last bits of the cached values.
+  std::string arrangement;
 };
 
 /// Holds a context's runtime between calls. When a device is lost, another context may take it away, to

@@ -1,228 +1,277 @@
+// What makes the scheduler safe for many threads. One thread at a time steps it. The others only leave
+// requests and cancellations, and pick up outputs, under a lock that is never held during a step.
+
 #include "keel/engine/generator.h"
 
 #include <algorithm>
-#include <list>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
 
-#include "base/errors.h"
-#include "runtime/replicated_context.h"
-#include "scheduler/task.h"
+#include "scheduler/scheduler.h"
 
 namespace keel {
-namespace {
 
-/// Fewer tokens are not worth a copy, or a wait.
-constexpr std::int32_t kMinReusedTokens = 32;
+/// The outputs of one stream. The generator's lock guards it.
+struct Stream::Mailbox {
+  std::uint64_t first_number = 0;
+  std::size_t requests = 0;
+  std::size_t unfinished = 0;
+  std::vector<Generated> outputs;
+  Status failure;
+  bool wakes_for_each = false;
+  std::condition_variable changed;
 
-/// Says whose a cached prompt is. One without a salt is shared with nobody.
-using Salt = std::optional<std::string>;
+  bool is_closed() const { return unfinished == 0 || !failure.ok(); }
+};
 
-bool may_share(const Salt& a, const Salt& b) { return a && a == b; }
-
-std::int32_t common_length(std::span<const Token> a, std::span<const Token> b) {
-  return static_cast<std::int32_t>(std::ranges::mismatch(a, b).in1 - a.begin());
-}
-
-}  // namespace
-
-class Generator::Scheduler {
+class Stream::Engine {
  public:
-  Scheduler(Model model, std::unique_ptr<engine::ReplicatedContext> context)
-      : model_(std::move(model)), context_(std::move(context)), slots_(options().sequences) {}
+  Engine(Model model, std::unique_ptr<engine::Scheduler> scheduler)
+      : model_(std::move(model)),
+        scheduler_(std::move(scheduler)),
+        options_(scheduler_->decoder().options()),
+        statistics_(scheduler_->statistics()) {}
 
-  const ContextOptions& options() const { return context_->options(); }
-  std::size_t pending() const { return running_.size() + waiting_.size(); }
+  const ContextOptions& options() const { return options_; }
 
-  Result<std::uint64_t> add(const GenerationRequest& given) {
-    KEEL_TRY(engine::check_request(model_, given, options().length));
-    if (given.grammar && !sorted_tokens_) sorted_tokens_ = std::make_unique<engine::SortedTokens>(model_);
-    KEEL_ASSIGN(engine::Task task,
-                engine::Task::create(last_number_ + 1, model_, given, sorted_tokens_.get()));
-    waiting_.push_back({std::move(task), given.shares_cache ? Salt(given.cache_salt) : std::nullopt});
-    return ++last_number_;
+  GeneratorStatistics statistics() const {
+    const std::lock_guard lock(mutex_);
+    return statistics_;
+  }
+
+  std::size_t pending() const {
+    const std::lock_guard lock(mutex_);
+    return live_.size();
+  }
+
+  /// Returns the first request's number. Without a mailbox, `step` returns the outputs.
+  Result<std::uint64_t> add(std::span<const GenerationRequest> given, Mailbox* mailbox) {
+    std::list<engine::RequestList> groups(1);
+    engine::RequestList& group = groups.front();
+    for (const GenerationRequest& each : given) {
+      KEEL_TRY(append(each, group));
+      // Further answers to a prompt may have to wait for a slot, and then resume where this one began.
+      if (&each != &given.back() && each.prompt == (&each + 1)->prompt)
+        group.back().checkpoints.add_turn(static_cast<std::int32_t>(each.prompt.size()) - 1);
+    }
+
+    const std::lock_guard lock(mutex_);
+    const std::uint64_t first = last_number_ + 1;
+    std::map<std::uint64_t, Mailbox*> added;
+    for (engine::Request& request : group) {
+      request.group = request.scope.owner = first;
+      request.number = first + added.size();
+      added.emplace(request.number, mailbox);
+    }
+    last_number_ += added.size();
+    live_.merge(added);
+    if (mailbox != nullptr) mailbox->first_number = first;
+    if (!group.empty()) arrivals_.splice(arrivals_.end(), groups);
+    return first;
   }
 
   void cancel(std::uint64_t number) {
-    for (Generated& result : results_) result.request = result.request == number ? 0 : result.request;
-    waiting_.remove_if([&](const Request& request) { return request.task.number() == number; });
-    for (Request& request : running_) request.has_ended = request.task.number() == number;
-    release_ended();
+    const std::lock_guard lock(mutex_);
+    const auto is_it = [&](const Generated& result) { return result.request == number; };
+    std::erase_if(unclaimed_, is_it);
+    // Another thread may be reading the results of its last step.
+    if (claimant_ == std::this_thread::get_id()) {
+      for (Generated& result : claimed_) result.request = is_it(result) ? 0 : result.request;
+    }
+    if (const auto found = live_.find(number); found != live_.end() && found->second == nullptr) {
+      live_.erase(found);
+      has_cancelled_ = true;
+    }
+  }
+
+  void close(Mailbox& mailbox) {
+    const std::lock_guard lock(mutex_);
+    close_locked(mailbox);
+  }
+
+  void cancel_all(const Status& why) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [number, mailbox] : live_) {
+      if (mailbox == nullptr) continue;
+      mailbox->failure = why.ok() ? Status(StatusCode::kCancelled, "the request was cancelled") : why;
+      mailbox->changed.notify_all();
+    }
+    live_.clear();
+    unclaimed_.clear();
+    has_cancelled_ = true;
   }
 
   Result<std::span<const Generated>> step(const ProgressCallback& progress) {
-    results_.clear();
-    KEEL_TRY(admit());
-    results_.reserve(running_.size());
-    KEEL_TRY(fill_batch());
-    const auto choose = [this](std::size_t item, std::span<const float> logits) {
-      slots_[batch_[item].sequence].request->task.choose(model_, logits);
-      return Status();
-    };
-    KEEL_TRY(context_->decode(batch_, choose, progress));
-    for (Request& request : running_) {
-      const bool has_token = request.task.has_chosen() && uncomputed(request) == 0;
-      if (!has_token && fits(request)) continue;
-      Generated& result = results_.emplace_back(request.task.advance(model_, has_token, options().length));
-      result.reused = request.reused.value_or(0);
-      request.has_ended = result.finish != Finish::kNotYet;
-    }
-    release_ended();
-    return std::span<const Generated>(results_);
+    std::unique_lock lock(mutex_);
+    step_ended_.wait(lock, [&] { return !is_stepping_; });
+    claimed_.clear();
+    if (unclaimed_.empty()) KEEL_TRY(step_locked(lock, progress));
+    std::swap(claimed_, unclaimed_);
+    claimant_ = std::this_thread::get_id();
+    return std::span<const Generated>(claimed_);
+  }
+
+  Result<std::vector<Generated>> next(Mailbox& mailbox, const ProgressCallback& progress) {
+    constexpr std::chrono::milliseconds kLongestWait{100};
+    std::unique_lock lock(mutex_);
+    const auto has_news = [&] { return !mailbox.outputs.empty() || mailbox.is_closed(); };
+    step_ended_.wait_for(lock, kLongestWait, [&] { return has_news() || !is_stepping_; });
+    if (!has_news() && !is_stepping_) KEEL_TRY(step_locked(lock, progress));
+    return take_outputs(mailbox);
+  }
+
+  Result<std::vector<Generated>> wait(Mailbox& mailbox, std::chrono::milliseconds timeout,
+                                      bool wakes_for_each) {
+    std::unique_lock lock(mutex_);
+    mailbox.wakes_for_each = wakes_for_each;
+    mailbox.changed.wait_for(
+        lock, timeout, [&] { return mailbox.is_closed() || (wakes_for_each && !mailbox.outputs.empty()); });
+    return take_outputs(mailbox);
+  }
+
+  bool is_over(const Mailbox& mailbox) const {
+    const std::lock_guard lock(mutex_);
+    return mailbox.unfinished == 0 && mailbox.failure.ok() && mailbox.outputs.empty();
+  }
+
+  std::size_t pending(const Mailbox& mailbox) const {
+    const std::lock_guard lock(mutex_);
+    return mailbox.is_closed() ? 0 : mailbox.unfinished;
   }
 
  private:
-  struct Request {
-    engine::Task task;
-    Salt salt;
-    std::int32_t sequence = 0;
-    std::optional<std::int32_t> reused;  ///< Once it has started on its prompt.
-    std::int64_t quota = 0;              ///< Tokens of its prompt in this step.
-    bool has_ended = false;
-
-    /// The last token must be decoded for its logits.
-    std::span<const Token> reusable() const {
-      return std::span(task.tokens()).first(task.tokens().size() - 1);
-    }
-  };
-
-  /// A sequence of the context.
-  struct Slot {
-    Request* request = nullptr;
-    // Of the last request:
-    std::vector<Token> tokens;
-    Salt salt;
-    std::int32_t prompt_size = 0;
-    std::uint64_t last_used = 0;
-  };
-
-  std::int64_t uncomputed(const Request& request) const {
-    return std::ssize(request.task.tokens()) - context_->size(request.sequence);
-  }
-  /// A context can shrink when it recovers from a lost device.
-  bool fits(const Request& request) const { return std::ssize(request.task.tokens()) <= options().length; }
-
-  /// How much of the request's prompt a sequence has.
-  std::int32_t cached_in(std::int32_t sequence, const Request& request) const {
-    const Slot& slot = slots_[sequence];
-    if (!may_share(slot.request != nullptr ? slot.request->salt : slot.salt, request.salt)) return 0;
-    return std::min(context_->size(sequence),
-                    common_length(slot.request != nullptr ? slot.request->task.tokens() : slot.tokens,
-                                  request.reusable()));
-  }
-
-  /// The free slot whose conversation this prompt continues, or else the one that has been free longest.
-  std::int32_t choose_slot(const Request& request) const {
-    std::int32_t best = -1;
-    std::int32_t most = 0;
-    for (std::int32_t sequence = 0; sequence < std::ssize(slots_); ++sequence) {
-      const Slot& slot = slots_[sequence];
-      if (slot.request != nullptr) continue;
-      std::int32_t kept = cached_in(sequence, request);
-      if (slot.prompt_size - kept > std::min(kept, kMinReusedTokens)) kept = 0;
-      if (best < 0 || kept > most || (kept == most && slot.last_used < slots_[best].last_used))
-        best = sequence;
-      most = std::max(most, kept);
-    }
-    return best;
-  }
-
-  Status admit() {
-    while (!waiting_.empty() && running_.size() < slots_.size()) {
-      Request& request = waiting_.front();
-      request.sequence = choose_slot(request);
-      KEEL_TRY(context_->truncate(request.sequence, cached_in(request.sequence, request)));
-      slots_[request.sequence] = {&request};
-      running_.splice(running_.end(), waiting_, waiting_.begin());
-    }
+  Status append(const GenerationRequest& given, engine::RequestList& group) {
+    KEEL_TRY(engine::check_request(model_, given, statistics().length));
+    KEEL_ASSIGN(engine::Task task,
+                engine::Task::create(model_, given, given.grammar ? &sorted_tokens() : nullptr));
+    engine::CheckpointPlan checkpoints(given.fork_points, static_cast<std::int32_t>(given.prompt.size()));
+    engine::CacheScope scope;
+    if (given.shares_cache) scope.salt = std::make_shared<const std::string>(given.cache_salt);
+    group.push_back({std::move(task), scope, std::move(checkpoints), std::chrono::steady_clock::now()});
     return {};
   }
 
-  /// Copies the longest start of its prompt that another sequence has, unless an older request is about to
-  /// compute a longer one.
-  Status try_to_start(Request& request) {
-    std::int32_t source = request.sequence;
-    std::int32_t most = 0;
-    for (std::int32_t sequence = 0; sequence < std::ssize(slots_); ++sequence) {
-      if (const std::int32_t count = cached_in(sequence, request); count > most)
-        std::tie(source, most) = std::pair(sequence, count);
-    }
-    for (auto older = running_.begin(); &*older != &request; ++older) {
-      if (fits(*older) && may_share(older->salt, request.salt) &&
-          common_length(older->task.tokens(), request.reusable()) >= most + kMinReusedTokens)
-        return {};
-    }
-    if (most >= context_->size(request.sequence) + kMinReusedTokens)
-      KEEL_TRY(context_->copy(source, request.sequence, most));
-    request.reused = context_->size(request.sequence);
-    return {};
+  /// They are sorted for the first grammar.
+  const engine::SortedTokens& sorted_tokens() {
+    const std::lock_guard lock(sorting_);
+    if (!sorted_tokens_) sorted_tokens_.emplace(model_);
+    return *sorted_tokens_;
   }
 
-  std::int64_t prefill_budget() const {
-    // With one sequence nobody can be kept waiting, and several passes at once keep several devices busy.
-    if (slots_.size() == 1 && !context_->is_in_job()) return options().length;
-    return batch_.empty() ? options().pass_tokens : (options().pass_tokens + 3) / 4;
+  static Result<std::vector<Generated>> take_outputs(Mailbox& mailbox) {
+    if (mailbox.outputs.empty()) KEEL_TRY(mailbox.failure);
+    return std::exchange(mailbox.outputs, {});
   }
 
-  /// A token for each request that is generating, and parts of prompts. Short prompts go first, but the
-  /// oldest always gets on.
-  Status fill_batch() {
-    batch_.clear();
-    prefilling_.clear();
-    for (Request& request : running_) {
-      if (!fits(request)) continue;
-      if (!request.reused) KEEL_TRY(try_to_start(request));
-      request.quota = 0;
-      if (request.task.generated() > 0) {
-        batch_.push_back({request.task.tokens().back(), request.sequence, true});
-      } else if (request.reused) {
-        prefilling_.push_back(&request);
-      }
-    }
-    if (prefilling_.empty()) return {};
-    std::int64_t budget = prefill_budget();
-    const auto grant = [&](Request& request, std::int64_t most) {
-      const std::int64_t more = std::min(most, uncomputed(request) - request.quota);
-      request.quota += more;
-      budget -= more;
-    };
-    grant(*prefilling_.front(), (budget + 3) / 4);
-    std::ranges::sort(prefilling_, {}, [&](const Request* request) {
-      return std::pair(uncomputed(*request), request->task.number());
+  void close_locked(Mailbox& mailbox) {
+    if (mailbox.unfinished == 0) return;
+    live_.erase(live_.lower_bound(mailbox.first_number),
+                live_.lower_bound(mailbox.first_number + mailbox.requests));
+    has_cancelled_ = true;
+  }
+
+  bool is_cancelled(const engine::Request& request) const { return !live_.contains(request.number); }
+
+  /// Runs one step of the scheduler, with the lock released meanwhile.
+  Status step_locked(std::unique_lock<std::mutex>& lock, const ProgressCallback& progress) {
+    unclaimed_.reserve(unclaimed_.size() + static_cast<std::size_t>(options_.sequences));
+    scheduler_->add(arrivals_);
+    if (std::exchange(has_cancelled_, false))
+      scheduler_->cancel_if([&](const engine::Request& request) { return is_cancelled(request); });
+    is_stepping_ = true;
+    progress_ = &progress;
+    is_abandoned_ = false;
+    lock.unlock();
+    const Result<std::span<Generated>> results =
+        guarded([&] { return scheduler_->step([this](const Progress& now) { return observe(now); }); });
+    lock.lock();
+    is_stepping_ = false;
+    statistics_ = scheduler_->statistics();
+    if (options_.length != statistics_.length) options_.length = statistics_.length;
+    for (Generated& result : results.ok() ? *results : std::span<Generated>()) deliver(result);
+    step_ended_.notify_all();
+    return is_abandoned_ && results.status().code() == StatusCode::kCancelled ? Status() : results.status();
+  }
+
+  /// Stops a long prefill that nobody waits for any more.
+  bool observe(const Progress& now) {
+    if (*progress_ && !(*progress_)(now)) return false;
+    const std::lock_guard lock(mutex_);
+    const auto has_left = [&](const engine::Request& request) { return is_cancelled(request); };
+    is_abandoned_ = now.task == "decoding" && std::ranges::all_of(scheduler_->running(), has_left);
+    return !is_abandoned_;
+  }
+
+  void deliver(Generated& result) {
+    const auto found = live_.find(result.request);
+    if (found == live_.end()) return;
+    Mailbox* const mailbox = found->second;
+    const bool is_last = result.finish != Finish::kNotYet;
+    if (is_last) live_.erase(found);
+    if (mailbox == nullptr) return unclaimed_.push_back(std::move(result));
+
+    result.request -= mailbox->first_number;
+    mailbox->failure = guarded([&] {
+      mailbox->outputs.push_back(std::move(result));
+      return Status();
     });
-    for (Request* request : prefilling_) {
-      grant(*request, budget);
-      const std::vector<Token>& tokens = request->task.tokens();
-      for (std::int64_t at = context_->size(request->sequence), end = at + request->quota; at < end; ++at)
-        batch_.push_back({tokens[at], request->sequence, at + 1 == std::ssize(tokens)});
-    }
-    return {};
-  }
-
-  void release_ended() {
-    for (Request& request : running_) {
-      if (!request.has_ended) continue;
-      const auto prompt_size =
-          static_cast<std::int32_t>(request.task.tokens().size()) - request.task.generated();
-      slots_[request.sequence] = {nullptr, std::move(request.task.tokens()), std::move(request.salt),
-                                  prompt_size, ++lru_clock_};
-      context_->mark_spare(request.sequence);
-    }
-    running_.remove_if([](const Request& request) { return request.has_ended; });
+    if (!mailbox->failure.ok()) close_locked(*mailbox);
+    if (is_last) --mailbox->unfinished;
+    if (mailbox->wakes_for_each || mailbox->is_closed()) mailbox->changed.notify_all();
   }
 
   Model model_;
-  std::unique_ptr<engine::ReplicatedContext> context_;
-  std::unique_ptr<engine::SortedTokens> sorted_tokens_;  ///< Made for the first grammar.
-  std::vector<Slot> slots_;
-  std::list<Request> waiting_;
-  std::list<Request> running_;  ///< The oldest first.
+  std::mutex sorting_;
+  std::optional<engine::SortedTokens> sorted_tokens_;
+
+  // These belong to the thread that is stepping.
+  std::unique_ptr<engine::Scheduler> scheduler_;
+  const ProgressCallback* progress_ = nullptr;
+  bool is_abandoned_ = false;
+
+  mutable std::mutex mutex_;  ///< Guards the rest.
+  std::condition_variable step_ended_;
+  bool is_stepping_ = false;
+  ContextOptions options_;
+  GeneratorStatistics statistics_;
   std::uint64_t last_number_ = 0;
-  std::uint64_t lru_clock_ = 0;
-  std::vector<Request*> prefilling_;
-  std::vector<BatchItem> batch_;
-  std::vector<Generated> results_;
+  std::list<engine::RequestList> arrivals_;
+  std::map<std::uint64_t, Mailbox*> live_;  ///< The requests that have not ended, by number.
+  bool has_cancelled_ = false;        ///< Whether the scheduler may have a request that is not among those.
+  std::vector<Generated> unclaimed_;  ///< The outputs that `step` has yet to return.
+  std::vector<Generated> claimed_;    ///< Those that it returned last,
+  std::thread::id claimant_;          ///< and to which thread.
 };
 
-Generator::Generator(std::unique_ptr<Scheduler> scheduler) noexcept : scheduler_(std::move(scheduler)) {}
+Stream::Stream(std::shared_ptr<Engine> engine, std::unique_ptr<Mailbox> mailbox) noexcept
+    : engine_(std::move(engine)), mailbox_(std::move(mailbox)) {}
+Stream::Stream(Stream&& other) noexcept = default;
+
+Stream& Stream::operator=(Stream&& other) noexcept {
+  Stream old(std::move(other));
+  std::swap(engine_, old.engine_);
+  std::swap(mailbox_, old.mailbox_);
+  return *this;
+}
+
+Stream::~Stream() {
+  if (mailbox_) engine_->close(*mailbox_);
+}
+
+bool Stream::is_over() const noexcept { return engine_->is_over(*mailbox_); }
+std::size_t Stream::pending() const noexcept { return engine_->pending(*mailbox_); }
+
+Result<std::vector<Generated>> Stream::next(const ProgressCallback& progress) noexcept {
+  return guarded([&] { return engine_->next(*mailbox_, progress); });
+}
+
+Result<std::vector<Generated>> Stream::wait(std::chrono::milliseconds timeout, bool wakes_for_each) noexcept {
+  return guarded([&] { return engine_->wait(*mailbox_, timeout, wakes_for_each); });
+}
+
+Generator::Generator(std::shared_ptr<Stream::Engine> engine) noexcept : engine_(std::move(engine)) {}
 Generator::Generator(Generator&& other) noexcept = default;
 Generator& Generator::operator=(Generator&& other) noexcept = default;
 Generator::~Generator() = default;
@@ -230,21 +279,32 @@ Generator::~Generator() = default;
 Result<Generator> Generator::create(const Model& model, const ContextOptions& options,
                                     const ProgressCallback& progress) noexcept {
   return guarded([&]() -> Result<Generator> {
-    KEEL_ASSIGN(auto context, engine::ReplicatedContext::create(model, options, progress));
-    return Generator(std::make_unique<Scheduler>(model, std::move(context)));
+    KEEL_ASSIGN(auto scheduler, engine::Scheduler::create(model, options, progress));
+    return Generator(std::make_shared<Stream::Engine>(model, std::move(scheduler)));
   });
 }
 
-const ContextOptions& Generator::options() const noexcept { return scheduler_->options(); }
-std::size_t Generator::pending() const noexcept { return scheduler_->pending(); }
-void Generator::cancel(std::uint64_t request) noexcept { scheduler_->cancel(request); }
+const ContextOptions& Generator::options() const noexcept { return engine_->options(); }
+GeneratorStatistics Generator::statistics() const noexcept { return engine_->statistics(); }
+std::size_t Generator::pending() const noexcept { return engine_->pending(); }
+void Generator::cancel(std::uint64_t request) noexcept { engine_->cancel(request); }
+void Generator::cancel_all(const Status& why) noexcept { engine_->cancel_all(why); }
 
 Result<std::uint64_t> Generator::add(const GenerationRequest& request) noexcept {
-  return guarded([&] { return scheduler_->add(request); });
+  return guarded([&] { return engine_->add({&request, 1}, nullptr); });
+}
+
+Result<Stream> Generator::submit(std::span<const GenerationRequest> requests) noexcept {
+  return guarded([&]() -> Result<Stream> {
+    auto mailbox = std::make_unique<Stream::Mailbox>();
+    mailbox->requests = mailbox->unfinished = requests.size();
+    KEEL_TRY(engine_->add(requests, mailbox.get()).status());
+    return Stream(engine_, std::move(mailbox));
+  });
 }
 
 Result<std::span<const Generated>> Generator::step(const ProgressCallback& progress) noexcept {
-  return guarded([&] { return scheduler_->step(progress); });
+  return guarded([&] { return engine_->step(progress); });
 }
 
 }  // namespace keel

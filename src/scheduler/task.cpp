@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::size_t kMaxStops = 64;
 constexpr std::size_t kMaxStopBytes = 1024;
+constexpr std::size_t kMaxForkPoints = 64;
 constexpr std::int32_t kMaxAlternatives = 100;
 
 Status check_stops(std::span<const std::string> stops) {
@@ -60,15 +61,15 @@ Status check_request(const Model& model, const GenerationRequest& request, std::
   for (const LogitBias& bias : request.sampling.logit_bias) KEEL_TRY(state.check_token(bias.token));
   if (request.logprobs > kMaxAlternatives)
     return error(kInvalid, "logprobs may be at most {}, not {}", kMaxAlternatives, request.logprobs);
+  if (request.fork_points.size() > kMaxForkPoints)
+    return error(kInvalid, "there may be {} fork points, not {}", kMaxForkPoints, request.fork_points.size());
   if (request.grammar) KEEL_TRY(state.tokenizer.status());
   KEEL_TRY(request.sampling.validate());
   return check_stops(request.stop);
 }
 
-Task::Task(std::uint64_t number, const GenerationRequest& request, Sampler sampler,
-           const SortedTokens* sorted)
-    : number_(number),
-      tokens_(request.prompt),
+Task::Task(const GenerationRequest& request, Sampler sampler, const SortedTokens* sorted)
+    : tokens_(request.prompt),
       sampler_(std::move(sampler)),
       text_(request),
       constraint_(request.grammar),
@@ -76,15 +77,14 @@ Task::Task(std::uint64_t number, const GenerationRequest& request, Sampler sampl
       max_tokens_(request.max_tokens),
       logprobs_(request.logprobs) {}
 
-Result<Task> Task::create(std::uint64_t number, const Model& model, const GenerationRequest& request,
-                          const SortedTokens* sorted) {
+Result<Task> Task::create(const Model& model, const GenerationRequest& request, const SortedTokens* sorted) {
   SamplerOptions sampling = request.sampling;
   const std::vector<LogitBias>& suppressed = model.info().sampling.logit_bias;
   sampling.logit_bias.insert(sampling.logit_bias.end(), suppressed.begin(), suppressed.end());
   KEEL_ASSIGN(Sampler sampler, Sampler::create(sampling));
   if (request.penalizes_prompt) KEEL_TRY(sampler.accept(request.prompt));
   if (request.openai_penalties) KEEL_TRY(sampler.start_answer());
-  return Task(number, request, std::move(sampler), sorted);
+  return Task(request, std::move(sampler), sorted);
 }
 
 Status Task::draw(const Model& model, std::span<const float> logits) {
@@ -126,7 +126,6 @@ Generated Task::advance(const Model& model, bool uses_choice, std::int32_t lengt
     return {};
   });
   if (!outcome.ok()) result = {.finish = Finish::kFailed, .failure = outcome};
-  result.request = number_;
   result.token_count = generated_;
   return result;
 }

@@ -12,12 +12,10 @@ Status check_request(const Model& model, const GenerationRequest& request, std::
 class Task {
  public:
   /// `sorted` is needed for a grammar, and must outlive the task.
-  static Result<Task> create(std::uint64_t number, const Model& model, const GenerationRequest& request,
+  static Result<Task> create(const Model& model, const GenerationRequest& request,
                              const SortedTokens* sorted);
 
-  std::uint64_t number() const { return number_; }
   /// The prompt, and what has been generated.
-  std::vector<Token>& tokens() { return tokens_; }
   const std::vector<Token>& tokens() const { return tokens_; }
   std::int32_t generated() const { return generated_; }
 
@@ -29,11 +27,10 @@ class Task {
   Generated advance(const Model& model, bool uses_choice, std::int32_t length) noexcept;
 
  private:
-  Task(std::uint64_t number, const GenerationRequest& request, Sampler sampler, const SortedTokens* sorted);
+  Task(const GenerationRequest& request, Sampler sampler, const SortedTokens* sorted);
   Status draw(const Model& model, std::span<const float> logits);
   Status append(const Model& model, Generated& result);
 
-  std::uint64_t number_;
   std::vector<Token> tokens_;
   Sampler sampler_;
   AnswerText text_;

@@ -2,7 +2,6 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -97,10 +96,11 @@ def test_a_full_context_is_a_warning(keel, model_file):
 
 def test_a_dropped_stream_gives_up_its_place(keel, model_file):
     model = keel.Model(model_file, sequences=1)
-    next(model.stream("x", temperature=0))
-    model._batch._generator = spy = mock.Mock(wraps=model._batch._generator)
-    model.generate("y", **GREEDY)
-    assert spy.step.call_count == 12
+    stream = model.stream("x", temperature=0)
+    next(stream)
+    assert model._generator.pending == 1
+    del stream
+    assert model._generator.pending == 0
 
 
 def test_other_threads_run_and_ctrl_c_works_inside_a_call(keel, model_file):

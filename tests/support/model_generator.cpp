@@ -67,11 +67,17 @@ void randomize_block(DType dtype, std::span<std::byte> block, float spread, Nois
   if (scales.minimum_at >= 0) store(&block[scales.minimum_at], f32_to_f16(scale * scales.minimum));
 }
 
+constexpr std::int64_t kConvTaps = 4;
+constexpr std::int64_t kDeltaSize = 16;
+constexpr std::int64_t kKeyHeads = 2;
+constexpr std::int64_t kValueHeads = 4;
+
 class Generator {
  public:
   explicit Generator(const ModelSpec& spec)
       : spec_(spec),
         is_gpt2_(spec.architecture == "gpt2"),
+        is_hybrid_(spec.architecture == "qwen35"),
         head_size_(spec.head_size != 0 ? spec.head_size : spec.hidden_size / spec.heads),
         kv_heads_(is_gpt2_ ? spec.heads : spec.kv_heads) {}
 
@@ -82,7 +88,7 @@ class Generator {
     if (is_gpt2_) add_matrix("position_embd", spec_.context_length, spec_.hidden_size);
     add_norm("output_norm");
     if (!spec_.tied) add_matrix("output", spec_.vocab_size, spec_.hidden_size);
-    for (std::int64_t layer = 0; layer < spec_.layers; ++layer) add_layer(fmt::format("blk.{}.", layer));
+    for (std::int64_t layer = 0; layer < spec_.layers; ++layer) add_layer(layer);
     return std::move(draft_);
   }
 
@@ -106,6 +112,18 @@ class Generator {
     set_count("attention.value_length", head_size_);
     set(is_gpt2_ ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 1e-5F);
     if (!is_gpt2_) set("rope.freq_base", 10000.0F);
+    if (spec_.window > 0) {
+      set_count("attention.sliding_window", spec_.window);
+      set_count("attention.sliding_window_pattern", is_hybrid_ ? 0 : spec_.period);
+    }
+    if (is_hybrid_) {
+      set_count("full_attention_interval", spec_.period);
+      set_count("ssm.conv_kernel", kConvTaps);
+      set_count("ssm.state_size", kDeltaSize);
+      set_count("ssm.group_count", kKeyHeads);
+      set_count("ssm.time_step_rank", kValueHeads);
+      set_count("ssm.inner_size", kValueHeads * kDeltaSize);
+    }
     if (spec_.architecture != "granite") return;
     set("embedding_scale", 12.0F);
     set("residual_scale", 0.25F);
@@ -190,10 +208,24 @@ class Generator {
     if (is_gpt2_ || spec_.biases) add_bias(name, rows);
   }
 
-  void add_layer(const std::string& prefix) {
-    const std::int64_t q_width = spec_.heads * head_size_;
+  /// Its state decays so slowly that a token still shows hundreds of tokens later.
+  void add_delta_net(const std::string& prefix) {
+    const std::int64_t value_width = kValueHeads * kDeltaSize;
+    const std::int64_t qkv_width = 2 * kKeyHeads * kDeltaSize + value_width;
+    add_matrix(prefix + "attn_qkv", qkv_width, spec_.hidden_size);
+    add_matrix(prefix + "attn_gate", value_width, spec_.hidden_size);
+    add_matrix(prefix + "ssm_beta", kValueHeads, spec_.hidden_size);
+    add_matrix(prefix + "ssm_alpha", kValueHeads, spec_.hidden_size);
+    add_tensor(prefix + "ssm_conv1d.weight", {DType::kF32, {qkv_width, kConvTaps}}, 0, 0.5F);
+    add_bias(prefix + "ssm_dt", kValueHeads);
+    add_tensor(prefix + "ssm_a", {DType::kF32, {kValueHeads}}, -0.01F, 0.005F);
+    add_tensor(prefix + "ssm_norm.weight", {DType::kF32, {kDeltaSize}}, 1, 0.1F);
+    add_matrix(prefix + "ssm_out", spec_.hidden_size, value_width);
+  }
+
+  void add_attention(const std::string& prefix) {
+    const std::int64_t q_width = spec_.heads * head_size_ * (is_hybrid_ ? 2 : 1);
     const std::int64_t kv_width = kv_heads_ * head_size_;
-    add_norm(prefix + "attn_norm");
     if (is_gpt2_ || spec_.fused_qkv) {
       add_projection(prefix + "attn_qkv", q_width + 2 * kv_width, spec_.hidden_size);
     } else {
@@ -201,8 +233,17 @@ class Generator {
       add_projection(prefix + "attn_k", kv_width, spec_.hidden_size);
       add_projection(prefix + "attn_v", kv_width, spec_.hidden_size);
     }
-    add_projection(prefix + "attn_output", spec_.hidden_size, q_width);
-    add_norm(prefix + "ffn_norm");
+    add_projection(prefix + "attn_output", spec_.hidden_size, spec_.heads * head_size_);
+    if (!is_hybrid_) return;
+    for (const char* norm : {"attn_q_norm.weight", "attn_k_norm.weight"})
+      add_tensor(prefix + norm, {DType::kF32, {head_size_}}, 1, 0.1F);
+  }
+
+  void add_layer(std::int64_t layer) {
+    const std::string prefix = fmt::format("blk.{}.", layer);
+    add_norm(prefix + "attn_norm");
+    is_hybrid_ && (layer + 1) % spec_.period != 0 ? add_delta_net(prefix) : add_attention(prefix);
+    add_norm(prefix + (is_hybrid_ ? "post_attention_norm" : "ffn_norm"));
     if (!is_gpt2_) add_projection(prefix + "ffn_gate", spec_.ffn_size, spec_.hidden_size);
     add_projection(prefix + "ffn_up", spec_.ffn_size, spec_.hidden_size);
     add_projection(prefix + "ffn_down", spec_.hidden_size, spec_.ffn_size);
@@ -210,6 +251,7 @@ class Generator {
 
   const ModelSpec& spec_;
   bool is_gpt2_;
+  bool is_hybrid_;
   std::int64_t head_size_;
   std::int64_t kv_heads_;
   ModelDraft draft_;
@@ -225,6 +267,15 @@ void write_gguf(const std::string& path, const formats::Metadata& metadata,
 }
 
 }  // namespace
+
+ModelSpec spec_of_kind(std::string_view kind) {
+  const bool has_state = kind.ends_with("hybrid") || kind == "all_recurrent";
+  return {.architecture = has_state ? "qwen35" : "llama",
+          .context_length = 4096,
+          .tied = false,
+          .window = kind.find("window") != std::string_view::npos ? 100 : 0,
+          .period = kind.starts_with("all_") ? 3 : 2};
+}
 
 ModelDraft generate_model(const ModelSpec& spec) { return Generator(spec).generate(); }
 

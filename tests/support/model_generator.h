@@ -16,7 +16,7 @@
 namespace keel::test {
 
 struct ModelSpec {
-  std::string architecture = "llama";  ///< "llama", "granite" or "gpt2".
+  std::string architecture = "llama";  ///< "llama", "granite", "gpt2" or "qwen35".
   /// Of the matrices. Those whose rows are not whole blocks are F16, so the 256-value types need a
   /// `width` and an `ffn_size` that are multiples of 256.
   DType type = DType::kF32;
@@ -34,7 +34,15 @@ struct ModelSpec {
   bool biases = false;     ///< gpt2 always has them.
   bool fused_qkv = false;  ///< gpt2 always is. Not for folders of the others.
   std::uint64_t seed = 1;
+  std::int64_t window = 0;  ///< If not 0, the size of a sliding window.
+  /// The last layer of each period has full attention. The others have the window, or in "qwen35" a delta
+  /// net.
+  std::int64_t period = 2;
 };
+
+/// The kinds of model that the cache tells apart: "dense", "window", "hybrid", "all_window", "all_recurrent"
+/// and "window_hybrid". Their context holds 4,096 tokens.
+ModelSpec spec_of_kind(std::string_view kind);
 
 /// A model in memory, to be changed before it is written.
 struct ModelDraft {

@@ -47,7 +47,7 @@ class Feeder {
   Status truncate(std::int32_t size) {
     for (std::int32_t sequence = 0; sequence < context_.options().sequences; ++sequence)
       KEEL_TRY(context_.truncate(sequence, size));
-    return {};
+    return context_.decode({});  // Any replay must not count towards the next run's time.
   }
 
  private:

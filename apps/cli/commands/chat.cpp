@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "cli/commands/commands.h"
+#include "cli/flags/cache_flags.h"
 #include "cli/flags/chat_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/flags/values.h"
@@ -20,6 +21,7 @@ namespace {
 
 struct ChatCommandFlags {
   EngineFlags engine;
+  CacheFlags cache;
   Prompt first_turn;
   ChatFlags chat;
   GenerationFlags generation;
@@ -29,6 +31,7 @@ struct ChatCommandFlags {
 
   void declare(CommandLine& line) {
     engine.declare(line, "Context length (default: the model's, shrunk to fit)");
+    cache.declare_disk(line);
     line.add_value("-sys,--system-prompt", "TEXT", "The system message", [this](std::string_view text) {
       system = text;
       return text::check_text(text);
@@ -72,6 +75,8 @@ class Conversation {
     std::vector<ChatMessage> messages = messages_;
     messages.push_back({"user", std::move(message)});
     KEEL_ASSIGN(std::vector<Token> prompt, fit(messages));
+    GenerationRequest request = flags_.request(model_, std::move(prompt));
+    KEEL_ASSIGN(request.fork_points, find_fork_points(model_, messages, options_, request.prompt));
     const InterruptCatcher catcher;
     engine::AnswerText plain(
         GenerationRequest{});  // The history has no control tokens, even if they are shown.
@@ -80,8 +85,7 @@ class Conversation {
       if (token >= 0) plain.add(model_, token, said);
       return !InterruptCatcher::caught();
     };
-    KEEL_ASSIGN(const Answer answer,
-                stream_answer(generator_, flags_.request(model_, std::move(prompt)), goes_on));
+    KEEL_ASSIGN(const Answer answer, stream_answer(generator_, request, goes_on));
     KEEL_TRY(print("\n"));
     if (answer.finish == Finish::kNotYet) print_note("interrupted");
     if (answer.finish == Finish::kContextFull)
@@ -177,7 +181,8 @@ Status chat(CommandLine& line) {
   trial.push_back({"user", first_turn.empty() ? "Hello" : first_turn});
   KEEL_TRY(render_chat(model, trial, options).status());
   KEEL_ASSIGN(Generator generator,
-              flags.engine.create_generator(model, {.length = flags.engine.length().value_or(0)}));
+              flags.engine.create_generator(
+                  model, flags.cache.added_to({.length = flags.engine.length().value_or(0)})));
 
   LineReader input;
   Conversation conversation(flags.generation, model, generator, options, opening, input.is_interactive());

@@ -3,15 +3,16 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
-#include <numeric>
 
 #include "base/byte_order.h"
 #include "base/errors.h"
+#include "cache/cache_manager.h"
 #include "cli/flags/values.h"
 #include "cli/output/console.h"
 #include "conformance/divergence.h"
 #include "formats/npy.h"
 #include "models/model.h"
+#include "runtime/context_plan.h"
 
 namespace keel::cli {
 namespace {
@@ -38,25 +39,6 @@ Result<std::vector<Token>> choose_tokens(const ModelSource& source, const Prompt
   if (tokens->empty()) return Status(StatusCode::kOutOfRange, "the prompt is empty");
   return error(StatusCode::kOutOfRange, "the prompt has {} tokens, and a check takes at most {}. Shorten it.",
                tokens->size(), most);
-}
-
-/// The inputs of `models::Model::graph`, for tokens from position `first` on, with the last one's logits.
-std::map<std::string, std::vector<std::int32_t>> pass_inputs(std::span<const Token> tokens,
-                                                             std::int32_t first, std::int32_t window) {
-  std::vector<std::int32_t> positions(tokens.size());
-  std::iota(positions.begin(), positions.end(), first);
-  std::vector<std::int32_t> ranges;
-  std::vector<std::int32_t> window_ranges;
-  for (const std::int32_t position : positions) {
-    ranges.insert(ranges.end(), {0, position + 1});
-    window_ranges.insert(window_ranges.end(), {std::max(position + 1 - window, 0), position + 1});
-  }
-  return {{"tokens", {tokens.begin(), tokens.end()}},
-          {"positions", positions},
-          {"slots", positions},
-          {"ranges", ranges},
-          {"window_ranges", window_ranges},
-          {"output_rows", {static_cast<std::int32_t>(tokens.size()) - 1}}};
 }
 
 Status write_npy(const std::string& path, const Outcome& outcome) {
@@ -113,16 +95,26 @@ struct Findings {
   Comparison last;
   std::string diverging_op;
 
-  Status add_pass(const models::Model& model, const Device& device, std::span<const Token> all,
-                  std::size_t first, std::size_t count) {
-    KEEL_ASSIGN(const Graph graph, model.graph({static_cast<std::int64_t>(count), 1, std::ssize(all)}));
-    const auto inputs = pass_inputs(all.subspan(first, count), static_cast<std::int32_t>(first),
-                                    static_cast<std::int32_t>(model.hyperparameters().window.size));
+  /// Appends the tokens to sequence 0, with the last one's logits.
+  Status add_pass(const models::Model& model, const Device& device, engine::CacheManager& cache,
+                  std::span<const Token> tokens) {
+    models::Capacity capacity = cache.layout().capacity(std::ssize(tokens), 1);
+    KEEL_ASSIGN(engine::BatchPlan plan, engine::BatchPlan::create(capacity.pass));
+    KEEL_TRY(cache.begin(0, {}));
+    for (const Token& token : tokens) KEEL_TRY(cache.add(plan, {token, 0, &token == &tokens.back()}));
+    cache.finish_pass(plan);
+    cache.commit();
+    // The comparison runs a graph at its capacity.
+    for (std::size_t i = 0; i < models::kDimensions; ++i)
+      capacity.pass.values[i] = std::max<std::int64_t>(plan.live.values[i], 1);
+    KEEL_ASSIGN(const Graph graph, model.graph(capacity));
     std::map<std::string, Bytes> states = std::move(last.states);
     const exec::WeightSource source = [&](const Node& node) {
       if (node.op == Op::kWeight) return model.weight(node);
       if (node.op == Op::kState) return HostBuffer::copy_of(states[node.name]);
-      return HostBuffer::copy_of(std::as_bytes(std::span(inputs.at(node.name))));
+      const auto* input = std::ranges::find(models::kInputs, node.name, &models::InputInfo::name);
+      return HostBuffer::copy_of(
+          plan.buffer(static_cast<models::Input>(input - models::kInputs)).bytes().first(node.type.bytes()));
     };
     KEEL_ASSIGN(last, conformance::find_divergence(graph, source, device, show_progress));
     agreed += last.agreed;
@@ -177,10 +169,14 @@ Status ModelCheck::run(const std::string& device_name, const Device& device, For
   }
 
   // Devices have other kernels for one token than for many, so the last token is a pass of its own.
+  KEEL_ASSIGN(const engine::ContextPlan context,
+              engine::outline_context(model, {}, engine::Paging::kReserved,
+                                      static_cast<std::int32_t>(tokens.size())));
+  engine::CacheManager cache(context.layout);
   Findings findings;
   const std::size_t last = tokens.size() - 1;
-  if (last > 0) KEEL_TRY(findings.add_pass(model, device, tokens, 0, last));
-  if (!findings.last.divergence) KEEL_TRY(findings.add_pass(model, device, tokens, last, 1));
+  if (last > 0) KEEL_TRY(findings.add_pass(model, device, cache, std::span(tokens).first(last)));
+  if (!findings.last.divergence) KEEL_TRY(findings.add_pass(model, device, cache, std::span(tokens).last(1)));
   KEEL_TRY(findings.print_as(format, device_name));
 
   if (const std::optional<Divergence>& divergence = findings.last.divergence) {

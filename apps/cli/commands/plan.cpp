@@ -1,10 +1,12 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "cli/commands/commands.h"
+#include "cli/flags/cache_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/flags/values.h"
 #include "cli/job.h"
 #include "cli/output/console.h"
+#include "runtime/context_plan.h"
 #include "runtime/plan_report.h"
 
 namespace keel::cli {
@@ -35,7 +37,10 @@ std::vector<Section> sections_of(const PlanReport& report, Format format) {
                         "Context",
                         {{{"n_ctx", report.options.length, kRight},
                           {"n_ubatch", report.options.pass_tokens, kRight},
-                          size("host_buffers", report.host_bytes)}}};
+                          size("host_buffers", report.host_bytes),
+                          {"n_parallel", report.options.sequences, kRight},
+                          {"pool_tokens", report.pool_tokens, kRight},
+                          size("cached_prompts", report.cached_prompt_bytes)}}};
   Section devices{"device", "Devices"};
   for (const auto& [device, layers, bytes, free, programs] : report.devices) {
     devices.rows.push_back({{"device", device},
@@ -111,7 +116,7 @@ Status print_for_programs(const std::vector<Section>& sections, Format format) {
       "n_ctx n_ubatch host_buffers device layers weights kv_cache scratch total free programs from to op "
       "count "
       "bytes first rank share sent link_gbit_s link_latency_us memory_gb_s compute_gop_s test tokens_s "
-      "one_rank_tokens_s network_share";
+      "one_rank_tokens_s network_share n_parallel pool_tokens cached_prompts";
   TablePrinter table(format);
   for (const Section& section : sections) {
     for (const Row& row : section.rows) {
@@ -149,6 +154,11 @@ Status print_plan(CommandLine& line) {
   EngineFlags flags;
   Format format = Format::kMarkdown;
   flags.declare(line, "Context length (default: the model's, shrunk to fit)");
+  std::optional<std::int32_t> slots;
+  line.add_value("-np,--parallel", "N", "Show the plan of 'keel serve' for N requests at once",
+                 into_integer(slots, 1, 256));
+  CacheFlags cache;
+  cache.declare_memory(line);
   std::optional<std::int32_t> ranks;
   line.add_value("--ranks", "N", "Show only a tensor split over N machines",
                  into_integer(ranks, 1, kMostRanks));
@@ -159,9 +169,15 @@ Status print_plan(CommandLine& line) {
 
   const std::vector<float> shares = ranks ? flags.take_shares() : std::vector<float>();
   KEEL_ASSIGN(const Model model, flags.open_model());
-  const ContextOptions options = flags.completed({.length = flags.length().value_or(0), .pass_logits = 1});
-  KEEL_ASSIGN(const PlanReport report, ranks ? engine::report_ranks(model, options, rates, *ranks, shares)
-                                             : engine::report_plan(model, options, rates));
+  ContextOptions options{
+      .length = flags.length().value_or(0), .sequences = slots.value_or(1), .cache_bytes = 0};
+  if (slots) {
+    KEEL_ASSIGN(options.cache_bytes, engine::usual_cache_bytes(model, options));
+  }
+  options = flags.completed(cache.added_to(options));
+  KEEL_ASSIGN(const PlanReport report,
+              ranks ? engine::report_ranks(model, options, rates, *ranks, shares)
+                    : engine::report_plan(model, options, engine::Paging::kShared, rates));
   std::vector<Section> sections = sections_of(report, format);
   if (report.estimate) add_estimate(*report.estimate, rates, format, sections);
   return format == Format::kMarkdown ? print_for_people(sections) : print_for_programs(sections, format);
@@ -169,10 +185,10 @@ Status print_plan(CommandLine& line) {
 
 }  // namespace
 
-const Command kPlan = {
-    {"plan", "Show where a model would go, without loading it",
-     "The plan is that of 'keel run' with the same options. With -sm tensor, it also\npredicts the speed.\n\n"
-     "Example:\n  keel plan -m model.gguf --device opencl:0:memory=512M,cpu -c 4096"},
-    print_plan};
+const Command kPlan = {{"plan", "Show where a model would go, without loading it",
+                        "The plan is that of 'keel run' with the same options, or with -np that of 'keel "
+                        "serve'.\nWith -sm tensor, it also predicts the speed.\n\n"
+                        "Example:\n  keel plan -m model.gguf --device opencl:0:memory=512M,cpu -c 4096"},
+                       print_plan};
 
 }  // namespace keel::cli

@@ -4,6 +4,7 @@
 #include "base/strings.h"
 #include "base/utf8.h"
 #include "cli/commands/commands.h"
+#include "cli/flags/cache_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/flags/values.h"
 #include "cli/generation.h"
@@ -16,6 +17,7 @@ namespace {
 
 struct RunFlags {
   EngineFlags engine;
+  CacheFlags cache;
   Prompt prompt;
   GenerationFlags generation;
   std::vector<std::string> stop_texts;
@@ -23,6 +25,7 @@ struct RunFlags {
 
   void declare(CommandLine& line) {
     engine.declare(line, "Context length (default: the model's, shrunk to fit)");
+    cache.declare_disk(line);
     prompt.declare(line, Prompt::Files::kAsText);
     line.add_check([this] { return prompt.check_given(); });
     generation.declare(line);
@@ -73,8 +76,10 @@ Status run(CommandLine& line) {
   GenerationRequest request = flags.generation.request(model, prompt);
   KEEL_ASSIGN(const Sampler seeded, Sampler::create(request.sampling));
   request.sampling.seed = seeded.seed();
-  const ContextOptions options{.length = flags.engine.length().value_or(0),
-                               .min_length = static_cast<std::int32_t>(prompt.size())};
+  // Only a later run can reuse this prompt.
+  const ContextOptions options = flags.cache.added_to({.length = flags.engine.length().value_or(0),
+                                                       .min_length = static_cast<std::int32_t>(prompt.size()),
+                                                       .cache_bytes = 0});
   if (!is_leader()) return flags.engine.follow_generator(model, options);
   KEEL_ASSIGN(Generator generator, flags.engine.create_generator(model, options));
   std::string shown;

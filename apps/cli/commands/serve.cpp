@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "cli/commands/commands.h"
+#include "cli/flags/cache_flags.h"
 #include "cli/flags/chat_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/flags/sampling_flags.h"
@@ -15,7 +16,7 @@
 #include "os/process.h"
 #include "os/text_file.h"
 #include "os/threads.h"
-#include "runtime/model_state.h"
+#include "runtime/context_plan.h"
 #include "server/http/listener.h"
 #include "server/openai/api.h"
 
@@ -24,6 +25,7 @@ namespace {
 
 struct ServeFlags {
   EngineFlags engine;
+  CacheFlags cache;
   ChatFlags chat;
   SamplingFlags sampling;
   Address address{"127.0.0.1", 8080};
@@ -38,7 +40,7 @@ struct ServeFlags {
   bool caches_prompts = true;
 
   void declare(CommandLine& line) {
-    engine.declare(line, "Context length of each request (default: the model's, shrunk to fit)");
+    engine.declare(line, "The most tokens in a request (default: the model's, shrunk to fit)");
     line.add_value("--host", "HOST", "Any but loopback needs --api-key or --insecure (default: 127.0.0.1)",
                    into_text(address.host));
     line.add_value("--port", "N", "0 picks one (default: 8080)", into_integer(address.port, 0, UINT16_MAX));
@@ -47,6 +49,8 @@ struct ServeFlags {
                      return text == "-1" ? Status() : into_integer(slots, 1, 256)(text);
                    });
     line.add_value("--queue", "N", "Requests that may wait (default: 64)", into_integer(queue, 0, 448));
+    cache.declare_memory(line);
+    cache.declare_disk(line);
     line.add_value("--api-key", "KEY,...", "What clients must send (default: $KEEL_API_KEY)",
                    [this](std::string_view text) { return add_keys(text, ','); });
     line.add_value("--api-key-file", "FILE", "The same, one on each line", into_text(key_file));
@@ -221,7 +225,9 @@ Status serve(CommandLine& line) {
   KEEL_ASSIGN(const Model model, flags.engine.open_model());
   KEEL_ASSIGN(server::ServedModel served, flags.served(model, std::move(chat)));
   remember_local_files(model);
-  const ContextOptions options{.length = flags.engine.length().value_or(0), .sequences = flags.slots};
+  ContextOptions options{.length = flags.engine.length().value_or(0), .sequences = flags.slots};
+  KEEL_ASSIGN(options.cache_bytes, engine::usual_cache_bytes(model, options));
+  options = flags.cache.added_to(options);
   if (!is_leader()) return flags.engine.follow_generator(model, options);
   KEEL_ASSIGN(Generator generator, flags.engine.create_generator(model, options));
   return serve_until_stopped(flags, *socket, http, std::move(served), generator);

@@ -11,7 +11,7 @@
 #include "keel/engine/fetch.h"
 #include "models/open.h"
 #include "os/process.h"
-#include "runtime/replicated_context.h"
+#include "runtime/decoder.h"
 
 namespace keel::cli {
 namespace {
@@ -159,8 +159,9 @@ Result<Generator> EngineFlags::create_generator(const Model& model, const Contex
 }
 
 Status EngineFlags::follow_generator(const Model& model, const ContextOptions& options) const {
-  KEEL_ASSIGN(const auto context, engine::ReplicatedContext::create(model, completed(options), {}));
-  return context->replay_broadcasts();
+  KEEL_ASSIGN(const auto decoder,
+              engine::Decoder::create(model, completed(options), engine::Paging::kShared, {}));
+  return decoder->follow();
 }
 
 std::vector<BatchItem> make_batch(std::span<const Token> tokens, std::size_t first_with_logits) {

@@ -6,7 +6,6 @@
 #include "base/json_value.h"
 #include "keel/base/cause.h"
 #include "keel/base/log.h"
-#include "scheduler/task.h"
 #include "server/metrics.h"
 #include "server/openai/completion.h"
 
@@ -178,7 +177,7 @@ Reply Api::models(std::string_view name) const {
                            {"object", "model"},
                            {"created", started_},
                            {"owned_by", "keel"},
-                           {"max_model_len", dispatcher_.activity().length}};
+                           {"max_model_len", dispatcher_.activity().generator.length}};
   if (!name.empty()) return json_reply(200, model);
   return json_reply(200, {{"object", "list"}, {"data", JsonValue::array({model})}});
 }
@@ -188,8 +187,9 @@ Reply Api::metrics() {
   return {200, write_metrics(dispatcher_.activity(), replies_), "text/plain; version=0.0.4; charset=utf-8"};
 }
 
-std::optional<Call> Api::admit(std::string_view body, bool is_chat, const HasLeft& has_left,
+std::optional<Call> Api::admit(const RequestHead& head, std::string_view body, const HasLeft& has_left,
                                Dispatcher::Handle& handle, Reply& refusal) const {
+  const bool is_chat = endpoint_of(head) == "/chat/completions";
   const auto refuse_with = [&](Reply reply) {
     refusal = std::move(reply);
     return std::nullopt;
@@ -200,7 +200,7 @@ std::optional<Call> Api::admit(std::string_view body, bool is_chat, const HasLef
                            : generation_error(why));
   };
   // A place comes first, so that the queue's size also bounds the work and the memory of parsing.
-  if (const Status placed = handle.reserve(1); !placed.ok()) return no_place(placed);
+  if (const Status placed = handle.reserve(); !placed.ok()) return no_place(placed);
   std::unique_lock turn(large_bodies_, std::defer_lock);
   if (body.size() > kLargeBody) turn.lock();
   if (turn && has_left()) return refuse_with(error_reply(kClientHasLeft, "the client has left"));
@@ -211,35 +211,31 @@ std::optional<Call> Api::admit(std::string_view body, bool is_chat, const HasLef
   Result<Call> call = read_call(served_, fields, is_chat);
   if (!call.ok()) return refuse_with(request_error(call.status(), fields.current()));
 
-  const std::int32_t length = dispatcher_.activity().length;
-  GenerationRequest request = call->request;
-  for (const std::vector<Token>& prompt : call->prompts) {
-    request.prompt = prompt;
-    const Status checked = engine::check_request(served_.model, request, length);
-    const std::string_view param = std::ssize(prompt) <= length ? "" : is_chat ? "messages" : "prompt";
-    if (!checked.ok()) return refuse_with(request_error(checked, param));
+  if (const std::size_t most = std::max<std::size_t>(dispatcher_.capacity(), kMostChoices);
+      call->choices() > most) {
+    return refuse_with(error_reply(
+        400, fmt::format("the request is for {} choices, and the most is {}", call->choices(), most), "n"));
   }
-  if (call->choices() > dispatcher_.capacity()) {
-    return refuse_with(
-        error_reply(400,
-                    fmt::format("the request is for {} choices, and the slots and the queue hold {}",
-                                call->choices(), dispatcher_.capacity()),
-                    "n"));
-  }
-  if (const Status placed = handle.reserve(call->choices()); !placed.ok()) return no_place(placed);
-  return *std::move(call);
+
+  // Each API key has cached prompts of its own, whatever salt the client has chosen. The disk tier outlasts
+  // the order of the keys, so the salt holds the key itself.
+  const std::string_view key =
+      access_.keys.empty() ? "" : std::string_view(access_.keys[access_.find_key(head).value_or(0)]);
+  call->request.cache_salt.insert(0, fmt::format("{}:{}", key.size(), key));
+  const Status submitted = handle.submit(call->requests(), call->streams);
+  if (submitted.code() == StatusCode::kUnavailable) return no_place(submitted);
+  if (submitted.ok()) return *std::move(call);
+  const bool is_too_long = submitted.cause() == Cause::kPromptTooLong;
+  return refuse_with(request_error(submitted, !is_too_long ? "" : is_chat ? "messages" : "prompt"));
 }
 
 Reply Api::complete(const RequestHead& head, std::string body, HasLeft has_left) {
-  const std::shared_ptr<Dispatcher::Handle> handle = dispatcher_.new_handle();
+  const auto handle = std::make_shared<Dispatcher::Handle>(dispatcher_);
   Reply reply;
-  std::optional<Call> call = admit(body, endpoint_of(head) == "/chat/completions", has_left, *handle, reply);
+  std::optional<Call> call = admit(head, body, has_left, *handle, reply);
   if (!call) return reply;
-  // Each API key has cached prompts of its own, whatever salt the client has chosen.
-  call->request.cache_salt.insert(0, fmt::format("{}:", access_.find_key(head).value_or(0)));
   std::string().swap(body);
   const bool streams = call->streams;
-  handle->submit(call->requests(), streams);
   const auto completion = std::make_shared<Completion>(served_, *std::move(call));
   if (!streams) {
     const Status outcome = await_completion(*handle, *completion, has_left, [] { return true; });

@@ -24,7 +24,7 @@ class Api final : public Handler {
   Reply models(std::string_view name) const;
   Reply metrics();
   /// Gives the call, or sets the refusal.
-  std::optional<Call> admit(std::string_view body, bool is_chat, const HasLeft& has_left,
+  std::optional<Call> admit(const RequestHead& head, std::string_view body, const HasLeft& has_left,
                             Dispatcher::Handle& handle, Reply& refusal) const;
   Reply complete(const RequestHead& head, std::string body, HasLeft has_left);
   Reply finished(const RequestHead& head, Reply reply);

@@ -9,7 +9,6 @@
 namespace keel::server {
 namespace {
 
-constexpr std::int32_t kMostChoices = 128;
 constexpr std::int32_t kMostAlternatives = 20;
 constexpr std::size_t kMostSaltBytes = 1024;
 constexpr std::int32_t kTokensOfAText = 16;  // OpenAI's default for /v1/completions.

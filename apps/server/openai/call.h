@@ -7,6 +7,9 @@
 
 namespace keel::server {
 
+/// The most answers to one prompt, and the most prompts in a request.
+inline constexpr std::int32_t kMostChoices = 128;
+
 /// The model, and what applies unless a request says otherwise.
 struct ServedModel {
   Model model;

@@ -157,6 +157,8 @@ Status read_conversation(const ServedModel& served, Fields& fields, const Json& 
   }
   if (messages.empty()) return fields.wrong("an array of at least one message");
   KEEL_ASSIGN(call.prompts.emplace_back(), tokenize_chat(served.model, messages, options));
+  KEEL_ASSIGN(call.request.fork_points,
+              find_fork_points(served.model, messages, options, call.prompts.front()));
   if (!is_bound) call.thinking = thinking_after(served.model, call.prompts.front(), source);
   if (!has_tools) return {};
   fields.blame("tools");

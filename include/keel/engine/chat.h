@@ -46,4 +46,11 @@ Result<std::string> render_chat(const Model& model, std::span<const ChatMessage>
 Result<std::vector<Token>> tokenize_chat(const Model& model, std::span<const ChatMessage> messages,
                                          const ChatOptions& options = {}) noexcept;
 
+/// Returns `GenerationRequest::fork_points` for the prompt that `tokenize_chat` has made of these messages:
+/// where a new chat with the same system text, an edited last message and the next turn would differ from it.
+/// The result is empty for a model that needs no checkpoints.
+Result<std::vector<std::int32_t>> find_fork_points(const Model& model, std::span<const ChatMessage> messages,
+                                                   const ChatOptions& options,
+                                                   std::span<const Token> prompt) noexcept;
+
 }  // namespace keel

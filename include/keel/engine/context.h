@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 
 #include "keel/base/progress.h"
 #include "keel/base/status.h"
@@ -29,6 +31,14 @@ struct ContextOptions {
   /// multiple of 32.
   DType key_type = DType::kF16;
   DType value_type = DType::kF16;
+  /// The most memory that a Generator keeps for prompts that no request is using. If it is unset, such
+  /// prompts stay only in memory that the running requests could fill anyway. In a Context, it is extra room
+  /// for checkpoints. Either way, Keel takes less if the cache would fill more than half of the free memory.
+  std::optional<std::uint64_t> cache_bytes;
+  /// If it is not empty, a Generator also keeps prompts in this folder, where they outlast the process. Only
+  /// the user can read them there.
+  std::string cache_folder;
+  std::uint64_t cache_folder_bytes = std::uint64_t{32} << 30;  ///< The most that the folder holds.
 };
 
 /// A token to append to a sequence.
@@ -68,29 +78,31 @@ class Context {
   ///
   /// If a device is lost, the call recovers without repeating any call of `on_logits`. `progress` reports the
   /// steps of recovery under task names other than "decoding". If recovery fails, the next call tries again.
-  /// An empty batch only checks that the model's files are unchanged and that the devices still answer, and
-  /// recovers if they do not.
+  /// An empty batch checks that the model's files are unchanged and that the devices still answer, recovers
+  /// if they do not, and does any replay that `truncate` or `copy` has left.
   Status decode(std::span<const BatchItem> batch, const LogitsCallback& on_logits = {},
                 const ProgressCallback& progress = {}) noexcept;
 
   /// Returns the number of tokens in a sequence, or 0 if there is no such sequence.
   std::int32_t size(std::int32_t sequence) const noexcept;
   /// Keeps the first `size` tokens of a sequence, and drops the rest. The sequence must have that many.
+  ///
+  /// Layers with a sliding window or a recurrent state cannot go back to every token. The sequence's next
+  /// `decode` then first replays the tokens after the nearest checkpoint.
   Status truncate(std::int32_t sequence, std::int32_t size) noexcept;
   Status clear(std::int32_t sequence) noexcept { return truncate(sequence, 0); }
-  /// Replaces sequence `to` with the first `size` tokens of `from`, by copying their KV cache. That is far
-  /// faster than prefilling them. Waits. After a failure, `to` holds only the prefix that the two sequences
-  /// had in common.
+  /// Replaces sequence `to` with the first `size` tokens of `from`. The two share the cache of those
+  /// tokens, so nothing is computed, except for a replay as after `truncate`.
   Status copy(std::int32_t from, std::int32_t to, std::int32_t size) noexcept;
   /// Marks a sequence as not worth rebuilding: recovery from a lost device clears it instead. The mark lasts
   /// until the sequence is next changed.
   void mark_spare(std::int32_t sequence) noexcept;
 
  private:
-  class Decoder;
-  explicit Context(std::unique_ptr<Decoder> decoder) noexcept;
+  class Sequences;
+  explicit Context(std::unique_ptr<Sequences> sequences) noexcept;
 
-  std::unique_ptr<Decoder> decoder_;
+  std::unique_ptr<Sequences> sequences_;
 };
 
 }  // namespace keel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -32,6 +33,10 @@ struct GenerationRequest {
   /// cached shows in `reused` and in the time that it takes, which would let one tenant guess another's text.
   std::string cache_salt;
   bool shares_cache = true;  ///< If false, it reuses no cached prompt, and no other request reuses its own.
+  /// At most 64 positions at which later prompts are likely to differ from this one; `find_fork_points` gives
+  /// those of a chat. A model with window or recurrent layers takes checkpoints there, so that such prompts
+  /// can reuse the tokens before.
+  std::vector<std::int32_t> fork_points;
 };
 
 /// Why a request has ended. Later versions may add values, but never change existing ones.
@@ -66,13 +71,60 @@ struct Generated {
   float logprob = 0;
   std::vector<Logprob> alternatives;  ///< The likeliest tokens at this position, the best first.
   Status failure;                     ///< The cause, if `finish` is kFailed. The other requests continue.
+  double seconds = 0;                 ///< The time since the request was added.
+};
+
+/// A generator after its last step.
+struct GeneratorStatistics {
+  std::int32_t length = 0;  ///< The most tokens in one request. It can shrink when a device is lost.
+  std::uint64_t cache_capacity_bytes = 0;
+  std::uint64_t cache_used_bytes = 0;  ///< By running requests and by cached prompts.
+  std::uint64_t prompt_tokens = 0;     ///< Of the requests that have had their first output.
+  std::uint64_t reused_tokens = 0;     ///< Those of them that came from the cache.
+  std::uint64_t generated_tokens = 0;
+  std::uint64_t computed_tokens = 0;  ///< All that have gone through the model.
+  std::uint64_t preemptions = 0;
+};
+
+/// The outputs of the requests that were submitted together. In each output, `request` is the request's
+/// position among them. Dropping a stream cancels its requests. A stream keeps its generator alive, and only
+/// one thread at a time may use it.
+class Stream {
+ public:
+  Stream(Stream&& other) noexcept;
+  Stream& operator=(Stream&& other) noexcept;
+  ~Stream();
+
+  /// Returns the outputs that have come. If there are none, it first steps the generator once, or waits up to
+  /// a tenth of a second for another thread that is doing so. The result may still be empty. A failed step
+  /// leaves the stream usable.
+  Result<std::vector<Generated>> next(const ProgressCallback& progress = {}) noexcept;
+  /// The same for a generator that another thread steps. It waits until the timeout or the end of all the
+  /// requests, or with `wakes_for_each` only until there is an output.
+  Result<std::vector<Generated>> wait(std::chrono::milliseconds timeout, bool wakes_for_each = true) noexcept;
+  /// Whether every request has ended, and all outputs have been returned.
+  bool is_over() const noexcept;
+  /// Returns the number of its requests that have not ended. Any thread may call this.
+  std::size_t pending() const noexcept;
+
+ private:
+  friend class Generator;
+  class Engine;
+  struct Mailbox;
+  Stream(std::shared_ptr<Engine> engine, std::unique_ptr<Mailbox> mailbox) noexcept;
+
+  std::shared_ptr<Engine> engine_;
+  std::unique_ptr<Mailbox> mailbox_;
 };
 
 /// Generates text for any number of prompts with continuous batching: requests join and leave the running
-/// batch between steps. Each request takes one of the context's sequences, or waits for one. It reuses the
-/// longest prefix of its prompt that a request with its `cache_salt` has left in the KV cache. While some
-/// requests are decoding, prefill gets a quarter of a micro-batch in each step. Only one thread at a time may
-/// use a generator.
+/// batch between steps. Up to `sequences` requests run at once, from one pool of cache pages. When the pool
+/// runs out, the youngest requests pause, and later go on with the same text. A request reuses the longest
+/// prefix of its prompt that a request with its `cache_salt` has left in the cache. docs/cache.md has the
+/// details.
+///
+/// Any number of threads may use a generator, and only `step` waits for another thread's step. There are two
+/// ways to get outputs: `step` returns those of the requests from `add`, and a Stream those from `submit`.
 class Generator {
  public:
   /// Creates a generator with a context of its own. The arguments are those of `Context::create`.
@@ -82,19 +134,26 @@ class Generator {
   Generator& operator=(Generator&& other) noexcept;
   ~Generator();
 
+  /// A step can change the `length` in these. While another thread may be stepping, use `statistics`.
   const ContextOptions& options() const noexcept;
+  GeneratorStatistics statistics() const noexcept;
 
   /// Validates and queues the request, and returns the number that identifies it. Numbers start at 1. Does
   /// not wait.
   Result<std::uint64_t> add(const GenerationRequest& request) noexcept;
-  /// Ends a request at once, with no further result. If the last step's results include one for this request,
-  /// its `request` field becomes 0. Cancelling a request that has already ended is not an error.
+  /// Validates and queues one client's requests, such as several answers to one prompt. It takes all or none.
+  /// Together they get no larger a share of the sequences than any other client that is waiting.
+  Result<Stream> submit(std::span<const GenerationRequest> requests) noexcept;
+  /// Ends a request from `add` at once, with no further result. If this thread's last step has a result for
+  /// it, that result's `request` becomes 0. Cancelling a request that has already ended is not an error.
   void cancel(std::uint64_t request) noexcept;
+  /// Ends every request. Streams then fail with `why`.
+  void cancel_all(const Status& why) noexcept;
   /// Returns the number of requests that have not ended.
   std::size_t pending() const noexcept;
 
   /// Generates a token for each request that is decoding, and prefills the next part of the other requests'
-  /// prompts. Waits. The results, which may be empty, are valid until the next step.
+  /// prompts. Waits. The results, which may be empty, are valid until any thread calls `step` again.
   ///
   /// If the step fails or `progress` cancels it, every request is as it was, and can be continued or
   /// cancelled. With no requests, a step only checks that the devices still answer, and recovers if they do
@@ -102,10 +161,9 @@ class Generator {
   Result<std::span<const Generated>> step(const ProgressCallback& progress = {}) noexcept;
 
  private:
-  class Scheduler;
-  explicit Generator(std::unique_ptr<Scheduler> scheduler) noexcept;
+  explicit Generator(std::shared_ptr<Stream::Engine> engine) noexcept;
 
-  std::unique_ptr<Scheduler> scheduler_;
+  std::shared_ptr<Stream::Engine> engine_;
 };
 
 }  // namespace keel

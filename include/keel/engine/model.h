@@ -110,7 +110,6 @@ class Model {
   std::string_view piece(Token token, bool show_special = false) const noexcept;
 
  private:
-  friend class Context;
   friend struct engine::ModelState;
   explicit Model(std::shared_ptr<engine::ModelState> state) noexcept : state_(std::move(state)) {}
 

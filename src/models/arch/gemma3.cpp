@@ -1,8 +1,6 @@
 #include <cmath>
 
 #include "models/layers/decoder.h"
-#include "models/layers/rope.h"
-#include "models/layers/transformer.h"
 
 // Norms on both sides of each branch, and five layers with a sliding window for each one without.
 
@@ -43,25 +41,31 @@ void refuse_ollama_gemma3(Settings& keys) {
     keys.refuse(keys.has(key), key, kVariant);
 }
 
-void configure_gemma3(Settings& keys, Hyperparameters& model) {
+void configure_gemma3(Settings& keys, ModelSpec& model) {
   refuse_ollama_gemma3(keys);
   // Published files do not state the scale, and only the model of 62 layers departs from the usual one.
-  if (model.layers == 62)
-    model.attention_scale =
-        std::sqrt(static_cast<float>(model.heads) / static_cast<float>(model.hidden_size));
+  if (model.layers.size() == 62) {
+    model.for_each_attention([&](AttentionSpec& attention, std::size_t /*layer*/) {
+      attention.scale =
+          std::sqrt(static_cast<float>(attention.heads) / static_cast<float>(model.hidden_size));
+    });
+  }
   configure_decoder(keys, model, {.base = 1e6}, 6);
   model.embedding_scale = std::sqrt(static_cast<float>(model.hidden_size));
-  model.window.frequencies = read_plain_frequencies(keys, "rope.freq_base_swa", model.rope);
+  model.ropes.push_back(read_plain_rope(keys, "rope.freq_base_swa", model.ropes.front()));
+  model.for_each_attention(
+      [](AttentionSpec& attention, std::size_t /*layer*/) { attention.rope = attention.window > 0 ? 1 : 0; });
 }
 
-Value gemma3_forward(Transformer& net) {
-  net.norm_branches("post_attention_norm", "post_ffw_norm");
-  Value x = net.embed_tokens();
-  while (net.next_layer()) {
-    x = net.add_attention(x, net.rotate(net.norm_heads(net.project_qkv(net.rms_norm(x, "attn_norm")))));
-    x = net.add_gated_ffn(x, net.rms_norm(x, "ffn_norm"), Activation::kGelu);
+Value gemma3_forward(ModelBuilder& b) {
+  auto [x, table] = embed_tokens(b);
+  while (const LayerSpec* layer = b.next_layer(x)) {
+    const AttentionSpec& attention = *layer->find<AttentionSpec>();
+    const Qkv heads = norm_heads(b, project_qkv(b, attention, rms_norm(b, x, "attn_norm")));
+    x = add_mixer(b, x, attend(b, attention, heads), "attn_output", "post_attention_norm");
+    x = add_ffn(b, x, gated_ffn(b, *layer, rms_norm(b, x, "ffn_norm"), Activation::kGelu), "post_ffw_norm");
   }
-  return net.logits(net.rms_norm(x, "output_norm"));
+  return logits(b, rms_norm(b, x, "output_norm"), table);
 }
 
 void import_gemma3_config(Settings& config, ImportedConfig& out) {

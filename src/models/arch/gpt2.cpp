@@ -1,5 +1,8 @@
 #include "models/architecture.h"
-#include "models/layers/transformer.h"
+#include "models/layers/attention.h"
+#include "models/layers/feed_forward.h"
+#include "models/layers/norms.h"
+#include "models/layers/residual.h"
 
 namespace keel::models {
 namespace {
@@ -20,19 +23,23 @@ constexpr HfModule kGpt2Modules[] = {
 };
 constexpr HfLayout kGpt2Layout = {"transformer.", "h.", kGpt2Modules};
 
-void configure_gpt2(Settings& keys, Hyperparameters& model) {
+void configure_gpt2(Settings& keys, ModelSpec& model) {
   model.norm_epsilon = keys.positive("attention.layer_norm_epsilon");
   model.context_is_hard_limit = true;
+  model.requires_biases = true;
 }
 
-Value gpt2_forward(Transformer& net) {
-  net.require_biases();
-  Value x = net.add_learned_positions(net.embed_tokens());
-  while (net.next_layer()) {
-    x = net.add_attention(x, net.project_qkv(net.layer_norm(x, "attn_norm")));
-    x = net.add_ffn(x, net.layer_norm(x, "ffn_norm"), Activation::kGelu);
+Value gpt2_forward(ModelBuilder& b) {
+  auto [x, table] = embed_tokens(b);
+  x = add_learned_positions(b, x);
+  while (const LayerSpec* layer = b.next_layer(x)) {
+    const AttentionSpec& attention = *layer->find<AttentionSpec>();
+    const Qkv heads = project_qkv(b, attention, layer_norm(b, x, "attn_norm"));
+    x = add_mixer(b, x, attend(b, attention, heads), "attn_output");
+    x = add_ffn(b, x,
+                plain_ffn(b, *layer->find<DenseSpec>(), layer_norm(b, x, "ffn_norm"), Activation::kGelu));
   }
-  return net.logits(net.layer_norm(x, "output_norm"));
+  return logits(b, layer_norm(b, x, "output_norm"), table);
 }
 
 void import_gpt2_config(Settings& config, ImportedConfig& out) {

@@ -1,6 +1,4 @@
 #include "models/layers/decoder.h"
-#include "models/layers/rope.h"
-#include "models/layers/transformer.h"
 
 // Experts with biases and a clamped gate, attention sinks, and a sliding window in every other layer.
 
@@ -25,23 +23,28 @@ constexpr HfDefault kGptOssDefaults[] = {{"rms_norm_eps", 1e-5},     {"max_posit
                                          {"num_experts", 128},       {"num_experts_per_tok", 4}};
 constexpr HfLayout kGptOssLayout = {"model.", "layers.", kGptOssModules, &kDecoderLayout, kGptOssDefaults};
 
-void configure_gpt_oss(Settings& keys, Hyperparameters& model) {
+void configure_gpt_oss(Settings& keys, ModelSpec& model) {
   // It was trained without rounding YaRN's ramp to whole pairs, which published files do not say.
   configure_decoder(keys, model, {.yarn_truncates = false}, 2);
-  configure_experts(keys, model, model.ffn_size);
+  configure_experts(keys, model);
+  model.requires_biases = true;
 }
 
-Value gpt_oss_forward(Transformer& net) {
-  net.require_biases();
-  Value x = net.embed_tokens();
-  while (net.next_layer()) {
-    x = net.add_attention(x, net.rotate(net.project_qkv(net.rms_norm(x, "attn_norm"))), net.sinks());
-    x = net.add_experts(x, net.rms_norm(x, "post_attention_norm"),
-                        [](GraphBuilder& graph, Value gate, Value up) {
-                          return graph.clamped_gated(gate, up, kSwigluAlpha, kSwigluLimit);
-                        });
+Value clamped_swiglu(GraphBuilder& graph, Value gate, Value up) {
+  return graph.clamped_gated(gate, up, kSwigluAlpha, kSwigluLimit);
+}
+
+Value gpt_oss_forward(ModelBuilder& b) {
+  auto [x, table] = embed_tokens(b);
+  while (const LayerSpec* layer = b.next_layer(x)) {
+    const AttentionSpec& attention = *layer->find<AttentionSpec>();
+    const Value sinks = b.weight("attn_sinks.weight", {attention.heads});
+    const Qkv heads = project_qkv(b, attention, rms_norm(b, x, "attn_norm"));
+    x = add_mixer(b, x, attend(b, attention, heads, sinks), "attn_output");
+    const Value normed = rms_norm(b, x, "post_attention_norm");
+    x = add_ffn(b, x, experts_ffn(b, *layer->find<ExpertsSpec>(), normed, clamped_swiglu));
   }
-  return net.logits(net.rms_norm(x, "output_norm"));
+  return logits(b, rms_norm(b, x, "output_norm"), table);
 }
 
 void import_gpt_oss_config(Settings& config, ImportedConfig& out) {

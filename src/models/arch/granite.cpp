@@ -7,13 +7,15 @@ namespace {
 
 constexpr std::string_view kGraniteModelTypes[] = {"granite"};
 
-void configure_granite(Settings& keys, Hyperparameters& model) {
+void configure_granite(Settings& keys, ModelSpec& model) {
   configure_llama(keys, model);
   model.embedding_scale = keys.nonzero("embedding_scale", 1);
   model.residual_scale = keys.nonzero("residual_scale", 1);
   model.logit_scale = 1 / keys.positive("logit_scale");
   // Despite its name, this key is how a Granite file says that it has no RoPE.
-  if (!keys.flag("rope.scaling.finetuned", true)) model.rope = {};
+  if (keys.flag("rope.scaling.finetuned", true)) return;
+  model.ropes.clear();
+  model.for_each_attention([](AttentionSpec& attention, std::size_t /*layer*/) { attention.rope.reset(); });
 }
 
 void import_granite_config(Settings& config, ImportedConfig& out) {

@@ -12,9 +12,9 @@ constexpr HfModule kLlamaModules[] = {
 
 }  // namespace
 
-void configure_llama(Settings& keys, Hyperparameters& model) {
+void configure_llama(Settings& keys, ModelSpec& model) {
   configure_decoder(keys, model, {RopePairing::kAdjacent});
-  if (keys.nonzero("expert_count", 0) != 0) configure_experts(keys, model, model.ffn_size);
+  if (keys.nonzero("expert_count", 0) != 0) configure_experts(keys, model);
 }
 
 void import_llama_sizes(Settings& config, ImportedConfig& out) {

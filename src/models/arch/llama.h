@@ -6,7 +6,7 @@
 
 namespace keel::models {
 
-void configure_llama(Settings& keys, Hyperparameters& model);
+void configure_llama(Settings& keys, ModelSpec& model);
 /// Everything but the biases.
 void import_llama_sizes(Settings& config, ImportedConfig& out);
 void import_llama_config(Settings& config, ImportedConfig& out);

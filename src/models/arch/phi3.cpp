@@ -1,5 +1,4 @@
 #include "models/layers/decoder.h"
-#include "models/layers/transformer.h"
 
 // Llama with one matrix for Q, K and V, one for the gate and the up projection, and LongRoPE.
 
@@ -13,13 +12,9 @@ constexpr HfDefault kPhi3Defaults[] = {
     {"rms_norm_eps", 1e-5}, {"max_position_embeddings", 4096}, {"original_max_position_embeddings", 4096}};
 constexpr HfLayout kPhi3Layout = {"model.", "layers.", kPhi3Modules, &kDecoderLayout, kPhi3Defaults};
 
-void configure_phi3(Settings& keys, Hyperparameters& model) {
+void configure_phi3(Settings& keys, ModelSpec& model) {
   configure_decoder(keys, model, {RopePairing::kHalves});
-}
-
-Value phi3_forward(Transformer& net) {
-  net.fuse_gate_and_up();
-  return decoder_forward(net);
+  for (LayerSpec& layer : model.layers) std::get<DenseSpec>(layer.ffn).has_fused_gate = true;
 }
 
 void import_phi3_config(Settings& config, ImportedConfig& out) {
@@ -32,7 +27,7 @@ void import_phi3_config(Settings& config, ImportedConfig& out) {
 
 }  // namespace
 
-const Architecture kPhi3 = {"phi3",          configure_phi3, phi3_forward,
+const Architecture kPhi3 = {"phi3",          configure_phi3, decoder_forward,
                             kPhi3ModelTypes, &kPhi3Layout,   import_phi3_config};
 
 }  // namespace keel::models

@@ -12,7 +12,7 @@ constexpr HfLayout kQwen2Layout = {"model.", "layers.", {}, &kDecoderLayout, kQw
 
 }  // namespace
 
-void configure_qwen2(Settings& keys, Hyperparameters& model) {
+void configure_qwen2(Settings& keys, ModelSpec& model) {
   configure_decoder(keys, model, {RopePairing::kHalves});
 }
 

@@ -1,5 +1,4 @@
 #include "models/arch/qwen.h"
-#include "models/layers/transformer.h"
 
 // Qwen2 with a norm on each head of Q and K.
 
@@ -20,13 +19,15 @@ void import_qwen3_config(Settings& config, ImportedConfig& out) {
 
 }  // namespace
 
-Value qwen3_forward(Transformer& net) {
-  Value x = net.embed_tokens();
-  while (net.next_layer()) {
-    x = net.add_attention(x, net.rotate(net.norm_heads(net.project_qkv(net.rms_norm(x, "attn_norm")))));
-    x = net.add_gated_ffn(x, net.rms_norm(x, "ffn_norm"), Activation::kSilu);
+Value qwen3_forward(ModelBuilder& b) {
+  auto [x, table] = embed_tokens(b);
+  while (const LayerSpec* layer = b.next_layer(x)) {
+    const AttentionSpec& attention = *layer->find<AttentionSpec>();
+    const Qkv heads = norm_heads(b, project_qkv(b, attention, rms_norm(b, x, "attn_norm")));
+    x = add_mixer(b, x, attend(b, attention, heads), "attn_output");
+    x = add_ffn(b, x, gated_ffn(b, *layer, rms_norm(b, x, "ffn_norm"), Activation::kSilu));
   }
-  return net.logits(net.rms_norm(x, "output_norm"));
+  return logits(b, rms_norm(b, x, "output_norm"), table);
 }
 
 const Architecture kQwen3 = {"qwen3",          configure_qwen2, qwen3_forward,

@@ -12,9 +12,9 @@ constexpr HfDefault kQwen3MoeDefaults[] = {
     {"moe_intermediate_size", 768}};
 constexpr HfLayout kQwen3MoeLayout = {"model.", "layers.", {}, &kDecoderLayout, kQwen3MoeDefaults};
 
-void configure_qwen3moe(Settings& keys, Hyperparameters& model) {
+void configure_qwen3moe(Settings& keys, ModelSpec& model) {
   configure_qwen2(keys, model);
-  configure_experts(keys, model, model.ffn_size / keys.count("expert_used_count"));
+  configure_experts(keys, model, keys.count("expert_used_count"));
 }
 
 void import_qwen3moe_config(Settings& config, ImportedConfig& out) {

@@ -66,7 +66,7 @@ Status check_is_plain_language_model(const Json& config, const Architecture& arc
   for (const Json& entry : config["architectures"].elements()) {
     const std::string_view name = entry.string().value_or("");
     if (name.find("For") != std::string_view::npos && !name.ends_with("ForCausalLM") &&
-        name != "Gemma3ForConditionalGeneration") {
+        !name.ends_with("ForConditionalGeneration")) {
       return error(StatusCode::kUnsupported,
                    "unsupported model: {} does not generate text. Choose a causal language model.",
                    printable(name));
@@ -75,13 +75,19 @@ Status check_is_plain_language_model(const Json& config, const Architecture& arc
   return {};
 }
 
+std::string_view hf_layer_type(const LayerSpec& layer) {
+  const auto* attention = layer.find<AttentionSpec>();
+  if (attention == nullptr) return "linear_attention";
+  return attention->window > 0 ? "sliding_attention" : "full_attention";
+}
+
 /// Not every architecture reads `layer_types`, and none may contradict it.
-void check_layer_types(Settings& config, const Hyperparameters& model) {
+void check_layer_types(Settings& config, const ModelSpec& model) {
   const std::span<const std::string> types = config.texts("layer_types");
   if (types.empty()) return;
-  config.require(std::ssize(types) == model.layers, "layer_types", "must have an entry for each layer");
-  for (std::int64_t layer = 0; layer < std::ssize(types); ++layer) {
-    if (types[layer] == (model.window.covers(layer) ? "sliding_attention" : "full_attention")) continue;
+  config.require(types.size() == model.layers.size(), "layer_types", "must have an entry for each layer");
+  for (std::size_t layer = 0; layer < std::min(types.size(), model.layers.size()); ++layer) {
+    if (types[layer] == hf_layer_type(model.layers[layer])) continue;
     return config.refuse(true, "layer_types",
                          fmt::format("a layer of type '{}' with this config", printable(types[layer])));
   }
@@ -99,8 +105,11 @@ Result<HfConfig> import_hf_config(const Json& config) {
   KEEL_ASSIGN(const Architecture* architecture, find_hf_architecture(*model_type));
   KEEL_TRY(check_is_plain_language_model(config, *architecture));
   KEEL_ASSIGN(
-      const formats::Metadata flat,
+      formats::Metadata flat,
       flatten_config(config["text_config"].is_object() ? config["text_config"] : config, *architecture));
+  // The head belongs to the whole model, and not to its text part.
+  if (const std::optional<bool> tied = config["tie_word_embeddings"].boolean())
+    flat.set("tie_word_embeddings", *tied);
 
   ImportedConfig imported{.prefix = std::string(architecture->name) + "."};
   imported.metadata.set("general.architecture", architecture->name);
@@ -112,7 +121,7 @@ Result<HfConfig> import_hf_config(const Json& config) {
   settings.refuse_unread("rope_parameters.", kInertRopeKeys);
   KEEL_TRY(settings.status());
   KEEL_ASSIGN(Description description, describe_model(imported.metadata));
-  check_layer_types(settings, description.hyperparameters);
+  check_layer_types(settings, description.spec);
   KEEL_TRY(settings.status());
   return HfConfig{std::move(imported), std::move(description), architecture->hf_layout};
 }

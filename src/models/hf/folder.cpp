@@ -124,7 +124,7 @@ Status import_tokenizer(const Folder& folder, std::int64_t vocab_size, formats::
 }
 
 /// Everything about text: the tokenizer, and how to choose tokens.
-Status import_text_settings(const Folder& folder, const Hyperparameters& model, formats::Metadata& metadata) {
+Status import_text_settings(const Folder& folder, const ModelSpec& model, formats::Metadata& metadata) {
   KEEL_TRY(import_tokenizer(folder, model.vocab_size, metadata));
   // Older folders have the settings for generating in config.json.
   const std::string path =
@@ -144,7 +144,7 @@ Status check_hf_text_settings(const std::string& path) {
   KEEL_ASSIGN(const Folder folder, list_model_folder(path));
   KEEL_ASSIGN(const Json json, formats::read_json_file(folder / "config.json"));
   KEEL_ASSIGN(HfConfig config, import_hf_config(json));
-  return import_text_settings(folder, config.description.hyperparameters, config.imported.metadata);
+  return import_text_settings(folder, config.description.spec, config.imported.metadata);
 }
 
 Result<formats::ModelFile> open_hf_folder(const std::string& path) {
@@ -158,13 +158,13 @@ Result<formats::ModelFile> open_hf_folder(const std::string& path) {
   KEEL_ASSIGN(formats::Safetensors weights, formats::open_safetensors(weights_path, is_hf_buffer));
   auto tensors = import_hf_tensors(std::move(weights.tensors), *config);
   KEEL_TRY(tensors.status().within(path));
-  const std::int64_t vocab_size = config->description.hyperparameters.vocab_size;
+  const std::int64_t vocab_size = config->description.spec.vocab_size;
   KEEL_TRY(check_vocab_size(*tensors, vocab_size).within(path));
   if (weights.damage.ok()) weights.damage = check_last_norms(*tensors, weights.files);
 
   formats::Metadata& metadata = config->imported.metadata;
   metadata.set("general.name", model_name(path));
-  KEEL_TRY(import_text_settings(folder, config->description.hyperparameters, metadata));
+  KEEL_TRY(import_text_settings(folder, config->description.spec, metadata));
   return formats::ModelFile::create(
       {path, "safetensors", std::endian::little, std::move(weights.files), weights.damage},
       std::move(metadata), *std::move(tensors));

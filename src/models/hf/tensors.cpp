@@ -157,7 +157,7 @@ Status translate(std::span<const Saved> parts, std::int64_t head_size, std::vect
   if (change == Change::kTranspose) transpose(tensor);
   if (tensor.shape.rank() == 1 || place.part == Place::Part::kBias || change == Change::kWiden) widen(tensor);
   if (change == Change::kAddOne) {
-    KEEL_ASSIGN(tensor, formats::plus_one(tensor));
+    KEEL_ASSIGN(tensor, formats::each_value(tensor, [](float gain) { return gain + 1; }));
   }
   tensor.name = place.gguf_name(place.module->gguf_name);
   out.push_back(std::move(tensor));
@@ -203,7 +203,9 @@ Status resolve_head(std::vector<TensorInfo>& tensors, bool tied) {
 /// transformers would drop a bias that the config does not call for, so the two must agree.
 Status check_biases(std::span<const TensorInfo> tensors, const ImportedConfig& config) {
   for (const TensorInfo& tensor : tensors) {
-    if (!tensor.name.starts_with("blk.") || !tensor.name.ends_with(".bias")) continue;
+    if (!tensor.name.starts_with("blk.") || !tensor.name.ends_with(".bias") ||
+        tensor.name.ends_with(".ssm_dt.bias"))
+      continue;
     const bool is_of_attention = tensor.name.find(".attn_") != std::string::npos;
     if (is_of_attention ? config.has_attention_biases : config.has_ffn_biases) continue;
     return error(StatusCode::kUnsupported,
@@ -220,7 +222,8 @@ bool is_hf_buffer(std::string_view name) {
   take_prefix(name, "model.");
   return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
          name.ends_with(".attn.masked_bias") || name.starts_with("vision_tower.") ||
-         name.starts_with("multi_modal_projector.");
+         name.starts_with("multi_modal_projector.") || name.starts_with("visual.") ||
+         name.starts_with("mtp.");
 }
 
 Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved, const HfConfig& config) {
@@ -241,6 +244,8 @@ Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved,
                        bytes.size(),
                        {bytes}});
   }
+  const ModelSpec& model = config.description.spec;
+  const auto* attention = model.first<AttentionSpec>();
   for (auto next = placed.begin(); next != placed.end();) {
     if (next->place.module == nullptr) {
       tensors.push_back(std::move(next++->tensor));
@@ -248,9 +253,10 @@ Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved,
     }
     const auto end = std::find_if(
         next, placed.end(), [&](const Saved& other) { return other.place.target() != next->place.target(); });
-    KEEL_TRY(translate({next, end}, config.description.hyperparameters.head_size, tensors));
+    KEEL_TRY(translate({next, end}, attention != nullptr ? attention->head_size : 0, tensors));
     next = end;
   }
+  if (config.layout->rearrange != nullptr) KEEL_TRY(config.layout->rearrange(model, tensors));
   KEEL_TRY(check_biases(tensors, config.imported));
   KEEL_TRY(resolve_head(tensors, config.imported.tied));
   return tensors;

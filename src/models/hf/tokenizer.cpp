@@ -154,7 +154,7 @@ Status apply_tokenizer_config(const TokenizerConfig& settings, HfPipeline& pipel
   const std::string_view name = config["tokenizer_class"].string().value_or("");
   const std::optional<bool> adds_space = config["add_prefix_space"].boolean();
   if (pipeline.byte_level) {
-    const bool has_own_pipeline = name.starts_with("GPT2") || name.starts_with("Qwen2");
+    const bool has_own_pipeline = name.starts_with("GPT2") || name.starts_with("Qwen");
     return has_own_pipeline && adds_space == true ? unsupported_hf_feature("add_prefix_space") : Status();
   }
   // For Mistral's and Phi-3's models, transformers overrules the class.

@@ -3,15 +3,12 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "models/layers/rope.h"
-#include "models/layers/transformer.h"
 
 namespace keel::models {
 namespace {
 
 constexpr std::string_view kWindowKey = "attention.sliding_window";
 constexpr std::string_view kPatternKey = "attention.sliding_window_pattern";
-constexpr std::int64_t kLongestPattern = 1 << 16;
 
 constexpr HfModule kDecoderModules[] = {
     {"embed_tokens", "token_embd"},
@@ -36,54 +33,61 @@ constexpr HfModule kDecoderModules[] = {
     {"mlp.experts.down_proj", "ffn_down_exps"},
 };
 
-std::vector<bool> periodic_pattern(std::int64_t period) {
-  std::vector<bool> pattern(static_cast<std::size_t>(std::max<std::int64_t>(period, 1)), true);
-  if (period > 0) pattern.back() = false;
-  return pattern;
-}
+/// The last layer of every period has no window. With a period of 0, all have one.
+bool has_window(std::int64_t layer, std::int64_t period) { return period == 0 || (layer + 1) % period != 0; }
 
-SlidingWindow read_window(Settings& keys, const Hyperparameters& model, std::int64_t period) {
-  if (keys.nonzero(kWindowKey, 0) == 0) return {};
-  SlidingWindow window{keys.count(kWindowKey), keys.flags(kPatternKey)};
-  if (!window.pattern.empty()) {
-    keys.require(std::ssize(window.pattern) == model.layers, kPatternKey,
-                 "must have an entry for each layer");
-    return window;
-  }
-  if (keys.has(kPatternKey)) period = keys.count_or(kPatternKey, 0);
-  keys.require(period <= kLongestPattern, kPatternKey, fmt::format("must be at most {}", kLongestPattern));
-  window.pattern = periodic_pattern(std::min(period, kLongestPattern));
-  return window;
+void configure_windows(Settings& keys, ModelSpec& model, std::int64_t period) {
+  if (keys.nonzero(kWindowKey, 0) == 0) return;
+  const std::int64_t size = keys.count(kWindowKey);
+  const std::vector<bool> pattern = keys.flags(kPatternKey);
+  if (pattern.empty() && keys.has(kPatternKey)) period = keys.count_or(kPatternKey, 0);
+  keys.require(pattern.empty() || pattern.size() == model.layers.size(), kPatternKey,
+               "must have an entry for each layer");
+  if (!keys.status().ok()) return;
+  model.for_each_attention([&](AttentionSpec& attention, std::size_t layer) {
+    const bool is_windowed =
+        pattern.empty() ? has_window(static_cast<std::int64_t>(layer), period) : pattern[layer];
+    attention.window = is_windowed ? size : 0;
+  });
 }
 
 }  // namespace
 
-void configure_decoder(Settings& keys, Hyperparameters& model, const RopeDefaults& rope,
+void configure_decoder(Settings& keys, ModelSpec& model, const RopeDefaults& rope,
                        std::int64_t window_period) {
+  const AttentionSpec usual = *model.first<AttentionSpec>();
   model.norm_epsilon = keys.positive("attention.layer_norm_rms_epsilon");
-  model.attention_scale = keys.nonzero("attention.scale", model.attention_scale);
-  model.rope = read_rope(keys, model, rope);
-  model.window = read_window(keys, model, window_period);
+  const float scale = keys.nonzero("attention.scale", usual.scale);
+  model.ropes = {read_rope(keys, usual.head_size, model.context_length, rope)};
+  model.for_each_attention([&](AttentionSpec& attention, std::size_t /*layer*/) {
+    attention.scale = scale;
+    attention.rope = 0;
+  });
+  configure_windows(keys, model, window_period);
 }
 
-void configure_experts(Settings& keys, Hyperparameters& model, std::int64_t default_width) {
-  model.experts = {keys.count("expert_count"), keys.count("expert_used_count"),
-                   keys.count("expert_feed_forward_length", default_width),
-                   keys.flag("expert_weights_norm", true)};
-  keys.require(model.experts.used <= model.experts.count, "expert_used_count",
-               fmt::format("must be at most the {} experts", model.experts.count));
+void configure_experts(Settings& keys, ModelSpec& model, std::int64_t divisor) {
+  const ExpertsSpec experts{
+      keys.count("expert_count"), keys.count("expert_used_count"),
+      keys.count("expert_feed_forward_length", model.first<DenseSpec>()->size / divisor),
+      keys.flag("expert_weights_norm", true)};
+  keys.require(experts.used <= experts.count, "expert_used_count",
+               fmt::format("must be at most the {} experts", experts.count));
+  for (LayerSpec& layer : model.layers) layer.ffn = experts;
 }
 
-Value decoder_forward(Transformer& net) {
-  Value x = net.embed_tokens();
-  while (net.next_layer()) {
-    x = net.add_attention(x, net.rotate(net.project_qkv(net.rms_norm(x, "attn_norm"))));
-    x = net.add_gated_ffn(x, net.rms_norm(x, "ffn_norm"), Activation::kSilu);
+Value decoder_forward(ModelBuilder& b) {
+  auto [x, table] = embed_tokens(b);
+  while (const LayerSpec* layer = b.next_layer(x)) {
+    const AttentionSpec& attention = *layer->find<AttentionSpec>();
+    const Qkv heads = project_qkv(b, attention, rms_norm(b, x, "attn_norm"));
+    x = add_mixer(b, x, attend(b, attention, heads), "attn_output");
+    x = add_ffn(b, x, gated_ffn(b, *layer, rms_norm(b, x, "ffn_norm"), Activation::kSilu));
   }
-  return net.logits(net.rms_norm(x, "output_norm"));
+  return logits(b, rms_norm(b, x, "output_norm"), table);
 }
 
-void import_decoder_config(Settings& config, ImportedConfig& out) {
+void import_attention_config(Settings& config, ImportedConfig& out) {
   const std::int64_t hidden_size = config.count("hidden_size");
   const std::int64_t heads = config.count("num_attention_heads");
   const std::int64_t head_size = config.count("head_dim", hidden_size / heads);
@@ -91,7 +95,6 @@ void import_decoder_config(Settings& config, ImportedConfig& out) {
   out.set_count("block_count", config.count("num_hidden_layers"));
   out.set_count("context_length", context_length);
   out.set_count("embedding_length", hidden_size);
-  out.set_count("feed_forward_length", config.count("intermediate_size"));
   out.set_count("attention.head_count", heads);
   out.set_count("attention.head_count_kv", config.count("num_key_value_heads", heads));
   out.set_count("attention.key_length", head_size);
@@ -99,6 +102,11 @@ void import_decoder_config(Settings& config, ImportedConfig& out) {
   out.set("attention.layer_norm_rms_epsilon", config.positive("rms_norm_eps", 1e-6));
   out.tied = config.flag("tie_word_embeddings", false);
   import_rope(config, head_size, context_length, out);
+}
+
+void import_decoder_config(Settings& config, ImportedConfig& out) {
+  import_attention_config(config, out);
+  out.set_count("feed_forward_length", config.count("intermediate_size"));
 }
 
 void require_silu(Settings& config) {
@@ -122,8 +130,7 @@ LayerTest by_layer_types(Settings& config, LayerTest otherwise) {
 void import_window(Settings& config, const LayerTest& is_windowed, ImportedConfig& out) {
   if (!config.has("sliding_window")) return;
   const std::int64_t layers = config.count("num_hidden_layers");
-  config.require(layers <= kLongestPattern, "num_hidden_layers",
-                 fmt::format("must be at most {}", kLongestPattern));
+  config.require(layers <= kMaxLayers, "num_hidden_layers", fmt::format("must be at most {}", kMaxLayers));
   if (!config.status().ok()) return;
 
   std::vector<std::uint8_t> windowed(static_cast<std::size_t>(layers));
@@ -134,9 +141,8 @@ void import_window(Settings& config, const LayerTest& is_windowed, ImportedConfi
   // Older readers know only a period.
   const auto first_global = std::ranges::find(windowed, 0);
   const std::int64_t period = first_global == windowed.end() ? 0 : first_global - windowed.begin() + 1;
-  const SlidingWindow regular{1, periodic_pattern(period)};
   for (std::int64_t layer = 0; layer < layers; ++layer) {
-    if (regular.covers(layer) == (windowed[layer] == 1)) continue;
+    if (has_window(layer, period) == (windowed[layer] == 1)) continue;
     return out.set(kPatternKey, {formats::ValueType::kBool, true, std::as_bytes(std::span(windowed))});
   }
   out.set_count(kPatternKey, period);

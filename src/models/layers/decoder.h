@@ -3,6 +3,10 @@
 #include <functional>
 
 #include "models/architecture.h"
+#include "models/layers/attention.h"
+#include "models/layers/feed_forward.h"
+#include "models/layers/norms.h"
+#include "models/layers/residual.h"
 #include "models/layers/rope.h"
 
 // What Llama and its descendants share: RMS norms, RoPE, a gated feed-forward network or experts, and perhaps
@@ -11,13 +15,17 @@
 namespace keel::models {
 
 /// Unless the file says otherwise, the last of every `window_period` layers has no window; with 0, all have.
-void configure_decoder(Settings& keys, Hyperparameters& model, const RopeDefaults& rope,
+void configure_decoder(Settings& keys, ModelSpec& model, const RopeDefaults& rope,
                        std::int64_t window_period = 0);
-void configure_experts(Settings& keys, Hyperparameters& model, std::int64_t default_width);
+/// Gives every layer experts. Unless the file says otherwise, they have the size of the dense block over
+/// `divisor`.
+void configure_experts(Settings& keys, ModelSpec& model, std::int64_t divisor = 1);
 
-Value decoder_forward(Transformer& net);
+Value decoder_forward(ModelBuilder& b);
 
-/// The sizes and RoPE.
+/// The sizes, except that of a dense feed-forward block, and RoPE.
+void import_attention_config(Settings& config, ImportedConfig& out);
+/// The same with that size.
 void import_decoder_config(Settings& config, ImportedConfig& out);
 void require_silu(Settings& config);
 void import_experts(Settings& config, std::string_view count_key, ImportedConfig& out);

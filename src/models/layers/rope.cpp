@@ -113,12 +113,12 @@ void import_longrope(Settings& config, std::int64_t pairs, double factor, double
 
 }  // namespace
 
-Rope read_rope(Settings& keys, const Hyperparameters& model, const RopeDefaults& defaults) {
+Rope read_rope(Settings& keys, std::int64_t head_size, std::int64_t context_length,
+               const RopeDefaults& defaults) {
   const Spectrum spectrum{read_base(keys, "rope.freq_base", defaults.base),
-                          keys.count("rope.dimension_count", model.head_size)};
-  keys.require(
-      spectrum.rotated % 2 == 0 && spectrum.rotated <= model.head_size, "rope.dimension_count",
-      fmt::format("RoPE needs an even number of values, at most the head size, {}", model.head_size));
+                          keys.count("rope.dimension_count", head_size)};
+  keys.require(spectrum.rotated % 2 == 0 && spectrum.rotated <= head_size, "rope.dimension_count",
+               fmt::format("RoPE needs an even number of values, at most the head size, {}", head_size));
   keys.refuse(keys.count("rope.dimension_count_swa", spectrum.rotated) != spectrum.rotated,
               "rope.dimension_count_swa", "layers of different sizes");
   const std::string_view type = keys.text("rope.scaling.type", "linear");
@@ -130,7 +130,7 @@ Rope read_rope(Settings& keys, const Hyperparameters& model, const RopeDefaults&
   keys.require(factor > 0, factor_key, "must be above 0");
   Rope rope{.magnitude = keys.positive("rope.scaling.attn_factor", 1),
             .pairing = defaults.pairing,
-            .short_context = keys.count_or("rope.scaling.original_context_length", model.context_length)};
+            .short_context = keys.count_or("rope.scaling.original_context_length", context_length)};
   if (!keys.status().ok()) return rope;
 
   if (type != "yarn") {
@@ -155,9 +155,10 @@ Rope read_rope(Settings& keys, const Hyperparameters& model, const RopeDefaults&
   return rope;
 }
 
-std::vector<float> read_plain_frequencies(Settings& keys, std::string_view base_key, const Rope& like) {
+Rope read_plain_rope(Settings& keys, std::string_view base_key, const Rope& like) {
   const Spectrum spectrum{read_base(keys, base_key), 2 * std::ssize(like.frequencies)};
-  return spectrum.per_pair([&](std::int64_t pair) { return spectrum.frequency(pair); });
+  return {.frequencies = spectrum.per_pair([&](std::int64_t pair) { return spectrum.frequency(pair); }),
+          .pairing = like.pairing};
 }
 
 void import_rope(Settings& config, std::int64_t head_size, std::int64_t context_length, ImportedConfig& out) {

@@ -135,7 +135,7 @@ TEST_F(BadInput, APromptThatDoesNotFit) {
 TEST_F(BadInput, TooLittleMemory) {
   EXPECT_TRUE(
       exits_with(keel(on_model("run -p a --device cpu:memory=64K")), 1, {"out of memory", "64.0 KiB"}));
-  EXPECT_TRUE(exits_with(keel(on_model("run -p a -c 2147483647 --device cpu:memory=1G")), 1,
+  EXPECT_TRUE(exits_with(keel(on_model("run -p a -c 2147483392 --device cpu:memory=1G")), 1,
                          {"out of memory", "would fit"}));
 }
 

@@ -78,7 +78,8 @@ TEST_F(CliTest, TraceShowsQueuesOpsAndTransfers) {
     EXPECT_GE(event["dur"].real().value(), 0);
     for (const char* key : {"cat", "name"}) names.emplace(event[key].string().value());
   }
-  for (const char* name : {"run", "read", "write", "attention"}) EXPECT_TRUE(names.contains(name)) << name;
+  for (const char* name : {"run", "read", "write", "paged_attention"})
+    EXPECT_TRUE(names.contains(name)) << name;
   EXPECT_TRUE(
       exits_with(keel(on_model("run -p x --trace", {folder / "no/trace.json"})), 1, {"no/trace.json"}));
 }

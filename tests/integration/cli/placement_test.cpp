@@ -29,7 +29,7 @@ TEST_F(PlacementTest, PlanListsDevicesTransfersAndFallbacks) {
   const Json second = rows_of(plan, "device").at(1);
   EXPECT_EQ(second["device"].string(), "reference");
   EXPECT_EQ(second["layers"].string(), "1, output");
-  EXPECT_EQ(second["kv_cache"].integer(), 100 * 128);
+  EXPECT_EQ(second["kv_cache"].integer(), 256 * 128) << "a whole page";
   EXPECT_EQ(rows_of(plan, "transfer").at(0)["bytes"].integer(), 256);
   EXPECT_TRUE(rows_of(plan, "fallback").empty());
 

@@ -48,7 +48,7 @@ class Recovering : public Failing, public ::testing::WithParamInterface<Mishap> 
   }
   void expect_recovery(const Outcome& outcome, std::string_view how) {
     EXPECT_TRUE(exits_with(outcome, 0, {"lost the worker at " + relay.address(), how}));
-    EXPECT_EQ(contains(outcome.err, "rebuilt the KV cache"), !GetParam().in_load) << outcome.err;
+    EXPECT_EQ(contains(outcome.err, "rebuilding the KV cache"), !GetParam().in_load) << outcome.err;
     EXPECT_EQ(outcome.out, generate("--device cpu").out);
     EXPECT_GE(outcome.out.size(), kTokens);
   }

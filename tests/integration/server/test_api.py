@@ -116,7 +116,7 @@ def test_markers_in_a_message_stay_text(server):
         {"top_p": 2},
         {"max_tokens": -5},
         {"n": 0},
-        {"n": 100},
+        {"n": 129},
         {"seed": 1.5},
         {"stream": 1},
         {"stream_options": 5},

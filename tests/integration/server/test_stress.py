@@ -218,7 +218,7 @@ def test_soak(model):
     with ExitStack() as stack:
         workers = [stack.enter_context(working())]
         server = stack.enter_context(
-            tiny(model, "-c", 256, "--rpc", workers[0].address, "--rpc-retry", TIMEOUT)
+            tiny(model, "-c", 256, "-cram", 4, "--rpc", workers[0].address, "--rpc-retry", TIMEOUT)
         )
 
         def client(number):

@@ -44,8 +44,10 @@ TEST_F(HfFolder, GivesTheGraphAndWeightsOfTheSameModelInGguf) {
     EXPECT_TRUE(test::is_ok(check_hf_config(contents(folder + "/config.json"))));
     const Model saved = must(load_model(folder));
     const Model gguf = must(load_model(test::write_model(dir / "m.gguf", spec)));
-    EXPECT_EQ(to_string(must(saved.graph({5, 2, 9}))), to_string(must(gguf.graph({5, 2, 9}))));
-    EXPECT_EQ(saved.hyperparameters().rope.frequencies, gguf.hyperparameters().rope.frequencies);
+    EXPECT_EQ(to_string(must(saved.graph({}))), to_string(must(gguf.graph({}))));
+    ASSERT_EQ(saved.spec().ropes.size(), gguf.spec().ropes.size());
+    for (const Rope& rope : saved.spec().ropes)
+      EXPECT_EQ(rope.frequencies, gguf.spec().ropes.front().frequencies);
     EXPECT_EQ(saved.weight_bytes(), gguf.weight_bytes());
     for (const formats::TensorInfo& tensor : gguf.file().tensors()) {
       // A folder holds its vectors in the type of its matrices.
@@ -85,17 +87,17 @@ TEST_F(HfFolder, RopeScalingMatchesTransformersInBothSpellings) {
       ASSERT_EQ(found.size(), frequencies.size());
       for (std::size_t i = 0; i < found.size(); ++i)
         EXPECT_NEAR(found[i] / frequencies[i], 1, 1e-6) << settings;
-      EXPECT_NEAR(model.hyperparameters().rope.magnitude, magnitude, 1e-6) << settings;
+      EXPECT_NEAR(model.spec().ropes.at(0).magnitude, magnitude, 1e-6) << settings;
     }
   }
 }
 
 TEST_F(HfFolder, MistralRunsAsLlamaWithAWindow) {
   const auto sizes = [&](const std::string& window) {
-    const Hyperparameters model =
-        must(with_config(R"("model_type": "mistral", "max_position_embeddings": 8192)" + window))
-            .hyperparameters();
-    return std::pair(static_cast<int>(model.context_length), static_cast<int>(model.window.size));
+    const ModelSpec model =
+        must(with_config(R"("model_type": "mistral", "max_position_embeddings": 8192)" + window)).spec();
+    return std::pair(static_cast<int>(model.context_length),
+                     static_cast<int>(model.first<AttentionSpec>()->window));
   };
   EXPECT_EQ(sizes(R"(, "sliding_window": null)"), std::pair(8192, 0));
   EXPECT_EQ(sizes(R"(, "sliding_window": 100)"), std::pair(8192, 100));

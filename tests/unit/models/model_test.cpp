@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "base/byte_order.h"
 #include "os/files.h"
@@ -33,28 +34,56 @@ class ModelTest : public ModelFixture {
 TEST_F(ModelTest, EveryArchitectureHasTheSameInterface) {
   for (const char* architecture : {"llama", "granite", "gpt2"}) {
     const Model model = must(create(test::generate_model({.architecture = architecture, .kv_heads = 4})));
-    const Graph graph = must(model.graph({7, 3, 20}));
-    std::string ports;
+    const Graph graph = must(model.graph({{{7, 3, 5, 1}}, 20, {{2, 0, 0}}}));
+    std::set<std::string> ports;
     for (const Value value : graph.parameters()) {
       const Node& node = graph[value];
       if (node.op == Op::kWeight) {
         EXPECT_EQ(must(model.weight(node)).size(), node.type.bytes()) << node.name;
       } else {
-        ports += node.name + " " + to_string(node.type) + "; ";
+        ports.insert(node.name + " " + to_string(node.type));
       }
     }
     EXPECT_EQ(ports,
-              "tokens I32[7]; positions I32[7]; slots I32[7]; ranges I32[7, 2]; output_rows I32[3]; "
-              "blk.0.k_cache F16[20, 4, 16]; blk.0.v_cache F16[20, 4, 16]; blk.1.k_cache F16[20, 4, 16]; "
-              "blk.1.v_cache F16[20, 4, 16]; ");
+              (std::set<std::string>{"tokens I32[7]", "positions I32[7]", "slots I32[7]", "ranges I32[7, 2]",
+                                     "page_table I32[5]", "output_rows I32[3]",
+                                     "blk.0.k_cache F16[512, 4, 16]", "blk.0.v_cache F16[512, 4, 16]",
+                                     "blk.1.k_cache F16[512, 4, 16]", "blk.1.v_cache F16[512, 4, 16]"}));
     EXPECT_EQ(to_string(graph[graph.outputs()[0]].type), "F32[3, 300]");
     EXPECT_EQ(model.weight_bytes(), 4 * model.parameter_count());
-    EXPECT_EQ(model.hyperparameters().context_is_hard_limit, model.hyperparameters().architecture == "gpt2");
+    EXPECT_EQ(model.spec().context_is_hard_limit, model.spec().architecture == "gpt2");
+  }
+}
+
+TEST_F(ModelTest, DeclaresItsCachesAndItsLayers) {
+  const Model model = must(create(test::generate_model(test::spec_of_kind("window_hybrid"))));
+  const ForwardPass pass = must(model.forward_pass({.length = 101}));
+  EXPECT_EQ(pass.window, 100);
+  EXPECT_EQ(pass.caches.at("blk.0.delta_state"), CacheKind::kRecurrent);
+  EXPECT_EQ(pass.caches.at("blk.1.k_cache"), CacheKind::kWindow);
+  EXPECT_EQ(must(model.forward_pass({.length = 100})).caches.at("blk.1.k_cache"), CacheKind::kFull);
+  ASSERT_EQ(pass.layer_starts.size(), 3U);
+  EXPECT_EQ(pass.graph[pass.layer_starts[1]].name, "blk.1.attn_norm");
+  EXPECT_EQ(pass.graph[pass.layer_starts[2]].name, "output_norm");
+}
+
+TEST_F(ModelTest, SenselessHybridSettingsAreNamed) {
+  for (const auto& [key, value] :
+       std::vector<std::pair<std::string, std::uint32_t>>{{"qwen35.ssm.group_count", 3},
+                                                          {"qwen35.ssm.inner_size", 63},
+                                                          {"qwen35.ssm.conv_kernel", 1},
+                                                          {"qwen35.ssm.state_size", 1 << 20},
+                                                          {"qwen35.nextn_predict_layers", 2},
+                                                          {"qwen35.attention.recurrent_layers", 1}}) {
+    test::ModelDraft draft = test::generate_model(test::spec_of_kind("hybrid"));
+    draft.metadata.set(key, value);
+    EXPECT_TRUE(fails_with(create(draft), kBadData, {key}));
   }
 }
 
 TEST_F(ModelTest, ProductsOfOneValueAreAdjacentAndTheLastLayerComputesOnlyWantedRows) {
-  const Graph graph = must(must(create(test::generate_model({.biases = true}))).graph({7, 3, 20}));
+  const Graph graph =
+      must(must(create(test::generate_model({.biases = true}))).graph({{{7, 3, 5, 1}}, 20, {{2, 0, 0}}}));
   std::string order;
   for (const Node& node : graph.nodes()) {
     if (node.name.starts_with("blk.1.") && is_computation(node.op)) {
@@ -70,7 +99,7 @@ TEST_F(ModelTest, ProductsOfOneValueAreAdjacentAndTheLastLayerComputesOnlyWanted
 }
 
 TEST_F(ModelTest, ASenselessCapacityIsNotBlamedOnTheFile) {
-  EXPECT_EQ(must(create(base)).graph({0, 1, 1}).status().code(), kInvalidArgument);
+  EXPECT_EQ(must(create(base)).graph({{{0, 1, 1, 1}}}).status().code(), kInvalidArgument);
 }
 
 TEST_F(ModelTest, NormsOfAnyTypeBecomeF32) {
@@ -108,7 +137,7 @@ TEST_F(ModelTest, TensorsMustBeExactlyThoseOfTheArchitecture) {
   EXPECT_TRUE(test::is_ok(with_tensor("output_norm.weight", {1, 64})));
   EXPECT_TRUE(fails_with(with_key("llama.block_count", 1U), kUnsupported, {"no use for tensor blk.1."}));
   EXPECT_TRUE(
-      fails_with(with_key("llama.block_count", 1U << 30), kBadData, {"blk.2.attn_norm.weight is missing"}));
+      fails_with(with_key("llama.block_count", 1U << 16), kBadData, {"blk.2.attn_norm.weight is missing"}));
 
   base.tensor("blk.0.ffn_up.weight").type.dtype = DType::kI32;
   EXPECT_TRUE(fails_with(create(base), kUnsupported, {"blk.0.ffn_up.weight", "I32"}));

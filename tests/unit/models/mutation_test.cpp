@@ -42,7 +42,7 @@ class Mutation : public ModelFixture {
 
   static Status load_every_weight(const std::string& path) {
     KEEL_ASSIGN(const Model model, load_model(path));
-    KEEL_ASSIGN(const Graph graph, model.graph({4, 2, 8}));
+    KEEL_ASSIGN(const Graph graph, model.graph({{{4, 2, 1, 1}}, 8}));
     for (const Node& node : graph.nodes()) {
       if (node.op != Op::kWeight) continue;
       KEEL_ASSIGN(const HostBuffer bytes, model.weight(node));

@@ -14,6 +14,12 @@ using test::fails_with;
 using test::is_ok;
 using test::must;
 
+std::vector<std::int64_t> windows_of(const Model& model) {
+  std::vector<std::int64_t> windows;
+  for (const LayerSpec& layer : model.spec().layers) windows.push_back(layer.find<AttentionSpec>()->window);
+  return windows;
+}
+
 class GgufKeys : public ModelFixture {
  protected:
   using Keys = std::vector<std::pair<std::string, MetadataValue>>;
@@ -101,14 +107,14 @@ TEST_F(GgufKeys, YarnsFactorReplacesTheMagnitudeUnlessItIsItsInverse) {
     const Model model = must(with({{"llama.rope.scaling.type", "yarn"},
                                    {"llama.rope.scaling.factor", 4.0F},
                                    {"llama.rope.scaling.yarn_attn_factor", stated}}));
-    EXPECT_NEAR(model.hyperparameters().rope.magnitude, magnitude, 1e-6);
+    EXPECT_NEAR(model.spec().ropes.at(0).magnitude, magnitude, 1e-6);
   }
 }
 
 TEST_F(GgufKeys, AWindowPatternMayBeIntegers) {
   const Model model = must(with({{"llama.attention.sliding_window", 4},
                                  {"llama.attention.sliding_window_pattern", std::vector{0, 1}}}));
-  EXPECT_EQ(model.hyperparameters().window.pattern, (std::vector{false, true}));
+  EXPECT_EQ(windows_of(model), (std::vector<std::int64_t>{0, 4}));
 }
 
 TEST_F(GgufKeys, OllamasGemma3IsNamed) {
@@ -188,10 +194,8 @@ class FolderFields : public ModelFixture {
 TEST_F(FolderFields, MistralFollowsItsLayerTypes) {
   const std::string types = R"("sliding_window": 4, "layer_types": ["full_attention", "sliding_attention"])";
   for (const std::string type : {"mistral", "ministral"}) {
-    const SlidingWindow window =
-        must(with_config(types + R"(, "model_type": ")" + type + '"')).hyperparameters().window;
-    EXPECT_FALSE(window.covers(0));
-    EXPECT_TRUE(window.covers(1));
+    EXPECT_EQ(windows_of(must(with_config(types + R"(, "model_type": ")" + type + '"'))),
+              (std::vector<std::int64_t>{0, 4}));
   }
   EXPECT_TRUE(fails_with(with_config(types), kUnsupported, {"layer_types"}));
   EXPECT_TRUE(is_ok(with_config(R"("layer_types": ["full_attention", "full_attention"])")));
@@ -212,8 +216,11 @@ TEST_F(FolderFields, ThoseOfEveryClassAreRefusedAndExtrasAreNot) {
 }
 
 TEST_F(FolderFields, Gpt2PrefersTheUsualNames) {
-  EXPECT_EQ(
-      must(with_config(R"("num_attention_heads": 8)", {.architecture = "gpt2"})).hyperparameters().heads, 8);
+  EXPECT_EQ(must(with_config(R"("num_attention_heads": 8)", {.architecture = "gpt2"}))
+                .spec()
+                .first<AttentionSpec>()
+                ->heads,
+            8);
 }
 
 TEST_F(FolderFields, GenerationSettingsAreApplied) {

@@ -162,6 +162,7 @@ TEST_F(Placement, AMatmulOnlyDeviceLeavesTheRestToACpu) {
 }
 
 TEST_F(Placement, OnlyLiveActivationsMove) {
+  constexpr std::size_t kPageTableBytes = sizeof(std::int32_t);
   const Model model = on_spies(2, {.shares = {1, 1}});
   const engine::PlanReport report = must(engine::report_plan(model, {.length = 64}));
   ASSERT_EQ(report.traffic.size(), 1);
@@ -171,7 +172,8 @@ TEST_F(Placement, OnlyLiveActivationsMove) {
     spies[0].bytes_read = spies[1].bytes_written = 0;
     must(context.decode(std::span(batch).first(tokens)));
     EXPECT_EQ(spies[0].bytes_read, tokens * report.traffic[0].bytes);
-    EXPECT_EQ(spies[1].bytes_written, tokens * (report.traffic[0].bytes + 5 * sizeof(std::int32_t)));
+    EXPECT_EQ(spies[1].bytes_written,
+              tokens * (report.traffic[0].bytes + 5 * sizeof(std::int32_t)) + kPageTableBytes);
   }
 }
 

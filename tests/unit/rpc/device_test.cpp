@@ -62,7 +62,7 @@ TEST_F(Remote, ATokenCostsOneRequestToEachWorker) {
 
 TEST_F(Remote, WhatTheWorkersDeviceDeclinesRunsOnTheClient) {
   Spy spy;
-  spy.declines = [](const Graph&, const Node& node) { return node.op == Op::kAttention; };
+  spy.declines = [](const Graph&, const Node& node) { return node.op == Op::kPagedAttention; };
   LocalWorker worker(serving_spy(spy));
   EXPECT_TRUE(same_bits(logits_of(must(open_on(path, {must(worker.open())})), tokens), expected));
   EXPECT_GT(spy.runs, 4);

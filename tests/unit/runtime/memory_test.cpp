@@ -71,6 +71,19 @@ TEST(Decoding, AllocatesNothingPerToken) {
   EXPECT_EQ(allocations - before, 0);
 }
 
+TEST(Decoding, WithWindowsAndStatesAllocatesNothingPerToken) {
+  const TempDir folder;
+  Context context =
+      must(Context::create(open_on(write_model(folder / "model.gguf", spec_of_kind("window_hybrid")))));
+  const std::vector<BatchItem> batch = batch_of(some_tokens(900));
+  must(context.decode(std::span(batch).first(5)));
+  must(context.decode(std::span(batch).first(1)));
+  const std::int64_t before = allocations;
+  for (const BatchItem& item : batch) must(context.decode({&item, 1}));
+  must(context.decode(batch));
+  EXPECT_EQ(allocations - before, 0);
+}
+
 TEST(Decoding, OnSeveralDevicesAllocatesPlansAndCompilesNothingPerToken) {
   const TempDir folder;
   std::array<Spy, 3> spies;

@@ -83,7 +83,8 @@ TEST_F(Generating, ReusesWhatTheCacheHasOfAPrompt) {
 }
 
 TEST_F(Generating, APrefixIsComputedOnceAndNoConversationIsOverwrittenForIt) {
-  Generator generator = must(Generator::create(model, {.length = 200, .sequences = 3, .pass_tokens = 16}));
+  Generator generator = must(
+      Generator::create(model, {.length = 200, .sequences = 3, .pass_tokens = 16, .cache_bytes = 1 << 20}));
   std::vector<GenerationRequest> requests;
   for (const Token own : {1, 2, 3}) {
     requests.push_back(request_of(some_tokens(100)));
@@ -98,7 +99,7 @@ TEST_F(Generating, APrefixIsComputedOnceAndNoConversationIsOverwrittenForIt) {
     }
     return counts;
   };
-  EXPECT_EQ(reused({0, 1}), (std::vector{0, 80}));
+  EXPECT_EQ(reused({0, 1}), (std::vector{0, 100}));
   EXPECT_EQ(reused({2}), std::vector{100});
   EXPECT_EQ(reused({1, 0, 2}), (std::vector{139, 139, 139}));
 }

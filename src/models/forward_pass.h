@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "keel/graph/graph.h"
+
+// A model's graph, and what it declares about itself to the cache manager and to placement.
+
+namespace keel::models {
+
+/// The extents of every model's graph, in the order of their ids.
+enum class Dimension : std::uint8_t {
+  kTokens,       ///< T: the tokens of a micro-batch.
+  kOutputs,      ///< O: those whose outputs are wanted.
+  kPages,        ///< The entries of kPageTable.
+  kWindowPages,  ///< The entries of kWindowPageTable.
+};
+inline constexpr std::size_t kDimensions = 4;
+
+/// The inputs that a graph may ask for. All are I32.
+enum class Input : std::uint8_t {
+  kTokens,      ///< [T]
+  kPositions,   ///< [T]
+  kOutputRows,  ///< [O]: the tokens whose outputs are wanted.
+  kSlots,       ///< [T]: where each token's key and value go in a cache of the kind kFull.
+  kRanges,      ///< [T, 2]: the virtual slots that each token sees there.
+  kPageTable,   ///< The page behind each run of kPageSlots virtual slots.
+  // The same three for the kind kWindow.
+  kWindowSlots,
+  kWindowRanges,
+  kWindowPageTable,
+  kStateSlots,  ///< [T, 2]: the slot of the recurrent state that each token reads, and the one that it
+                ///< writes.
+};
+
+struct InputInfo {
+  std::string_view name;
+  Dimension dimension;
+  std::int64_t width = 1;
+};
+/// Indexed by Input.
+inline constexpr InputInfo kInputs[] = {{"tokens", Dimension::kTokens},
+                                        {"positions", Dimension::kTokens},
+                                        {"output_rows", Dimension::kOutputs},
+                                        {"slots", Dimension::kTokens},
+                                        {"ranges", Dimension::kTokens, 2},
+                                        {"page_table", Dimension::kPages},
+                                        {"window_slots", Dimension::kTokens},
+                                        {"window_ranges", Dimension::kTokens, 2},
+                                        {"window_page_table", Dimension::kWindowPages},
+                                        {"state_slots", Dimension::kTokens, 2}};
+
+enum class Output : std::uint8_t {
+  kLogits,  ///< F32 [O, vocabulary]
+};
+
+enum class CacheKind : std::uint8_t {
+  kFull,       ///< Keys or values of every token, in pages.
+  kWindow,     ///< Keys or values of the tokens in the sliding window, in pages.
+  kRecurrent,  ///< A state that sums up a whole sequence, in slots.
+};
+inline constexpr std::array kCacheKinds = {CacheKind::kFull, CacheKind::kWindow, CacheKind::kRecurrent};
+
+/// One value for each enumerator of a small enum.
+template <class Key, std::size_t Count, class T>
+struct EnumArray {
+  std::array<T, Count> values{};
+
+  T& operator[](Key key) { return values[static_cast<std::size_t>(key)]; }
+  const T& operator[](Key key) const { return values[static_cast<std::size_t>(key)]; }
+  bool operator==(const EnumArray&) const = default;
+};
+template <class T>
+using ByCacheKind = EnumArray<CacheKind, kCacheKinds.size(), T>;
+using DimensionSizes = EnumArray<Dimension, kDimensions, std::int64_t>;
+
+/// The slots in one unit of a pool: a page, or one state.
+constexpr std::int64_t slots_per_unit(CacheKind kind) {
+  return kind == CacheKind::kRecurrent ? 1 : kPageSlots;
+}
+
+/// The sizes and cache types that a graph is built for.
+struct Capacity {
+  DimensionSizes pass = {{1, 1, 1, 1}};           ///< Of one micro-batch.
+  std::int64_t length = 1;                        ///< Of one sequence.
+  ByCacheKind<std::int64_t> pools = {{1, 1, 1}};  ///< The pages or the states of each kind.
+  DType key_type = DType::kF16;
+  DType value_type = DType::kF16;
+};
+
+/// Graphs for the same length and pools have the same nodes, weights and state, whatever their micro-batch.
+struct ForwardPass {
+  Graph graph;
+  std::vector<Input> inputs;    ///< In the order of the graph's inputs.
+  std::vector<Output> outputs;  ///< Likewise.
+  /// Each state of the graph, by its name. Its first axis counts the slots.
+  std::map<std::string, CacheKind, std::less<>> caches;
+  std::int64_t window = 0;  ///< Of the caches of the kind kWindow.
+  /// The first node of each layer, and then of the output. The embedding is in layer 0.
+  std::vector<Value> layer_starts;
+};
+
+}  // namespace keel::models

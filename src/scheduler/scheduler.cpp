@@ -1,0 +1,227 @@
+// The scheduler's step. scheduler_admission.cpp has how requests get their slots and pages.
+
+#include "scheduler/scheduler.h"
+
+#include <algorithm>
+
+#include "keel/base/log.h"
+
+namespace keel::engine {
+namespace {
+
+using enum Request::Phase;
+using Clock = std::chrono::steady_clock;
+
+/// Short prompts go first, but after this many slices the oldest does.
+constexpr int kMostSlicesWithoutOldest = 3;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// A pass reads each weight once, so it needs enough tokens for each to be worth that. With experts, a weight
+/// serves only some of the tokens.
+PrefillPacer pacer_for(const Decoder& decoder) {
+  constexpr std::int64_t kLeastBesideAnswers = 16;
+  constexpr std::int64_t kLeastAlone = 64;
+  const auto* experts = decoder.model().model.spec().first<models::ExpertsSpec>();
+  const std::int64_t sparsity = experts != nullptr ? experts->count / experts->used : 1;
+  return {kLeastBesideAnswers, kLeastAlone * sparsity, decoder.options().pass_tokens};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Scheduler>> Scheduler::create(const Model& model, const ContextOptions& options,
+                                                     const ProgressCallback& progress) {
+  KEEL_ASSIGN(auto decoder, Decoder::create(model, options, Paging::kShared, progress));
+  auto scheduler = std::make_unique<Scheduler>(model, std::move(decoder));
+  if (!options.cache_folder.empty()) {
+    KEEL_ASSIGN(scheduler->store_, PromptStore::open(*scheduler->decoder_));
+  }
+  return scheduler;
+}
+
+Scheduler::Scheduler(Model model, std::unique_ptr<Decoder> decoder)
+    : model_(std::move(model)),
+      decoder_(std::move(decoder)),
+      pacer_(pacer_for(*decoder_)),
+      slots_(options().sequences) {
+  prefilling_.reserve(slots_.size());
+  results_.reserve(slots_.size());
+}
+
+Scheduler::~Scheduler() {
+  if (!store_ || running_.empty()) return;
+  cancel_if([](const Request& /*request*/) { return true; });
+  static_cast<void>(decoder_->if_devices([&] {
+    release_ended();
+    return Status();
+  }));
+}
+
+GeneratorStatistics Scheduler::statistics() const {
+  const PoolSizes used = cache().used();
+  GeneratorStatistics now = totals_;
+  now.length = options().length;
+  now.cache_capacity_bytes = cache().layout().bytes();
+  for (const CacheKind kind : models::kCacheKinds)
+    now.cache_used_bytes += cache().layout().spec.unit_bytes[kind] * used[kind];
+  return now;
+}
+
+Result<std::span<Generated>> Scheduler::step(const ProgressCallback& progress) {
+  results_.clear();
+  const auto shortest = [&] {
+    std::int64_t longest = options().min_length;
+    for (const Request& request : running_) {
+      if (request.reused && !request.has_ended && fits(request))
+        longest = std::max(longest, std::ssize(request.task.tokens()));
+    }
+    return static_cast<std::int32_t>(longest);
+  };
+  KEEL_TRY(decoder_->with_devices(progress, shortest, [&](bool is_fresh) {
+    if (is_fresh) forget_cache();
+    return run_step(progress);
+  }));
+  return std::span(results_);
+}
+
+/// Each request then starts again from its tokens, as after a preemption.
+void Scheduler::forget_cache() {
+  std::size_t tokens = 0;
+  for (Request& request : running_) {
+    if (request.phase == kRunning && !request.has_ended) tokens += request.task.tokens().size();
+    request.phase = kUnstarted;
+    stop(request);
+  }
+  if (store_) store_->forget_devices();
+  if (tokens > 0)
+    log_message(LogLevel::kInfo, fmt::format("rebuilding the KV cache from its {} tokens", tokens));
+}
+
+Status Scheduler::run_step(const ProgressCallback& progress) {
+  release_ended();
+  admit();
+  KEEL_TRY(start_requests());
+  keep_within_pool();
+  KEEL_TRY(compute(progress));
+
+  // Nothing fails from here on.
+  collect_results();
+  for (Request& request : running_) {
+    if (!request.has_ended) save(request, PromptStore::Saving::kSoFar);
+  }
+  release_ended();
+  if (options().cache_bytes) cache().trim(*options().cache_bytes);
+  return {};
+}
+
+/// Reading from the disk holds answers up as computing does, so it takes slices of time too.
+Status Scheduler::restore_prompts(std::int64_t answers) {
+  const auto oldest = std::ranges::find(running_, kRestoring, &Request::phase);
+  if (oldest == running_.end() || !pacer_.allows_seconds(answers, PrefillPacer::kSliceSeconds)) return {};
+  Request& request = *oldest;
+  const Clock::time_point start = Clock::now();
+  const auto slice =
+      std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(PrefillPacer::kSliceSeconds));
+  const Result<PromptStore::Restored> restored = guarded([&] {
+    return store_->restore(*request.on_disk, *request.restoration, request.reusable(), start + slice);
+  });
+  pacer_.prefilled(seconds_since(start), answers, 0);
+  if (!restored.ok() || *restored == PromptStore::Restored::kDamaged) {
+    stop(request);
+  } else if (*restored == PromptStore::Restored::kWhole) {
+    start_running(request);
+  }
+  return restored.status();
+}
+
+/// Sets the quotas of `prefilling_` for one slice, and returns their sum. It is 0 if the answers go on alone.
+std::int64_t Scheduler::share_out_slice(std::int64_t answers) {
+  if (prefilling_.empty()) return 0;
+  const Request* const oldest = prefilling_.front();
+  const bool oldest_is_due = slices_without_oldest_ >= kMostSlicesWithoutOldest;
+  std::ranges::sort(prefilling_, {}, [&](const Request* request) {
+    return std::tuple(!oldest_is_due || request != oldest, uncomputed(*request), request->number);
+  });
+  // With one sequence nobody can be kept waiting, and several passes at once keep several devices busy.
+  const std::int64_t slice = slots_.size() == 1 ? options().length : pacer_.slice_tokens(answers);
+  std::int64_t total = 0;
+  for (Request* request : prefilling_) {
+    // A part of a longer prompt would only delay the first token of those that end in this slice.
+    if (total > 0 && total + uncomputed(*request) > slice) break;
+    request->quota = std::min(slice, uncomputed(*request));
+    total += request->quota;
+  }
+  if (!pacer_.allows_tokens(answers, total)) return 0;
+  slices_without_oldest_ = oldest->quota > 0 ? 0 : slices_without_oldest_ + 1;
+  return total;
+}
+
+Status Scheduler::compute(const ProgressCallback& progress) {
+  const auto is_answer = [&](const Request& request) { return is_answering(request) && fits(request); };
+  KEEL_TRY(restore_prompts(std::ranges::count_if(running_, is_answer)));
+
+  batch_.clear();
+  prefilling_.clear();
+  for (Request& request : running_) {
+    request.quota = 0;
+    if (is_answer(request)) {
+      batch_.push_back({request.task.tokens().back(), request.sequence, true});
+    } else if (request.phase == kRunning && fits(request)) {
+      prefilling_.push_back(&request);
+    }
+  }
+  const std::int64_t answers = std::ssize(batch_);
+  const std::int64_t prefilled = share_out_slice(answers);
+  for (const Request* request : prefilling_) {
+    const std::vector<Token>& tokens = request->task.tokens();
+    const std::int64_t first = cache().position(request->sequence);
+    for (std::int64_t at = first; prefilled > 0 && at < first + request->quota; ++at)
+      batch_.push_back({tokens[at], request->sequence, at + 1 == std::ssize(tokens)});
+  }
+  if (batch_.empty()) return decoder_->ping();
+
+  const LogitsCallback choose = [this](std::size_t item, std::span<const float> logits) {
+    slots_[batch_[item].sequence]->task.choose(model_, logits);
+    return Status();
+  };
+  const Decoder::CheckpointRule checkpoints = [this](std::int32_t sequence, std::int32_t position) {
+    const Request& request = *slots_[sequence];
+    const std::optional<CheckpointKind> kind = request.checkpoints.due_at(cache().layout().spec, position);
+    const bool outlasts_request = request.scope.keeps() && options().cache_bytes != 0;
+    return outlasts_request || (takes_checkpoints() && kind == CheckpointKind::kTurn) ? kind : std::nullopt;
+  };
+  const Clock::time_point start = Clock::now();
+  Decoder::Call call{batch_, choose, progress, checkpoints};
+  if (Status decoded = decoder_->decode(call); !decoded.ok()) {
+    for (Request& request : running_) request.looks_again = true;
+    return decoded;
+  }
+  totals_.computed_tokens += batch_.size();
+  if (prefilled > 0) {
+    pacer_.prefilled(seconds_since(start), answers, prefilled);
+  } else {
+    pacer_.answered(seconds_since(start), answers, std::ssize(prefilling_));
+  }
+  return {};
+}
+
+void Scheduler::collect_results() {
+  for (Request& request : running_) {
+    const bool has_token = request.phase == kRunning && request.task.has_chosen() && uncomputed(request) == 0;
+    if (!has_token && fits(request)) continue;
+    if (request.task.generated() == 0) {
+      totals_.prompt_tokens += request.task.tokens().size();
+      totals_.reused_tokens += static_cast<std::uint64_t>(request.reused.value_or(0));
+    }
+    Generated& result = results_.emplace_back(request.task.advance(model_, has_token, options().length));
+    result.request = request.number;
+    result.reused = request.reused.value_or(0);
+    result.seconds = seconds_since(request.arrival);
+    if (result.token >= 0) ++totals_.generated_tokens;
+    request.has_ended = result.finish != Finish::kNotYet;
+  }
+}
+
+}  // namespace keel::engine
