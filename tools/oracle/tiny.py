@@ -42,6 +42,32 @@ GEMMA3 = LLAMA | {
     "rope_scaling": {"rope_type": "linear", "factor": 8.0},
     "final_logit_softcapping": 5.0,
 }
+HYBRID = LLAMA | {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "head_dim": 32,
+    "rms_norm_eps": 1e-6,
+    "linear_conv_kernel_dim": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+}
+SHARED_EXPERTS = EXPERTS | {
+    "num_experts": 4,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 96,
+}
+QWEN35 = HYBRID | {
+    "model_type": "qwen3_5_text",
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 1000.0,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [2, 1, 1],
+        "mrope_interleaved": True,
+    },
+}
 CONFIGS: dict[str, dict[str, object]] = {
     "llama": LLAMA
     | {
@@ -83,6 +109,24 @@ CONFIGS: dict[str, dict[str, object]] = {
         "num_experts": 5,
         "moe_intermediate_size": 64,
         "norm_topk_prob": True,
+    },
+    "qwen3next": HYBRID | SHARED_EXPERTS | {"model_type": "qwen3_next"},
+    "qwen35": QWEN35,
+    "qwen35moe": QWEN35 | SHARED_EXPERTS | {"model_type": "qwen3_5_moe_text"},
+    "qwen35_with_vision": {
+        "model_type": "qwen3_5",
+        "architectures": ["Qwen3_5ForConditionalGeneration"],
+        "tie_word_embeddings": True,
+        "text_config": QWEN35 | {"linear_value_head_dim": 8, "layer_types": None, "full_attention_interval": 3},
+        "vision_config": {
+            "depth": 0,
+            "hidden_size": 4,
+            "intermediate_size": 4,
+            "num_heads": 1,
+            "patch_size": 2,
+            "out_hidden_size": 64,
+            "num_position_embeddings": 4,
+        },
     },
     "gemma3": GEMMA3,
     "gemma3_with_vision": {
@@ -139,7 +183,9 @@ def weight(index: int, name: str, shape: Sequence[int]) -> np.ndarray:
 def write_model(folder: Path, config: dict[str, object]) -> dict[str, list[int]]:
     """Returns the shape of each tensor, which transformers decides."""
     write_json(folder / "config.json", config)
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(folder))
+    has_vision = "vision_config" in config
+    loader = transformers.AutoModelForImageTextToText if has_vision else transformers.AutoModelForCausalLM
+    model = loader.from_config(transformers.AutoConfig.from_pretrained(folder))
     model.save_pretrained(
         folder / "saved"
     )  # Its files name and divide the experts otherwise than its modules.

@@ -92,8 +92,9 @@ TEST_P(TinyModel, OnTwoRanks) {
 
 INSTANTIATE_TEST_SUITE_P(, TinyModel,
                          ::testing::Values("llama", "llama3", "granite", "gpt2", "mistral", "mixtral",
-                                           "qwen2", "qwen3", "qwen3moe", "gemma3", "gemma3_with_vision",
-                                           "phi3", "gpt_oss"),
+                                           "qwen2", "qwen3", "qwen3moe", "qwen3next", "qwen35", "qwen35moe",
+                                           "qwen35_with_vision", "gemma3", "gemma3_with_vision", "phi3",
+                                           "gpt_oss"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace
