@@ -88,7 +88,7 @@ Result<PlanReport> report_plan(const Model& model, const ContextOptions& options
     running = options;
     running.length = context.layout.options.length;
     KEEL_ASSIGN(const ContextPlan caching, plan_context(state, running, paging));
-    report.cached_prompt_bytes =
+    report.extra_cache_bytes =
         caching.layout.bytes() - std::min(caching.layout.bytes(), context.layout.bytes());
   }
   if (context.proposal.ranks.empty()) return report;

@@ -44,7 +44,7 @@ struct PlanReport {
   std::optional<CostEstimate> estimate;  ///< Of a tensor split.
   std::int64_t pool_tokens = 0;          ///< What the running requests can have together.
   /// What the cache takes for prompts that no request is using, beyond the footprints of the devices.
-  std::uint64_t cached_prompt_bytes = 0;
+  std::uint64_t extra_cache_bytes = 0;
 };
 
 /// Loads no weights. Fails as creating the context would if nothing fits.

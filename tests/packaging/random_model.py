@@ -1,8 +1,23 @@
 import json
+from pathlib import Path
 
 import numpy as np
 
 from tools.oracle import byte_tokenizer
+
+RECORDED = Path(__file__).parents[1] / "integration/recorded"
+
+
+def write_folder(folder, config, tensors):
+    header, data = {}, b""
+    for name, values in tensors.items():
+        offsets = [len(data), len(data) + 4 * values.size]
+        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": offsets}
+        data += values.astype("<f4").tobytes()
+    text = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+    (folder / "config.json").write_text(json.dumps(config))
+    byte_tokenizer.write_tokenizer(folder)
 
 
 def write_model(folder, replacements=None, vocabulary=byte_tokenizer.SIZE):
@@ -30,12 +45,20 @@ def write_model(folder, replacements=None, vocabulary=byte_tokenizer.SIZE):
         for name in (*(f"self_attn.{letter}" for letter in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"):
             tensors[f"{layer}.{name}_proj"] = random.normal(size=(64, 64)) / 4
     tensors["model.norm"] = np.ones(64)
-    header, data = {}, b""
-    for name, values in (tensors | (replacements or {})).items():
-        offsets = [len(data), len(data) + 4 * values.size]
-        header[f"{name}.weight"] = {"dtype": "F32", "shape": values.shape, "data_offsets": offsets}
-        data += values.astype("<f4").tobytes()
-    text = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
-    (folder / "config.json").write_text(json.dumps(config))
-    byte_tokenizer.write_tokenizer(folder)
+    tensors |= replacements or {}
+    write_folder(folder, config, {f"{name}.weight": values for name, values in tensors.items()})
+
+
+def write_model_like(folder, recorded, **settings):
+    """A tiny model with the layers of a recorded one, which writes the letters a to p without end."""
+    config = json.loads((RECORDED / recorded / "config.json").read_text())
+    config |= {"vocab_size": byte_tokenizer.SIZE, "tie_word_embeddings": False}
+    config |= {"bos_token_id": byte_tokenizer.BOS, "eos_token_id": byte_tokenizer.EOS}
+    table = (byte_tokenizer.SIZE, config["hidden_size"])
+    shapes = json.loads((RECORDED / recorded / "expected.json").read_text())["tensors"]
+    shapes |= {"model.embed_tokens.weight": table, "lm_head.weight": table}
+    random = np.random.default_rng(1)
+    tensors = {name: random.normal(size=shape) / 4 for name, shape in shapes.items()}
+    tensors["lm_head.weight"][: ord("a")] = tensors["lm_head.weight"][ord("q") :] = 0
+    tensors["lm_head.weight"][ord("i") : ord("q")] = -tensors["lm_head.weight"][ord("a") : ord("i")]
+    write_folder(folder, config | {"max_position_embeddings": 32768} | settings, tensors)

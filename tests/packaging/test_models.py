@@ -22,6 +22,20 @@ def test_a_real_model_answers(keel, hub_model):
     assert "Paris" in model.chat([{"role": "user", "content": "What is the capital of France?"}], **GREEDY)
 
 
+def test_a_prompt_outlasts_the_model_in_a_cache_folder(keel, model_file, tmp_path):
+    def generate():
+        decoded = []
+        model = keel.Model(
+            model_file, device="cpu", cache_folder=tmp_path, progress=lambda *now: decoded.append(now)
+        )
+        text = model.generate("xy" * 100, **GREEDY)
+        return text, max((total for task, _, total in decoded if task == "decoding"), default=0)
+
+    (text, computed), (again, computed_again) = generate(), generate()
+    assert again == text
+    assert computed_again <= 1 < computed
+
+
 def test_streams_batches_and_threads_give_the_same_texts(keel, model, model_file):
     texts = [model.generate(prompt, **GREEDY) for prompt in PROMPTS]
     assert len(set(texts)) > 1

@@ -40,7 +40,7 @@ std::vector<Section> sections_of(const PlanReport& report, Format format) {
                           size("host_buffers", report.host_bytes),
                           {"n_parallel", report.options.sequences, kRight},
                           {"pool_tokens", report.pool_tokens, kRight},
-                          size("cached_prompts", report.cached_prompt_bytes)}}};
+                          size("extra_cache", report.extra_cache_bytes)}}};
   Section devices{"device", "Devices"};
   for (const auto& [device, layers, bytes, free, programs] : report.devices) {
     devices.rows.push_back({{"device", device},
@@ -116,7 +116,7 @@ Status print_for_programs(const std::vector<Section>& sections, Format format) {
       "n_ctx n_ubatch host_buffers device layers weights kv_cache scratch total free programs from to op "
       "count "
       "bytes first rank share sent link_gbit_s link_latency_us memory_gb_s compute_gop_s test tokens_s "
-      "one_rank_tokens_s network_share n_parallel pool_tokens cached_prompts";
+      "one_rank_tokens_s network_share n_parallel pool_tokens extra_cache";
   TablePrinter table(format);
   for (const Section& section : sections) {
     for (const Row& row : section.rows) {

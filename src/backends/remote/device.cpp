@@ -5,6 +5,7 @@
 #include "backends/remote/queue.h"
 #include "backends/remote/upload.h"
 #include "base/errors.h"
+#include "keel/base/version.h"
 #include "rpc/wire/codec.h"
 
 namespace keel::remote {
@@ -22,8 +23,14 @@ class Device final : public backend::Device {
   Result<Support> query(const Graph& graph) override {
     rpc::Request request;
     wire::pack(graph, *request.mutable_query());
-    KEEL_ASSIGN(const rpc::Reply reply, connection_->ask(request));
-    return Support{{reply.runs().begin(), reply.runs().end()}, reply.bytes()};
+    const Result<rpc::Reply> reply = connection_->ask(request);
+    // A device declines an op in its reply, so this worker could not even read the graph.
+    if (reply.status().code() == StatusCode::kUnsupported) {
+      return error(StatusCode::kUnsupported, "{}. If the worker runs an older Keel, upgrade it to {}.",
+                   reply.status().message(), KEEL_VERSION);
+    }
+    KEEL_TRY(reply.status());
+    return Support{{reply->runs().begin(), reply->runs().end()}, reply->bytes()};
   }
 
   /// A plan asks about every weight many times, and they come in a few kinds.

@@ -42,6 +42,19 @@ TEST_F(PlacementTest, PlanListsDevicesTransfersAndFallbacks) {
   EXPECT_TRUE(output_of(on_model("plan -o jsonl")).starts_with("{\"kind\": \"context\""));
 }
 
+TEST_F(PlacementTest, PlanShowsThePoolOfAServer) {
+  const auto context = [&](const std::string& flags) {
+    return rows_of(json_of(on_model("plan -c 512 -o json " + flags)), "context").at(0);
+  };
+  const auto extra = [&](const std::string& size) {
+    return context("-np 3 --cache-ram " + size)["extra_cache"].integer().value_or(-1);
+  };
+  EXPECT_EQ(context("-np 3")["pool_tokens"].integer(), 3 * 512);
+  EXPECT_EQ(extra("0"), 0);
+  EXPECT_EQ(extra("2") - extra("1M"), 1 << 20);
+  EXPECT_TRUE(exits_with(keel(on_model("plan --cache-ram 1.5")), 2, {"--cache-ram", "MiB"}));
+}
+
 TEST_F(PlacementTest, ATensorSplitIgnoresLayerCountsAlsoOnOneDevice) {
   for (const std::string devices : {"hostile", "hostile,cpu"})
     EXPECT_TRUE(exits_with(keel(on_model("run -p a -n 1 -sm tensor -ngl 1 --device " + devices)), 0,

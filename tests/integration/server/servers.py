@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import openai
 import pytest
@@ -129,6 +130,21 @@ def serving(*flags, launcher=(), **options):
         finally:
             process.terminate()
             print(os.pread(log.fileno(), 20000, 0).decode(errors="replace"))
+
+
+@contextmanager
+def mpirun(scratch, *flags):
+    """A server on two ranks, which must stop cleanly when they get SIGTERM."""
+    launcher = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 2)
+    # Open MPI leaks. hwloc's plug-ins would open every OpenCL driver.
+    variables = os.environ | {"ASAN_OPTIONS": "detect_leaks=0", "HWLOC_PLUGINS_PATH": ""}
+    variables["OMPI_MCA_orte_tmpdir_base"] = str(scratch)
+    with serving(*flags, launcher=launcher, env=variables) as server:
+        yield server
+        ranks = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text().split()
+        for rank in reversed(ranks):  # The first one ends the job.
+            os.kill(int(rank), 15)
+        assert server.process.wait(TIMEOUT) == 0
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-from servers import ENDLESS, SANITIZER, TIMEOUT, VAST, eventually, needs_module, serving, working
+from servers import ENDLESS, SANITIZER, TIMEOUT, VAST, eventually, mpirun, needs_module, serving, working
 
 
 def tiny(model, *flags, **options):
@@ -158,20 +158,12 @@ def test_on_opencl_and_the_cpu(model):
 
 @needs_module("mpi")
 def test_under_mpirun(model, tmp_path):
-    launcher = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", 2)
-    # Open MPI leaks. hwloc's plug-ins would open every OpenCL driver.
-    variables = os.environ | {"ASAN_OPTIONS": "detect_leaks=0", "HWLOC_PLUGINS_PATH": ""}
-    variables["OMPI_MCA_orte_tmpdir_base"] = str(tmp_path)
     with serving("-m", model, "-sm", "tensor", "--device", "cpu,cpu") as server:
         expected = answers_together(server)
-    with tiny(model, "-sm", "tensor", launcher=launcher, env=variables) as server:
+    with mpirun(tmp_path, "-m", model, "--device", "cpu", *VAST, "-sm", "tensor") as server:
         with server.streaming(**ENDLESS) as stream:
             next(stream)
         assert answers_together(server) == expected
-        ranks = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text().split()
-        for rank in reversed(ranks):  # The first one ends the job.
-            os.kill(int(rank), 15)
-        assert server.process.wait(TIMEOUT) == 0
 
 
 def status_field(process, name):

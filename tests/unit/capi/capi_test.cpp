@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <filesystem>
 #include <map>
 #include <thread>
 
@@ -206,6 +207,27 @@ TEST_F(CApi, ARequestThatIsCancelledDuringAStepHasNoMoreNews) {
   expect_ok(keel_generator_step(state.first, take, &state, nullptr, nullptr));
   EXPECT_EQ(state.second, 1);
   expect_ok(keel_generator_free(state.first));
+}
+
+TEST_F(CApi, PromptsOnDiskAreSharedOnlyWithinASalt) {
+  const std::string prompts = folder / "prompts";
+  const keel_context_options options{.size = sizeof options, .cache_folder = prompts.c_str()};
+  const std::vector<keel_token> prompt(100, 5);
+  const auto entries_after = [&](const char* salt) {
+    keel_generator* generator = nullptr;
+    keel_request request{sizeof request, prompt.data(), prompt.size(), 1};
+    request.cache_salt = salt;
+    expect_ok(keel_generator_create(model, &options, &generator));
+    expect_ok(keel_generator_add(generator, &request, nullptr));
+    for (size_t pending = 1; pending > 0;)
+      expect_ok(keel_generator_step(
+          generator, [](void*, const keel_generated*) {}, nullptr, nullptr, &pending));
+    expect_ok(keel_generator_free(generator));
+    return std::distance(std::filesystem::directory_iterator(prompts + "/v1"), {});
+  };
+  const auto first = entries_after("a");
+  EXPECT_EQ(entries_after("a"), first);
+  EXPECT_EQ(entries_after("b"), first + 1);
 }
 
 TEST_F(CApi, TakesTheMessagesOfALaterVersion) {

@@ -87,6 +87,12 @@ TEST(PreTokenizer, EachFamilyCutsItsOwnWay) {
   EXPECT_EQ(words("tekken", text), "It|'S| camel|Case| |1|2|3|4|5|!\n\n| | x");
 }
 
+TEST(PreTokenizer, Qwen35KeepsCombiningMarksInTheirWords) {
+  const std::string_view text = "cafe\u0301s \u0915\u093F!\u0301";
+  EXPECT_EQ(words("qwen2", text), "cafe|\u0301s| \u0915|\u093F!\u0301");
+  EXPECT_EQ(words("qwen35", text), "cafe\u0301s| \u0915\u093F|!\u0301");
+}
+
 TEST(PreTokenizer, SpacesAreUnicodesAndCaseIsAsciis) {
   EXPECT_EQ(words("gpt-2", "!\u3000!\u180E!"), "!|\u3000|!\u180E!");
   EXPECT_EQ(words("llama-bpe", "a'Sa'ſa"), "a|'S|a|'ſa");
