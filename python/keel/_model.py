@@ -256,6 +256,7 @@ class Model:
             old_length, old_sequences = self._generator_sizes
             if self._generator is None or old_length < length or old_sequences < sequences:
                 self._generator = None  # Its cache makes room for the new one.
+                length, sequences = max(length, old_length), max(sequences, old_sequences)
                 may_shrink = not self._context and length == self.context_length
                 with observing(self._progress) as report:
                     self._generator = _keel.Generator.create(

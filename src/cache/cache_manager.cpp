@@ -52,12 +52,16 @@ void CacheManager::resume(std::int32_t sequence, const CacheScope& scope, const 
   PageStore::Checkpoint* source = store_.find_checkpoint(own.point.page, own.point.position);
   if (source == nullptr) return;
   store_.renew(*source);
-  // That request's answer has come back, so it is now known which of its checkpoints was needed.
   if (source->owner == owner) return;
   source->kind = CheckpointKind::kTurn;
-  store_.drop_checkpoints_if([answered = source->owner](const PageStore::Checkpoint& each) {
+  const auto is_of_answer = [answered = source->owner](const PageStore::Checkpoint& each) {
     return each.kind == CheckpointKind::kAnswer && each.owner == answered;
-  });
+  };
+  // If that request's answer has come back, it is now known which of its checkpoints was needed.
+  const auto has_come_back = [&](const PageStore::Checkpoint& each) {
+    return is_of_answer(each) && each.point.position < own.point.position;
+  };
+  if (store_.has_checkpoint(has_come_back)) store_.drop_checkpoints_if(is_of_answer);
 }
 
 void CacheManager::release(std::int32_t sequence) { move(sequences_[sequence], empty_point()); }

@@ -34,9 +34,9 @@ void CheckpointPlan::add_turn(std::int32_t position) {
 
 std::optional<CheckpointKind> CheckpointPlan::due_at(const CacheSpec& spec, std::int32_t position) const {
   if (std::ranges::binary_search(turns_, position)) return CheckpointKind::kTurn;
-  if (position < before_answer_)
-    return is_at_interval(spec, position) ? std::optional(CheckpointKind::kInterval) : std::nullopt;
-  const bool is_due = (position - std::max(before_answer_, 0)) % kAnswerInterval == 0;
+  if (is_at_interval(spec, position)) return CheckpointKind::kInterval;
+  const bool is_due =
+      position > before_answer_ && (position - std::max(before_answer_, 0)) % kAnswerInterval == 0;
   return is_due ? std::optional(CheckpointKind::kAnswer) : std::nullopt;
 }
 

@@ -11,8 +11,8 @@ namespace keel::engine {
 /// A sequence resumes at most this many tokens before the place where it leaves a recent answer.
 inline constexpr std::int32_t kAnswerInterval = 64;
 
-/// Whether a prompt takes a checkpoint of the kind kInterval at this position. The intervals are so long that
-/// the states take no more memory than the keys and values between them. Window layers alone take none.
+/// Whether a sequence takes a checkpoint of the kind kInterval at this position. The intervals are so long
+/// that the states take no more memory than the keys and values between them. Window layers alone take none.
 bool is_at_interval(const CacheSpec& spec, std::int32_t position);
 
 /// Where one request takes its checkpoints.

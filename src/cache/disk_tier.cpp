@@ -105,25 +105,48 @@ Result<std::string> DiskTier::key_of(std::string_view prefix, CacheKind kind, st
   return std::string(prefix) + static_cast<char>(kind) + next;
 }
 
-std::vector<std::string> DiskTier::list() const {
-  Result<std::vector<std::string>> keys = store_.keys();
-  return keys.ok() ? *std::move(keys) : std::vector<std::string>();
+void DiskTier::refresh() {
+  constexpr int kPausePerListing = 100;
+  constexpr std::chrono::milliseconds kNegligible{1};
+  const auto start = std::chrono::steady_clock::now();
+  if (start < next_listing_) return;
+  const std::lock_guard lock(mutex_);
+  decltype(index_) listed;
+  const Result<std::vector<std::string>> keys = store_.keys();
+  for (const std::string& key : keys.ok() ? std::span(*keys) : std::span<const std::string>()) {
+    const auto known = index_.find(key);
+    listed.emplace(key, known != index_.end() ? std::exchange(known->second, {}) : Tokens());
+  }
+  index_ = std::move(listed);
+  const auto spent = std::chrono::steady_clock::now() - start;
+  next_listing_ = start + kPausePerListing * (spent - kNegligible);
 }
 
-std::vector<DiskTier::Entry> DiskTier::find(std::span<const std::string> listed, std::string_view prefix,
-                                            std::span<const Token> tokens) const {
+Result<std::vector<Token>> DiskTier::read_tokens(const std::string& key) const {
+  const auto kind = static_cast<unsigned char>(key[kPrefixBytes]);
+  const std::string head = store_.peek(key, kHeadBytes);
+  if (kind >= models::kCacheKinds.size() || head.size() != kHeadBytes) return std::vector<Token>();
+  std::vector<Token> tokens(
+      std::min<std::uint32_t>(keel::load<std::uint32_t>(&head[kSha256Bytes]), kPageSlots));
+  std::copy_n(&head[kTokensAt], tokens.size() * sizeof(Token), reinterpret_cast<char*>(tokens.data()));
+  KEEL_ASSIGN(const std::string expected,
+              key_of(key.substr(0, kPrefixBytes), static_cast<CacheKind>(kind), tokens));
+  return key == expected ? tokens : std::vector<Token>();
+}
+
+Result<std::vector<DiskTier::Entry>> DiskTier::find(std::string_view prefix, std::span<const Token> tokens) {
+  const std::lock_guard lock(mutex_);
   std::vector<Entry> found;
-  for (auto key = std::lower_bound(listed.begin(), listed.end(), prefix);
-       key != listed.end() && key->starts_with(prefix); ++key) {
-    const auto kind = static_cast<unsigned char>((*key)[kPrefixBytes]);
-    const std::string head = store_.peek(*key, kHeadBytes);
-    if (kind >= models::kCacheKinds.size() || head.size() != kHeadBytes) continue;
-    Entry entry{*key, static_cast<CacheKind>(kind), keel::load<std::int32_t>(&head[kSha256Bytes])};
-    if (entry.size > kPageSlots) continue;
-    while (entry.common < std::min<std::int64_t>(entry.size, std::ssize(tokens)) &&
-           keel::load<Token>(&head[kTokensAt + entry.common * sizeof(Token)]) == tokens[entry.common])
-      ++entry.common;
-    if (entry.common > 0) found.push_back(std::move(entry));
+  for (auto place = index_.lower_bound(prefix); place != index_.end() && place->first.starts_with(prefix);
+       ++place) {
+    auto& [key, own] = *place;
+    if (!own) {
+      KEEL_ASSIGN(own, read_tokens(key));
+    }
+    const auto common = static_cast<std::int32_t>(std::ranges::mismatch(*own, tokens).in1 - own->begin());
+    if (common > 0)
+      found.push_back(
+          {key, static_cast<CacheKind>(key[kPrefixBytes]), static_cast<std::int32_t>(own->size()), common});
   }
   return found;
 }
@@ -138,12 +161,15 @@ Result<std::optional<HostBuffer>> DiskTier::load(const Entry& entry, std::size_t
       return std::optional(HostBuffer::wrap(all.subspan(kHeadBytes), owner));
   }
   store_.remove(entry.key);
+  next_listing_ = {};  // If it was evicted, others probably were too.
+  const std::lock_guard lock(mutex_);
+  index_[entry.key].emplace();
   return std::optional<HostBuffer>();
 }
 
 bool DiskTier::is_writing(const std::string& key) {
   const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(unwritten_, [&](const auto& each) { return each.first == key; });
+  return std::ranges::any_of(unwritten_, [&](const auto& each) { return each.key == key; });
 }
 
 bool DiskTier::has_room() {
@@ -163,17 +189,22 @@ Result<HostBuffer> DiskTier::allocate(std::span<const Token> tokens, std::size_t
   return entry;
 }
 
-void DiskTier::save(std::string key, HostBuffer entry) {
+void DiskTier::save(std::string key, HostBuffer entry, std::int64_t time) {
   const std::lock_guard lock(mutex_);
-  unwritten_bytes_ += unwritten_.emplace_back(std::move(key), std::move(entry)).second.size();
+  unwritten_bytes_ += unwritten_.emplace_back(Unwritten{std::move(key), std::move(entry), time}).entry.size();
   changed_.notify_all();
 }
 
 /// The checksum covers the key, so an entry under another name is damaged too.
-Status DiskTier::write(const std::string& key, const HostBuffer& entry) {
+Status DiskTier::write(const Unwritten& next) {
+  const auto& [key, entry, time] = next;
   KEEL_ASSIGN(const std::string checksum, digest(key, entry.bytes().subspan(kSha256Bytes)));
   std::ranges::copy(bytes_in(checksum), entry.mutable_data());
-  return store_.put(key, entry.bytes());
+  KEEL_TRY(store_.put(key, entry.bytes()));
+  if (!store_.touch(key, time)) return {};
+  const std::lock_guard lock(mutex_);
+  index_[key].reset();
+  return {};
 }
 
 void DiskTier::write_all() {
@@ -181,14 +212,14 @@ void DiskTier::write_all() {
   for (std::unique_lock lock(mutex_);;) {
     changed_.wait(lock, [&] { return is_closing_ || !unwritten_.empty(); });
     if (unwritten_.empty()) return;
-    const std::pair<std::string, HostBuffer>& next = unwritten_.front();  // Appending does not move it.
+    const Unwritten& next = unwritten_.front();  // Appending does not move it.
     lock.unlock();
-    const Status written = guarded([&] { return write(next.first, next.second); });
+    const Status written = guarded([&] { return write(next); });
     if (!written.ok() && !has_warned)
       log_failure(LogLevel::kWarning, written.within("a prompt is not cached on disk"));
     has_warned = !written.ok();
     lock.lock();
-    unwritten_bytes_ -= next.second.size();
+    unwritten_bytes_ -= next.entry.size();
     unwritten_.pop_front();
     changed_.notify_all();
   }

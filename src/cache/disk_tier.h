@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -44,32 +46,42 @@ class DiskTier {
   static Result<std::string> next_prefix(std::string_view prefix, std::span<const Token> tokens);
   static Result<std::string> key_of(std::string_view prefix, CacheKind kind, std::span<const Token> tokens);
 
-  /// The keys of all entries. A folder that cannot be read has none.
-  std::vector<std::string> list() const;
-  /// The listed entries after the prefix that start like the tokens.
-  std::vector<Entry> find(std::span<const std::string> listed, std::string_view prefix,
-                          std::span<const Token> tokens) const;
-  /// The entry's values, if it is whole and has this many bytes of them. A damaged entry is removed.
+  /// Learns what other processes have written or evicted. A large folder is listed only now and then.
+  void refresh();
+  /// The entries after the prefix that start like the tokens.
+  Result<std::vector<Entry>> find(std::string_view prefix, std::span<const Token> tokens);
+  /// The entry's values, if it is whole and has this many bytes of them. A damaged entry is not found again.
   Result<std::optional<HostBuffer>> load(const Entry& entry, std::size_t bytes);
 
-  /// Marks an entry as used. Returns whether it is there.
-  bool renew(const std::string& key) const { return store_.touch(key); }
+  /// Marks an entry as used at a time, in nanoseconds since 1970. Returns whether it is there.
+  bool renew(const std::string& key, std::int64_t time) const { return store_.touch(key, time); }
   bool is_writing(const std::string& key);
   /// Whether the entries that wait to be written are few enough to add another.
   bool has_room();
   void wait_for_room();
   /// A buffer for an entry. The caller fills its last `bytes` with the values, and passes it to `save`.
   static Result<HostBuffer> allocate(std::span<const Token> tokens, std::size_t bytes);
-  void save(std::string key, HostBuffer entry);
+  void save(std::string key, HostBuffer entry, std::int64_t time);
 
  private:
+  struct Unwritten {
+    std::string key;
+    HostBuffer entry;
+    std::int64_t time = 0;
+  };
+  /// An entry's tokens, once they have been read. A damaged entry has none.
+  using Tokens = std::optional<std::vector<Token>>;
+
+  Result<std::vector<Token>> read_tokens(const std::string& key) const;
   void write_all();
-  Status write(const std::string& key, const HostBuffer& entry);
+  Status write(const Unwritten& next);
 
   DiskStore store_;
-  std::mutex mutex_;
+  std::chrono::steady_clock::time_point next_listing_;
+  std::mutex mutex_;  ///< Guards the rest.
+  std::map<std::string, Tokens, std::less<>> index_;
   std::condition_variable changed_;
-  std::deque<std::pair<std::string, HostBuffer>> unwritten_;
+  std::deque<Unwritten> unwritten_;
   std::size_t unwritten_bytes_ = 0;
   bool is_closing_ = false;
   std::thread writer_;

@@ -19,7 +19,7 @@ struct ResumePoint {
 
 /// Why a checkpoint was taken, which decides how long it stays.
 enum class CheckpointKind : std::uint8_t {
-  kInterval,  ///< At intervals in a prompt.
+  kInterval,  ///< At long intervals.
   kAnswer,    ///< At short intervals in an answer, which may come back spelled differently.
   kTurn,      ///< Where conversations diverge.
   kRollback,  ///< Where a call began. It lasts until the call ends.
@@ -83,6 +83,10 @@ class PageStore {
   /// Turns the rollbacks into ordinary checkpoints.
   void keep_rollbacks();
 
+  template <class Test>
+  bool has_checkpoint(Test test) const {
+    return std::ranges::any_of(checkpoints_, test);
+  }
   template <class Test>
   void drop_checkpoints_if(Test test) {
     for (std::size_t i = checkpoints_.size(); i-- > 0;) {

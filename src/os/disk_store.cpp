@@ -44,10 +44,10 @@ std::string DiskStore::peek(std::string_view key, std::size_t bytes) const {
   return file_facts(path) ? read_file_start(path, bytes) : std::string();
 }
 
-bool DiskStore::touch(std::string_view key) const {
+bool DiskStore::touch(std::string_view key, std::int64_t time) const {
   const std::string path = path_of(key);
   if (!file_facts(path)) return false;
-  touch_file(path);
+  set_file_time(path, time);
   return true;
 }
 

@@ -35,8 +35,8 @@ class DiskStore {
   std::optional<std::string> get(std::string_view key, std::size_t max_bytes) const;
   /// The first bytes of an entry, or fewer. This does not mark it as used.
   std::string peek(std::string_view key, std::size_t bytes) const;
-  /// Marks an entry as used. Returns whether it exists.
-  bool touch(std::string_view key) const;
+  /// Marks an entry as last used at this time, in nanoseconds since 1970. Returns whether it exists.
+  bool touch(std::string_view key, std::int64_t time) const;
   /// The keys of all entries, sorted.
   Result<std::vector<std::string>> keys() const;
   /// Adds or replaces an entry. An entry that is larger than the capacity is not stored, which is no failure.

@@ -91,7 +91,8 @@ Status make_private_folder(const std::string& path) {
     end = path.find('/', end + 1);
     const std::string part = path.substr(0, end);
     if (!is_folder(part) && mkdir(part.c_str(), 0700) != 0 && (errno != EEXIST || !is_folder(part)))
-      return file_failure("create", part);
+      return errno == EEXIST ? error(StatusCode::kIoError, "{} is not a folder", part)
+                             : file_failure("create", part);
   }
   return {};
 }
@@ -136,6 +137,13 @@ std::optional<FileFacts> file_facts(const std::string& path) {
       static_cast<std::uint64_t>(facts.st_mtim.tv_sec) * 1'000'000'000 + facts.st_mtim.tv_nsec;
   return FileFacts{disk_bytes_for(static_cast<std::uint64_t>(facts.st_size)),
                    static_cast<std::int64_t>(modified)};
+}
+
+void set_file_time(const std::string& path, std::int64_t time) {
+  constexpr std::int64_t kPerSecond = 1'000'000'000;
+  const timespec then{time / kPerSecond, time % kPerSecond};
+  const timespec both[] = {then, then};
+  utimensat(AT_FDCWD, path.c_str(), both, AT_SYMLINK_NOFOLLOW);
 }
 
 void touch_file(const std::string& path) { utimensat(AT_FDCWD, path.c_str(), nullptr, 0); }

@@ -54,6 +54,8 @@ struct FileFacts {
 std::optional<FileFacts> file_facts(const std::string& path);
 /// Neither of these reports a failure.
 void touch_file(const std::string& path);
+/// The same for a time in nanoseconds since 1970.
+void set_file_time(const std::string& path, std::int64_t time);
 void remove_file(const std::string& path);
 
 /// Absolute and without symbolic links, or as given if there is no such file.

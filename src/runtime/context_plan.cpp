@@ -210,8 +210,37 @@ bool fits_in_place(const ModelState& model, const Proposal& larger, const Propos
          (model.job || larger.plan.fallbacks.size() == least.plan.fallbacks.size());
 }
 
-/// Adds room for checkpoints if it fits. Beyond that, the pools grow to at most half of the memory that is
-/// free for them.
+/// Grows the pools towards `largest` for as long as they would also fit if all of them were multiplied by
+/// `total_factor`, and what is added by `added_factor`.
+Result<ContextPlan> grow_towards(ModelState& model, ContextPlan plan, const PoolSizes& largest,
+                                 double total_factor, double added_factor) {
+  if (largest == plan.layout.pools) return plan;
+  const auto with_share = [&](double share) {
+    CacheLayout layout = plan.layout;
+    for (const CacheKind kind : models::kCacheKinds)
+      layout.pools[kind] +=
+          static_cast<std::int64_t>(static_cast<double>(largest[kind] - layout.pools[kind]) * share);
+    return layout;
+  };
+  const auto least_bytes = static_cast<double>(plan.layout.bytes());
+  const double most_added = std::max(static_cast<double>(with_share(1).bytes()) - least_bytes, 1.0);
+  // Bisects the ratio of the sizes, which may be large, until it is within a twentieth.
+  const auto bytes_at = [&](double share) { return least_bytes + share * most_added; };
+  double fitting = 0;
+  for (double too_much = 1, next = 1;;) {
+    KEEL_ASSIGN(const ContextPlan inflated, try_layout(model, with_share(next * added_factor), total_factor));
+    (fits_in_place(model, inflated.proposal, plan.proposal) ? fitting : too_much) = next;
+    if (bytes_at(too_much) <= 1.05 * bytes_at(fitting)) break;
+    next = (std::sqrt(bytes_at(fitting) * bytes_at(too_much)) - least_bytes) / most_added;
+  }
+  if (fitting == 0) return plan;
+  KEEL_ASSIGN(ContextPlan grown, try_layout(model, with_share(fitting)));
+  return fits_in_place(model, grown.proposal, plan.proposal) ? std::move(grown) : std::move(plan);
+}
+
+/// Adds room for a few checkpoints if it fits. Then the pools grow to at most half of the memory that is free
+/// for them. Cached pages are useless without their checkpoints, so those may also take a third of what is
+/// left.
 Result<ContextPlan> grow_pools(ModelState& model, ContextPlan plan) {
   CacheLayout layout = plan.layout;
   layout.pools = layout.usual_pools();
@@ -220,32 +249,10 @@ Result<ContextPlan> grow_pools(ModelState& model, ContextPlan plan) {
     if (!fits_in_place(model, usual.proposal, plan.proposal)) return plan;
     plan = std::move(usual);
   }
-  const PoolSizes largest = layout.largest_pools();
-  if (largest == layout.pools) return plan;
-
-  layout.pools = largest;
-  const auto least_bytes = static_cast<double>(plan.layout.bytes());
-  const double most_added = std::max(static_cast<double>(layout.bytes()) - least_bytes, 1.0);
-  const auto with_share = [&](double share) {
-    for (const CacheKind kind : models::kCacheKinds) {
-      const std::int64_t least = plan.layout.pools[kind];
-      layout.pools[kind] =
-          least + static_cast<std::int64_t>(static_cast<double>(largest[kind] - least) * share);
-    }
-    return layout;
-  };
-  // Bisects the ratio of the sizes, which may be large, until it is within a tenth.
-  const auto bytes_at = [&](double share) { return least_bytes + share * most_added; };
-  double fitting = 0;
-  for (double too_much = 1, next = 1;;) {
-    KEEL_ASSIGN(const ContextPlan doubled, try_layout(model, with_share(next), 2));
-    (fits_in_place(model, doubled.proposal, plan.proposal) ? fitting : too_much) = next;
-    if (bytes_at(too_much) <= 1.1 * bytes_at(fitting)) break;
-    next = (std::sqrt(bytes_at(fitting) * bytes_at(too_much)) - least_bytes) / most_added;
-  }
-  if (fitting == 0) return plan;
-  KEEL_ASSIGN(ContextPlan grown, try_layout(model, with_share(fitting)));
-  return fits_in_place(model, grown.proposal, plan.proposal) ? std::move(grown) : std::move(plan);
+  PoolSizes largest = layout.largest_pools();
+  KEEL_ASSIGN(plan, grow_towards(model, std::move(plan), largest, 2, 1));
+  largest[CacheKind::kFull] = plan.layout.pools[CacheKind::kFull];
+  return grow_towards(model, std::move(plan), largest, 1, 3);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "cache/checkpoint_plan.h"
 #include "keel/base/version.h"
 #include "os/digest.h"
 
@@ -74,7 +75,8 @@ Result<PromptStore::Cursor> PromptStore::start(std::int32_t sequence, std::strin
     KEEL_ASSIGN(identity_, sha256(std::as_bytes(std::span(all))));
   }
   KEEL_ASSIGN(std::string prefix, DiskTier::first_prefix(identity_, salt));
-  return Cursor{sequence, {std::move(prefix)}};
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  return Cursor{sequence, {std::move(prefix)}, now.count()};
 }
 
 Result<std::string_view> PromptStore::prefix_at(Cursor& cursor, std::span<const Token> tokens,
@@ -90,14 +92,14 @@ Result<std::optional<PromptStore::Restoration>> PromptStore::find(Cursor& cursor
                                                                   std::span<const Token> tokens,
                                                                   std::int32_t least) {
   if (std::ssize(tokens) < least) return std::optional<Restoration>();
-  const std::vector<std::string> listed = disk_->list();
+  disk_->refresh();
   Restoration best{decoder_.cache().position(cursor.sequence) / kPageSlots};
   // The sequence has the window pages before its own last one.
   std::int32_t first_with_window = 0;
   for (std::int32_t depth = best.first_depth; depth < pages_for(std::ssize(tokens)); ++depth) {
     const std::span<const Token> own = page_of(tokens, depth);
     KEEL_ASSIGN(const std::string_view prefix, prefix_at(cursor, tokens, depth));
-    const std::vector<Entry> entries = disk_->find(listed, prefix, own);
+    KEEL_ASSIGN(const std::vector<Entry> entries, disk_->find(prefix, own));
     const Restoration::Page& page =
         best.pages.emplace_back(Restoration::Page{longest(entries, kFull), longest(entries, kWindow)});
     const std::int32_t stored =
@@ -153,7 +155,9 @@ Result<bool> PromptStore::save_unit(Cursor& cursor, std::span<const Token> token
   KEEL_ASSIGN(const std::string_view prefix, prefix_at(cursor, tokens, depth));
   KEEL_ASSIGN(std::string key, DiskTier::key_of(prefix, kind, own));
   if (cursor.saved.contains(key) || disk_->is_writing(key)) return true;
-  if ((disk_->renew(key) && std::ssize(tokens) <= cursor.reused) || unit == kNoUnit) return true;
+  // An entry is useless without those before it, so it counts as older and is evicted first.
+  const std::int64_t time = cursor.start_time - std::ssize(tokens);
+  if ((disk_->renew(key, time) && std::ssize(tokens) <= cursor.reused) || unit == kNoUnit) return true;
   if (waits) disk_->wait_for_room();
   if (!disk_->has_room()) return false;
 
@@ -162,7 +166,7 @@ Result<bool> PromptStore::save_unit(Cursor& cursor, std::span<const Token> token
   KEEL_ASSIGN(HostBuffer entry, DiskTier::allocate(own, bytes));
   KEEL_TRY(decoder_.read(range, entry.slice(entry.size() - bytes, bytes)));
   cursor.saved.insert(key);
-  disk_->save(std::move(key), std::move(entry));
+  disk_->save(std::move(key), std::move(entry), time);
   return true;
 }
 
@@ -190,7 +194,10 @@ Status PromptStore::save(Cursor& cursor, std::span<const Token> tokens, std::spa
   for (; cursor.saved_pages < (is_end ? pages_for(position) : position / kPageSlots); ++cursor.saved_pages) {
     const auto end = std::min(tokens.size(), static_cast<std::size_t>(cursor.saved_pages + 1) * kPageSlots);
     const Unit page = cache.page_at(cursor.sequence, kFull, cursor.saved_pages);
-    KEEL_ASSIGN(const bool saved, save_unit(cursor, tokens.first(end), kFull, page, waits));
+    KEEL_ASSIGN(bool saved, save_unit(cursor, tokens.first(end), kFull, page, waits));
+    if (saved && is_at_interval(spec(), static_cast<std::int32_t>(end))) {
+      KEEL_ASSIGN(saved, save_checkpoint(cursor, tokens, static_cast<std::int32_t>(end), waits));
+    }
     if (!saved) return {};
   }
   if (!spec().needs_checkpoints() || position == 0) return {};

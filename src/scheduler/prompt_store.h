@@ -30,6 +30,7 @@ class PromptStore {
   struct Cursor {
     std::int32_t sequence = 0;
     std::vector<std::string> prefixes;  ///< Of its pages, as far as they have been needed.
+    std::int64_t start_time = 0;        ///< In nanoseconds since 1970.
     /// It has computed the tokens from here on. Entries for those are replaced, as they may have been
     /// damaged.
     std::int32_t reused = 0;
@@ -58,8 +59,9 @@ class PromptStore {
                            std::chrono::steady_clock::time_point deadline);
 
   enum class Saving : std::uint8_t {
-    kSoFar,        ///< Whole pages, and the checkpoints in `turns`. It stops if the disk lags behind.
-    kEnd,          ///< Also the last page and a checkpoint at the end.
+    kSoFar,  ///< Whole pages, and the checkpoints at intervals and in `turns`. It stops if the disk lags
+             ///< behind.
+    kEnd,    ///< Also the last page and a checkpoint at the end.
     kEndPatiently  ///< The same, but it waits for the disk.
   };
   Status save(Cursor& cursor, std::span<const Token> tokens, std::span<const std::int32_t> turns,

@@ -116,10 +116,14 @@ Status Scheduler::run_step(const ProgressCallback& progress) {
   return {};
 }
 
-/// Reading from the disk holds answers up as computing does, so it takes slices of time too.
+/// Reading from the disk holds answers up as computing does, so it takes slices of time too. It takes
+/// turns with the prompts that are being computed.
 Status Scheduler::restore_prompts(std::int64_t answers) {
   const auto oldest = std::ranges::find(running_, kRestoring, &Request::phase);
-  if (oldest == running_.end() || !pacer_.allows_seconds(answers, PrefillPacer::kSliceSeconds)) return {};
+  disk_has_turn_ = oldest != running_.end() && !prompts_have_turn_;
+  if (!disk_has_turn_ || !pacer_.allows_seconds(answers, PrefillPacer::kSliceSeconds)) return {};
+  disk_has_turn_ = false;
+  prompts_have_turn_ = true;
   Request& request = *oldest;
   const Clock::time_point start = Clock::now();
   const auto slice =
@@ -138,7 +142,8 @@ Status Scheduler::restore_prompts(std::int64_t answers) {
 
 /// Sets the quotas of `prefilling_` for one slice, and returns their sum. It is 0 if the answers go on alone.
 std::int64_t Scheduler::share_out_slice(std::int64_t answers) {
-  if (prefilling_.empty()) return 0;
+  if (prefilling_.empty()) prompts_have_turn_ = false;
+  if (prefilling_.empty() || disk_has_turn_) return 0;
   const Request* const oldest = prefilling_.front();
   const bool oldest_is_due = slices_without_oldest_ >= kMostSlicesWithoutOldest;
   std::ranges::sort(prefilling_, {}, [&](const Request* request) {
@@ -154,6 +159,7 @@ std::int64_t Scheduler::share_out_slice(std::int64_t answers) {
     total += request->quota;
   }
   if (!pacer_.allows_tokens(answers, total)) return 0;
+  prompts_have_turn_ = false;
   slices_without_oldest_ = oldest->quota > 0 ? 0 : slices_without_oldest_ + 1;
   return total;
 }

@@ -56,6 +56,8 @@ class Scheduler {
   // scheduler_admission.cpp: which requests have slots and pages.
   void admit();
   std::ptrdiff_t slots_of(std::uint64_t group) const;
+  std::ptrdiff_t started_in(std::uint64_t group) const;
+  bool preempt_a_sibling();
   bool free_a_slot_for(std::uint64_t group);
   Status start_requests();
   bool waits_for_another(Request& request, const CacheManager::Match& match);
@@ -87,7 +89,9 @@ class Scheduler {
   std::vector<BatchItem> batch_;
   std::vector<Generated> results_;
   int slices_without_oldest_ = 0;
-  GeneratorStatistics totals_;  ///< Only its counts.
+  bool disk_has_turn_ = false;      ///< A restoration is waiting for the next slice.
+  bool prompts_have_turn_ = false;  ///< A restoration has had the last one.
+  GeneratorStatistics totals_;      ///< Only its counts.
 };
 
 }  // namespace keel::engine

@@ -19,6 +19,24 @@ std::ptrdiff_t Scheduler::slots_of(std::uint64_t group) const {
   return std::ranges::count(running_, group, &Request::group);
 }
 
+std::ptrdiff_t Scheduler::started_in(std::uint64_t group) const {
+  return std::ranges::count_if(running_, [&](const Request& request) {
+    return request.group == group && request.phase != kUnstarted;
+  });
+}
+
+/// Takes the pages of the youngest request whose group has another one with pages, if there is such a
+/// request.
+bool Scheduler::preempt_a_sibling() {
+  const auto youngest = std::find_if(running_.rbegin(), running_.rend(), [&](const Request& request) {
+    return request.phase != kUnstarted && started_in(request.group) > 1;
+  });
+  if (youngest == running_.rend()) return false;
+  stop(*youngest);
+  ++totals_.preemptions;
+  return true;
+}
+
 /// The group with the fewest slots goes first, and groups with equally many take turns.
 void Scheduler::admit() {
   while (!waiting_.empty()) {
@@ -59,7 +77,7 @@ bool Scheduler::free_a_slot_for(std::uint64_t group) {
 }
 
 /// Requests start in the order of their age, so that short ones cannot keep a long one out of the pool for
-/// ever.
+/// ever. But a client that has pages already keeps nobody out, and gives way to one that has none.
 Status Scheduler::start_requests() {
   bool has_room = true;
   for (Request& request : running_) {
@@ -70,8 +88,11 @@ Status Scheduler::start_requests() {
     const CacheManager::Match match = cache().match(request.scope, request.reusable());
     if (waits_for_another(request, match)) continue;
     Status started = guarded([&] { return start(request, match); });
-    has_room = request.phase != kUnstarted;
-    if (!has_room) cache().release(request.sequence);
+    while (started.ok() && request.phase == kUnstarted && started_in(request.group) == 0 &&
+           preempt_a_sibling())
+      started = guarded([&] { return start(request, cache().match(request.scope, request.reusable())); });
+    if (request.phase == kUnstarted) cache().release(request.sequence);
+    has_room = started_in(request.group) > 0;
     KEEL_TRY(started);
   }
   return {};
@@ -141,8 +162,10 @@ std::int64_t Scheduler::pages_short() const {
   return needed - cache().pages_available();
 }
 
-/// Preempts the youngest requests. The oldest always fits, as the pool holds a sequence of the full length.
+/// Preempts the further answers of clients, and then the youngest requests. The oldest always fits, as the
+/// pool holds a sequence of the full length.
 void Scheduler::keep_within_pool() {
+  while (pages_short() > 0 && preempt_a_sibling()) continue;
   for (auto request = running_.rbegin(); request != running_.rend() && pages_short() > 0; ++request) {
     if (request->phase == kUnstarted) continue;
     stop(*request);
@@ -161,7 +184,8 @@ void Scheduler::stop(Request& request) {
 
 /// A prompt that cannot be saved is only a later miss.
 void Scheduler::save(Request& request, PromptStore::Saving saving) {
-  if (request.phase != kRunning || !request.on_disk) return;
+  if (request.phase != kRunning || !request.on_disk || cache().position(request.sequence) < kMinReusedTokens)
+    return;
   const Status saved = guarded([&] {
     return store_->save(*request.on_disk, request.task.tokens(), request.checkpoints.turns(), saving);
   });

@@ -117,7 +117,8 @@ CONFIGS: dict[str, dict[str, object]] = {
         "model_type": "qwen3_5",
         "architectures": ["Qwen3_5ForConditionalGeneration"],
         "tie_word_embeddings": True,
-        "text_config": QWEN35 | {"linear_value_head_dim": 8, "layer_types": None, "full_attention_interval": 3},
+        "text_config": QWEN35
+        | {"linear_value_head_dim": 8, "layer_types": None, "full_attention_interval": 3},
         "vision_config": {
             "depth": 0,
             "hidden_size": 4,

@@ -33,7 +33,7 @@ struct ContextOptions {
   DType value_type = DType::kF16;
   /// The most memory that a Generator keeps for prompts that no request is using. If it is unset, such
   /// prompts stay only in memory that the running requests could fill anyway. In a Context, it is extra room
-  /// for checkpoints. Either way, Keel takes less if the cache would fill more than half of the free memory.
+  /// for checkpoints. Either way, Keel takes less if memory is short; see docs/cache.md.
   std::optional<std::uint64_t> cache_bytes;
   /// If it is not empty, a Generator also keeps prompts in this folder, where they outlast the process. Only
   /// the user can read them there.

@@ -1,7 +1,5 @@
 """What the server does not compute twice, with each kind of cache."""
 
-import os
-
 import pytest
 from random_model import write_model_like
 from servers import ENDLESS, VAST, mpirun, needs_module, serving
@@ -55,7 +53,8 @@ def ask(server, messages, key="none", **options):
 
 
 def new_tokens(before, messages):
-    return len(rendered(messages)) - len(os.path.commonprefix([before, rendered(messages)]))
+    text = rendered(messages)
+    return len(text) - next(i for i, letter in enumerate(text) if letter != before[i : i + 1])
 
 
 def test_each_turn_with_tools_computes_only_what_is_new(flags):
@@ -117,7 +116,9 @@ def test_the_ranks_of_a_job_share_the_disk(flags, tmp_path):
 
 
 def test_many_answers_neither_fill_the_queue_nor_lock_others_out(model):
-    with serving("-m", model, "--device", "cpu", *VAST, "-np", 2, "--queue", 1) as server:
-        with server.streaming(**ENDLESS, n=128) as stream:
-            next(stream)
-            assert len(server.text(prompt="y")) == 16
+    with (
+        serving("-m", model, "--device", "cpu", *VAST, "-np", 2, "--queue", 1) as server,
+        server.streaming(**ENDLESS, n=128) as stream,
+    ):
+        next(stream)
+        assert len(server.text(prompt="y")) == 16

@@ -62,6 +62,16 @@ TEST_P(Reuse, AnEditAndANewChatResumeAtTheirForkPoints) {
   EXPECT_EQ(ask(generator, probing_request(system + std::vector<Token>(50, 299), 5)), 700);
 }
 
+TEST_P(Reuse, ANewChatLeavesTheCheckpointsOfAnothersAnswer) {
+  Generator generator = must(Generator::create(model, roomy));
+  GenerationRequest first = probing_request(some_tokens(400), 400);
+  first.fork_points = {200};
+  std::vector<Token> next_turn = first.prompt + answer_to(generator, first).tokens;
+  next_turn.resize(700);
+  answer_to(generator, probing_request(some_tokens(200) + std::vector<Token>(50, 299), 2));
+  EXPECT_GE(ask(generator, probing_request(next_turn + std::vector<Token>(50, 299), 2)), 700 - 64);
+}
+
 TEST_P(Reuse, WithoutForkPointsTheThirdChatSharesTheSystemText) {
   Generator generator = must(Generator::create(model, roomy));
   for (const Token own : {1, 2})
@@ -179,6 +189,28 @@ TEST_P(Reuse, TheDiskStaysWithinItsBound) {
   for (const fs::path& entry : entries()) total += fs::file_size(entry);
   EXPECT_LE(total, options.cache_folder_bytes);
   EXPECT_GT(ask_after_restart(probing_request(some_tokens(500, 256, 14), 2), model, options), 400);
+}
+
+TEST_P(Reuse, AFullDiskGivesUpTheEndOfAPromptFirst) {
+  GenerationRequest request = probing_request(some_tokens(4000), 2);
+  request.fork_points = {1000};
+  ask_after_restart(request);
+  ContextOptions options = on_disk;
+  options.cache_folder_bytes = 0;
+  for (const fs::path& entry : entries()) options.cache_folder_bytes += fs::file_size(entry) * 9 / 10;
+  EXPECT_GE(ask_after_restart(request, model, options), 1000);
+}
+
+TEST_P(Reuse, ADamagedEntryThatCannotBeRemovedIsAMiss) {
+  const GenerationRequest request = probing_request(some_tokens(600), 2);
+  ask_after_restart(request);
+  Generator generator = must(Generator::create(model, on_disk));
+  ask(generator, probing_request(std::vector<Token>(40, 299), 1));  // It reads the first entries' tokens.
+  for (const fs::path& entry : entries()) {
+    fs::remove(entry);
+    fs::create_directories(entry / "occupied");
+  }
+  EXPECT_EQ(ask(generator, request), 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Reuse,

@@ -71,6 +71,31 @@ TEST_F(Sharing, ManyAnswersDoNotLockAnotherClientOut) {
   }
 }
 
+TEST_F(Sharing, ManyAnswersGiveUpPagesForAnotherClient) {
+  Result<Generator> generator = Status(StatusCode::kOutOfMemory, {});
+  for (int kibibytes = 512; !generator.ok(); kibibytes += 32) {
+    generator = Generator::create(open_on(path, "cpu:memory=" + std::to_string(kibibytes) + "K"),
+                                  {.length = 1024, .sequences = 4, .pass_tokens = 32});
+  }
+  Stream many = must(generator->submit(std::vector(4, probing_request(some_tokens(10), 1000))));
+  while (generator->statistics().preemptions == 0) must(many.next());
+  const std::uint64_t before = generator->statistics().computed_tokens;
+  EXPECT_EQ(answer_to(*generator, probing_request(some_tokens(5, 256, 2), 5)).tokens.size(), 5U);
+  EXPECT_LT(generator->statistics().computed_tokens - before, 100U);
+}
+
+TEST_F(Sharing, CheckpointsHaveRoomBesideAPoolThatFillsTheMemory) {
+  const CapturedLog log;
+  ModelSpec spec = spec_of_kind("hybrid");
+  spec.context_length = 1 << 20;
+  const Model hybrid = open_on(write_model(folder / "hybrid.gguf", spec), "cpu:memory=16M");
+  Generator generator = must(Generator::create(hybrid, {.sequences = 4, .cache_bytes = 1 << 30}));
+  for (const std::int32_t least : {0, 300}) {
+    for (unsigned chat = 1; chat <= 6; ++chat)
+      EXPECT_GE(answer_to(generator, probing_request(some_tokens(400, 256, chat), 2)).reused, least);
+  }
+}
+
 TEST_F(Sharing, ThreadsSubmitStepAndCancelAtOnce) {
   Generator generator = must(Generator::create(model, {.length = 256, .sequences = 2}));
   const auto request_of = [](unsigned seed) {
