@@ -1,6 +1,6 @@
 add_subdirectory(server)
 add_subdirectory(cli)
-foreach(module keel_rpc_module keel_mpi_module keel_http_module)
+foreach(module keel_rpc_module keel_mpi_module)
   if(TARGET ${module})
     add_dependencies(keel_cli ${module})
     set_property(GLOBAL APPEND PROPERTY KEEL_MODULES ${module})

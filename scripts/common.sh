@@ -12,10 +12,10 @@ slow_suites=(cuda zdnn oclgrind x86 aarch64 s390x packages)
 
 # Debian packages by purpose.
 declare -A packages=(
-  [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libcli11-dev libcpp-httplib-dev
+  [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libboost-dev libcli11-dev zlib1g-dev
     libcurl4-openssl-dev libfmt-dev libgrpc++-dev libhwloc-dev libopenmpi-dev libpcre2-dev libprotobuf-dev libssl-dev
     libutf8proc-dev libedit2 nlohmann-json3-dev opencl-c-headers openmpi-bin protobuf-compiler"
-  [tests]="libbenchmark-dev libgtest-dev libopenblas-dev librapidcheck-dev ocl-icd-libopencl1 pocl-opencl-icd
+  [tests]="libbenchmark-dev libcpp-httplib-dev libgtest-dev libopenblas-dev librapidcheck-dev ocl-icd-libopencl1 pocl-opencl-icd
     git python3 python3-venv"
   [cuda]=""
   [zdnn]=""

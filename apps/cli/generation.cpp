@@ -5,33 +5,41 @@
 #include "cli/job.h"
 #include "cli/output/console.h"
 #include "cli/stopwatch.h"
+#include "grammar/rules.h"
 #include "os/text_file.h"
 
 namespace keel::cli {
-namespace {
 
 /// Whatever is wrong with it is wrong usage.
-Result<Grammar> parse_schema(std::string_view text) {
-  Result<Grammar> grammar = Grammar::from_json_schema(text);
-  if (grammar.ok() || grammar.status().code() == StatusCode::kOutOfMemory) return grammar;
-  return Status(kInvalid, grammar.status().message());
+Status GenerationFlags::constrain(bool is_schema, std::string_view text) {
+  if (!(is_schema ? gbnf : json_schema).empty())
+    return {kInvalid, "a text can follow a schema or a grammar, but not both"};
+  const Result<Grammar> compiled = is_schema ? Grammar::from_json_schema(text) : Grammar::from_gbnf(text);
+  if (compiled.status().code() == StatusCode::kOutOfMemory) return compiled.status();
+  if (!compiled.ok()) return {kInvalid, compiled.status().message()};
+  (is_schema ? json_schema : gbnf) = text;
+  grammar = *compiled;
+  return {};
 }
-
-}  // namespace
 
 void GenerationFlags::declare(CommandLine& line) {
   line.add_value("-n,--predict,--n-predict", "N", "Most tokens to generate (default: -1, no limit)",
                  into_integer(max_tokens, -2));
   sampling.declare(line);
-  line.add_value("-j,--json-schema", "JSON", "Write a value of this schema; {} is any",
-                 into(grammar, parse_schema));
-  line.add_value("-jf,--json-schema-file", "FILE", "The same, from a file",
-                 [this](std::string_view path) -> Status {
-                   if (!is_leader()) return {};
-                   KEEL_ASSIGN(const std::string schema, text::read_prompt_file(std::string(path)));
-                   KEEL_ASSIGN(grammar, parse_schema(schema));
-                   return {};
-                 });
+  const auto from_text = [this](bool is_schema) {
+    return [this, is_schema](std::string_view text) { return constrain(is_schema, text); };
+  };
+  const auto from_file = [this](bool is_schema) {
+    return [this, is_schema](std::string_view path) -> Status {
+      if (!is_leader()) return {};
+      KEEL_ASSIGN(const std::string text, text::read_prompt_file(std::string(path)));
+      return constrain(is_schema, text);
+    };
+  };
+  line.add_value("-j,--json-schema", "JSON", "Write a value of this schema; {} is any", from_text(true));
+  line.add_value("-jf,--json-schema-file", "FILE", "The same, from a file", from_file(true));
+  line.add_value("--grammar", "GBNF", "Write a text of this grammar", from_text(false));
+  line.add_value("--grammar-file", "FILE", "The same, from a file", from_file(false));
   line.add_flag("-sp,--special", "Print control tokens too", [this] { show_special = true; });
   line.add_flag("--no-perf,--no-show-timings", "Do not print the speeds", [this] { show_speeds = false; });
 }
@@ -70,6 +78,7 @@ Result<Answer> stream_answer(Generator& generator, const GenerationRequest& requ
     if (answer.generated == 0) answer.prompt_seconds = time.seconds();
     answer.generation_seconds = time.seconds() - answer.prompt_seconds;
     answer.text += next.text;
+    answer.reasoning += next.reasoning;
     answer.finish = next.finish;
     answer.generated = next.token_count;
     answer.reused = next.reused;
@@ -81,7 +90,9 @@ Result<Answer> stream_answer(Generator& generator, const GenerationRequest& requ
     if (!goes_on(next.token)) break;
   }
   generator.cancel(number);
-  if (request.grammar && answer.finish == Finish::kMaxTokens) print_note("--predict has cut the JSON off");
+  if (request.grammar && grammar::Rules::of(*request.grammar).checks_content &&
+      answer.finish == Finish::kMaxTokens)
+    print_note("--predict has cut the JSON off");
   if (outcome.ok() || (outcome.code() == StatusCode::kCancelled && !goes_on(-1))) return answer;
   if (!answer.text.empty() && !answer.text.ends_with('\n')) print_diagnostic("\n");
   return outcome;

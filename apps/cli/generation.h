@@ -14,14 +14,21 @@ struct GenerationFlags {
   std::int32_t max_tokens = -1;
   bool show_special = false;
   bool show_speeds = true;
+  // What constrains the text, as it was given and compiled.
+  std::string json_schema;
+  std::string gbnf;
   std::optional<Grammar> grammar;
 
   void declare(CommandLine& line);
   GenerationRequest request(const Model& model, std::vector<Token> prompt) const;
+
+ private:
+  Status constrain(bool is_schema, std::string_view text);
 };
 
 struct Answer {
   std::string text;
+  std::string reasoning;
   Finish finish = Finish::kNotYet;  ///< kNotYet if it was cut off.
   std::int32_t prompt_tokens = 0;   ///< That were not in the cache.
   std::int32_t reused = 0;

@@ -160,10 +160,22 @@ enum {
   KEEL_PARSE_SPECIAL = 2
 };
 
+typedef struct keel_tool_call {
+  size_t size;
+  const char* id;
+  const char* name;
+  const char* arguments;  ///< A JSON object.
+} keel_tool_call;
+
 typedef struct keel_message {
   size_t size;
   const char* role;
   const char* content;
+  // The rest may be null.
+  const char* reasoning;
+  const keel_tool_call* calls;  ///< In an assistant's message, the calls that it made.
+  size_t call_count;
+  const char* call_id;  ///< In a tool's message, the call that it answers.
 } keel_message;
 
 typedef struct keel_chat_options {
@@ -273,7 +285,43 @@ typedef struct keel_request {
   const char* json_schema;
   /// Requests share cached prompts only if this is the same. Give each tenant its own. Null counts as empty.
   const char* cache_salt;
+  const char* gbnf;  ///< If not null, this grammar constrains the output.
+  /// If not null, this takes the place of the prompt, and the output is divided into reasoning, text and
+  /// calls.
+  const struct keel_chat* chat;
 } keel_request;
+
+/// A function that the model may call.
+typedef struct keel_tool {
+  size_t size;
+  const char* name;
+  const char* description;  ///< May be null, like the next.
+  const char* parameters;   ///< The JSON schema of its arguments.
+  bool is_strict;           ///< Whether the arguments must follow that schema.
+} keel_tool;
+
+/// A conversation, and what its next answer may be. A field that is zero takes its default.
+typedef struct keel_chat {
+  size_t size;
+  const keel_message* messages;  ///< If the last is an assistant's without calls, the answer continues it.
+  size_t message_count;
+  const keel_chat_options* options;
+  const keel_tool* tools;
+  size_t tool_count;
+  bool must_call;
+  const char* reasoning_effort;  ///< Such as "low". "none" turns reasoning off.
+  int32_t reasoning_budget;      ///< The most tokens of reasoning.
+} keel_chat;
+
+/// The next part of a tool call.
+typedef struct keel_call_delta {
+  size_t size;
+  int32_t index;   ///< Of the call among those of the answer.
+  const char* id;  ///< The id and the name are empty except in a call's first part.
+  const char* name;
+  const char* arguments;  ///< The parts join to a JSON object.
+  bool is_complete;       ///< It is set in the last part, which a call that is cut off lacks.
+} keel_call_delta;
 
 enum {
   KEEL_NOT_FINISHED = 0,
@@ -292,12 +340,13 @@ typedef struct keel_generated {
   int32_t finish;
   const char* text;  ///< The new text: whole UTF-8 characters, followed by a zero byte.
   size_t text_bytes;
-  /// The new reasoning, in the same form. It takes the place of `text` while gpt-oss writes outside its final
-  /// channel.
+  /// The new reasoning, in the same form. Without a `chat`, only the channels of gpt-oss are told apart.
   const char* reasoning;
   size_t reasoning_bytes;
   keel_status status;  ///< With KEEL_FAILED, this and `message` give the cause.
   const char* message;
+  const keel_call_delta* const* calls;
+  size_t call_count;
 } keel_generated;
 
 /// Creates a generator that runs up to `options->sequences` requests at once. Further requests wait.

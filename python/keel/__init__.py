@@ -25,6 +25,7 @@ from keel._keel import (
     from_dlpack,
     zeros,
 )
+from keel._messages import CallDelta, Delta
 from keel._model import ContextFullWarning, Model
 
 __version__ = VERSION
@@ -32,7 +33,9 @@ __version__ = VERSION
 __all__ = [
     "Array",
     "BadDataError",
+    "CallDelta",
     "ContextFullWarning",
+    "Delta",
     "Device",
     "DeviceInfo",
     "Error",

@@ -90,7 +90,8 @@ class Program:
 
 # The rest is for keel._model.
 
-_Message = tuple[str, str, list[tuple[str, str, str]], str]
+_Message = tuple[str, str, list[tuple[str, str, str]], str, str, str]
+_CallDelta = tuple[int, str, str, str, bool]
 
 class Placement:
     def __init__(
@@ -108,12 +109,29 @@ class Placement:
 class Sampling: ...
 
 class Request:
-    fork_points: Sequence[int]
+    @property
+    def prompt(self) -> list[int]: ...
+    reasoning_budget: int
     sampling: Sampling
     max_tokens: int
     stop: Sequence[str]
     show_special: bool
-    def follow(self, schema: str, /) -> None: ...
+    def follow(self, schema: str, gbnf: str, /) -> None: ...
+
+class Chat:
+    def __init__(
+        self,
+        messages: Sequence[_Message],
+        template: str,
+        variables: str,
+        tools: Sequence[tuple[str, str, str, bool]],
+        /,
+    ) -> None: ...
+    must_call: bool
+    json_schema: str
+    gbnf: str
+    reasons: bool | None
+    reasoning_effort: str
 
 class Model:
     @staticmethod
@@ -129,11 +147,8 @@ class Model:
     def sampling(self) -> Sampling: ...
     def tokenize(self, text: bytes, add_special: bool, parse_special: bool, /) -> list[int]: ...
     def detokenize(self, tokens: Sequence[int], show_special: bool, /) -> str: ...
-    def tokenize_chat(self, messages: Sequence[_Message], template: str, variables: str, /) -> list[int]: ...
-    def fork_points(
-        self, messages: Sequence[_Message], template: str, variables: str, prompt: Sequence[int], /
-    ) -> list[int]: ...
-    def render_chat(self, messages: Sequence[_Message], template: str, variables: str, /) -> str: ...
+    def prepare_chat(self, chat: Chat, settings: Request, /) -> Request: ...
+    def render_chat(self, chat: Chat, /) -> str: ...
     def logits(
         self, tokens: Sequence[int], length: int, observer: Callable[[str, int, int], object], /
     ) -> Array: ...
@@ -141,7 +156,9 @@ class Model:
 class Stream:
     @property
     def is_over(self) -> bool: ...
-    def next(self, observer: Callable[[str, int, int], object], /) -> list[tuple[int, str, bool]]: ...
+    def next(
+        self, observer: Callable[[str, int, int], object], /
+    ) -> list[tuple[int, str, str, list[_CallDelta], bool]]: ...
 
 class Generator:
     @staticmethod

@@ -6,20 +6,20 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from keel import _keel
 from keel._errors import InvalidArgumentError
-from keel._messages import Messages, fields_of
+from keel._messages import CallDelta, Delta, Messages, Tools, fields_of, message_of, tool_fields_of
 from keel._progress import Observer, observing
 
 _SPLITS = ("none", "layer", "tensor")
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(:\w+)?(?<!\.gguf)")
 _LEAST_CONTEXT = 4096
 _MOST_SEQUENCES = 8
-_NOT_SAMPLING = ("max_tokens", "stop", "json_schema", "show_special")
+_NOT_SAMPLING = ("max_tokens", "stop", "json_schema", "grammar", "show_special")
 
 
 class ContextFullWarning(UserWarning):
@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     max_tokens: int | None
     stop: str | Sequence[str] | None
     json_schema: Mapping[str, object] | str | None
+    grammar: str | None
     show_special: bool | None
     seed: int | None
     temperature: float | None
@@ -42,6 +43,27 @@ class Options(TypedDict, total=False):
     repeat_last_n: int | None
     frequency_penalty: float | None
     presence_penalty: float | None
+
+
+class ChatOptions(Options, total=False):
+    """The options of `respond`. `reasoning` is a switch, or a level such as "low"."""
+
+    template: str
+    variables: Mapping[str, object] | None
+    tools: Tools
+    must_call: bool
+    reasoning: bool | str | None
+    reasoning_budget: int | None
+
+
+def _form(options: Options) -> tuple[str, str]:
+    """Returns the JSON schema and the GBNF grammar, of which at least one is empty."""
+    schema, gbnf = options.get("json_schema"), options.get("grammar") or ""
+    if schema is not None and gbnf:
+        raise InvalidArgumentError("a text can follow a json_schema or a grammar, but not both")
+    if schema == "":
+        raise InvalidArgumentError("the schema is empty")
+    return "" if schema is None else schema if isinstance(schema, str) else json.dumps(schema), gbnf
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:
@@ -149,13 +171,14 @@ class Model:
         prompts = [self.tokenize(text) for text in _listed(prompt)]
         texts = [""] * len(prompts)
         if prompts:
-            for index, piece in self._run(prompts, self._request(options)):
-                texts[index] += piece
+            for index, delta in self._run(prompts, self._text_request(options)):
+                texts[index] += delta.content
         return texts[0] if isinstance(prompt, str) else texts
 
     def stream(self, prompt: str | Sequence[int], **options: Unpack[Options]) -> Iterator[str]:
         """Yields the continuation in pieces as it is generated. Dropping the iterator stops generation."""
-        return (piece for _, piece in self._run([self._tokens(prompt)], self._request(options)))
+        deltas = self._run([self._tokens(prompt)], self._text_request(options))
+        return (delta.content for _, delta in deltas if delta.content)
 
     @overload
     def chat(
@@ -190,25 +213,55 @@ class Model:
 
         The text of a message never becomes a control token. With `stream`, the answer is an iterator.
         """
-        conversation = (fields_of(messages), template, json.dumps(dict(variables or {})))
-        tokens = self._model.tokenize_chat(*conversation)
-        request = self._request(options)
-        request.fork_points = self._model.fork_points(*conversation, tokens)
-        pieces = (piece for _, piece in self._run([tokens], request))
+        deltas = self.respond_in_parts(messages, template=template, variables=variables, **options)
+        pieces = (delta.content for delta in deltas if delta.content)
         return pieces if stream else "".join(pieces)
 
+    def respond(self, messages: Messages, **options: Unpack[ChatOptions]) -> dict[str, Any]:
+        """Returns the assistant's message, with its "reasoning_content" and "tool_calls" if it has any."""
+        return message_of(self.respond_in_parts(messages, **options))
+
+    def respond_in_parts(self, messages: Messages, **options: Unpack[ChatOptions]) -> Iterator[Delta]:
+        """Yields that message as it is generated. Dropping the iterator stops generation."""
+        variables, tools = (
+            json.dumps(dict(options.get("variables") or {})),
+            tool_fields_of(options.get("tools", ())),
+        )
+        chat = _keel.Chat(fields_of(messages), options.get("template", ""), variables, tools)
+        chat.must_call = options.get("must_call", False)
+        chat.json_schema, chat.gbnf = _form(options)
+        if isinstance(reasoning := options.get("reasoning"), str):
+            chat.reasoning_effort = reasoning
+        elif reasoning is not None:
+            chat.reasons = reasoning
+        settings = self._request(options, ChatOptions.__annotations__.keys() - Options.__annotations__.keys())
+        if (budget := options.get("reasoning_budget")) is not None:
+            settings.reasoning_budget = min(budget, 2**31 - 1)
+        request = self._model.prepare_chat(chat, settings)
+        return (delta for _, delta in self._run([request.prompt], request))
+
     def render_chat(
-        self, messages: Messages, *, template: str = "", variables: Mapping[str, object] | None = None
+        self,
+        messages: Messages,
+        *,
+        template: str = "",
+        variables: Mapping[str, object] | None = None,
+        tools: Tools = (),
     ) -> str:
-        """Returns the prompt that `chat` would continue."""
-        return self._model.render_chat(fields_of(messages), template, json.dumps(dict(variables or {})))
+        """Returns what the template makes of the messages. With `tools`, it is the prompt of `respond`."""
+        chat = _keel.Chat(
+            fields_of(messages), template, json.dumps(dict(variables or {})), tool_fields_of(tools)
+        )
+        return self._model.render_chat(chat)
 
     def _tokens(self, prompt: str | Sequence[int]) -> list[int]:
         return self.tokenize(prompt) if isinstance(prompt, str) else [operator.index(t) for t in prompt]
 
-    def _request(self, options: Options) -> _keel.Request:
+    def _request(self, options: Options, others: Container[str] = ()) -> _keel.Request:
         sampling = self._model.sampling()
         for name, value in options.items():
+            if name in others:
+                continue
             if name not in Options.__annotations__:
                 raise TypeError(f"there is no option {name!r}")
             if value is None or name in _NOT_SAMPLING or (name, value) == ("seed", -1):
@@ -225,11 +278,15 @@ class Model:
         request.max_tokens = -1 if limit is None else min(limit, 2**31 - 1)
         request.stop = _listed(options.get("stop") or ())
         request.show_special = bool(options.get("show_special"))
-        if (schema := options.get("json_schema")) is not None:
-            request.follow(schema if isinstance(schema, str) else json.dumps(schema))
         return request
 
-    def _run(self, prompts: list[list[int]], request: _keel.Request) -> Iterator[tuple[int, str]]:
+    def _text_request(self, options: Options) -> _keel.Request:
+        request = self._request(options)
+        if any(form := _form(options)):
+            request.follow(*form)
+        return request
+
+    def _run(self, prompts: list[list[int]], request: _keel.Request) -> Iterator[tuple[int, Delta]]:
         room = _LEAST_CONTEXT // 2 if request.max_tokens < 0 else request.max_tokens
         generator = self._generator_for(max(map(len, prompts)) + room, len(prompts))
         stream = generator.submit(request, prompts)
@@ -237,9 +294,9 @@ class Model:
             while not stream.is_over:
                 with observing(self._progress) as report:
                     outputs = stream.next(report)
-                for index, text, is_context_full in outputs:
-                    if text:
-                        yield index, text
+                for index, text, reasoning, calls, is_context_full in outputs:
+                    if text or reasoning or calls:
+                        yield index, Delta(text, reasoning, [CallDelta(*call) for call in calls])
                     if is_context_full:
                         message = f"the text ends because the context of {generator.length} tokens is full"
                         warnings.warn(message, ContextFullWarning, stacklevel=3)

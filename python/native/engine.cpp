@@ -60,22 +60,35 @@ Result<SharedArray> logits_of(const Model& model, const Tokens& tokens, std::int
 }
 
 using CallFields = std::tuple<std::string, std::string, std::string>;
-using MessageFields = std::tuple<std::string, std::string, std::vector<CallFields>, std::string>;
+using MessageFields =
+    std::tuple<std::string, std::string, std::vector<CallFields>, std::string, std::string, std::string>;
+using ToolFields = std::tuple<std::string, std::string, std::string, bool>;
 
 std::vector<ChatMessage> conversation_of(const std::vector<MessageFields>& messages) {
   std::vector<ChatMessage> conversation;
-  for (const auto& [role, content, calls, answered] : messages) {
-    ChatMessage& message = conversation.emplace_back(ChatMessage{role, content, {}, answered});
+  for (const auto& [role, content, calls, answered, participant, reasoning] : messages) {
+    ChatMessage& message =
+        conversation.emplace_back(ChatMessage{role, content, {}, answered, participant, reasoning});
     for (const auto& [id, name, arguments] : calls) message.tool_calls.push_back({id, name, arguments});
   }
   return conversation;
 }
 
-template <auto Write>
-auto through_template(const Model& model, const std::vector<MessageFields>& messages,
-                      const std::string& source, const std::string& variables) {
-  const ChatOptions options{.template_source = source, .variables = variables};
-  return checked(without_gil([&] { return Write(model, conversation_of(messages), options); }));
+void bind_chat(nb::module_& module) {
+  nb::class_<ChatRequest>(module, "Chat")
+      .def("__init__",
+           [](ChatRequest* self, const std::vector<MessageFields>& messages, const std::string& source,
+              const std::string& variables, const std::vector<ToolFields>& tools) {
+             ChatRequest chat{conversation_of(messages), {.template_source = source, .variables = variables}};
+             for (const auto& [name, description, parameters, is_strict] : tools)
+               chat.tools.push_back({name, description, parameters, is_strict});
+             new (self) ChatRequest(std::move(chat));
+           })
+      .def_rw("must_call", &ChatRequest::must_call)
+      .def_rw("json_schema", &ChatRequest::json_schema)
+      .def_rw("gbnf", &ChatRequest::gbnf)
+      .def_rw("reasons", &ChatRequest::reasons)
+      .def_rw("reasoning_effort", &ChatRequest::reasoning_effort);
 }
 
 void bind_model(nb::module_& module) {
@@ -106,15 +119,17 @@ void bind_model(nb::module_& module) {
            [](const Model& self, const Tokens& tokens, bool show_special) {
              return text_of(checked(without_gil([&] { return self.detokenize(tokens, show_special); })));
            })
-      .def("tokenize_chat", through_template<tokenize_chat>)
-      .def("fork_points",
-           [](const Model& self, const std::vector<MessageFields>& messages, const std::string& source,
-              const std::string& variables, const Tokens& prompt) {
-             const ChatOptions options{.template_source = source, .variables = variables};
-             return checked(without_gil(
-                 [&] { return find_fork_points(self, conversation_of(messages), options, prompt); }));
+      .def("prepare_chat",
+           [](const Model& self, const ChatRequest& chat, const GenerationRequest& settings) {
+             return checked(without_gil([&] { return prepare_chat(self, chat, settings); }));
            })
-      .def("render_chat", through_template<render_chat>)
+      .def("render_chat",
+           [](const Model& self, const ChatRequest& chat) {
+             return checked(without_gil([&] {
+               return chat.tools.empty() ? render_chat(self, chat.messages, chat.options)
+                                         : render_prompt(self, chat);
+             }));
+           })
       .def("logits",
            [](const Model& self, const Tokens& tokens, std::int32_t length, const nb::object& observer) {
              return interruptibly(
@@ -136,13 +151,15 @@ void bind_generator(nb::module_& module) {
 
   nb::class_<GenerationRequest>(module, "Request")
       .def(nb::init<>())
-      .def_rw("fork_points", &GenerationRequest::fork_points)
+      .def_ro("prompt", &GenerationRequest::prompt)
+      .def_rw("reasoning_budget", &GenerationRequest::reasoning_budget)
       .def_rw("sampling", &GenerationRequest::sampling)
       .def_rw("max_tokens", &GenerationRequest::max_tokens)
       .def_rw("stop", &GenerationRequest::stop)
       .def_rw("show_special", &GenerationRequest::show_special)
-      .def("follow", [](GenerationRequest& self, const std::string& schema) {
-        self.grammar = checked(without_gil([&] { return Grammar::from_json_schema(schema); }));
+      .def("follow", [](GenerationRequest& self, const std::string& schema, const std::string& gbnf) {
+        self.grammar = checked(without_gil(
+            [&] { return gbnf.empty() ? Grammar::from_json_schema(schema) : Grammar::from_gbnf(gbnf); }));
       });
 
   nb::class_<Stream>(module, "Stream")
@@ -152,8 +169,11 @@ void bind_generator(nb::module_& module) {
         for (const Generated& made :
              interruptibly(observer, [&](const auto& progress) { return self.next(progress); })) {
           checked(made.failure);
-          outputs.append(
-              nb::make_tuple(made.request, text_of(made.text), made.finish == Finish::kContextFull));
+          nb::list calls;
+          for (const CallDelta& each : made.calls)
+            calls.append(nb::make_tuple(each.index, each.id, each.name, each.arguments, each.is_complete));
+          outputs.append(nb::make_tuple(made.request, text_of(made.text), text_of(made.reasoning), calls,
+                                        made.finish == Finish::kContextFull));
         }
         return outputs;
       });
@@ -185,6 +205,7 @@ void bind_generator(nb::module_& module) {
 
 void bind_engine(nb::module_& module) {
   bind_generator(module);
+  bind_chat(module);
   bind_model(module);
 }
 

@@ -19,6 +19,9 @@ std::vector<std::string_view> list_items(std::string_view text, char separator =
 
 std::string ascii_lower(std::string_view text);
 
+/// Undoes the escapes of a URL, such as %2F.
+std::string percent_decoded(std::string_view text);
+
 /// Two lower-case hexadecimal digits for each byte.
 std::string to_hex(std::string_view bytes);
 

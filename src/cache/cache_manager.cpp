@@ -114,7 +114,7 @@ Status CacheManager::restore_page(std::int32_t sequence, std::span<const Token> 
   Sequence& own = sequences_[sequence];
   KEEL_TRY(add_page(own, has_window));
   PrefixTree::Page& page = store_.tree()[own.point.page];
-  const Status loaded = guarded([&]() -> Status {
+  Status loaded = guarded([&]() -> Status {
     if (layout_.spec.has(CacheKind::kFull)) KEEL_TRY(load(CacheKind::kFull, own.point.page));
     return has_window ? load(CacheKind::kWindow, page.window_page) : Status();
   });

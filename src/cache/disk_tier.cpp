@@ -84,7 +84,7 @@ Result<std::string> DiskTier::digest_of(const MappedFile& file) {
     piece.evict();
   }
   KEEL_TRY(file.verify());
-  KEEL_ASSIGN(const std::string contents, hasher.finish());
+  KEEL_ASSIGN(std::string contents, hasher.finish());
   KEEL_ASSIGN(const std::string checksum, digest(key, bytes_in(contents)));
   // If this fails, the next start reads the file again.
   if (!file.identity().empty()) static_cast<void>(store_.put(key, bytes_in(checksum + contents)));

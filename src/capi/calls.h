@@ -67,6 +67,9 @@ KEEL_FIRST_ENDS_WITH(keel_chat_options, variables);
 KEEL_FIRST_ENDS_WITH(keel_context_options, progress);
 KEEL_FIRST_ENDS_WITH(keel_sampling, presence_penalty);
 KEEL_FIRST_ENDS_WITH(keel_request, json_schema);
+KEEL_FIRST_ENDS_WITH(keel_tool_call, arguments);
+KEEL_FIRST_ENDS_WITH(keel_tool, is_strict);
+KEEL_FIRST_ENDS_WITH(keel_chat, reasoning_budget);
 #undef KEEL_FIRST_ENDS_WITH
 
 Status check_size(std::size_t size, std::size_t least);

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "capi/calls.h"
+#include "capi/chats.h"
 #include "capi/model_handle.h"
 #include "keel/engine/generator.h"
 
@@ -68,8 +69,12 @@ Result<GenerationRequest> request_of(const keel_request* request, const Model& m
     settled.stop.emplace_back(stop);
   }
   if (given.cache_salt != nullptr) settled.cache_salt = given.cache_salt;
-  if (given.json_schema != nullptr) {
-    KEEL_ASSIGN(settled.grammar, Grammar::from_json_schema(given.json_schema));
+  if (given.chat != nullptr) return chat_request_of(given, model, std::move(settled));
+  if (given.json_schema != nullptr && given.gbnf != nullptr)
+    return Status(StatusCode::kInvalidArgument, "a text can follow a schema or a grammar, but not both");
+  if (given.json_schema != nullptr || given.gbnf != nullptr) {
+    KEEL_ASSIGN(settled.grammar, given.gbnf != nullptr ? Grammar::from_gbnf(given.gbnf)
+                                                       : Grammar::from_json_schema(given.json_schema));
   }
   return settled;
 }
@@ -184,6 +189,14 @@ keel_status keel_generator_step(keel_generator* generator,
     KEEL_ASSIGN(const auto results, generator->held.first.step(progress_of(progress)));
     for (const Generated& result : results) {
       if (result.request == 0) continue;
+      std::vector<keel_call_delta> deltas;
+      std::vector<const keel_call_delta*> calls;
+      deltas.reserve(result.calls.size());
+      for (const CallDelta& each : result.calls) {
+        deltas.push_back({sizeof(keel_call_delta), each.index, each.id.c_str(), each.name.c_str(),
+                          each.arguments.c_str(), each.is_complete});
+        calls.push_back(&deltas.back());
+      }
       const keel_generated output{
           .size = sizeof output,
           .request = result.request,
@@ -195,7 +208,9 @@ keel_status keel_generator_step(keel_generator* generator,
           .reasoning_bytes = result.reasoning.size(),
           .status = static_cast<keel_status>(result.failure.code()),
           // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it ends in zero.
-          .message = result.failure.message().data()};
+          .message = result.failure.message().data(),
+          .calls = calls.data(),
+          .call_count = calls.size()};
       take(user, &output);
     }
     if (pending != nullptr) *pending = generator->held.first.pending();

@@ -2,6 +2,7 @@
 
 #include "base/strings.h"
 #include "capi/calls.h"
+#include "capi/chats.h"
 #include "capi/model_handle.h"
 #include "keel/backends/remote.h"
 #include "keel/engine/chat.h"
@@ -98,18 +99,8 @@ keel_status keel_tokenize_chat(const keel_model* model, const keel_message* mess
                                size_t* count) {
   return call([&] {
     KEEL_TRY(need(model, "the model"));
-    KEEL_TRY(span_of(messages, message_count, "messages").status());
-    KEEL_ASSIGN(const keel_chat_options given, read_struct(options));
-    std::vector<ChatMessage> conversation;
-    for (const keel_message* next = messages; conversation.size() < message_count;) {
-      KEEL_ASSIGN(const keel_message message, read_struct(next));
-      KEEL_TRY(need(message.role, "a message's role"));
-      KEEL_TRY(need(message.content, "a message's content"));
-      conversation.push_back({message.role, message.content});
-      next = reinterpret_cast<const keel_message*>(reinterpret_cast<const char*>(next) + message.size);
-    }
-    const ChatOptions settled{.template_source = std::string(or_empty(given.template_source)),
-                              .variables = std::string(or_empty(given.variables))};
+    KEEL_ASSIGN(const std::vector<ChatMessage> conversation, messages_of(messages, message_count));
+    KEEL_ASSIGN(const ChatOptions settled, chat_options_of(options));
     KEEL_ASSIGN(const std::vector<Token> result, tokenize_chat(model->model, conversation, settled));
     return hand_over<Token>(result, tokens, capacity, count);
   });

@@ -1,1 +1,1 @@
-keel_add_layer(chat USES jinja runtime)
+keel_add_layer(chat USES grammar jinja runtime)

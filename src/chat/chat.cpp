@@ -2,188 +2,246 @@
 
 #include <algorithm>
 
-#include "base/json.h"
-#include "chat/chat_template.h"
+#include "base/errors.h"
+#include "chat/answer_grammar.h"
+#include "chat/conversation.h"
+#include "chat/markup.h"
+#include "chat/probe.h"
 #include "jinja/failure.h"
-#include "jinja/template.h"
-#include "keel/base/cause.h"
-#include "models/vocabulary_keys.h"
 #include "runtime/model_state.h"
 
 namespace keel {
 namespace {
 
-using jinja::Author;
-using jinja::Dict;
+using chat::AnswerStart;
 using jinja::Text;
+using Messages = std::vector<ChatMessage>;
 
-constexpr std::string_view kChatMl =
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor "
-    "%}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+/// Like `guarded`, but also for the failures of Jinja's values, such as a text that is too long.
+template <class Body>
+auto guarded_chat(const Body& body) noexcept {
+  return guarded([&]() -> decltype(body()) {
+    try {
+      return body();
+    } catch (const jinja::Failure& failure) {
+      return failure.status.within("the conversation");
+    }
+  });
+}
 
-struct Rendering {
-  std::string_view source;
-  Text text;
+bool has_reasoning_off(const ChatRequest& request) {
+  return request.reasons == false || request.reasoning_effort == "none";
+}
+
+/// Writes the prompts of one request.
+class Prompter {
+ public:
+  static Result<Prompter> create(const Model& model, const ChatRequest& request) {
+    KEEL_ASSIGN(chat::ChatTemplate own,
+                chat::ChatTemplate::choose(model, request.options, !request.tools.empty()));
+    const std::string& effort = request.reasoning_effort;
+    if (request.reasons || !effort.empty()) own.set("enable_thinking", !has_reasoning_off(request));
+    if (request.reasons || effort == "none") own.set("thinking", !has_reasoning_off(request));
+    // A template may refuse a level that it lacks, and then keeps its default.
+    if (!effort.empty() && effort != "none") {
+      chat::ChatTemplate with_level = own;
+      with_level.set("reasoning_effort", effort);
+      const chat::Turn question{"user", Text("Hello")};
+      if (with_level.render({&question, 1}, {}, "", true).ok()) own = std::move(with_level);
+    }
+    KEEL_ASSIGN(auto format, chat::format_of(own));
+    return Prompter(request, std::move(own), std::move(format));
+  }
+
+  const chat::AnswerFormat& format() const { return format_->answer; }
+  const text::Tokenizer& tokenizer() const { return template_.tokenizer(); }
+
+  Result<Text> render(std::span<const ChatMessage> messages, bool adds_generation_prompt) const {
+    const std::vector<chat::Turn> turns = chat::adapt(messages, request_.tools, *format_);
+    const auto tools = format_->traits.describes_tools ? std::span(request_.tools) : std::span<const Tool>();
+    const auto attempt = [&](bool fills_gaps) -> Result<Text> {
+      KEEL_ASSIGN(const std::string json, chat::tools_as_json(tools, fills_gaps));
+      return template_.render(turns, format_->traits, json, adds_generation_prompt);
+    };
+    Result<Text> text = attempt(false);
+    if (text.ok() || tools.empty() || text.status().code() == StatusCode::kOutOfMemory) return text;
+    Result<Text> filled = attempt(true);
+    return filled.ok() ? std::move(filled) : std::move(text);
+  }
+
+  Result<Text> render_as_is(std::span<const ChatMessage> messages) const {
+    return template_.render(chat::as_they_are(messages, *format_), {}, "",
+                            request_.options.add_generation_prompt);
+  }
+
+  /// The prompt for the request's answer. It sets `start`.
+  Result<Text> prompt(AnswerStart& start) const {
+    const std::span<const ChatMessage> messages = request_.messages;
+    const bool continues = request_.continues && !messages.empty() && messages.back().role == "assistant" &&
+                           messages.back().tool_calls.empty();
+    if (continues && !messages.back().content.empty()) return continue_content(start);
+    KEEL_ASSIGN(Text text, render(messages.first(messages.size() - (continues ? 1 : 0)),
+                                  continues || request_.options.add_generation_prompt));
+    if (opens_reasoning(text)) start.part = AnswerStart::Part::kReasoning;
+    if (!continues || messages.back().reasoning.empty() || format().reasoning_start.empty()) return text;
+    if (std::exchange(start.part, AnswerStart::Part::kReasoning) == AnswerStart::Part::kNone)
+      text.append(format().reasoning_start);
+    text.append(messages.back().reasoning, jinja::Author::kModel);
+    return text;
+  }
+
+  Result<std::vector<Token>> tokenize(const Text& text) const {
+    const chat::CallFormat& calls = format().calls;
+    const std::string markup = request_.tools.empty()
+                                   ? ""
+                                   : calls.openers.front() + calls.closer + "<tool_response></tool_response>";
+    return template_.tokenize(text, markup, request_.options.context_length);
+  }
+
+ private:
+  Prompter(const ChatRequest& request, chat::ChatTemplate own, std::shared_ptr<const chat::ChatFormat> format)
+      : request_(request), template_(std::move(own)), format_(std::move(format)) {}
+
+  bool opens_reasoning(const Text& text) const {
+    constexpr std::size_t kLongestMarker = 256;
+    const std::string_view end = text.view().substr(text.size() - std::min(text.size(), kLongestMarker));
+    const std::size_t marker_at = text.size() - chat::common_end(end, format().reasoning_start).size();
+    return chat::has_end(end, format().reasoning_start) && text.author(marker_at) == jinja::Author::kTemplate;
+  }
+
+  /// The prompt ends with the last message's content.
+  Result<Text> continue_content(AnswerStart& start) const {
+    constexpr std::string_view kEnd = "Kq0end";
+    const std::string& content = request_.messages.back().content;
+    const bool is_reasoning =
+        chat::without_start(content, format().reasoning_start).size() < content.size() &&
+        !chat::contains(content, chat::atoms_of(format().reasoning_end).front());
+    start = {is_reasoning ? AnswerStart::Part::kReasoning : AnswerStart::Part::kContent, content};
+    Messages messages = request_.messages;
+    messages.back().content = kEnd;
+    KEEL_ASSIGN(const Text whole, render(messages, false));
+    messages.pop_back();
+    KEEL_ASSIGN(Text text, render(messages, true));
+    // The prompt of a new turn is the one that the model wrote such content after, unless markup must come
+    // between.
+    const std::size_t end = whole.view().rfind(kEnd);
+    const std::size_t same = std::ranges::mismatch(whole.view(), text.view()).in1 - whole.view().begin();
+    const bool ends_alike = same <= end && chat::is_blank(whole.view().substr(same, end - same)) &&
+                            chat::is_blank(text.view().substr(same));
+    if (is_reasoning && opens_reasoning(text)) {
+      text.append(chat::without_start(content, format().reasoning_start), jinja::Author::kModel);
+      return text;
+    }
+    if (end != std::string_view::npos && !ends_alike && !is_reasoning) text = whole.part(0, end);
+    text.append(content, jinja::Author::kModel);
+    return text;
+  }
+
+  const ChatRequest& request_;
+  chat::ChatTemplate template_;
+  std::shared_ptr<const chat::ChatFormat> format_;
 };
 
-/// Some templates spell a marker from the role, so the usual ones count as the template's own text.
-Text role_text(std::string_view role) {
-  constexpr std::string_view kRoles[] = {"system", "developer", "user",    "assistant",
-                                         "tool",   "ipython",   "function"};
-  return Text(role, std::ranges::count(kRoles, role) > 0 ? Author::kTemplate : Author::kUser);
+bool needs_checkpoints(const Model& model) {
+  return std::ranges::any_of(engine::ModelState::of(model).model.spec().layers,
+                             [](const models::LayerSpec& layer) {
+                               const auto* attention = layer.find<models::AttentionSpec>();
+                               return attention == nullptr || attention->window > 0;
+                             });
 }
 
-/// Granite 3's template asks for calls in this form, but does not write out those of earlier turns.
-Text content_of(const ChatMessage& message, std::string_view source) {
-  Text content(message.content, message.role == "assistant" ? Author::kModel : Author::kUser);
-  if (message.tool_calls.empty() || source.find(engine::kGraniteCallMarker) == std::string_view::npos ||
-      source.find("tool_calls") != std::string_view::npos)
-    return content;
-  content.append(engine::kGraniteCallMarker);
-  for (const ToolCall& call : message.tool_calls) {
-    content.append(
-        fmt::format(R"({}{{"name": {}, "arguments": {}}})", &call == message.tool_calls.data() ? "[" : ", ",
-                    json_string(call.name), call.arguments.empty() ? "{}" : call.arguments),
-        Author::kUser);
+/// Templates rewrite earlier turns in ways of their own, so the places where conversations part are found by
+/// rendering those that may follow: a new chat with the same system text, an edited last message, and the
+/// next turn.
+Result<std::vector<std::int32_t>> fork_points(const Prompter& prompter, const Messages& messages,
+                                              std::span<const Token> prompt) {
+  const ChatMessage question{"user", "~"};  // Few messages start like this.
+  const auto is_instruction = [](const ChatMessage& each) {
+    return each.role == "system" || each.role == "developer";
+  };
+  Messages new_chat(messages.begin(), std::ranges::find_if_not(messages, is_instruction));
+  new_chat.push_back(question);
+  Messages edited = messages;
+  edited.back().content = question.content;
+  Messages next_turn = messages;
+  next_turn.insert(next_turn.end(), {{"assistant", question.content}, question});
+
+  std::vector<std::int32_t> points;
+  for (const Messages* other : {&new_chat, &edited, &next_turn}) {
+    const Result<Text> text = prompter.render(*other, true);
+    const Result<std::vector<Token>> tokens = text.ok() ? prompter.tokenize(*text) : text.status();
+    if (tokens.status().code() == StatusCode::kOutOfMemory) return tokens.status();
+    if (!tokens.ok()) continue;  // The template does not allow that conversation.
+    // The last token that the two have in common may merge with other text that follows it.
+    const auto common = std::ranges::mismatch(prompt, *tokens).in1 - prompt.begin();
+    if (common > 1) points.push_back(static_cast<std::int32_t>(common - 1));
   }
-  content.append("]");
-  return content;
-}
-
-jinja::Value message_value(const ChatMessage& message, std::string_view source) {
-  Dict members = {{Text("role"), role_text(message.role)}, {Text("content"), content_of(message, source)}};
-  jinja::List calls;
-  for (const ToolCall& call : message.tool_calls) {
-    // Agents send back the malformed calls of other models too.
-    const Result<jinja::Value> parsed =
-        jinja::parse_json(call.arguments.empty() ? "{}" : call.arguments, Author::kUser, "the arguments");
-    const jinja::Value arguments = parsed.ok() ? *parsed : Text(call.arguments, Author::kUser);
-    calls.emplace_back(Dict{{Text("id"), Text(call.id, Author::kUser)},
-                            {Text("type"), Text("function")},
-                            {Text("function"), Dict{{Text("name"), Text(call.name, Author::kUser)},
-                                                    {Text("arguments"), arguments}}}});
-  }
-  if (!calls.empty()) members.emplace_back(Text("tool_calls"), std::move(calls));
-  if (!message.tool_call_id.empty())
-    members.emplace_back(Text("tool_call_id"), Text(message.tool_call_id, Author::kUser));
-  if (!message.name.empty()) members.emplace_back(Text("name"), Text(message.name, Author::kUser));
-  if (!message.reasoning.empty())
-    members.emplace_back(Text("reasoning_content"), Text(message.reasoning, Author::kModel));
-  return members;
-}
-
-Result<Dict> template_variables(const text::Tokenizer& tokenizer, const ChatOptions& options) {
-  Dict variables;
-  if (!options.variables.empty()) {
-    KEEL_ASSIGN(const jinja::Value given,
-                jinja::parse_json(options.variables, Author::kUser, "the template's variables"));
-    if (!given.is<Dict>())
-      return error(kInvalid, "the template's variables must be a JSON object, not {}", given.kind());
-    variables = *given.as<Dict>();
-  }
-  for (const std::string_view name : {"tools", "documents"}) {  // As transformers passes them.
-    if (jinja::find(variables, name) == nullptr) variables.emplace_back(Text(name), jinja::None{});
-  }
-  jinja::set(variables, Text("add_generation_prompt"), options.add_generation_prompt);
-  jinja::set(variables, Text("bos_token"), Text(tokenizer.piece(tokenizer.bos(), true)));
-  jinja::set(variables, Text("eos_token"), Text(tokenizer.piece(tokenizer.eos(), true)));
-  return variables;
-}
-
-Result<std::string_view> choose_template(const engine::ModelState& state, const ChatOptions& options,
-                                         bool has_tools) {
-  if (!options.template_source.empty()) return std::string_view(options.template_source);
-  const formats::Metadata& metadata = state.model.file().metadata();
-  const std::string key(models::vocabulary_keys::kChatTemplate);
-  if (has_tools && metadata.contains(key + ".tool_use")) return metadata.string(key + ".tool_use");
-  if (metadata.contains(key)) return metadata.string(key);
-  KEEL_ASSIGN(const auto markers,
-              state.tokenizer->encode("<|im_start|><|im_end|>", {.add_bos = false, .add_eos = false}));
-  if (markers.size() == 2) return kChatMl;
-  return error(StatusCode::kNotFound,
-               "{} has no chat template, so it is probably a base model. Use its instruct version, continue "
-               "a plain "
-               "text with it, or give a template.",
-               state.model.file().path())
-      .with_cause(Cause::kNoChatTemplate);
-}
-
-Result<Rendering> render_conversation(const engine::ModelState& state, std::span<const ChatMessage> messages,
-                                      const ChatOptions& options) try {
-  KEEL_TRY(state.tokenizer.status());
-  KEEL_ASSIGN(Dict variables, template_variables(*state.tokenizer, options));
-  KEEL_ASSIGN(const std::string_view source,
-              choose_template(state, options, jinja::find(variables, "tools")->truth()));
-  jinja::List list;
-  for (const ChatMessage& message : messages) list.push_back(message_value(message, source));
-  jinja::set(variables, Text("messages"), std::move(list));
-  Result<Text> text = jinja::render(source, variables);
-  KEEL_TRY(text.status().within("the chat template"));
-  return Rendering{source, *std::move(text)};
-} catch (const jinja::Failure& failure) {
-  return failure.status.within("the conversation");
-}
-
-/// A marker such as <tool_call> is often no control token. Users may not write one that the template has, and
-/// only the template may write one that looks like a role's.
-std::vector<bool> literal_bytes(const text::Tokenizer& tokenizer, const Rendering& rendering) {
-  const Text& text = rendering.text;
-  const std::set<std::string_view> of_template = tokenizer.user_defined_in(rendering.source);
-  std::vector<bool> literal(text.size());
-  for (const std::string_view marker : tokenizer.user_defined_in(text.view())) {
-    const bool is_role = marker.starts_with("<|") && marker.ends_with("|>");
-    const bool is_tag = marker.starts_with('<') || marker.starts_with('[');
-    if (!is_role && !marker.ends_with("think>") && !(is_tag && of_template.contains(marker))) continue;
-    for (std::size_t at = text.find(marker); at != std::string::npos; at = text.find(marker, at + 1)) {
-      for (std::size_t i = at; i < at + marker.size(); ++i)
-        literal[i] = text.author(i) == Author::kUser || (is_role && text.author(i) == Author::kModel);
-    }
-  }
-  return literal;
+  return points;
 }
 
 }  // namespace
 
-Result<std::string_view> engine::chat_template(const Model& model, const ChatOptions& options,
-                                               bool has_tools) {
-  KEEL_TRY(ModelState::of(model).tokenizer.status());
-  return choose_template(ModelState::of(model), options, has_tools);
+Result<GenerationRequest> prepare_chat(const Model& model, const ChatRequest& chat,
+                                       GenerationRequest settings) noexcept {
+  return guarded_chat([&]() -> Result<GenerationRequest> {
+    if (settings.grammar)
+      return Status(kInvalid, "a chat takes its schema or its grammar as text, in ChatRequest");
+    if (std::ranges::any_of(chat.tools, [](const Tool& tool) { return tool.name.empty(); }))
+      return Status(kInvalid, "a tool needs a name");
+    KEEL_ASSIGN(const Prompter prompter, Prompter::create(model, chat));
+    AnswerStart start;
+    KEEL_ASSIGN(const Text text, prompter.prompt(start));
+    KEEL_ASSIGN(settings.prompt, prompter.tokenize(text));
+    KEEL_ASSIGN(settings.grammar, chat::answer_grammar(prompter.format(), chat, start, prompter.tokenizer()));
+    if (!chat.messages.empty() && needs_checkpoints(model)) {
+      KEEL_ASSIGN(settings.fork_points, fork_points(prompter, chat.messages, settings.prompt));
+    }
+    // Not every template can turn reasoning off.
+    if (has_reasoning_off(chat)) settings.reasoning_budget = 0;
+    return std::move(settings);
+  });
+}
+
+Result<std::string> render_prompt(const Model& model, const ChatRequest& chat) noexcept {
+  return guarded_chat([&]() -> Result<std::string> {
+    KEEL_ASSIGN(const Prompter prompter, Prompter::create(model, chat));
+    AnswerStart start;
+    KEEL_ASSIGN(const Text text, prompter.prompt(start));
+    return std::string(text.view());
+  });
 }
 
 Result<std::string> render_chat(const Model& model, std::span<const ChatMessage> messages,
                                 const ChatOptions& options) noexcept {
-  return guarded([&]() -> Result<std::string> {
-    KEEL_ASSIGN(const Rendering rendering,
-                render_conversation(engine::ModelState::of(model), messages, options));
-    return std::string(rendering.text.view());
+  return guarded_chat([&]() -> Result<std::string> {
+    const ChatRequest request{.options = options};
+    KEEL_ASSIGN(const Prompter prompter, Prompter::create(model, request));
+    KEEL_ASSIGN(const Text text, prompter.render_as_is(messages));
+    return std::string(text.view());
   });
 }
 
 Result<std::vector<Token>> tokenize_chat(const Model& model, std::span<const ChatMessage> messages,
                                          const ChatOptions& options) noexcept {
-  return guarded([&]() -> Result<std::vector<Token>> {
-    const engine::ModelState& state = engine::ModelState::of(model);
-    KEEL_ASSIGN(const Rendering rendering, render_conversation(state, messages, options));
-    const text::Tokenizer& tokenizer = *state.tokenizer;
-    const Text& text = rendering.text;
-    const std::vector<bool> literal = literal_bytes(tokenizer, rendering);
-    const auto kind = [&](std::size_t at) {
-      return std::pair<bool, bool>(text.author(at) == Author::kTemplate, literal[at]);
-    };
-    std::vector<text::Segment> segments;
-    for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
-      while (end < text.size() && kind(end) == kind(begin)) ++end;
-      segments.push_back({text.view().substr(begin, end - begin), kind(begin).first, kind(begin).second});
+  return guarded_chat([&]() -> Result<std::vector<Token>> {
+    const ChatRequest request{.options = options};
+    KEEL_ASSIGN(const Prompter prompter, Prompter::create(model, request));
+    KEEL_ASSIGN(const Text text, prompter.render_as_is(messages));
+    return prompter.tokenize(text);
+  });
+}
+
+Status ChatAnswer::add(const Generated& output) noexcept {
+  return guarded([&] {
+    message.content += output.text;
+    message.reasoning += output.reasoning;
+    for (const CallDelta& delta : output.calls) {
+      open_call.id += delta.id;
+      open_call.name += delta.name;
+      open_call.arguments += delta.arguments;
+      if (delta.is_complete) message.tool_calls.push_back(std::exchange(open_call, {}));
     }
-    const auto length = static_cast<std::size_t>(std::max(options.context_length, 0));
-    KEEL_ASSIGN(std::vector<Token> tokens,
-                tokenizer.encode(segments, {.add_eos = false, .context_length = length}));
-    if (tokenizer.adds_bos()) {
-      const auto other = std::ranges::find_if(tokens, [&](Token token) { return token != tokenizer.bos(); });
-      tokens.erase(tokens.begin() + 1, other);
-    }
-    return tokens;
+    return output.failure;
   });
 }
 

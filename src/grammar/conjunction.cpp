@@ -10,12 +10,6 @@
 namespace keel::grammar {
 namespace {
 
-/// The same for equal numbers, strings, booleans and nulls.
-std::string spelling_of(const Json& value) {
-  return type_of(value) == kInteger ? fmt::format("{:.0f}", exact_value(value).value_or(0) + 0)
-                                    : value.text();
-}
-
 std::set<std::string> spellings_of(const std::vector<Json>& values) {
   std::set<std::string> spellings;
   for (const Json& value : values) spellings.insert(spelling_of(value));
@@ -51,6 +45,11 @@ Status Budget::spend(std::size_t steps) {
   if (spent_ <= kMostSteps) return {};
   return error(StatusCode::kOutOfRange, "the schema is too complex: it takes over {} steps to compile",
                kMostSteps);
+}
+
+std::string spelling_of(const Json& value) {
+  return type_of(value) == kInteger ? fmt::format("{:.0f}", exact_value(value).value_or(0) + 0)
+                                    : value.text();
 }
 
 unsigned type_of(const Json& value) {
@@ -103,10 +102,15 @@ void Conjunction::narrow(const Json& schema) {
   if (const auto bound = exact_value(schema["exclusiveMinimum"])) range.raise_min(*bound, true);
   if (const auto bound = exact_value(schema["maximum"])) range.lower_max(*bound, false);
   if (const auto bound = exact_value(schema["exclusiveMaximum"])) range.lower_max(*bound, true);
-  min_length = std::max(min_length, count_in(schema["minLength"], 0));
-  max_length = std::min(max_length, count_in(schema["maxLength"], kUnbounded));
-  min_items = std::max(min_items, count_in(schema["minItems"], 0));
-  max_items = std::min(max_items, count_in(schema["maxItems"], kUnbounded));
+  const auto limit = [&](Bounds& bounds, std::string_view least, std::string_view most) {
+    bounds = {std::max(bounds.min, count_in(schema[least], 0)),
+              std::min(bounds.max, count_in(schema[most], kUnbounded))};
+  };
+  limit(length, "minLength", "maxLength");
+  limit(items, "minItems", "maxItems");
+  limit(properties, "minProperties", "maxProperties");
+  has_unique_items = has_unique_items || schema["uniqueItems"].boolean() == true;
+  if (schema.contains("not")) types = 0;
   for (const Json& name : schema["required"].elements()) required.insert(*name.string());
 }
 
@@ -144,13 +148,13 @@ std::vector<Subschema> Conjunction::of_member(std::optional<std::string_view> na
 std::vector<std::vector<Subschema>> Conjunction::of_listed_items() const {
   std::size_t count = 0;
   for (const Subschema& part : parts_) count = std::max(count, listed_items(part.json).elements().size());
-  std::vector<std::vector<Subschema>> items(count);
+  std::vector<std::vector<Subschema>> listed(count);
   for (const Subschema& part : parts_) {
     std::vector<Json> own = listed_items(part.json).elements();
     if (const Json other = other_items(part.json); !other.is_null()) own.resize(count, other);
-    for (std::size_t i = 0; i < own.size(); ++i) items[i].push_back(part.inner(own[i]));
+    for (std::size_t i = 0; i < own.size(); ++i) listed[i].push_back(part.inner(own[i]));
   }
-  return items;
+  return listed;
 }
 
 std::vector<Subschema> Conjunction::of_other_items() const {

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/json.h"
+#include "grammar/json_syntax.h"
 #include "grammar/numbers.h"
 
 namespace keel::grammar {
@@ -57,6 +58,8 @@ class Conjunction {
   /// The value of a keyword in each schema that has it.
   std::vector<Subschema> all(std::string_view keyword) const;
   std::size_t size() const { return parts_.size(); }
+  /// A schema that only describes properties is meant for an object, and so on.
+  unsigned meant_types() const { return types == kAnyType && described_types != 0 ? described_types : types; }
 
   /// Whether it is plain that no value satisfies both.
   Result<bool> excludes(const Conjunction& other, Budget& budget) const;
@@ -66,10 +69,10 @@ class Conjunction {
   unsigned described_types = 0;             ///< Those that some keyword is about.
   std::optional<std::vector<Json>> values;  ///< From `enum` and `const`.
   NumberRange range;
-  std::int32_t min_length = 0;
-  std::int32_t max_length = kUnbounded;
-  std::int32_t min_items = 0;
-  std::int32_t max_items = kUnbounded;
+  Bounds length;
+  Bounds items;
+  Bounds properties;
+  bool has_unique_items = false;
   std::set<std::string_view> required;
 
  private:
@@ -80,6 +83,8 @@ class Conjunction {
   std::vector<Subschema> parts_;
 };
 
+/// The same for equal numbers, strings, booleans and nulls.
+std::string spelling_of(const Json& value);
 unsigned type_of(const Json& value);
 std::optional<Exact> exact_value(const Json& value);
 

@@ -1,142 +1,139 @@
+// json_strings.cpp has the part that is about strings.
+
 #include "grammar/json_syntax.h"
 
 #include <algorithm>
 
-#include "base/json.h"
-#include "base/utf8.h"
-
 namespace keel::grammar {
-namespace {
 
-constexpr char32_t kLastCodePoint = 0x10FFFF;
+JsonSyntax::JsonSyntax(Rules& grammar, const Dialect& given)
+    : rules(grammar), dialect(given), hex_(rules.one_of("0123456789abcdefABCDEF")) {
+  constexpr std::int32_t kMostBlanks = 4;
+  constexpr std::int32_t kMostTabs = 12;
+  constexpr std::int32_t kDeepestIndent = 64;
+  const RuleId blanks = rules.repeat(rules.text(" "), 0, kMostBlanks);
+  const RuleId line_break = rules.sequence({rules.optional(rules.text("\r")), rules.text("\n")});
+  const RuleId indent = rules.choice(
+      {rules.repeat(rules.text(" "), 0, kDeepestIndent), rules.repeat(rules.text("\t"), 1, kMostTabs)});
+  const RuleId new_line = rules.sequence({rules.repeat(line_break, 1, 2), indent});
+  space = rules.sequence({blanks, rules.optional(new_line)});
+  comma = rules.sequence({space, rules.text(","), space});
+  colon = rules.sequence({blanks, rules.text(":"), space});
 
-}  // namespace
-
-CharacterSet complement(CharacterSet set) {
-  std::ranges::sort(set);
-  CharacterSet others;
-  char32_t next = 0;
-  for (const auto& [first, last] : set) {
-    if (first > next) others.emplace_back(next, first - 1);
-    next = std::max<char32_t>(next, last + 1);
-  }
-  if (next <= kLastCodePoint) others.emplace_back(next, kLastCodePoint);
-  return others;
-}
-
-JsonSyntax::JsonSyntax(Rules& grammar) : rules(grammar), quote_(rules.text("\"")) {
-  constexpr std::int32_t kDeepestIndent = 40;
-  const RuleId new_line =
-      rules.sequence({rules.text("\n"), rules.repeat(rules.one_of(" \t"), 0, kDeepestIndent)});
-  space = rules.choice({Rules::kEmptyText, rules.text(" "), new_line});
-  comma_ = rules.sequence({rules.text(","), space});
-  colon_ = rules.sequence({rules.text(":"), rules.optional(rules.text(" "))});
-
-  // Any \u escape but a surrogate's.
-  const RuleId hex = rules.one_of("0123456789abcdefABCDEF");
-  const RuleId high_byte = rules.choice({rules.sequence({rules.one_of("0123456789abcefABCEF"), hex}),
-                                         rules.sequence({rules.one_of("dD"), rules.byte_from('0', '7')})});
-  any_character = rules.choice({character(complement({})), rules.text("\\/"),
-                                rules.sequence({rules.text("\\u"), high_byte, hex, hex})});
-}
-
-/// Cuts the range until its characters are all combinations of some ranges of bytes.
-void JsonSyntax::add_utf8(char32_t first, char32_t last, std::vector<RuleId>& out) {
-  const auto cut_after = [&](char32_t border) {
-    if (first > border || border >= last) return false;
-    add_utf8(first, border, out);
-    add_utf8(border + 1, last, out);
-    return true;
+  // A surrogate may only come in a pair.
+  const auto digits = [&](std::string_view first, std::string_view second, std::string_view third) {
+    const auto among = [&](std::string_view some) { return some.empty() ? hex_ : rules.one_of(some); };
+    return rules.sequence({among(first), among(second), among(third), hex_});
   };
-  if (cut_after(0x7FF) || cut_after(0xD7FF) || cut_after(0xDFFF) || cut_after(0xFFFF)) return;
-  if (first >= 0xD800 && first <= 0xDFFF) return;
-  for (const char32_t tail : {0x3FU, 0xFFFU, 0x3FFFFU}) {
-    if ((first | tail) == (last | tail)) break;
-    if ((first & tail) != 0 && cut_after(first | tail)) return;
-    if ((last & tail) != tail && cut_after((last & ~tail) - 1)) return;
-  }
-  std::string low;
-  std::string high;
-  text::append_utf8(first, low);
-  text::append_utf8(last, high);
-  std::vector<RuleId> bytes(low.size());
-  for (std::size_t i = 0; i < low.size(); ++i) bytes[i] = rules.byte_from(low[i], high[i]);
-  out.push_back(rules.sequence(std::move(bytes)));
+  const RuleId pair =
+      rules.sequence({digits("dD", "89abAB", ""), rules.text("\\u"), digits("dD", "cdefCDEF", "")});
+  any_wide_escape_ = rules.sequence(
+      {rules.text("u"),
+       rules.choice({digits("0", "0", "89abcdefABCDEF"), digits("0", "123456789abcdefABCDEF", ""),
+                     digits("123456789abcefABCEF", "", ""), digits("dD", "01234567", ""), pair})});
+
+  using enum Dialect::Kind;
+  if (dialect.kind == kJson || dialect.kind == kPython) add_quoting('"', rules.text("\""), rules.text("\""));
+  const RuleId quote = rewritten(dialect.kind == kPython ? rules.text("'") : dialect.quote, "\"");
+  if (dialect.kind == kPython) add_quoting('\'', quote, quote);
+  if (dialect.kind == kBareKeys) add_quoting(0, quote, rules.sequence({quote, Rules::kCut}));
+  // The caller closes a raw string, after its end marker.
+  if (dialect.kind == kRaw) add_quoting(0, quote, Rules::kEmptyText);
 }
 
-RuleId JsonSyntax::character(const CharacterSet& set) {
-  const auto [known, is_new] = characters_.try_emplace(set);
-  if (!is_new) return known->second;
-  ByteSet plain;
-  std::vector<RuleId> forms;
-  for (const auto& [first, last] : complement(complement(set))) {
-    for (char32_t code = first; code <= std::min<char32_t>(last, 0x7F); ++code) {
-      const std::string form = json_string(std::string(1, static_cast<char>(code)));
-      if (form.size() == 3) plain.set(code);
-      if (form.size() > 3) forms.push_back(rules.text(std::string_view(form).substr(1, form.size() - 2)));
-    }
-    if (last >= 0x80) add_utf8(std::max<char32_t>(first, 0x80), last, forms);
-  }
-  forms.push_back(rules.byte_of(plain));
-  return known->second = rules.choice(std::move(forms));
+RuleId JsonSyntax::rewritten(RuleId written, std::string_view json) {
+  return rules.sequence({rules.labelled(Label::kMarkup, written), rules.event(Event::Kind::kJson, json)});
 }
 
-/// Walks down the tree of the names' beginnings. A string may leave the tree, or end where no name does.
-RuleId JsonSyntax::string_except(std::vector<std::string_view> names) {
-  std::ranges::sort(names);
-  const RuleId anything = rules.repeat(any_character, 0);
-  const RuleId root = rules.choice({});
-  std::vector<std::pair<RuleId, std::span<std::string_view>>> open = {{root, names}};
-  while (!open.empty()) {
-    auto [place, rest] = open.back();
-    open.pop_back();
-    if (rest.empty() || !rest.front().empty()) rules.extend(place, Rules::kEmptyText);
-    while (!rest.empty() && rest.front().empty()) rest = rest.subspan(1);
-    CharacterSet taken;
-    while (!rest.empty()) {
-      const text::Utf8Character next = text::first_character(rest.front());
-      const std::string_view bytes = rest.front().substr(0, next.length);
-      std::size_t count = 0;
-      while (count < rest.size() && rest[count].starts_with(bytes)) rest[count++].remove_prefix(bytes.size());
-      taken.emplace_back(next.code_point, next.code_point);
-      open.emplace_back(rules.choice({}), rest.first(count));
-      rules.extend(place, rules.sequence({character({taken.back()}), open.back().first}));
-      rest = rest.subspan(count);
-    }
-    rules.extend(place, rules.sequence({character(complement(taken)), anything}));
-  }
-  return quoted(root);
+RuleId JsonSyntax::keyword(std::string_view word) {
+  if (dialect.kind == Dialect::Kind::kJson) return rules.text(word);
+  const std::string_view in_python = word == "true" ? "True" : word == "false" ? "False" : "None";
+  return rules.choice({rules.text(word), rewritten(rules.text(in_python), word)});
 }
 
-RuleId JsonSyntax::array(std::span<const RuleId> first, RuleId rest, std::int32_t min, std::int32_t max) {
+RuleId JsonSyntax::constant(const Json& value) {
+  if (value.string()) return string_among({*value.string()});
+  if (value.real()) return rules.text(value.text());
+  if (value.is_array()) {
+    std::vector<RuleId> items;
+    for (const Json& item : value.elements()) items.push_back(constant(item));
+    const auto count = static_cast<std::int32_t>(items.size());
+    return array(items, Rules::kImpossible, {count, count});
+  }
+  if (!value.is_object()) return keyword(value.text());
+  std::vector<Member> members;
+  for (const auto& [key, member] : value.members()) members.push_back({key, constant(member)});
+  return object(members);
+}
+
+RuleId JsonSyntax::name(std::string_view text) {
+  const RuleId quoted = string_among({text});
+  if (dialect.kind != Dialect::Kind::kBareKeys) return quoted;
+  return rules.choice({rewritten(rules.text(text), json_string(text)), quoted});
+}
+
+RuleId JsonSyntax::any_bare_name() {
+  if (dialect.kind != Dialect::Kind::kBareKeys) return Rules::kImpossible;
+  constexpr std::int32_t kLongest = 256;
+  const RuleId quote = rules.event(Event::Kind::kJson, "\"");
+  const RuleId letters =
+      rules.sequence({rules.none_of(":,{}[]<\n\r\t "), rules.repeat(rules.none_of(":,{}<\n"), 0, kLongest)});
+  return rules.sequence({quote, rules.labelled(Label::kString, letters), quote});
+}
+
+RuleId JsonSyntax::bracketed(std::string_view brackets, RuleId inside, bool is_unique) {
+  const RuleId rest = rules.sequence({space, inside, rules.text(brackets.substr(1))});
+  return rules.sequence(
+      {rules.text(brackets.substr(0, 1)), is_unique ? rules.choice({rest, Rules::kUnique}) : rest});
+}
+
+RuleId JsonSyntax::array(std::span<const RuleId> first, RuleId rest, Bounds count, bool is_unique) {
+  const auto [min, max] = count;
   if (min > max) return Rules::kImpossible;
   if (first.empty()) first = {&rest, 1};
   const auto listed = static_cast<std::int32_t>(std::min<std::int64_t>(std::ssize(first), max));
-  RuleId items = rules.repeat(rules.sequence({comma_, rest}), std::max(min - listed, 0),
+  RuleId items = rules.repeat(rules.sequence({comma, rest}), std::max(min - listed, 0),
                               max == kUnbounded ? max : max - listed);
   if (max == 0) items = Rules::kEmptyText;
   for (std::int32_t i = listed - 1; i >= 0; --i) {
-    items =
-        i == 0 ? rules.sequence({space, first[i], items, space}) : rules.sequence({comma_, first[i], items});
+    items = i == 0 ? rules.sequence({first[i], items, space}) : rules.sequence({comma, first[i], items});
     if (i >= min) items = rules.optional(items);
   }
-  return rules.sequence({rules.text("["), items, rules.text("]")});
+  return bracketed("[]", items, is_unique);
 }
 
-RuleId JsonSyntax::object(std::span<const Member> members, RuleId other_name, RuleId other_value) {
-  const RuleId other = rules.sequence({other_name, colon_, other_value});
-  // The members from some place on: when one has been written already, and when none has.
-  RuleId later = rules.sequence({rules.repeat(rules.sequence({comma_, other}), 0), space});
-  RuleId opening = rules.optional(rules.sequence({space, other, later}));
-  for (std::size_t i = members.size(); i-- > 0;) {
-    const Member& member = members[i];
-    const RuleId whole = rules.sequence({rules.text(json_string(member.name)), colon_, member.value, later});
-    const RuleId as_first = rules.sequence({space, whole});
-    const RuleId as_later = rules.sequence({comma_, whole});
-    opening = member.is_required ? as_first : rules.choice({as_first, opening});
-    later = member.is_required ? as_later : rules.choice({as_later, later});
+RuleId JsonSyntax::array_of_distinct(std::span<const RuleId> items, Bounds count) {
+  const RuleId some = rules.set({}, items, Rules::kImpossible, comma, std::max(count.min, 1), count.max);
+  const RuleId inside = rules.sequence({some, space});
+  return bracketed("[]", count.min == 0 ? rules.optional(inside) : inside);
+}
+
+RuleId JsonSyntax::object(std::span<const Member> members, RuleId other_name, RuleId other_value,
+                          Bounds count, bool is_unique) {
+  const RuleId other = rules.sequence({other_name, colon, other_value});
+  if (!dialect.takes_any_order && count.min == 0 && count.max == kUnbounded) {
+    // The members from some place on: when one has been written already, and when none has.
+    RuleId later = rules.sequence({rules.repeat(rules.sequence({comma, other}), 0), space});
+    RuleId opening = rules.optional(rules.sequence({other, later}));
+    for (std::size_t i = members.size(); i-- > 0;) {
+      const Member& member = members[i];
+      const RuleId whole = rules.sequence({name(member.name), colon, member.value, later});
+      opening = member.is_required ? whole : rules.choice({whole, opening});
+      later = member.is_required ? rules.sequence({comma, whole})
+                                 : rules.choice({rules.sequence({comma, whole}), later});
+    }
+    return bracketed("{}", opening);
   }
-  return rules.sequence({rules.text("{"), opening, rules.text("}")});
+  // White space belongs to the member before it, so that the set can take a detour after it.
+  std::vector<RuleId> required;
+  std::vector<RuleId> optional;
+  for (const Member& member : members)
+    (member.is_required ? required : optional)
+        .push_back(rules.sequence({name(member.name), colon, member.value, space}));
+  const RuleId separator = rules.sequence({rules.text(","), space});
+  return bracketed(
+      "{}", rules.set(required, optional, rules.sequence({other, space}), separator, count.min, count.max),
+      is_unique);
 }
 
 }  // namespace keel::grammar

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/json_value.h"
 #include "base/strings.h"
 
 namespace keel::grammar {
@@ -22,6 +23,8 @@ bool is_list_of(const Json& value, bool (*holds)(const Json&)) {
 constexpr Form kAnything = {"", [](const Json&) { return true; }};
 constexpr Form kAText = {"a string", is_string};
 constexpr Form kANumber = {"a number", [](const Json& value) { return value.real().has_value(); }};
+constexpr Form kAStep = {"a number above 0", [](const Json& value) { return value.real() > 0; }};
+constexpr Form kAFlag = {"true or false", [](const Json& value) { return value.boolean().has_value(); }};
 constexpr Form kACount = {"a count",
                           [](const Json& value) { return type_of(value) == kInteger && value.real() >= 0; }};
 constexpr Form kAList = {"an array", [](const Json& value) { return value.is_array(); }};
@@ -55,6 +58,7 @@ constexpr Keyword kKeywords[] = {
     {"maximum", kANumber, kNumber},
     {"exclusiveMinimum", kANumber, kNumber},
     {"exclusiveMaximum", kANumber, kNumber},
+    {"multipleOf", kAStep, kNumber},
     {"minLength", kACount, kString},
     {"maxLength", kACount, kString},
     {"pattern", kAText, kString},
@@ -64,25 +68,35 @@ constexpr Keyword kKeywords[] = {
     {"additionalItems", kASchema, kArray},
     {"minItems", kACount, kArray},
     {"maxItems", kACount, kArray},
+    {"uniqueItems", kAFlag, kArray},
+    {"minProperties", kACount, kObject},
+    {"maxProperties", kACount, kObject},
     {"properties", kAnObject, kObject},
     {"required", kNames, kObject},
     {"additionalProperties", kASchema, kObject},
     {"propertyNames", kASchema, kObject},
 };
 
-/// These forbid no value.
-constexpr std::string_view kAnnotations[] = {"$comment",      "$defs",       "$id",        "$schema",
-                                             "default",       "definitions", "deprecated", "description",
-                                             "discriminator", "example",     "examples",   "nullable",
-                                             "readOnly",      "title",       "writeOnly"};
+/// These forbid values, in ways that Keel cannot enforce. Any other keyword is an annotation, as the standard
+/// says.
+constexpr std::string_view kUnsupported[] = {"$dynamicRef",
+                                             "$recursiveRef",
+                                             "contains",
+                                             "dependencies",
+                                             "dependentRequired",
+                                             "dependentSchemas",
+                                             "if",
+                                             "not",
+                                             "patternProperties",
+                                             "unevaluatedItems",
+                                             "unevaluatedProperties"};
 
 Status check_keyword(std::string_view name, const Json& value) {
-  if (std::ranges::count(kAnnotations, name) > 0 || name.starts_with("x-")) return {};
-  if (name == "uniqueItems" && value.boolean() == false) return {};
+  if (name == "not" && takes_everything(value)) return {};
+  if (std::ranges::count(kUnsupported, name) > 0)
+    return error(StatusCode::kUnsupported, "the schema's keyword '{}' is not supported", name);
   const Keyword* keyword = std::ranges::find(kKeywords, name, &Keyword::name);
-  if (keyword == std::end(kKeywords))
-    return error(StatusCode::kUnsupported, "the schema's keyword '{}' is not supported", printable(name));
-  if (keyword->form.holds(value)) return {};
+  if (keyword == std::end(kKeywords) || keyword->form.holds(value)) return {};
   return error(kInvalid, "the schema's '{}' must be {}, not {}", name, keyword->form.description,
                value.excerpt());
 }
@@ -109,24 +123,46 @@ Status check_at_depth(const Subschema& schema, Budget& budget, int depth) {
 
 /// Undoes the escapes of a URI and of a JSON pointer.
 std::string pointer_step(std::string_view text) {
-  std::string step;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const std::string_view rest = text.substr(i);
-    unsigned code = 0;
-    if (rest.starts_with("~0") || rest.starts_with("~1")) {
-      step += text[++i] == '0' ? '~' : '/';
-    } else if (rest.size() > 2 && rest[0] == '%' &&
-               std::from_chars(&rest[1], &rest[2] + 1, code, 16).ptr == &rest[2] + 1) {
-      step += static_cast<char>(code);
-      i += 2;
-    } else {
-      step += text[i];
-    }
+  std::string step = percent_decoded(text);
+  for (std::size_t i = 0; i + 1 < step.size(); ++i) {
+    if (step[i] == '~' && (step[i + 1] == '0' || step[i + 1] == '1'))
+      step.replace(i, 2, 1, step[i + 1] == '0' ? '~' : '/');
   }
   return step;
 }
 
+JsonValue pruned(const Subschema& schema) {
+  const Json& json = schema.json;
+  if (!json.is_object()) return json.boolean() != false;
+  JsonValue kept = JsonValue::object();
+  for (const auto& [name, value] : json.members()) {
+    if (!check_keyword(name, value).ok() || (name == "$ref" && !follow_reference(schema).ok())) continue;
+    if (name == "additionalProperties" && json.contains("patternProperties")) continue;
+    JsonValue& copy = kept[std::string(name)] = value.value();
+    if (name == "properties" || name == "$defs" || name == "definitions") {
+      for (const auto& [key, part] : value.members()) copy[std::string(key)] = pruned(schema.inner(part));
+      continue;
+    }
+    const Keyword* keyword = std::ranges::find(kKeywords, name, &Keyword::name);
+    const Form* form = keyword != std::end(kKeywords) ? &keyword->form : nullptr;
+    if (form != &kASchema && form != &kSchemas && form != &kItems) continue;
+    if (!value.is_array()) copy = pruned(schema.inner(value));
+    for (std::size_t i = 0; value.is_array() && i < copy.size(); ++i)
+      copy[i] = pruned(schema.inner(value.element(i)));
+  }
+  return kept;
+}
+
 }  // namespace
+
+bool takes_everything(const Json& schema) {
+  return schema.boolean() == true || (schema.is_object() && schema.members().empty());
+}
+
+Result<Json> without_unsupported_keywords(const Json& schema) {
+  const std::string text = to_json_text(pruned({schema, schema}));
+  return Json::parse_message(text, "the schema", text.size());
+}
 
 Status check_keywords(const Subschema& schema, Budget& budget) { return check_at_depth(schema, budget, 0); }
 

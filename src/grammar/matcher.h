@@ -2,11 +2,13 @@
 
 #include <array>
 #include <map>
-#include <unordered_map>
 
-#include "grammar/rules.h"
+#include "grammar/frames.h"
 
 namespace keel::grammar {
+
+/// Whether a JSON string holds the byte as it is, and not in an escape.
+constexpr bool is_plain(std::uint8_t byte) { return byte >= ' ' && byte != '"' && byte != '\\'; }
 
 /// Follows texts through a grammar, a byte at a time. A state is the set of ways to go on, and is made when
 /// it is first reached, so most steps are one look-up. Every state but kDead can still lead to a whole text.
@@ -18,7 +20,7 @@ class Matcher {
   /// The rules must outlive it.
   explicit Matcher(const Rules& rules);
 
-  State start() { return settle({intern({rules_->root(), 0, kDone})}); }
+  State start() { return settle({frames_.root()}); }
   State next(State state, std::uint8_t byte) {
     const State known = states_[state].next[byte];
     return known != kUnknown ? known : discover(state, byte);
@@ -27,56 +29,47 @@ class Matcher {
 
   bool is_whole(State state) const { return states_[state].is_whole; }
   bool can_go_on(State state) const { return !states_[state].frames.empty(); }
+  /// Whether the last byte was a bracket with Rules::kUnique.
+  bool opens_unique(State state) const { return states_[state].opens_unique; }
+  /// Any text of up to this many plain characters may follow, because the state is inside a JSON string.
+  std::int32_t plain_room(State state) const;
 
-  /// An ambiguous grammar can have exponentially many ways to go on. Once the work since the last `renew` is
-  /// beyond a limit, new states are kDead, and the matcher is of no more use.
-  bool is_exhausted() const { return work_ > kMaxWork; }
+  /// Once the work since the last `renew` is beyond a limit, new states are kDead, and the matcher is of no
+  /// more use.
+  bool is_exhausted() const { return frames_.work > Frames::kMaxWork; }
   /// Forgets the work so far, and all other states if they have become many. Returns this one's new name.
   State renew(State state);
+  /// It changes whenever `renew` has given the states new names.
+  std::size_t generation() const { return generation_; }
 
  private:
-  using FrameId = std::int32_t;
-  static constexpr FrameId kDone = 0;
   static constexpr State kUnknown = -1;
-  static constexpr std::size_t kMaxWork = 20'000'000;
 
-  /// What is left to match: the rest of a rule, and then another frame, which is older.
-  struct Frame {
-    RuleId rule;
-    std::int32_t done;
-    FrameId then;
-
-    bool operator==(const Frame&) const = default;
-  };
-  struct FrameHash {
-    std::size_t operator()(const Frame& frame) const;
-  };
   struct Traits {
     std::uint64_t shape = 0;   ///< The same for frames that differ only in the counts of their repeats.
     std::int64_t repeats = 0;  ///< Those counts, added up.
-    std::size_t seen_in = 0;   ///< The last call of `settle` that met it.
+    std::int32_t room = -1;    ///< Inside a character of a JSON string, how many more may follow.
   };
   struct Node {
     std::vector<FrameId> frames;  ///< Each starts with a byte.
     bool is_whole;
+    bool opens_unique;
     std::array<State, 256> next;
   };
 
-  FrameId intern(const Frame& frame);
   State discover(State state, std::uint8_t byte);
+  std::vector<FrameId> unfold_all(std::vector<FrameId> open);
   State settle(std::vector<FrameId> open);
+  void describe_new_frames();
   void thin_out(std::vector<FrameId>& settled) const;
-  void unfold(const Frame& frame, std::vector<FrameId>& open);
 
   const Rules* rules_;
-  std::vector<Frame> frames_;
+  Frames frames_;
   std::vector<Traits> traits_;  ///< Of each frame.
-  std::unordered_map<Frame, FrameId, FrameHash> frame_ids_;
   std::vector<Node> states_;
   std::map<std::vector<FrameId>, State> state_ids_;
-  std::size_t settlings_ = 0;
-  std::size_t work_ = 0;
   std::size_t earlier_work_ = 0;
+  std::size_t generation_ = 0;
 };
 
 }  // namespace keel::grammar

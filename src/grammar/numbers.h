@@ -28,4 +28,8 @@ RuleId integers_in(Rules& rules, const NumberRange& range);
 /// They are in the range after they are rounded to a double. Only without bounds may they have an exponent.
 RuleId numbers_in(Rules& rules, const NumberRange& range);
 
+/// The multiples of `step` in the range, of up to 15 digits. Fails with kUnsupported if they take too many
+/// rules.
+Result<RuleId> multiples_in(Rules& rules, const NumberRange& range, double step, bool with_fractions);
+
 }  // namespace keel::grammar

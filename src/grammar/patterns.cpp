@@ -91,7 +91,7 @@ class PatternParser {
       parts.push_back(part.rule);
       all = {0, capped(all.fewest + part.fewest), capped(all.most + part.most)};
     };
-    const auto leave_open = [&] { append(repeat({syntax_.any_character, 1, 1}, 0, kUnbounded)); };
+    const auto leave_open = [&] { append(repeat({syntax_.any_character(), 1, 1}, 0, kUnbounded)); };
     if (depth == 0 && !take("^")) leave_open();
     bool is_anchored = false;
     while (!at_end_of_alternative()) {

@@ -36,8 +36,12 @@ Status check_folder_files(const std::set<std::string>& files) {
 }
 
 std::vector<std::string> description_files(const std::set<std::string>& files) {
-  std::vector<std::string> names = {"generation_config.json", "tokenizer_config.json",
-                                    "special_tokens_map.json", "chat_template.jinja", kTokenizerFile};
+  std::vector<std::string> names = {"generation_config.json",
+                                    "tokenizer_config.json",
+                                    "special_tokens_map.json",
+                                    "chat_template.jinja",
+                                    "additional_chat_templates/tool_use.jinja",
+                                    kTokenizerFile};
   if (!files.contains(kWeightsFile)) names.emplace_back(kIndexFile);
   std::erase_if(names, [&](const std::string& name) { return !files.contains(name); });
   return names;

@@ -164,6 +164,31 @@ class Interpreter {
     return capture(macro.bodies[0], inner);
   }
 
+  /// `append` and `pop`, for a list that is a member of a namespace. No other list can change.
+  std::optional<Value> change_list(const Expression& call, const Scope& scope) {
+    if (call.kind != Expression::Kind::kMethod || (call.name != "append" && call.name != "pop")) return {};
+    const Expression& member = call.operands[0];
+    const Value owner =
+        member.kind == Expression::Kind::kMember ? evaluate(member.operands[0], scope) : Value();
+    const Value old = owner.is<Namespace>() ? owner.at(std::string_view(member.name)) : Value();
+    if (!old.is<List>()) unsupported("method", call.name);
+    const Arguments arguments = arguments_of(call, scope);
+    List list = *old.as<List>();
+    spend(list.size());
+    Value result = None{};
+    if (call.name == "append") {
+      list.push_back(arguments.get(0, "object"));
+    } else {
+      std::int64_t index = arguments.get(0, "index", std::int64_t{-1}).whole();
+      if (index < 0) index += std::ssize(list);
+      if (index < 0 || index >= std::ssize(list)) fail("the list has no item to pop there");
+      result = list[index];
+      list.erase(list.begin() + index);
+    }
+    set(*owner.as<Namespace>()->members, Text(member.name), std::move(list));
+    return result;
+  }
+
   Value collect(const Expression& expression, const Scope& scope) {
     List items;
     for (const Expression& operand : expression.operands) items.push_back(evaluate(operand, scope));
@@ -202,6 +227,7 @@ class Interpreter {
       case Kind::kCondition: return operand(operand(1).truth() ? 0 : 2);
       default: break;
     }
+    if (std::optional<Value> result = change_list(expression, scope)) return *std::move(result);
     const Value first = operand(0);
     switch (expression.kind) {
       case Kind::kMember: {

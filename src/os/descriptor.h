@@ -21,6 +21,8 @@ class Descriptor {
 
   bool valid() const { return number_ >= 0; }
   int get() const { return number_; }
+  /// The caller must close it.
+  int release() { return std::exchange(number_, -1); }
 
  private:
   int number_;

@@ -120,12 +120,13 @@ Status Socket::write(std::span<const std::byte> bytes,
   return {};
 }
 
-bool Socket::has_ended() const {
-  pollfd request{.fd = descriptor_.get(), .events = POLLRDHUP};
+bool Socket::has_ended() const { return has_peer_left(descriptor_.get()); }
+
+bool has_peer_left(int socket) {
+  pollfd request{.fd = socket, .events = POLLRDHUP};
   return poll(&request, 1, 0) > 0;
 }
 
 void Socket::shut_down() const { shutdown(descriptor_.get(), SHUT_RDWR); }
-void Socket::finish_writing() const { shutdown(descriptor_.get(), SHUT_WR); }
 
 }  // namespace keel

@@ -33,8 +33,8 @@ class Socket {
   bool has_ended() const;
   /// From any thread: makes the calls that wait, and all later ones, fail.
   void shut_down() const;
-  /// Tells the peer that no more will come. Reading goes on.
-  void finish_writing() const;
+  /// Hands the descriptor over to the caller.
+  int release() { return descriptor_.release(); }
 
  private:
   explicit Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}
@@ -42,5 +42,8 @@ class Socket {
 
   Descriptor descriptor_;
 };
+
+/// `Socket::has_ended` for a descriptor that has been released.
+bool has_peer_left(int socket);
 
 }  // namespace keel

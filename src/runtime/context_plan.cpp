@@ -14,6 +14,8 @@ namespace keel::engine {
 namespace {
 
 constexpr std::int32_t kMaxSequences = 1 << 16;
+/// With fewer rows of logits in a pass, a generator would score prompts much more slowly than it reads them.
+constexpr std::int32_t kLogitsForScoring = 16;
 constexpr std::int64_t kMaxPassTokens = 1 << 16;
 
 std::int64_t max_length(std::int32_t sequences) { return kMaxPages / sequences * kPageSlots; }
@@ -67,7 +69,8 @@ Result<CacheLayout> least_layout(const models::Model& model, ContextOptions opti
   options.pass_tokens = static_cast<std::int32_t>(std::min(
       {std::int64_t{options.pass_tokens}, std::int64_t{length} * options.sequences, kMaxPassTokens}));
   options.pass_logits = std::min(options.pass_logits, options.pass_tokens);
-  if (paging == Paging::kShared) options.pass_logits = std::min(options.pass_logits, options.sequences);
+  if (paging == Paging::kShared)
+    options.pass_logits = std::min(options.pass_logits, std::max(options.sequences, kLogitsForScoring));
   KEEL_ASSIGN(
       const models::ForwardPass smallest,
       model.forward_pass({.length = length, .key_type = options.key_type, .value_type = options.value_type}));

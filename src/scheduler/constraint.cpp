@@ -7,65 +7,113 @@
 namespace keel::engine {
 
 using grammar::Matcher;
+using grammar::Rules;
 
-SortedTokens::SortedTokens(const Model& model) {
-  for (Token token = 0; token < model.info().vocab_size; ++token) {
-    if (std::ranges::count(model.info().end_tokens, token) > 0) continue;
-    const std::string_view bytes = model.piece(token);
-    bytes.empty() ? controls.push_back(token) : entries.push_back({bytes, token, 0});
-    longest = std::max(longest, bytes.size());
+Result<std::vector<Token>> marker_tokens(const Model& model, const Rules& rules) {
+  std::vector<Token> tokens;
+  for (const std::string& marker : rules.markers) {
+    KEEL_ASSIGN(const std::vector<Token> own, model.tokenize(marker, {.add_special = false}));
+    if (own.size() == 1) tokens.push_back(own.front());
   }
-  std::ranges::sort(entries, {}, &Entry::bytes);
-  for (std::size_t i = 1; i < entries.size(); ++i) {
-    const std::string_view bytes = entries[i].bytes;
-    entries[i].shared =
-        static_cast<std::uint32_t>(std::ranges::mismatch(bytes, entries[i - 1].bytes).in1 - bytes.begin());
-  }
+  std::ranges::sort(tokens);
+  return tokens;
 }
 
-Constraint::Constraint(Grammar grammar)
-    : grammar_(std::move(grammar)), matcher_(grammar::Rules::of(grammar_)), state_(matcher_.start()) {}
-
-Status Constraint::check_effort() const {
-  if (!matcher_.is_exhausted()) return {};
-  return {StatusCode::kOutOfRange,
-          "the schema is too ambiguous: too many of its branches fit the answer so far"};
+Result<std::unique_ptr<Constraint>> Constraint::create(const Model& model, const TokenIndex& tokens,
+                                                       const Grammar& grammar) {
+  KEEL_ASSIGN(std::vector<Token> markers, marker_tokens(model, Rules::of(grammar)));
+  auto constraint = std::make_unique<Constraint>(model, tokens, grammar, std::move(markers));
+  for (const char& byte : Rules::of(grammar).prefill) KEEL_TRY(constraint->advance({&byte, 1}));
+  if (constraint->state_ != Matcher::kDead) return constraint;
+  return Status(kInvalid,
+                "the assistant's last message cannot be continued, because it does not follow the schema or "
+                "the grammar");
 }
 
-void Constraint::try_tokens(const SortedTokens& tokens) {
-  std::vector<Matcher::State> after(tokens.longest + 1, state_);  // Each number of bytes of the last token.
+Constraint::Constraint(Model model, const TokenIndex& tokens, Grammar grammar, std::vector<Token> markers)
+    : model_(std::move(model)),
+      tokens_(tokens),
+      grammar_(std::move(grammar)),
+      markers_(std::move(markers)),
+      matcher_(Rules::of(grammar_)),
+      state_(matcher_.start()) {}
+
+Constraint::Mask* Constraint::find_mask() {
+  const auto found = std::ranges::find_if(masks_, [&](const Mask& mask) {
+    return mask.state == state_ && mask.state != Matcher::kDead && mask.generation == matcher_.generation();
+  });
+  if (found == masks_.end()) return nullptr;
+  std::rotate(masks_.begin(), found, found + 1);
+  return masks_.data();
+}
+
+void Constraint::try_tokens(std::span<const TokenIndex::Entry> entries, std::span<std::uint8_t> allowed) {
+  std::vector<Matcher::State> after(tokens_.longest + 1, state_);  // Each number of bytes of the last token.
   std::size_t fitting = 0;
-  for (const SortedTokens::Entry& entry : tokens.entries) {
+  for (std::size_t i = 0; i < entries.size();) {
+    const TokenIndex::Entry& entry = entries[i];
+    i = entry.shared > fitting ? entry.skip : i + 1;
     if (entry.shared > fitting) continue;
     for (fitting = entry.shared; fitting < entry.bytes.size(); ++fitting) {
       after[fitting + 1] = matcher_.next(after[fitting], static_cast<std::uint8_t>(entry.bytes[fitting]));
       if (after[fitting + 1] == Matcher::kDead) break;
     }
-    allowed_[entry.token] = fitting == entry.bytes.size() ? 1 : 0;
+    allowed[entry.token] = fitting == entry.bytes.size() ? 1 : 0;
   }
 }
 
-Result<std::span<const std::uint8_t>> Constraint::allowed(const Model& model, const SortedTokens& tokens) {
-  if (knows_allowed_) return std::span<const std::uint8_t>(allowed_);
-  allowed_.assign(static_cast<std::size_t>(model.info().vocab_size), 0);
-  try_tokens(tokens);
-  for (const std::string& marker : grammar::Rules::of(grammar_).markers()) {
-    if (matcher_.next(state_, marker) == Matcher::kDead) continue;
-    for (const Token token : tokens.controls) allowed_[token] |= model.piece(token, true) == marker ? 1 : 0;
-  }
-  for (const Token token : model.info().end_tokens) allowed_[token] = matcher_.is_whole(state_) ? 1 : 0;
-  KEEL_TRY(check_effort());
-  if (std::ranges::find(allowed_, 1) == allowed_.end())
+Result<std::span<const std::uint8_t>> Constraint::allowed() {
+  if (const Mask* known = find_mask()) return std::span<const std::uint8_t>(known->allowed);
+  std::rotate(masks_.begin(), masks_.end() - 1, masks_.end());
+  Mask& mask = masks_.front();
+  mask.state = Matcher::kDead;
+  std::vector<std::uint8_t>& allowed = mask.allowed;
+  allowed.resize(tokens_.plain_lengths.size());
+  const auto room =
+      static_cast<std::uint8_t>(std::min(matcher_.plain_room(state_), TokenIndex::kNotPlain - 1));
+  std::ranges::transform(tokens_.plain_lengths, allowed.begin(),
+                         [room](std::uint8_t length) { return length <= room; });
+  if (room == 0) try_tokens(tokens_.plain, allowed);
+  try_tokens(tokens_.others, allowed);
+  if (Rules::of(grammar_).spells_control_tokens) try_tokens(tokens_.controls, allowed);
+  for (const Token token : markers_)
+    allowed[token] |= bytes_of(token).starts_with(grammar::kMarkerByte) ? 1 : 0;
+  for (const Token token : model_.info().end_tokens) allowed[token] = matcher_.is_whole(state_) ? 1 : 0;
+  if (matcher_.is_exhausted()) return grammar::too_ambiguous();
+  if (std::ranges::find(allowed, 1) == allowed.end() && !has_detour())
     return Status(StatusCode::kUnsupported, "the model has no token for what the schema needs next");
-  knows_allowed_ = true;
-  return std::span<const std::uint8_t>(allowed_);
+  mask.state = state_;
+  mask.generation = matcher_.generation();
+  return std::span<const std::uint8_t>(allowed);
 }
 
-Status Constraint::accept(const Model& model, Token token) {
-  const Matcher::State next = matcher_.next(state_, model.piece(token, true));
-  knows_allowed_ = next == state_;
-  state_ = matcher_.renew(next);
-  return check_effort();
+std::string Constraint::bytes_of(Token token) {
+  const std::string_view spelling = model_.piece(token, true);
+  if (!std::ranges::binary_search(markers_, token)) return std::string(spelling);
+  const std::string marked = grammar::kMarkerByte + std::string(spelling);
+  return matcher_.next(state_, marked) != Matcher::kDead ? marked : std::string(spelling);
 }
+
+bool Constraint::repeats_item(Token token) {
+  if (std::ranges::count(model_.info().end_tokens, token) > 0) return false;
+  grammar::UniqueItems trial = unique_;
+  Matcher::State state = state_;
+  return !std::ranges::all_of(bytes_of(token), [&](char byte) {
+    state = matcher_.next(state, static_cast<std::uint8_t>(byte));
+    return trial.push(byte, matcher_.opens_unique(state));
+  });
+}
+
+Status Constraint::advance(std::string_view bytes) {
+  for (const char byte : bytes) {
+    state_ = matcher_.next(state_, static_cast<std::uint8_t>(byte));
+    if (!unique_.push(byte, matcher_.opens_unique(state_))) state_ = Matcher::kDead;
+  }
+  if (matcher_.is_exhausted()) return grammar::too_ambiguous();
+  state_ = matcher_.renew(state_);
+  return {};
+}
+
+Status Constraint::accept(Token token) { return advance(bytes_of(token)); }
 
 }  // namespace keel::engine

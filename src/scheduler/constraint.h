@@ -1,52 +1,62 @@
 #pragma once
 
-#include <optional>
+#include <array>
 #include <span>
 #include <vector>
 
 #include "grammar/matcher.h"
-#include "keel/engine/model.h"
+#include "grammar/unique_items.h"
+#include "scheduler/token_index.h"
 
 namespace keel::engine {
 
-/// A model's tokens in the order of their bytes, so that those with a common start are tried together.
-struct SortedTokens {
-  struct Entry {
-    std::string_view bytes;
-    Token token;
-    std::uint32_t shared;  ///< Bytes in common with the entry before.
-  };
+/// The tokens of a grammar's markers, in ascending order.
+Result<std::vector<Token>> marker_tokens(const Model& model, const grammar::Rules& rules);
 
-  explicit SortedTokens(const Model& model);
-
-  std::vector<Entry> entries;
-  std::vector<Token> controls;  ///< But for the end tokens.
-  std::size_t longest = 0;
-};
-
-/// Keeps one answer within its grammar.
+/// Keeps one answer within its grammar. Only one thread at a time may use it.
 class Constraint {
  public:
-  explicit Constraint(Grammar grammar);
+  /// The index must outlive it. Fails if the grammar's prefill does not follow the grammar.
+  static Result<std::unique_ptr<Constraint>> create(const Model& model, const TokenIndex& tokens,
+                                                    const Grammar& grammar);
+  Constraint(Model model, const TokenIndex& tokens, Grammar grammar, std::vector<Token> markers);
 
+  /// Whether `allowed` would return at once.
+  bool knows_allowed() { return find_mask() != nullptr; }
   /// For each token, whether it may come next. Valid until the next call.
-  Result<std::span<const std::uint8_t>> allowed(const Model& model, const SortedTokens& tokens);
+  Result<std::span<const std::uint8_t>> allowed();
+  /// Whether an allowed token would repeat an item that must be unique.
+  bool repeats_item(Token token);
   /// Takes an allowed token.
-  Status accept(const Model& model, Token token);
-  /// Whether the answer is at a place in free text, where it may be cut.
-  bool is_free() const { return grammar::Rules::of(grammar_).has_free_text && matcher_.is_whole(state_); }
+  Status accept(Token token);
+
+  /// See grammar::kDetourByte.
+  bool has_detour() { return matcher_.next(state_, grammar::kDetourByte) != grammar::Matcher::kDead; }
+  Status take_detour() { return advance({&grammar::kDetourByte, 1}); }
   /// Whether the answer is whole, and nothing can follow.
   bool is_over() const { return state_ != grammar::Matcher::kDead && !matcher_.can_go_on(state_); }
 
  private:
-  void try_tokens(const SortedTokens& tokens);
-  Status check_effort() const;
+  struct Mask {
+    grammar::Matcher::State state = grammar::Matcher::kDead;
+    std::size_t generation = 0;
+    std::vector<std::uint8_t> allowed;
+  };
 
+  Mask* find_mask();
+  void try_tokens(std::span<const TokenIndex::Entry> entries, std::span<std::uint8_t> allowed);
+  /// What the grammar sees of the token here.
+  std::string bytes_of(Token token);
+  Status advance(std::string_view bytes);
+
+  Model model_;
+  const TokenIndex& tokens_;
   Grammar grammar_;
+  std::vector<Token> markers_;
   grammar::Matcher matcher_;
   grammar::Matcher::State state_;
-  std::vector<std::uint8_t> allowed_;
-  bool knows_allowed_ = false;  ///< Inside a string, most tokens leave the state as it was.
+  grammar::UniqueItems unique_;
+  std::array<Mask, 4> masks_;  ///< The latest first. Free text and strings keep to a few states.
 };
 
 }  // namespace keel::engine

@@ -144,8 +144,9 @@ class Stream::Engine {
  private:
   Status append(const GenerationRequest& given, engine::RequestList& group) {
     KEEL_TRY(engine::check_request(model_, given, statistics().length));
-    KEEL_ASSIGN(engine::Task task,
-                engine::Task::create(model_, given, given.grammar ? &sorted_tokens() : nullptr));
+    KEEL_ASSIGN(
+        engine::Task task,
+        engine::Task::create(model_, given, engine::is_constrained(given) ? &token_index() : nullptr));
     engine::CheckpointPlan checkpoints(given.fork_points, static_cast<std::int32_t>(given.prompt.size()));
     engine::CacheScope scope;
     if (given.shares_cache) scope.salt = std::make_shared<const std::string>(given.cache_salt);
@@ -153,11 +154,11 @@ class Stream::Engine {
     return {};
   }
 
-  /// They are sorted for the first grammar.
-  const engine::SortedTokens& sorted_tokens() {
-    const std::lock_guard lock(sorting_);
-    if (!sorted_tokens_) sorted_tokens_.emplace(model_);
-    return *sorted_tokens_;
+  /// It is made for the first grammar.
+  const engine::TokenIndex& token_index() {
+    const std::lock_guard lock(indexing_);
+    if (!token_index_) token_index_.emplace(model_);
+    return *token_index_;
   }
 
   static Result<std::vector<Generated>> take_outputs(Mailbox& mailbox) {
@@ -223,8 +224,8 @@ class Stream::Engine {
   }
 
   Model model_;
-  std::mutex sorting_;
-  std::optional<engine::SortedTokens> sorted_tokens_;
+  std::mutex indexing_;
+  std::optional<engine::TokenIndex> token_index_;
 
   // These belong to the thread that is stepping.
   std::unique_ptr<engine::Scheduler> scheduler_;

@@ -35,8 +35,10 @@ struct Request {
   bool has_waited = false;   ///< It has waited for another request to compute the start of its prompt.
   bool has_ended = false;
 
-  /// The last token must be computed for its logits.
-  std::span<const Token> reusable() const { return std::span(task.tokens()).first(task.tokens().size() - 1); }
+  /// At least the last token must be computed, for its logits.
+  std::span<const Token> reusable() const {
+    return std::span(task.tokens()).first(static_cast<std::size_t>(task.first_needed()));
+  }
 };
 
 using RequestList = std::list<Request>;

@@ -174,7 +174,7 @@ Status Scheduler::compute(const ProgressCallback& progress) {
     request.quota = 0;
     if (is_answer(request)) {
       batch_.push_back({request.task.tokens().back(), request.sequence, true});
-    } else if (request.phase == kRunning && fits(request)) {
+    } else if (request.phase == kRunning && fits(request) && uncomputed(request) > 0) {
       prefilling_.push_back(&request);
     }
   }
@@ -184,12 +184,18 @@ Status Scheduler::compute(const ProgressCallback& progress) {
     const std::vector<Token>& tokens = request->task.tokens();
     const std::int64_t first = cache().position(request->sequence);
     for (std::int64_t at = first; prefilled > 0 && at < first + request->quota; ++at)
-      batch_.push_back({tokens[at], request->sequence, at + 1 == std::ssize(tokens)});
+      batch_.push_back({tokens[at], request->sequence, at >= request->task.first_needed()});
   }
   if (batch_.empty()) return decoder_->ping();
+  positions_.clear();
+  for (const BatchItem& item : batch_) {
+    const bool follows = !positions_.empty() && (&item - 1)->sequence == item.sequence;
+    positions_.push_back(follows ? positions_.back() + 1 : cache().position(item.sequence));
+    if (item.wants_logits) slots_[item.sequence]->task.start_mask();
+  }
 
   const LogitsCallback choose = [this](std::size_t item, std::span<const float> logits) {
-    slots_[batch_[item].sequence]->task.choose(model_, logits);
+    slots_[batch_[item].sequence]->task.take_logits(model_, positions_[item], logits);
     return Status();
   };
   const Decoder::CheckpointRule checkpoints = [this](std::int32_t sequence, std::int32_t position) {
@@ -214,7 +220,11 @@ Status Scheduler::compute(const ProgressCallback& progress) {
 }
 
 void Scheduler::collect_results() {
+  // A late mask is waited for only if that holds nobody up.
+  using std::chrono::milliseconds;
+  const milliseconds timeout{running_.size() == 1 ? 100 : batch_.empty() ? 1 : 0};
   for (Request& request : running_) {
+    if (request.task.waits_for_mask()) request.task.retry(model_, timeout);
     const bool has_token = request.phase == kRunning && request.task.has_chosen() && uncomputed(request) == 0;
     if (!has_token && fits(request)) continue;
     if (request.task.generated() == 0) {

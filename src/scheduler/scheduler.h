@@ -87,6 +87,7 @@ class Scheduler {
   std::vector<Request*> slots_;  ///< By sequence.
   std::vector<Request*> prefilling_;
   std::vector<BatchItem> batch_;
+  std::vector<std::int32_t> positions_;  ///< Of its items.
   std::vector<Generated> results_;
   int slices_without_oldest_ = 0;
   bool disk_has_turn_ = false;      ///< A restoration is waiting for the next slice.

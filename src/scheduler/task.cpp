@@ -26,7 +26,16 @@ Status check_stops(std::span<const std::string> stops) {
   return {};
 }
 
-void add_logprobs(std::span<const float> logits, std::size_t alternatives, Generated& choice) {
+bool ends_inside_character(const Model& model, std::span<const Token> tokens) {
+  constexpr std::size_t kLongestStart = 3;
+  text::Utf8Stream stream;
+  for (const Token token : tokens.last(std::min(tokens.size(), kLongestStart)))
+    stream.push(model.piece(token));
+  return !stream.finish().empty();
+}
+
+ScoredToken score(std::span<const float> logits, Token chosen, std::int32_t wanted) {
+  const auto alternatives = static_cast<std::size_t>(std::max(wanted, 0));
   const double top = std::ranges::max(logits);
   double total = 0;
   for (const float logit : logits) total += std::exp(static_cast<float>(logit - top));
@@ -34,14 +43,14 @@ void add_logprobs(std::span<const float> logits, std::size_t alternatives, Gener
     return static_cast<float>(
         std::max<double>(logits[token] - log_total, std::numeric_limits<float>::lowest()));
   };
-  choice.logprob = logprob(choice.token);
-  std::vector<Logprob>& best = choice.alternatives;
+  std::vector<Logprob> best;
   for (Token token = 0; alternatives > 0 && token < std::ssize(logits); ++token) {
     if (best.size() == alternatives && logits[token] <= logits[best.back().token]) continue;
     if (best.size() == alternatives) best.pop_back();
     const auto is_worse = [&](const Logprob& other) { return logits[other.token] < logits[token]; };
     best.insert(std::ranges::find_if(best, is_worse), {token, logprob(token)});
   }
+  return {{chosen, logprob(chosen)}, std::move(best)};
 }
 
 }  // namespace
@@ -68,37 +77,115 @@ Status check_request(const Model& model, const GenerationRequest& request, std::
   return check_stops(request.stop);
 }
 
-Task::Task(const GenerationRequest& request, Sampler sampler, const SortedTokens* sorted)
+bool is_constrained(const GenerationRequest& request) {
+  return request.grammar && grammar::Rules::of(*request.grammar).constrains;
+}
+
+Task::Task(const GenerationRequest& request, Sampler sampler, AnswerText text)
     : tokens_(request.prompt),
       sampler_(std::move(sampler)),
-      text_(request),
-      constraint_(request.grammar),
-      sorted_(sorted),
+      text_(std::move(text)),
       max_tokens_(request.max_tokens),
-      logprobs_(request.logprobs) {}
+      logprobs_(request.logprobs),
+      reasoning_budget_(request.reasoning_budget),
+      scores_prompt_(request.scores_prompt) {}
 
-Result<Task> Task::create(const Model& model, const GenerationRequest& request, const SortedTokens* sorted) {
+Result<Task> Task::create(const Model& model, const GenerationRequest& request, const TokenIndex* index) {
   SamplerOptions sampling = request.sampling;
   const std::vector<LogitBias>& suppressed = model.info().sampling.logit_bias;
   sampling.logit_bias.insert(sampling.logit_bias.end(), suppressed.begin(), suppressed.end());
   KEEL_ASSIGN(Sampler sampler, Sampler::create(sampling));
   if (request.penalizes_prompt) KEEL_TRY(sampler.accept(request.prompt));
   if (request.openai_penalties) KEEL_TRY(sampler.start_answer());
-  return Task(request, std::move(sampler), sorted);
+  KEEL_ASSIGN(AnswerText text, AnswerText::create(model, request));
+  Task task(request, std::move(sampler), std::move(text));
+  if (is_constrained(request)) {
+    KEEL_ASSIGN(task.constraint_, Constraint::create(model, *index, *request.grammar));
+  }
+  if (request.grammar && request.reasoning_budget >= 0) {
+    KEEL_ASSIGN(task.reasoning_end_,
+                model.tokenize(grammar::Rules::of(*request.grammar).reasoning_end, {.add_special = false}));
+  }
+  return task;
+}
+
+void Task::start_mask() {
+  if (!constraint_ || mask_.valid() || has_chosen() || constraint_->knows_allowed()) return;
+  mask_ = std::async(
+      [constraint = constraint_.get()] { return guarded([&] { return constraint->allowed().status(); }); });
+}
+
+bool Task::has_mask(std::chrono::milliseconds timeout) {
+  return !mask_.valid() || mask_.wait_for(timeout) != std::future_status::timeout;
+}
+
+Status Task::draw_constrained(std::span<const float> logits) {
+  KEEL_ASSIGN(std::span<const std::uint8_t> allowed, constraint_->allowed());
+  while (constraint_->has_detour()) {
+    KEEL_ASSIGN(const Token free, sampler_.sample(logits));
+    if (allowed[free] != 0) {
+      choice_.token = free;
+      return {};
+    }
+    KEEL_TRY(constraint_->take_detour());
+    KEEL_TRY(text_.take_detour(choice_));
+    if (constraint_->is_over()) {
+      choice_.finish = Finish::kEndToken;
+      return {};
+    }
+    KEEL_ASSIGN(allowed, constraint_->allowed());
+  }
+  std::vector<std::uint8_t> fewer;
+  for (;;) {
+    KEEL_ASSIGN(choice_.token, sampler_.sample(logits, fewer.empty() ? allowed : fewer));
+    if (!constraint_->repeats_item(choice_.token)) return {};
+    if (fewer.empty()) fewer.assign(allowed.begin(), allowed.end());
+    fewer[choice_.token] = 0;
+    if (std::ranges::find(fewer, 1) == fewer.end())
+      return {
+          StatusCode::kOutOfRange,
+          "the model has repeated an item that the schema wants to be unique, and cannot change it any more"};
+  }
 }
 
 Status Task::draw(const Model& model, std::span<const float> logits) {
-  std::span<const std::uint8_t> allowed;
-  if (constraint_) {
-    KEEL_ASSIGN(allowed, constraint_->allowed(model, *sorted_));
+  if (mask_.valid()) KEEL_TRY(mask_.get());
+  if (forced_ == 0 && reasoning_budget_ == 0 && text_.is_reasoning() &&
+      !ends_inside_character(model, tokens_))
+    forced_ = reasoning_end_.size();
+  if (forced_ > 0) {
+    choice_.token = reasoning_end_[reasoning_end_.size() - forced_--];
+  } else if (constraint_) {
+    KEEL_TRY(draw_constrained(logits));
+  } else {
+    KEEL_ASSIGN(choice_.token, sampler_.sample(logits));
   }
-  KEEL_ASSIGN(choice_.token, sampler_.sample(logits, allowed));
-  if (logprobs_ >= 0) add_logprobs(logits, static_cast<std::size_t>(logprobs_), choice_);
+  if (logprobs_ < 0 || choice_.token < 0) return {};
+  ScoredToken scored = score(logits, choice_.token, logprobs_);
+  choice_.logprob = scored.chosen.value;
+  choice_.alternatives = std::move(scored.alternatives);
   return {};
 }
 
-void Task::choose(const Model& model, std::span<const float> logits) noexcept {
-  if (!has_chosen()) choice_.failure = guarded([&] { return draw(model, logits); });
+void Task::take_logits(const Model& model, std::int32_t position, std::span<const float> logits) noexcept {
+  constexpr std::chrono::milliseconds kPatience{1};
+  if (has_chosen() || position != first_needed()) return;
+  choice_.failure = guarded([&]() -> Status {
+    if (position + 1 < std::ssize(tokens_)) {
+      prompt_logprobs_.push_back(score(logits, tokens_[position + 1], logprobs_));
+      return {};
+    }
+    held_logits_.clear();
+    if (has_mask(kPatience)) return draw(model, logits);
+    held_logits_.assign(logits.begin(), logits.end());
+    return {};
+  });
+}
+
+void Task::retry(const Model& model, std::chrono::milliseconds timeout) noexcept {
+  if (!has_mask(timeout)) return;
+  choice_.failure = guarded([&] { return draw(model, held_logits_); });
+  held_logits_.clear();
 }
 
 Status Task::append(const Model& model, Generated& result) {
@@ -106,12 +193,10 @@ Status Task::append(const Model& model, Generated& result) {
   ++generated_;
   KEEL_TRY(sampler_.accept(result.token));
   const bool is_end = std::ranges::count(model.info().end_tokens, result.token) > 0;
-  const bool was_free = !constraint_ || constraint_->is_free();
-  if (constraint_ && !is_end) KEEL_TRY(constraint_->accept(model, result.token));
-  const bool may_stop = was_free && (!constraint_ || constraint_->is_free());
+  if (constraint_ && !is_end) KEEL_TRY(constraint_->accept(result.token));
   if (is_end || (constraint_ && constraint_->is_over())) result.finish = Finish::kEndToken;
-  if (text_.add(model, result.token, result, may_stop)) result.finish = Finish::kStopText;
-  return {};
+  if (reasoning_budget_ > 0 && text_.is_reasoning()) --reasoning_budget_;
+  return text_.add(model, result.token, result);
 }
 
 Generated Task::advance(const Model& model, bool uses_choice, std::int32_t length) noexcept {
@@ -127,6 +212,8 @@ Generated Task::advance(const Model& model, bool uses_choice, std::int32_t lengt
   });
   if (!outcome.ok()) result = {.finish = Finish::kFailed, .failure = outcome};
   result.token_count = generated_;
+  result.reasoning_count = text_.reasoning_count();
+  result.prompt_logprobs = std::exchange(prompt_logprobs_, {});
   return result;
 }
 

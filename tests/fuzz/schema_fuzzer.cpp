@@ -1,4 +1,5 @@
-// An input is a JSON schema. A walk through its grammar must never get stuck, and must end in JSON.
+// An input is a JSON schema, and is also tried as GBNF. A walk through its grammar must never get stuck, and
+// must end in JSON.
 
 #include <random>
 
@@ -10,6 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   using namespace keel;
   using namespace keel::test;
   using grammar::Matcher;
+  accepted(Grammar::from_gbnf(as_text(data, size)).status());
   const Result<Grammar> compiled = Grammar::from_json_schema(as_text(data, size));
   if (!accepted(compiled.status())) return 0;
   Matcher matcher(grammar::Rules::of(*compiled));
@@ -22,7 +24,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       if (matcher.is_exhausted()) return 0;
       require(++tried < 256, "some byte can follow");
     }
-    text += static_cast<char>(byte);
+    if (static_cast<char>(byte) != grammar::kDetourByte) text += static_cast<char>(byte);
     state = matcher.renew(matcher.next(state, byte));
   }
   if (matcher.is_whole(state)) require(Json::parse_message(text, "it", text.size() + 1).ok(), text);

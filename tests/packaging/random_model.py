@@ -49,12 +49,13 @@ def write_model(folder, replacements=None, vocabulary=byte_tokenizer.SIZE):
     write_folder(folder, config, {f"{name}.weight": values for name, values in tensors.items()})
 
 
-def write_model_like(folder, recorded, **settings):
+def write_model_like(folder, recorded, markers=(), **settings):
     """A tiny model with the layers of a recorded one, which writes the letters a to p without end."""
     config = json.loads((RECORDED / recorded / "config.json").read_text())
-    config |= {"vocab_size": byte_tokenizer.SIZE, "tie_word_embeddings": False}
+    size = byte_tokenizer.SIZE + len(markers)
+    config |= {"vocab_size": size, "tie_word_embeddings": False}
     config |= {"bos_token_id": byte_tokenizer.BOS, "eos_token_id": byte_tokenizer.EOS}
-    table = (byte_tokenizer.SIZE, config["hidden_size"])
+    table = (size, config["hidden_size"])
     shapes = json.loads((RECORDED / recorded / "expected.json").read_text())["tensors"]
     shapes |= {"model.embed_tokens.weight": table, "lm_head.weight": table}
     random = np.random.default_rng(1)
@@ -62,3 +63,36 @@ def write_model_like(folder, recorded, **settings):
     tensors["lm_head.weight"][: ord("a")] = tensors["lm_head.weight"][ord("q") :] = 0
     tensors["lm_head.weight"][ord("i") : ord("q")] = -tensors["lm_head.weight"][ord("a") : ord("i")]
     write_folder(folder, config | {"max_position_embeddings": 32768} | settings, tensors)
+    add_tokens(folder, markers)
+
+
+def add_tokens(folder, pieces):
+    """They follow the usual tokens. Those that start with "<|" are control tokens."""
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    for token, piece in enumerate(pieces, byte_tokenizer.SIZE):
+        tokenizer["added_tokens"].append({"id": token, "content": piece, "special": piece.startswith("<|")})
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+def write_reciter(folder, *scripts):
+    """A model that writes a script, each piece of which is a token, and then ends.
+
+    It starts the first script after any byte. A further script starts after its own first piece, which a
+    template must write.
+    """
+    pieces = [piece for script in scripts for piece in script]
+    size = byte_tokenizer.SIZE + len(pieces)
+    embedding, head = np.zeros((size, 64)), np.zeros((size, 64))
+    embedding[: byte_tokenizer.SIZE, 0] = 1
+    head[byte_tokenizer.SIZE, 0] = 10
+    token = byte_tokenizer.SIZE
+    for script in scripts:
+        for left in reversed(range(len(script))):
+            place = token - byte_tokenizer.SIZE + 1
+            embedding[token, place] = 1
+            head[token + 1 if left else byte_tokenizer.EOS, place] = 10
+            token += 1
+    layers = (f"model.layers.{i}.{name}_proj" for i in (0, 1) for name in ("self_attn.o", "mlp.down"))
+    silent = {name: np.zeros((64, 64)) for name in layers}
+    write_model(folder, silent | {"model.embed_tokens": embedding, "lm_head": head}, size)
+    add_tokens(folder, pieces)

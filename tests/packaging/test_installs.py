@@ -52,12 +52,10 @@ def test_the_wheel_carries_its_small_libraries(wheel_environment):
     package = next(wheel_environment.glob("lib/*/site-packages/keel"))
     found = set()
     for binary in (package / "bin/keel", *package.glob("_keel*.so"), *package.glob("lib/keel/*.so")):
-        for name, path in re.findall(
-            r"lib(fmt|pcre2|utf8proc|cpp-httplib)\S* => (\S+)", run("ldd", binary).stdout
-        ):
+        for name, path in re.findall(r"lib(fmt|pcre2|utf8proc)\S* => (\S+)", run("ldd", binary).stdout):
             assert Path(path).resolve().parent == (package / "lib").resolve(), binary
             found.add(name)
-    assert found == {"fmt", "pcre2", "utf8proc", "cpp-httplib"}
+    assert found == {"fmt", "pcre2", "utf8proc"}
 
 
 def test_the_c_example(installed, model_file, tmp_path):

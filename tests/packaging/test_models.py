@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from programs import KEEL, address_of, run, started
+from random_model import write_reciter
 
 GREEDY = {"max_tokens": 12, "temperature": 0}
 PROMPTS = [f"prompt {'x' * length}" for length in range(11)]
@@ -34,6 +35,22 @@ def test_a_prompt_outlasts_the_model_in_a_cache_folder(keel, model_file, tmp_pat
     (text, computed), (again, computed_again) = generate(), generate()
     assert again == text
     assert computed_again <= 1 < computed
+
+
+def test_respond_gives_reasoning_and_calls(keel, tmp_path):
+    write_reciter(
+        tmp_path, ["<think>", "Hm.", "</think>", "<tool_call>", '{"name": "f", "arguments": {"a"', ": 1}}"]
+    )
+    model = keel.Model(tmp_path, device="cpu")
+    messages, tools = [{"role": "user", "content": "Hi"}], [{"name": "f", "description": "Does it."}]
+    message = model.respond(messages, tools=tools, temperature=0)
+    assert (message["reasoning_content"], message["content"]) == ("Hm.", "")
+    assert [call["function"] for call in message["tool_calls"]] == [{"name": "f", "arguments": '{"a": 1}'}]
+    assert "reasoning_content" not in model.respond(messages, tools=tools, temperature=0, reasoning=False)
+    assert '{"a": 1}' in model.render_chat(
+        [*messages, message, {"role": "tool", "content": "2"}], tools=tools
+    )
+    assert model.generate("x", grammar='root ::= "yes"') == "yes"
 
 
 def test_streams_batches_and_threads_give_the_same_texts(keel, model, model_file):

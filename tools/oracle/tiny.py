@@ -112,7 +112,8 @@ CONFIGS: dict[str, dict[str, object]] = {
     },
     "qwen3next": HYBRID | SHARED_EXPERTS | {"model_type": "qwen3_next"},
     "qwen35": QWEN35,
-    "qwen35moe": QWEN35 | SHARED_EXPERTS | {"model_type": "qwen3_5_moe_text"},
+    # With four experts, two nearly tie for a recorded token, and a device with few bits picks the other.
+    "qwen35moe": QWEN35 | SHARED_EXPERTS | {"model_type": "qwen3_5_moe_text", "num_experts": 5},
     "qwen35_with_vision": {
         "model_type": "qwen3_5",
         "architectures": ["Qwen3_5ForConditionalGeneration"],

@@ -38,7 +38,8 @@ struct ChatCommandFlags {
     });
     line.add_value("-sysf,--system-prompt-file", "FILE", "The same, from a file", into_text(system_file));
     first_turn.declare(line, Prompt::Files::kAsText);
-    line.add_flag("-st,--single-turn", "End after the first answer", [this] { single_turn = true; });
+    line.add_flag("-st,--single-turn", "End after the first answer; with -p, piped input joins that turn",
+                  [this] { single_turn = true; });
     line.add_flag("-cnv,--conversation,-i,--interactive", "", [] {});
     chat.declare(line);
     generation.declare(line);
@@ -58,32 +59,30 @@ struct ChatCommandFlags {
 
 class Conversation {
  public:
-  Conversation(const GenerationFlags& flags, const Model& model, Generator& generator, ChatOptions options,
-               std::vector<ChatMessage> opening, bool is_interactive)
+  Conversation(const GenerationFlags& flags, const Model& model, Generator& generator, ChatRequest opening,
+               std::int32_t reasoning_budget, bool is_interactive)
       : flags_(flags),
         model_(model),
         generator_(generator),
-        options_(std::move(options)),
-        messages_(std::move(opening)),
-        kept_(messages_.size()),
+        chat_(std::move(opening)),
+        kept_(chat_.messages.size()),
+        reasoning_budget_(reasoning_budget),
         is_interactive_(is_interactive) {}
 
-  void clear() { messages_.resize(kept_); }
+  void clear() { chat_.messages.resize(kept_); }
 
   /// A message that gets no answer is forgotten, and makes nothing else be.
   Status take_turn(std::string message) {
-    std::vector<ChatMessage> messages = messages_;
-    messages.push_back({"user", std::move(message)});
-    KEEL_ASSIGN(std::vector<Token> prompt, fit(messages));
-    GenerationRequest request = flags_.request(model_, std::move(prompt));
-    KEEL_ASSIGN(request.fork_points, find_fork_points(model_, messages, options_, request.prompt));
+    ChatRequest chat = chat_;
+    chat.messages.push_back({"user", std::move(message)});
+    KEEL_ASSIGN(const GenerationRequest request, fit(chat));
     const InterruptCatcher catcher;
-    engine::AnswerText plain(
-        GenerationRequest{});  // The history has no control tokens, even if they are shown.
+    // The history has the answer's parts, even if its tokens are shown as they are.
+    KEEL_ASSIGN(auto parts, engine::AnswerText::create(model_, {.grammar = request.grammar}));
     Generated said;
     const auto goes_on = [&](Token token) {
-      if (token >= 0) plain.add(model_, token, said);
-      return !InterruptCatcher::caught();
+      return (token < 0 || !request.show_special || parts.add(model_, token, said).ok()) &&
+             !InterruptCatcher::caught();
     };
     KEEL_ASSIGN(const Answer answer, stream_answer(generator_, request, goes_on));
     KEEL_TRY(print("\n"));
@@ -94,8 +93,11 @@ class Conversation {
     if (answer.finish == Finish::kNotYet && answer.generated == 0) return {};
     if (flags_.show_speeds)
       print_diagnostic(fmt::format("[{}]\n{}", answer.speeds(), is_interactive_ ? "\n" : ""));
-    messages.push_back({"assistant", std::move(said.text)});
-    messages_ = std::move(messages);
+    parts.finish(said);
+    chat.messages.push_back({.role = "assistant",
+                             .content = request.show_special ? said.text : answer.text,
+                             .reasoning = request.show_special ? said.reasoning : answer.reasoning});
+    chat_ = std::move(chat);
     return {};
   }
 
@@ -104,14 +106,19 @@ class Conversation {
 
   /// Forgets the oldest exchanges if the answer would have too little room. The cache must then be rebuilt,
   /// so enough are forgotten for some turns to come.
-  Result<std::vector<Token>> fit(std::vector<ChatMessage>& messages) const {
+  Result<GenerationRequest> fit(ChatRequest& chat) const {
+    std::vector<ChatMessage>& messages = chat.messages;
+    GenerationRequest settings = flags_.request(model_, {});
+    settings.grammar.reset();
+    settings.reasoning_budget = reasoning_budget_;
     const std::int32_t room = std::min(flags_.max_tokens >= 0 ? flags_.max_tokens : 1024, length() / 4);
-    KEEL_ASSIGN(std::vector<Token> prompt, tokenize_chat(model_, messages, options_));
-    if (std::ssize(prompt) <= length() - room) return prompt;
+    KEEL_ASSIGN(GenerationRequest request, prepare_chat(model_, chat, settings));
+    const std::vector<Token>& prompt = request.prompt;
+    if (std::ssize(prompt) <= length() - room) return request;
     std::size_t forgotten = 0;
     for (; messages.size() > kept_ + 1 && std::ssize(prompt) > length() / 2; ++forgotten) {
       messages.erase(messages.begin() + kept_, messages.begin() + kept_ + 2);
-      KEEL_ASSIGN(prompt, tokenize_chat(model_, messages, options_));
+      KEEL_ASSIGN(request, prepare_chat(model_, chat, settings));
     }
     if (forgotten > 0 && std::ssize(prompt) <= length()) {
       print_note(
@@ -119,15 +126,15 @@ class Conversation {
                       "exchanges; --ctx-size sets it",
                       length(), forgotten));
     }
-    return prompt;
+    return request;
   }
 
   const GenerationFlags& flags_;
   const Model& model_;
   Generator& generator_;
-  ChatOptions options_;
-  std::vector<ChatMessage> messages_;
+  ChatRequest chat_;
   std::size_t kept_;  ///< The messages in front that are never forgotten.
+  std::int32_t reasoning_budget_;
   bool is_interactive_;
 };
 
@@ -140,6 +147,19 @@ Result<std::optional<std::string>> read_message(LineReader& input) {
     *message += more.value_or("");
   }
   return message;
+}
+
+/// The only turn is also about whatever is piped in.
+Status append_input(LineReader& input, std::string& message) {
+  constexpr std::size_t kLongestMessage = std::size_t{32} << 20;
+  for (const char* separator = "\n\n";; separator = "\n") {
+    KEEL_ASSIGN(const std::optional<std::string> line, input.next(""));
+    if (!line) return text::check_text(message).within("the message with standard input");
+    message.append(separator).append(*line);
+    if (message.size() > kLongestMessage)
+      return error(StatusCode::kOutOfRange, "standard input is longer than the limit of {}",
+                   format_bytes(kLongestMessage));
+  }
 }
 
 Status converse(Conversation& conversation, LineReader& input, bool single_turn) {
@@ -171,21 +191,25 @@ Status chat(CommandLine& line) {
   if (job_size() > 1)
     return {StatusCode::kUnsupported, "chat does not run under mpirun. Use 'keel serve', or --rpc."};
 
-  KEEL_ASSIGN(const ChatOptions options, flags.chat.options());
-  KEEL_ASSIGN(const std::vector<ChatMessage> opening, flags.opening());
-  KEEL_ASSIGN(const std::string first_turn,
-              flags.first_turn.given() ? flags.first_turn.read() : std::string());
+  KEEL_ASSIGN(ChatRequest opening, flags.chat.request());
+  KEEL_ASSIGN(opening.messages, flags.opening());
+  opening.json_schema = flags.generation.json_schema;
+  opening.gbnf = flags.generation.gbnf;
+  KEEL_ASSIGN(std::string first_turn, flags.first_turn.given() ? flags.first_turn.read() : std::string());
+  LineReader input;
+  if (flags.first_turn.given() && flags.single_turn && !input.is_interactive())
+    KEEL_TRY(append_input(input, first_turn));
   KEEL_ASSIGN(const Model model, flags.engine.open_model());
   // A template that cannot work is found before the weights are loaded.
-  std::vector<ChatMessage> trial = opening;
-  trial.push_back({"user", first_turn.empty() ? "Hello" : first_turn});
-  KEEL_TRY(render_chat(model, trial, options).status());
+  ChatRequest trial = opening;
+  trial.messages.push_back({"user", first_turn.empty() ? "Hello" : first_turn});
+  KEEL_TRY(render_prompt(model, trial).status());
   KEEL_ASSIGN(Generator generator,
               flags.engine.create_generator(
                   model, flags.cache.added_to({.length = flags.engine.length().value_or(0)})));
 
-  LineReader input;
-  Conversation conversation(flags.generation, model, generator, options, opening, input.is_interactive());
+  Conversation conversation(flags.generation, model, generator, opening, flags.chat.reasoning_budget(),
+                            input.is_interactive());
   if (flags.first_turn.given()) {
     KEEL_TRY(conversation.take_turn(first_turn));
     if (flags.single_turn) return {};

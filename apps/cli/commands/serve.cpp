@@ -17,8 +17,8 @@
 #include "os/text_file.h"
 #include "os/threads.h"
 #include "runtime/context_plan.h"
+#include "server/api.h"
 #include "server/http/listener.h"
-#include "server/openai/api.h"
 
 namespace keel::cli {
 namespace {
@@ -113,7 +113,7 @@ struct ServeFlags {
                  address.host);
   }
 
-  Result<server::ServedModel> served(const Model& model, ChatOptions options) const {
+  Result<server::ServedModel> served(const Model& model, ChatRequest request) const {
     const ModelSource& source = engine.source();
     std::filesystem::path path(source.name);
     if (!path.has_filename()) path = path.parent_path();
@@ -121,12 +121,13 @@ struct ServeFlags {
     const GenerationRequest defaults{.sampling = sampling.options(model.info()),
                                      .max_tokens = max_tokens,
                                      .openai_penalties = !sampling.has_penalty_window(),
-                                     .shares_cache = caches_prompts};
+                                     .shares_cache = caches_prompts,
+                                     .reasoning_budget = chat.reasoning_budget()};
     KEEL_TRY(model.tokenize("").status());
     const ChatMessage trial{"user", "Hello"};
-    if (const Status chats = render_chat(model, {&trial, 1}, options).status(); !chats.ok())
+    if (const Status chats = render_chat(model, {&trial, 1}, request.options).status(); !chats.ok())
       print_note(fmt::format("/v1/chat/completions may fail: {}", with_flag(chats).message()));
-    return server::ServedModel{model, name, std::move(options), defaults};
+    return server::ServedModel{model, name, std::move(request), defaults};
   }
 };
 
@@ -165,8 +166,8 @@ class Terminations {
   static inline const Socket* socket = nullptr;
 };
 
-Status serve_until_stopped(const ServeFlags& flags, const Socket& socket, server::HttpModule http,
-                           server::ServedModel served, Generator& generator) {
+Status serve_until_stopped(const ServeFlags& flags, const Socket& socket, server::ServedModel served,
+                           Generator& generator) {
   using Clock = std::chrono::steady_clock;
   const Terminations terminations(socket);
   KEEL_ASSIGN(const Address bound, socket.own_address());
@@ -176,15 +177,15 @@ Status serve_until_stopped(const ServeFlags& flags, const Socket& socket, server
   const auto log_prompt = [](std::string_view body) { print_labelled_line("request: ", body); };
   server::Api api(std::move(served), flags.access, dispatcher,
                   flags.logs_prompts ? log_prompt : server::Api::Log());
-  server::Listener listener(socket, http, api);
+  KEEL_ASSIGN(const auto listener, server::Listener::create(socket, api));
   KEEL_ASSIGN(std::thread accepting, start_thread([&] {
-                listener.accept_all();
+                listener->accept_all();
                 print_note("stopping");
                 auto deadline = Clock::now() + std::chrono::duration<double>(flags.drain_seconds);
-                listener.drain([&] { return Terminations::count == 1 && Clock::now() < deadline; });
+                listener->drain([&] { return Terminations::count == 1 && Clock::now() < deadline; });
                 dispatcher.stop({StatusCode::kUnavailable, "the server is shutting down"});
                 deadline = Clock::now() + std::chrono::seconds(5);  // For that to reach the clients.
-                listener.drain([&] { return Clock::now() < deadline; });
+                listener->drain([&] { return Clock::now() < deadline; });
               }));
   Status outcome = dispatcher.run([] { return !job_failure().ok(); });
   dispatcher.stop({StatusCode::kUnavailable, outcome.message()});
@@ -211,14 +212,13 @@ Status serve(CommandLine& line) {
   flags.declare(line);
   KEEL_TRY(parse_and_join(line));
 
+  KEEL_TRY(server::Listener::check_available());
   // A port that is taken is found before the model is loaded. Early clients wait in the socket's backlog.
-  server::HttpModule http = nullptr;
   std::optional<Socket> socket;
-  ChatOptions chat;
+  ChatRequest chat;
   KEEL_TRY(agree(guarded([&]() -> Status {
     if (!is_leader()) return {};
-    KEEL_ASSIGN(http, server::load_http_module());
-    KEEL_ASSIGN(chat, flags.chat.options());
+    KEEL_ASSIGN(chat, flags.chat.request());
     KEEL_ASSIGN(socket, Socket::listen(flags.address));
     return {};
   })));
@@ -230,15 +230,15 @@ Status serve(CommandLine& line) {
   options = flags.cache.added_to(options);
   if (!is_leader()) return flags.engine.follow_generator(model, options);
   KEEL_ASSIGN(Generator generator, flags.engine.create_generator(model, options));
-  return serve_until_stopped(flags, *socket, http, std::move(served), generator);
+  return serve_until_stopped(flags, *socket, std::move(served), generator);
 }
 
 }  // namespace
 
 const Command kServe = {
-    {"serve", "Answer OpenAI's HTTP API",
-     "Clients use http://HOST:PORT/v1 as their base URL. The sampling options are defaults for\n"
-     "their requests. SIGTERM lets the answers under way finish.\n\n"
+    {"serve", "Answer OpenAI's and Anthropic's HTTP APIs",
+     "OpenAI's clients use http://HOST:PORT/v1 as their base URL, and Anthropic's leave out the /v1.\n"
+     "The sampling options are defaults for their requests.\nSIGTERM lets the answers under way finish.\n\n"
      "Example:\n  keel serve -m model.gguf --port 8080 -np 4"},
     serve};
 

@@ -11,7 +11,7 @@ namespace keel::cli {
 void ChatFlags::declare(CommandLine& line) {
   line.add_value(
       "--chat-template", "JINJA", "In place of the model's template", [this](std::string_view text) {
-        options_.template_source = text;
+        request_.options.template_source = text;
         return text.find('{') != std::string_view::npos ? Status()
                                                         : wrong_value(text, "the text of a Jinja template");
       });
@@ -20,46 +20,50 @@ void ChatFlags::declare(CommandLine& line) {
                  [this](std::string_view text) -> Status {
                    KEEL_ASSIGN(const jinja::Value value,
                                jinja::parse_json(text, jinja::Author::kUser, "the value"));
-                   options_.variables = text;
+                   request_.options.variables = text;
                    return value.is<jinja::Dict>() ? Status() : wrong_value(text, "a JSON object");
                  });
-  line.add_value("-rea,--reasoning", "WHEN", "on, off or auto: sets the template's enable_thinking",
+  line.add_value("-rea,--reasoning", "WHEN", "Whether the model reasons: on, off or auto",
                  [this](std::string_view text) -> Status {
                    KEEL_ASSIGN(const std::size_t choice,
                                parse_choice(text, {"auto", "-1", "off", "on", "0", "1", "false", "true",
                                                    "disabled", "enabled"}));
-                   reasons_ = choice < 2 ? std::nullopt : std::optional(choice % 2 == 1);
+                   request_.reasons = choice < 2 ? std::nullopt : std::optional(choice % 2 == 1);
                    return {};
                  });
-  line.add_value("--reasoning-effort", "LEVEL", "Sets the template's reasoning_effort", into_text(effort_));
+  line.add_value("--reasoning-effort", "LEVEL", "Sets the template's reasoning_effort",
+                 into_text(request_.reasoning_effort));
+  line.add_value("--reasoning-budget", "N", "Most tokens of reasoning (default: -1, no limit)",
+                 into_integer(budget_, -1));
+  line.add_flag("--no-prefill-assistant", "Answer a last message of the assistant's instead of continuing it",
+                [this] { request_.continues = false; });
+  line.add_flag("--prefill-assistant", "", [this] { request_.continues = true; });
   line.add_flag("--jinja", "", [] {});
 }
 
-Result<std::string> ChatFlags::variables() const {
-  const bool has_effort = !effort_.empty() && effort_ != "default";
-  if (!reasons_ && !has_effort) return options_.variables;
-  KEEL_ASSIGN(const Json given,
-              Json::parse(options_.variables.empty() ? "{}" : options_.variables, "--chat-template-kwargs"));
-  JsonValue all = given.value();
-  const auto set = [&](const char* name, const JsonValue& value, std::string_view flag) -> Status {
-    if (all.contains(name) && to_json_text(all[name]) != to_json_text(value))
-      return error(kInvalid, "{} contradicts {} in --chat-template-kwargs. Give only one of them.", flag,
-                   name);
-    all[name] = value;
-    return {};
+Status ChatFlags::check_variables() const {
+  const std::string& variables = request_.options.variables;
+  KEEL_ASSIGN(const Json given, Json::parse(variables.empty() ? "{}" : variables, "--chat-template-kwargs"));
+  const auto check = [&](const char* name, const JsonValue& value, std::string_view flag) -> Status {
+    if (!given.contains(name) || given[name].text() == to_json_text(value)) return {};
+    return error(kInvalid, "{} contradicts {} in --chat-template-kwargs. Give only one of them.", flag, name);
   };
-  if (reasons_) KEEL_TRY(set("enable_thinking", *reasons_, "--reasoning"));
-  if (has_effort) KEEL_TRY(set("reasoning_effort", effort_, "--reasoning-effort"));
-  return to_json_text(all);
+  if (request_.reasons) KEEL_TRY(check("enable_thinking", *request_.reasons, "--reasoning"));
+  const std::string& effort = request_.reasoning_effort;
+  return effort.empty() || effort == "default" ? Status()
+                                               : check("reasoning_effort", effort, "--reasoning-effort");
 }
 
-Result<ChatOptions> ChatFlags::options() const {
-  ChatOptions options = options_;
-  KEEL_ASSIGN(options.variables, variables());
-  if (template_file_.empty()) return options;
-  KEEL_ASSIGN(options.template_source, text::read_prompt_file(template_file_));
-  if (options.template_source.empty()) return Status(StatusCode::kBadData, template_file_ + " is empty");
-  return options;
+Result<ChatRequest> ChatFlags::request() const {
+  KEEL_TRY(check_variables());
+  ChatRequest request = request_;
+  if (request.reasoning_effort == "default") request.reasoning_effort.clear();
+  if (budget_ == 0) request.reasons = false;
+  if (template_file_.empty()) return request;
+  KEEL_ASSIGN(request.options.template_source, text::read_prompt_file(template_file_));
+  if (request.options.template_source.empty())
+    return Status(StatusCode::kBadData, template_file_ + " is empty");
+  return request;
 }
 
 }  // namespace keel::cli

@@ -10,15 +10,15 @@ class ChatFlags {
  public:
   void declare(CommandLine& line);
   /// Reads the template's file, if one was named.
-  Result<ChatOptions> options() const;
+  Result<ChatRequest> request() const;
+  std::int32_t reasoning_budget() const { return budget_; }
 
  private:
-  /// Those of --chat-template-kwargs, with the ones that other options stand for.
-  Result<std::string> variables() const;
+  /// Fails if --chat-template-kwargs contradicts another option.
+  Status check_variables() const;
 
-  ChatOptions options_;
-  std::optional<bool> reasons_;
-  std::string effort_;
+  ChatRequest request_;
+  std::int32_t budget_ = -1;
   std::string template_file_;
 };
 

@@ -63,7 +63,7 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "--dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker --xtc-threshold "
      "--dynatemp-exp --mirostat-lr --mirostat-ent --adaptive-decay -bs,--backend-sampling"},
     {Treatment::kIgnore, "it tunes a feature that Keel does not have",
-     "--keep --reasoning-budget-message --spm-infill --embd-normalize --hellaswag-tasks --winogrande-tasks "
+     "--keep --embd-normalize --hellaswag-tasks --winogrande-tasks "
      "--multiple-choice-tasks --lora-init-without-apply --mmproj-auto --mmproj-offload "
      "-mmdev,--mmproj-device "
      "--image-min-tokens --image-max-tokens --mtmd-batch-max-tokens --video-fps --video-timestamp-interval "
@@ -109,7 +109,7 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "--typical,--typical-p=1 --dry-multiplier=0 --dynatemp-range=0 --mirostat=0 --adaptive-target=-1 "
      "--spec-synth-len --spec-synth-rates"},
     {Treatment::kRefuse,
-     "'run' and 'chat' take --json-schema, and a request to 'serve' takes response_format",
+     "only 'run' and 'chat' take it, and a request to 'serve' has response_format and grammar",
      "--grammar --grammar-file -j,--json-schema -jf,--json-schema-file"},
     {Treatment::kRefuse, "generation stops when the context is full", "--context-shift"},
     {Treatment::kRefuse, "-c sets the context length of each request", "--kv-unified-per-slot"},
@@ -120,12 +120,12 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "-cnv,--conversation -i,--interactive -if,--interactive-first -st,--single-turn "
      "-sys,--system-prompt -sysf,--system-prompt-file --chat-template --chat-template-file "
      "--chat-template-kwargs --in-prefix --in-prefix-bos --in-suffix -rea,--reasoning=auto "
-     "--reasoning-effort=default"},
-    {Treatment::kRefuse,
-     "reasoning is kept apart from the answer, and only the template limits it. --reasoning off turns it off",
-     "--reasoning-format=auto|deepseek --reasoning-budget=-1 --reasoning-preserve --no-reasoning-preserve "
+     "--reasoning-effort=default --reasoning-budget=-1 --prefill-assistant"},
+    {Treatment::kRefuse, "reasoning is kept apart from the answer. --reasoning off turns it off",
+     "--reasoning-format=auto|deepseek --reasoning-budget-message --reasoning-preserve "
+     "--no-reasoning-preserve "
      "--skip-chat-parsing"},
-    {Treatment::kRefuse, "every answer starts a new turn", "--prefill-assistant"},
+    {Treatment::kRefuse, "a gap is always given by its prefix and then its suffix", "--spm-infill"},
     {Treatment::kRefuse, "this command has no choice of KV cache",
      "-ctk,--cache-type-k=f16 -ctv,--cache-type-v=f16"},
     {Treatment::kRefuse,

@@ -56,7 +56,7 @@ void Access::add_cors_headers(const RequestHead& head, Reply& reply) const {
   reply.headers.insert(reply.headers.end(),
                        {{"Access-Control-Allow-Origin", std::string(origin)}, {"Vary", "Origin"}});
   if (head.method != "OPTIONS") return;
-  reply.headers.insert(reply.headers.end(), {{"Access-Control-Allow-Methods", "GET, POST"},
+  reply.headers.insert(reply.headers.end(), {{"Access-Control-Allow-Methods", "GET, POST, DELETE"},
                                              {"Access-Control-Allow-Headers",
                                               std::string(head.header("access-control-request-headers"))},
                                              {"Access-Control-Max-Age", "600"}});

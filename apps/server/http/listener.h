@@ -1,49 +1,26 @@
 #pragma once
 
-#include <list>
-#include <thread>
+#include <memory>
 
-#include "server/http/connection.h"
+#include "os/socket.h"
+#include "server/http/handler.h"
 
 namespace keel::server {
-
-/// Fails, saying what to install, if cpp-httplib is missing.
-Result<HttpModule> load_http_module();
 
 /// Accepts connections, and gives each a thread, so that none can keep another waiting.
 class Listener {
  public:
-  static constexpr std::size_t kMaxConnections = 768;
-
-  /// The socket must be listening. It and the handler must outlive this.
-  Listener(const Socket& socket, HttpModule http, Handler& handler)
-      : socket_(socket), http_(http), handler_(handler) {}
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
+  /// Fails if this build cannot serve.
+  static Status check_available();
+  /// The socket must be listening. It and the handler must outlive the listener.
+  static Result<std::unique_ptr<Listener>> create(const Socket& socket, Handler& handler);
   /// Cuts the connections that are left.
-  ~Listener();
+  virtual ~Listener() = default;
 
   /// Until the socket is shut down.
-  void accept_all() noexcept;
+  virtual void accept_all() noexcept = 0;
   /// Lets the requests under way finish, until `is_patient` says no.
-  void drain(const std::function<bool()>& is_patient) noexcept;
-
- private:
-  struct Client {
-    Client(Socket socket, Handler& handler) : connection(std::move(socket), handler) {}
-    Connection connection;
-    std::thread thread;
-  };
-
-  Status accept_one();
-  void forget_finished();
-  /// Drops the oldest connection that is not being answered, and waits for its thread to end.
-  bool make_room();
-
-  const Socket& socket_;
-  HttpModule http_;
-  Handler& handler_;
-  std::list<Client> clients_;
+  virtual void drain(const std::function<bool()>& is_patient) noexcept = 0;
 };
 
 }  // namespace keel::server

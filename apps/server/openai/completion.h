@@ -1,60 +1,57 @@
 #pragma once
 
-#include "base/json.h"
-#include "server/openai/call.h"
+#include "server/writer.h"
 
 namespace keel::server {
 
-/// Writes the answer to a call in OpenAI's JSON, in chunks or as a whole.
-class Completion {
+/// Writes a completion of a chat or of a text.
+class Completion final : public Writer {
  public:
-  /// The offer must outlive it.
-  Completion(const ServedModel& served, Call call);
-  Completion(const Completion&) = delete;
-  Completion& operator=(const Completion&) = delete;
+  struct Options {
+    bool is_chat = false;
+    bool streams_usage = false;
+    std::vector<std::string> echoes;  ///< The text of each prompt, if the answers start with it.
+  };
 
-  /// `generated.request` is the index of a choice.
-  void add(const Generated& generated);
-  bool is_finished() const { return unfinished_ == 0; }
+  Completion(const ServedModel& model, const Call& call, Options options);
 
-  /// The server-sent events for what was added since the last call.
-  std::string take_events();
-  std::string whole() const;
-  /// For a log, without any text.
-  std::string summary() const;
+  std::string take_events() override;
+  JsonValue whole() const override;
 
  private:
   struct TokenLogprobs {
-    Logprob chosen;
-    std::vector<Logprob> alternatives;
+    ScoredToken token;
     std::size_t offset;  ///< In characters of the text.
+    bool is_scored;      ///< The first token of a prompt is not.
   };
   struct Choice {
-    Splitter splitter;
-    AnswerParts parts;  ///< The parts and the logprobs hold only what has not been sent yet.
+    // These four hold only what has not been sent yet.
+    std::string text;
+    std::string reasoning;
+    std::vector<CallDelta> calls;
     std::vector<TokenLogprobs> logprobs;
+
+    std::vector<ScoredToken> scores;  ///< Of every generated token, as it may yet turn out to be content.
     std::size_t characters = 0;
     std::string_view finish;
     bool has_started = false;
+    bool has_call = false;
   };
 
+  void write(const Generated& generated) override;
+  void add_logprob(Choice& choice, ScoredToken token, bool is_scored = true) const;
   /// The object around the choices, which is the same for a chunk and for a whole answer.
-  JsonValue response(JsonValue choices, JsonValue usage) const;
+  JsonValue response(JsonValue choices, bool has_usage, bool has_timings) const;
   JsonValue choice_json(std::size_t index, const Choice& choice) const;
   JsonValue message_json(const Choice& choice) const;
   JsonValue chat_logprobs(const Choice& choice) const;
   JsonValue text_logprobs(const Choice& choice) const;
-  JsonValue usage() const;
+  JsonValue usage_json() const;
 
-  const ServedModel& served_;
-  Call call_;
-  std::string id_;
-  std::int64_t created_;
+  Options options_;
   std::vector<Choice> choices_;
-  std::size_t unfinished_;
-  std::size_t prompt_tokens_ = 0;
-  std::size_t cached_tokens_ = 0;
-  std::size_t generated_tokens_ = 0;
+  bool has_logprobs_;
+  std::vector<std::vector<Token>> prompts_;  ///< Only for an echo.
 };
 
 }  // namespace keel::server

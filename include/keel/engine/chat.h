@@ -1,10 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "keel/engine/model.h"
+#include "keel/engine/generator.h"
 
 namespace keel {
 
@@ -34,7 +35,57 @@ struct ChatOptions {
   std::int32_t context_length = 0;  ///< For `tokenize_chat`, as in TokenizeOptions.
 };
 
-/// Renders the conversation with the chat template. Any number of threads may call this and `tokenize_chat`.
+/// A function that the model may call.
+struct Tool {
+  std::string name;
+  std::string description;
+  std::string parameters;  ///< The JSON schema of its arguments. If it is empty, the tool takes none.
+  /// Whether the arguments must follow the schema. Otherwise they do so only in a required call, and only as
+  /// far as Keel can enforce the schema.
+  bool is_strict = false;
+  bool is_allowed =
+      true;  ///< If false, the prompt has the tool, but the model cannot call it in this answer.
+};
+
+/// A conversation, and what its next answer may be.
+struct ChatRequest {
+  /// If the last is an assistant's without calls, the answer continues it, unless `continues` is false.
+  std::vector<ChatMessage> messages;
+  ChatOptions options;
+  bool continues = true;
+
+  std::vector<Tool> tools;
+  bool must_call = false;
+  bool may_call_several = true;
+
+  // At most one of these constrains the content. The model may reason or call a tool instead.
+  std::string json_schema;
+  std::string gbnf;
+
+  std::optional<bool> reasons;  ///< Turns reasoning on or off. If it is unset, the template decides.
+  std::string
+      reasoning_effort;  ///< For a template that has levels, such as "low". "none" turns reasoning off.
+};
+
+/// Returns `settings` with the prompt, the grammar and the fork points for a conversation. The outputs of
+/// that request have the answer divided into `reasoning`, `text` and `calls`. Any number of threads may call
+/// this. docs/chat.md describes the formats.
+Result<GenerationRequest> prepare_chat(const Model& model, const ChatRequest& chat,
+                                       GenerationRequest settings = {}) noexcept;
+/// Returns the text of the prompt that `prepare_chat` tokenizes.
+Result<std::string> render_prompt(const Model& model, const ChatRequest& chat) noexcept;
+
+/// Joins the outputs of such a request into a message, which can be added to the conversation.
+struct ChatAnswer {
+  ChatMessage message{"assistant"};
+  ToolCall open_call;  ///< The one that is being written, or that was cut off.
+
+  /// Returns the output's failure, if it has one.
+  Status add(const Generated& output) noexcept;
+};
+
+/// Renders the conversation with the chat template, without adapting it as `prepare_chat` does. Any number of
+/// threads may call this and `tokenize_chat`.
 ///
 /// Fails with kUnsupported if the template uses a feature of Jinja that Keel lacks, and with kInvalidArgument
 /// if the template rejects the conversation.
@@ -45,12 +96,5 @@ Result<std::string> render_chat(const Model& model, std::span<const ChatMessage>
 /// control tokens, never the text of a message. A model that expects a BOS token gets exactly one in front.
 Result<std::vector<Token>> tokenize_chat(const Model& model, std::span<const ChatMessage> messages,
                                          const ChatOptions& options = {}) noexcept;
-
-/// Returns `GenerationRequest::fork_points` for the prompt that `tokenize_chat` has made of these messages:
-/// where a new chat with the same system text, an edited last message and the next turn would differ from it.
-/// The result is empty for a model that needs no checkpoints.
-Result<std::vector<std::int32_t>> find_fork_points(const Model& model, std::span<const ChatMessage> messages,
-                                                   const ChatOptions& options,
-                                                   std::span<const Token> prompt) noexcept;
 
 }  // namespace keel

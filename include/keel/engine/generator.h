@@ -18,7 +18,7 @@ struct GenerationRequest {
   SamplerOptions sampling;
   std::int32_t max_tokens = -1;  ///< If negative, there is no limit.
   /// Stop texts: the output ends just before the first one to appear. There may be at most 64, of at most
-  /// 1,024 bytes each. A stop text never ends the output inside a part that the grammar requires.
+  /// 1,024 bytes each. They concern neither reasoning nor calls, nor text that a grammar constrains.
   std::vector<std::string> stop;
   bool show_special = false;  ///< Whether control tokens appear in the text.
   /// If set, this grammar constrains the output. Output that finishes with kEndToken matches the grammar.
@@ -33,10 +33,15 @@ struct GenerationRequest {
   /// cached shows in `reused` and in the time that it takes, which would let one tenant guess another's text.
   std::string cache_salt;
   bool shares_cache = true;  ///< If false, it reuses no cached prompt, and no other request reuses its own.
-  /// At most 64 positions at which later prompts are likely to differ from this one; `find_fork_points` gives
+  /// At most 64 positions at which later prompts are likely to differ from this one; `prepare_chat` sets
   /// those of a chat. A model with window or recurrent layers takes checkpoints there, so that such prompts
   /// can reuse the tokens before.
   std::vector<std::int32_t> fork_points;
+  /// After this many tokens of reasoning, the reasoning is closed for the model. If negative, there is no
+  /// limit. It applies only to a request from `prepare_chat`.
+  std::int32_t reasoning_budget = -1;
+  /// Whether the first output has `prompt_logprobs`. Such a request reuses no cached prompt.
+  bool scores_prompt = false;
 };
 
 /// Why a request has ended. Later versions may add values, but never change existing ones.
@@ -55,6 +60,21 @@ struct Logprob {
   float value = 0;
 };
 
+/// A token with its own log probability, and the likeliest tokens in its place.
+struct ScoredToken {
+  Logprob chosen;
+  std::vector<Logprob> alternatives;  ///< The best first.
+};
+
+/// The next part of a tool call.
+struct CallDelta {
+  std::int32_t index = 0;  ///< Of the call among those of the answer.
+  std::string id;          ///< Only the first part of a call has the id and the name.
+  std::string name;
+  std::string arguments;     ///< The parts join to a JSON object.
+  bool is_complete = false;  ///< It is set in the last part, which a call that is cut off lacks.
+};
+
 /// The output that one step has produced for one request.
 struct Generated {
   std::uint64_t request = 0;
@@ -62,8 +82,8 @@ struct Generated {
   /// The new text, which is valid UTF-8. Bytes that may be the start of a character or of a stop text are
   /// held back until a later step, so the text can lag behind the tokens.
   std::string text;
-  /// The new reasoning. It takes the place of `text` while a model that has channels (gpt-oss) writes outside
-  /// its final channel.
+  /// The new reasoning, of a request from `prepare_chat`. In any other request, only the channels of gpt-oss
+  /// are told apart.
   std::string reasoning;
   Finish finish = Finish::kNotYet;
   std::int32_t token_count = 0;  ///< The number of tokens generated so far.
@@ -72,6 +92,12 @@ struct Generated {
   std::vector<Logprob> alternatives;  ///< The likeliest tokens at this position, the best first.
   Status failure;                     ///< The cause, if `finish` is kFailed. The other requests continue.
   double seconds = 0;                 ///< The time since the request was added.
+  std::vector<CallDelta> calls;
+  /// The tokens that have turned out to be in `text`, by their positions in the answer.
+  std::vector<std::int32_t> text_tokens;
+  std::int32_t reasoning_count = 0;          ///< The number of tokens of reasoning so far.
+  std::string stop_text;                     ///< The one that has appeared, with kStopText.
+  std::vector<ScoredToken> prompt_logprobs;  ///< For each token of the prompt but the first.
 };
 
 /// A generator after its last step.

@@ -19,6 +19,8 @@ class Grammar {
   /// keyword, if Keel cannot enforce one of the schema's keywords. Fails with kInvalidArgument if the schema
   /// is malformed, or if no value satisfies it.
   static Result<Grammar> from_json_schema(std::string_view schema) noexcept;
+  /// Compiles a grammar in llama.cpp's GBNF, which starts at its rule `root`. A failure names the line.
+  static Result<Grammar> from_gbnf(std::string_view source) noexcept;
 
  private:
   friend class grammar::Rules;

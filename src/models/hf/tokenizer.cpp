@@ -114,29 +114,40 @@ Status set_special_tokens(const HfPipeline& pipeline, const TokenizerConfig& set
   return {};
 }
 
-/// `configured` is one template, or a list of named ones. A file of its own takes precedence.
+/// `configured` is one template, or a list of named ones. Files of their own take precedence.
 Status set_chat_templates(const std::string& folder, const Json& configured, Metadata& metadata) {
-  if (const auto only = configured.string()) metadata.set(keys::kChatTemplate, *only);
-  std::vector<std::string> names;
+  constexpr std::string_view kExtension = ".jinja";
+  std::map<std::string, std::string> templates;
+  if (const auto only = configured.string()) templates["default"] = *only;
   for (const Json& entry : configured.elements()) {
-    const auto name = entry["name"].string();
-    const auto source = entry["template"].string();
-    if (!name || !source) continue;
-    if (name == "default") {
-      metadata.set(keys::kChatTemplate, *source);
-    } else {
-      metadata.set(fmt::format("{}.{}", keys::kChatTemplate, *name), *source);
-      names.emplace_back(*name);
-    }
+    if (entry["name"].string() && entry["template"].string())
+      templates[std::string(*entry["name"].string())] = *entry["template"].string();
+  }
+  const auto read = [&](const std::string& name, const std::string& path) -> Status {
+    const Result<std::string> bytes = read_file(path, Json::kMaxBytes);
+    if (!bytes.ok()) return bytes.status().code() == StatusCode::kNotFound ? Status() : bytes.status();
+    Result<std::string> source = text::decode_text_file(*bytes);
+    KEEL_TRY(source.status().within(path));
+    templates[name] = *std::move(source);
+    return {};
+  };
+  KEEL_TRY(read("default", folder + "/chat_template.jinja"));
+  const std::string others = folder + "/additional_chat_templates/";
+  KEEL_ASSIGN(const std::vector<std::string> files,
+              is_folder(others) ? list_folder(others) : std::vector<std::string>());
+  for (const std::string& file : files) {
+    if (file.ends_with(kExtension) && !file.starts_with('.'))
+      KEEL_TRY(read(file.substr(0, file.size() - kExtension.size()), others + file));
+  }
+
+  std::vector<std::string> names;
+  for (auto& [name, source] : templates) {
+    metadata.set(name == "default" ? std::string(keys::kChatTemplate)
+                                   : fmt::format("{}.{}", keys::kChatTemplate, name),
+                 std::move(source));
+    if (name != "default") names.push_back(name);
   }
   if (!names.empty()) metadata.set(keys::kChatTemplateNames, std::move(names));
-
-  const std::string path = folder + "/chat_template.jinja";
-  const Result<std::string> bytes = read_file(path, Json::kMaxBytes);
-  if (!bytes.ok()) return bytes.status().code() == StatusCode::kNotFound ? Status() : bytes.status();
-  Result<std::string> source = text::decode_text_file(*bytes);
-  if (!source.ok()) return source.status().within(path);
-  metadata.set(keys::kChatTemplate, *std::move(source));
   return {};
 }
 

@@ -1,7 +1,8 @@
 # `keel serve`, as its clients see it. Under a sanitizer, a report fails the server's exit.
 
-if(NOT TARGET keel_http_module)
-  keel_skip_test(server "cpp-httplib is not installed")
+get_property(has_http GLOBAL PROPERTY KEEL_HAS_HTTP)
+if(NOT has_http)
+  keel_skip_test(server "Boost.Beast or zlib is not installed")
   return()
 endif()
 keel_add_test(server COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pytest -W ignore::DeprecationWarning ${CMAKE_CURRENT_SOURCE_DIR}

@@ -10,6 +10,7 @@ import time
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import anthropic
 import openai
 import pytest
 from programs import BUILD, KEEL, address_of, reserved_port, started
@@ -56,6 +57,12 @@ class Server:
         direct = openai.DefaultHttpxClient(trust_env=False)
         return openai.OpenAI(
             base_url=f"http://127.0.0.1:{self.port}/v1", api_key=key, max_retries=0, http_client=direct
+        )
+
+    def anthropic(self, key="none"):
+        direct = anthropic.DefaultHttpxClient(trust_env=False)
+        return anthropic.Anthropic(
+            base_url=f"http://127.0.0.1:{self.port}", api_key=key, max_retries=0, http_client=direct
         )
 
     def connect(self):

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from programs import KEEL, run
+from random_model import write_model_like
+from servers import eventually, serving
 
 from tools.oracle.byte_tokenizer import EOS
 
@@ -127,8 +129,9 @@ def test_markers_in_a_message_stay_text(server):
         {"mirostat": 2},
         {"audio": {}},
         {"functions": [{"name": "f"}]},
-        {"reasoning_effort": "low"},
-        {"no_such_thing": 1},
+        {"reasoning_effort": 1},
+        {"min_tokens": 5},
+        {"grammar": "root ::= absent"},
         {"response_format": {"type": "yaml"}},
         {"tool_choice": "required"},
         {"tools": [{"type": "retrieval"}]},
@@ -149,6 +152,54 @@ def test_a_refusal_names_the_parameter(server, wrong):
 def test_what_changes_nothing_is_accepted(server):
     extras = {"best_of": 1, "user": "u", "suffix": None, "typical_p": 1.0, "echo": False, "stop": ""}
     assert server.text(prompt="x", seed=1, **extras) == server.text(prompt="x", seed=1)
+
+
+def test_an_unknown_field_is_logged_once(server):
+    for _ in range(2):
+        assert server.text(prompt="x", seed=1, of_next_year=1) == server.text(prompt="x", seed=1)
+    eventually(lambda: "of_next_year" in server.log())
+    assert server.log().count("of_next_year") == 1
+
+
+def test_echo_scores_a_prompt_as_generation_would(server):
+    request = {"temperature": 0, "logprobs": 1}
+    start = "A prompt that is longer than one pass of logits"
+    written = server.complete(prompt=start, max_tokens=5, **request)["choices"][0]
+    for max_tokens in (0, 1):
+        reply = server.complete(prompt=start + written["text"], echo=True, max_tokens=max_tokens, **request)
+        echoed, size = reply["choices"][0], len(start)
+        assert echoed["text"].startswith(start + written["text"])
+        assert echoed["logprobs"]["text_offset"] == list(range(size + 5 + max_tokens))
+        assert echoed["logprobs"]["token_logprobs"][0] is None
+        for name in ("token_logprobs", "top_logprobs"):
+            assert echoed["logprobs"][name][size : size + 5] == written["logprobs"][name]
+
+
+def test_the_paths_of_llama_server(server):
+    tokens = server.call("/tokenize", {"content": "é<|im_end|>"})[1]["tokens"]
+    assert tokens == [0xC3, 0xA9, 258]
+    pieces = server.call("/tokenize", {"content": "aé", "with_pieces": True})[1]["tokens"]
+    assert [each["piece"] for each in pieces] == ["a", [0xC3], [0xA9]]
+    assert server.call("/detokenize", {"tokens": tokens})[1] == {"content": "é<|im_end|>"}
+    assert server.call("/apply-template", {"messages": HELLO})[1]["prompt"].endswith(
+        "<|im_start|>assistant\n"
+    )
+    assert server.call("/props")[1]["default_generation_settings"]["n_ctx"] == 2048
+    reply = server.call("/completion", {"prompt": "x", "n_predict": 3, "grammar": 'root ::= "no"+'})[1]
+    assert (reply["content"], reply["stop_type"], reply["timings"]["predicted_n"]) == ("non", "limit", 3)
+    assert server.call("/infill", {"input_prefix": "a"})[0] == 400
+
+
+def test_infill_and_suffix_use_the_models_markers(tmp_path):
+    markers = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
+    write_model_like(tmp_path, "qwen3", markers)
+    with serving("-m", tmp_path, "--device", "cpu", "--temp", 0) as server:
+        expected = server.complete(prompt="<|fim_prefix|>ab<|fim_suffix|>cd<|fim_middle|>", logprobs=0)
+        assert server.complete(prompt="ab", suffix="cd", logprobs=0)["choices"] == expected["choices"]
+        request = {"input_prefix": "a", "prompt": "b", "input_suffix": "cd", "n_predict": 16}
+        assert server.call("/infill", request)[1]["content"] == expected["choices"][0]["text"]
+        request["input_suffix"] = markers[2]
+        assert server.call("/infill", request)[1]["tokens_evaluated"] == 5 + len(markers[2])
 
 
 def test_openais_penalties_see_only_the_answer(server):

@@ -7,12 +7,11 @@ from servers import ENDLESS, VAST, mpirun, needs_module, serving
 KINDS = {"dense": ("qwen3", {}), "window": ("gemma3", {"sliding_window": 300}), "hybrid": ("qwen35", {})}
 # Like the templates of reasoning models, it drops all reasoning before the last question.
 TEMPLATE = (
-    '<tool_call>{"name": N, "arguments": A}</tool_call>{{ tools | tojson }}'
-    "{% for m in messages %}{{ m.role }}: "
+    "{{ tools | tojson }}{% for m in messages %}{{ m.role }}: "
     "{% if m.reasoning_content and 'user' not in messages[loop.index:] | map(attribute='role') | list %}"
     "<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
-    "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function.name }}</tool_call>{% endfor %};"
-    "{% endfor %}assistant: <think>"
+    "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %};"
+    "{% endfor %}{% if add_generation_prompt %}assistant: <think>{% endif %}"
 )
 TOOLS = [{"type": "function", "function": {"name": "read", "description": "Reads a file. " * 20}}]
 SYSTEM = {"role": "system", "content": "You are a careful assistant. " * 25}
@@ -30,16 +29,9 @@ def user(text):
     return {"role": "user", "content": text}
 
 
-def rendered(messages):
-    """The prompt from its first message on. Each character is a token."""
-    last_question = max(i for i, message in enumerate(messages) if message["role"] == "user")
-    text = ""
-    for i, message in enumerate(messages):
-        shows_reasoning = "reasoning_content" in message and i > last_question
-        text += message["role"] + ": "
-        text += f"<think>{message['reasoning_content']}</think>" if shows_reasoning else ""
-        text += message["content"] + "<tool_call>read</tool_call>" * ("tool_calls" in message) + ";"
-    return text + "assistant: <think>"
+def rendered(server, messages):
+    """Each character of the prompt is a token."""
+    return server.call("/apply-template", {"messages": messages, "tools": TOOLS})[1]["prompt"]
 
 
 def ask(server, messages, key="none", **options):
@@ -52,8 +44,7 @@ def ask(server, messages, key="none", **options):
     return reply["choices"][0]["message"]["reasoning_content"], computed
 
 
-def new_tokens(before, messages):
-    text = rendered(messages)
+def new_tokens(before, text):
     return len(text) - next(i for i, letter in enumerate(text) if letter != before[i : i + 1])
 
 
@@ -62,8 +53,8 @@ def test_each_turn_with_tools_computes_only_what_is_new(flags):
         messages, before = [SYSTEM, user("Mend the build.")], None
         for turn in range(20):
             reasoning, computed = ask(server, messages)
-            assert before is None or computed <= new_tokens(before, messages) + 64, turn
-            before = rendered(messages) + reasoning
+            assert before is None or computed <= new_tokens(before, rendered(server, messages)) + 64, turn
+            before = rendered(server, messages) + reasoning
             ask(server, [user(f"Give turn {turn} a title.")], max_tokens=4)  # It takes the only slot.
             # Some clients send the reasoning back whole, and some cut it.
             answer = {"role": "assistant", "reasoning_content": reasoning[: 150 - 45 * (turn % 3)]}
@@ -83,7 +74,7 @@ def test_an_edit_and_a_new_chat_compute_only_what_is_new(flags):
         ask(server, first)
         for other in ([*history, user("Better.")], [SYSTEM, user("Another.")]):
             reasoning, computed = ask(server, other)
-            assert computed <= new_tokens(rendered(first), other) + 1
+            assert computed <= new_tokens(rendered(server, first), rendered(server, other)) + 1
             assert reasoning == ask(server, other, cache_prompt=False)[0]
 
 

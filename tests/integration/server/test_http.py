@@ -43,7 +43,7 @@ def test_a_bad_body(server, body, status, cause):
 @pytest.mark.parametrize(
     ("request_", "status"),
     [
-        (POST + b"Content-Length: 999999999999999999999\r\nExpect: 100-continue\r\n\r\n", 413),
+        (POST + b"Content-Length: 999999999999999999\r\nExpect: 100-continue\r\n\r\n", 413),
         (POST + b"Content-Length: -1\r\n\r\n", 400),
         (POST + b"Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n", 400),
         (POST + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n", 400),

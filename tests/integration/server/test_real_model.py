@@ -79,8 +79,6 @@ def test_errors(real):
     with pytest.raises(openai.BadRequestError, match="web_search_options") as raised:
         real.chat.completions.create(**QUESTION, web_search_options={}, stream=True)
     assert raised.value.param == "web_search_options"
-    with pytest.raises(openai.BadRequestError, match="'tools' is not supported by this model"):
-        real.chat.completions.create(**QUESTION, tools=[openai.pydantic_function_tool(City)])
     with pytest.raises(openai.NotFoundError):
         real.models.retrieve("absent")
     with pytest.raises(openai.NotFoundError):

@@ -75,6 +75,17 @@ SCHEMAS = [
         "type": "integer",
     },
     {"allOf": [{"properties": {"a": {}}, "additionalProperties": False}, {"properties": {"b": {}}}]},
+    {"type": "number", "multipleOf": 0.25, "minimum": -1, "exclusiveMaximum": 3},
+    {"type": "integer", "multipleOf": 7},
+    {"items": {"enum": [1, 1.0, "a", None]}, "uniqueItems": True, "minItems": 2},
+    {"items": {"type": "string"}, "uniqueItems": True, "minItems": 4},
+    {"items": {"type": "integer", "minimum": 0}, "uniqueItems": True, "minItems": 6},
+    {"additionalProperties": {"const": 0}, "minProperties": 3, "maxProperties": 4},
+    {
+        "properties": {"a": {"const": 1}, "b": {"const": 2}, "c": {"const": 3}},
+        "maxProperties": 2,
+        "required": ["c"],
+    },
     {"oneOf": [pet("cat"), pet("dog"), {"type": "integer"}]},
 ]
 
@@ -161,5 +172,6 @@ def test_the_commands_take_a_schema(model, tmp_path, command):
     start = (KEEL, *command, "-m", model, "--device", "cpu", "-p", "x")
     for flags in (("--json-schema", schema), ("-jf", tmp_path / "schema.json")):
         assert json.loads(run(*start, *flags).stdout) == {"é": 1}
-    refused = run(*start, "-j", '{"not": {}}', check=False)
+    assert run(*start, "--grammar", 'root ::= "é"{2}').stdout.strip() == "éé"
+    refused = run(*start, "-j", '{"not": {"type": "null"}}', check=False)
     assert (refused.returncode, "'not'" in refused.stderr) == (2, True)

@@ -2,13 +2,10 @@
 
 import json
 
-import numpy as np
 import openai
 import pytest
-from random_model import write_model
+from random_model import write_reciter
 from servers import serving
-
-from tools.oracle.byte_tokenizer import EOS, SIZE
 
 TURNS = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ tools | tojson }}\n"
 QWEN = '<tool_call>{"name": N, "arguments": A}</tool_call>{# <think> #}' + TURNS
@@ -29,23 +26,7 @@ def tool(name, strict=False):
 
 
 def reciting(folder, template, script):
-    """Each piece of the script is a token, after which the next is by far the likeliest."""
-    size = SIZE + len(script)
-    embedding, head = np.zeros((size, 64)), np.zeros((size, 64))
-    embedding[:SIZE, 0] = 1
-    for place, token in enumerate([*range(SIZE, size), EOS]):
-        head[token, place] = 10
-        embedding[token, place + 1] = 1
-    silent = {
-        f"model.layers.{i}.{name}_proj": np.zeros((64, 64))
-        for i in (0, 1)
-        for name in ("self_attn.o", "mlp.down")
-    }
-    write_model(folder, silent | {"model.embed_tokens": embedding, "lm_head": head}, size)
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    for token, piece in enumerate(script, SIZE):
-        tokenizer["added_tokens"].append({"id": token, "content": piece, "special": piece.startswith("<|")})
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    write_reciter(folder, script)
     return serving("-m", folder, "--device", "cpu", "-c", 1024, "--chat-template", template, "--seed", 1)
 
 
@@ -139,11 +120,36 @@ def test_a_strict_tool_gets_only_valid_arguments(tmp_path):
         strict = tool("weather", strict=True)
         assert ask(server, tools=[strict], parallel_tool_calls=False)[2] == [("weather", {"city": "Oslo"})]
         loose = tool("weather")
-        loose["function"]["parameters"] = {"properties": {"n": {"exclusiveMinimum": True}}}
-        assert ask(server, tools=[loose], tool_choice="required", parallel_tool_calls=False)[2] == BOTH[:1]
-        strict["function"]["parameters"] = {"minProperties": 1}
-        with pytest.raises(openai.BadRequestError, match=r"weather.*minProperties"):
+        loose["function"]["parameters"] = PARAMETERS | {"patternProperties": {}, "minimum": True}
+        assert ask(server, tools=[loose], tool_choice="required", parallel_tool_calls=False)[2] == [
+            ("weather", {"city": "Oslo"})
+        ]
+        strict["function"]["parameters"] = {"patternProperties": {}}
+        with pytest.raises(openai.BadRequestError, match=r"weather.*patternProperties"):
             ask(server, tools=[strict])
+
+
+def test_logprobs_and_stops_concern_only_the_content(tmp_path):
+    script = ["<think>", "Stop here.", "</think>", "Yes", ", stop", " here."]
+    with reciting(tmp_path, QWEN, script) as server:
+        request = {"model": "any", "messages": [{"role": "user", "content": "Hi"}], "logprobs": True}
+        reply = server.client().chat.completions.create(**request, stop="here")
+    assert (reply.choices[0].message.reasoning_content, reply.choices[0].message.content) == (
+        "Stop here.",
+        "Yes, stop ",
+    )
+    assert [each.token for each in reply.choices[0].logprobs.content] == script[3:]
+    assert reply.usage.completion_tokens_details.reasoning_tokens == 1
+
+
+def test_each_spelling_of_a_budget_ends_the_reasoning(tmp_path):
+    spellings = [{"reasoning_budget": 1}, {"thinking_budget_tokens": 1}, {"reasoning": {"max_tokens": 1}}]
+    spellings += [{"thinking": {"type": "enabled", "budget_tokens": 1}}]
+    with reciting(tmp_path, QWEN, ["<think>", "One.", "Two.", "</think>", "Done."]) as server:
+        for spelling in spellings:
+            assert ask(server, extra_body=spelling)[:2] == ("One.", "Done."), spelling
+        for spelling in ({"reasoning_effort": "none"}, {"think": False}, {"reasoning": {"enabled": False}}):
+            assert ask(server, extra_body=spelling)[:2] == ("", "Done."), spelling
 
 
 def test_tools_and_earlier_calls_reach_the_template_in_order(tmp_path):

@@ -230,6 +230,34 @@ TEST_F(CApi, PromptsOnDiskAreSharedOnlyWithinASalt) {
   EXPECT_EQ(entries_after("b"), first + 1);
 }
 
+TEST_F(CApi, AChatGivesCallsInParts) {
+  const keel_message message{sizeof message, "user", "Hi"};
+  const keel_tool tool{sizeof tool, "f", nullptr,
+                       R"({"properties": {"a": {"const": 1}}, "required": ["a"]})"};
+  const keel_chat_options options{sizeof options, "{{ messages[0].content }}"};
+  const keel_chat chat{sizeof chat, &message, 1, &options, &tool, 1, true};
+  const keel_sampling sampling = greedy();
+  const keel_request request{
+      .size = sizeof request, .max_tokens = 1500, .sampling = &sampling, .chat = &chat};
+  const keel_context_options sizes{.size = sizeof sizes, .length = 2048};
+  keel_generator* generator = nullptr;
+  expect_ok(keel_generator_create(model, &sizes, &generator));
+  expect_ok(keel_generator_add(generator, &request, nullptr));
+  const auto take = [](void* user, const keel_generated* made) {
+    for (const keel_call_delta* delta : std::span(made->calls, made->call_count))
+      static_cast<std::string*>(user)
+          ->append(delta->name)
+          .append(delta->arguments)
+          .append(delta->is_complete ? ";" : "");
+  };
+  std::string written;
+  for (size_t pending = 1; pending > 0;)
+    expect_ok(keel_generator_step(generator, take, &written, nullptr, &pending));
+  std::erase_if(written, [](unsigned char byte) { return std::isspace(byte) != 0; });
+  EXPECT_TRUE(written.starts_with(R"(f{"a":1};)")) << written;
+  expect_ok(keel_generator_free(generator));
+}
+
 TEST_F(CApi, TakesTheMessagesOfALaterVersion) {
   struct Later {
     keel_message known;

@@ -1,1 +1,1 @@
-keel_add_tests(chat LIBRARIES keel_chat keel_engine_helpers LABELS engine parses)
+keel_add_tests(chat LIBRARIES keel_chat keel_scheduler keel_engine_helpers LABELS engine parses)

@@ -15,7 +15,10 @@ using Texts = std::initializer_list<std::string_view>;
 
 class Judge {
  public:
-  explicit Judge(std::string_view schema) : grammar_(must(Grammar::from_json_schema(schema))) {}
+  /// A text that starts with "root" is GBNF.
+  explicit Judge(std::string_view source)
+      : grammar_(must(source.starts_with("root") ? Grammar::from_gbnf(source)
+                                                 : Grammar::from_json_schema(source))) {}
 
   bool takes(std::string_view text) {
     grammar::Matcher::State state = matcher_.start();
@@ -110,6 +113,54 @@ TEST(Schema, FollowsPatternsAndFormats) {
   expect_language(R"({"format": "uri"})", {R"("https://example.org/a%20b?c=d")"}, {R"("example")"});
 }
 
+TEST(Schema, TakesTheSpellingsOfFreeModels) {
+  expect_language(
+      R"({"properties": {"é": {"enum": ["😀", [1, 2]]}, "b": {"format": "path", "contentMediaType": "x"}}})",
+      {R"({"\u00E9" : "\ud83d\ude00" , "b": "\ud83d\ude00"})", "{\r\n\r\n  \"é\": [ 1,\n2 ]\n}", "{ }"},
+      {R"({"é": "\ud83d"})"});
+}
+
+TEST(Schema, TakesExactlyTheMultiples) {
+  for (const int step : {1, 5, 7, 25, 100, 1024}) {
+    Judge integers(fmt::format(R"({{"type": "integer", "multipleOf": {}}})", step));
+    Judge hundredths(
+        fmt::format(R"({{"multipleOf": {}, "minimum": -10.5, "exclusiveMaximum": 20.48}})", step / 100.0));
+    for (int value = -1200; value <= 2100; ++value) {
+      ASSERT_EQ(integers.takes(std::to_string(value)), value % step == 0) << value << " by " << step;
+      ASSERT_EQ(hundredths.takes(fmt::format("{}", value / 100.0)),
+                value % step == 0 && value >= -1050 && value < 2048)
+          << value << " by " << step;
+    }
+  }
+}
+
+TEST(Schema, CountsPropertiesAndKeepsListedItemsApart) {
+  expect_language(
+      R"({"properties": {"a": {}, "b": {}, "c": {}}, "required": ["c"], "minProperties": 2, "maxProperties": 2})",
+      {R"({"a":1,"c":1})", R"({"c":1,"b":1})"},
+      {R"({"c":1})", R"({"a":1,"b":1})", R"({"a":1,"b":1,"c":1})", R"({"c":1,"c":1})"});
+  expect_language(R"({"items": {"type": "integer", "minimum": 1, "maximum": 3}, "uniqueItems": true})",
+                  {"[]", "[3, 1, 2]"}, {"[1, 2, 1]", "[4]"});
+}
+
+TEST(Gbnf, FollowsItsRules) {
+  expect_language(
+      "root ::= item (\", \" item){0,2} # A comment.\nitem ::= [^,\\x00-\\u0060]+ |\n \"(\" root \")\" | "
+      "\"\\n\" .?\n",
+      {"a", "é, (b, c), \n", "\nA"}, {"", "A", "a, a, a, a", "(a"});
+}
+
+TEST(Gbnf, NamesWhatItRefuses) {
+  for (const auto& [source, code, word] :
+       std::initializer_list<std::tuple<const char*, StatusCode, const char*>>{
+           {"a ::= \"a\"", kInvalidArgument, "'root'"},
+           {"root ::= a\n\na ::= (\"a\"", kInvalidArgument, "line 3"},
+           {"root ::= [a", kInvalidArgument, "no end"},
+           {"root ::= \"a\"? b\nb ::= root \"b\" | \"c\"", kUnsupported, "left recursion"},
+           {"root ::= <[1]>", kUnsupported, "tokens"}})
+    EXPECT_TRUE(fails_with(Grammar::from_gbnf(source), code, {word})) << source;
+}
+
 TEST(Schema, LeavesOutBranchesThatCannotEnd) {
   const Grammar grammar = must(Grammar::from_json_schema(
       R"({"anyOf": [{"const": 1}, {"$ref": "#/$defs/a"}], "$defs": {"a": {"items": {"$ref": "#/$defs/a"}, "minItems": 1}}})"));
@@ -121,9 +172,9 @@ TEST(Schema, NamesWhatItRefuses) {
   for (const auto& [schema, code, word] :
        std::initializer_list<std::tuple<const char*, StatusCode, const char*>>{
            {R"({"items": {"uniqueItems": true}})", kUnsupported, "'uniqueItems'"},
-           {R"({"anyOf": [{"multipleOf": 2}]})", kUnsupported, "'multipleOf'"},
+           {R"({"anyOf": [{"contains": {}}]})", kUnsupported, "'contains'"},
+           {R"({"multipleOf": 1000003})", kUnsupported, "'multipleOf'"},
            {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", kUnsupported, "'oneOf'"},
-           {R"({"format": "regex"})", kUnsupported, "regex"},
            {R"json({"pattern": "(?=a)"})json", kUnsupported, "(?="},
            {R"({"pattern": "^aaaa$", "maxLength": 3})", kUnsupported, "'maxLength'"},
            {R"({"$ref": "other.json"})", kUnsupported, "'$ref'"},
