@@ -11,6 +11,9 @@ if(benchmark_FOUND)
   target_link_libraries(keel_kernel_bench PRIVATE keel_ceiling_probes keel_conformance benchmark::benchmark)
 endif()
 
+add_executable(keel_mask_bench mask_bench.cpp)
+target_link_libraries(keel_mask_bench PRIVATE keel_scheduler)
+
 add_executable(keel_make_model make_model.cpp)
 target_link_libraries(keel_make_model PRIVATE keel_model_generator)
 

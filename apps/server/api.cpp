@@ -253,8 +253,12 @@ std::optional<Call> Api::admit(const RequestHead& head, std::string_view body, c
   const Status submitted = handle.submit(call->requests(), call->streams);
   if (submitted.code() == StatusCode::kUnavailable) return no_place(submitted);
   if (submitted.ok()) return *std::move(call);
-  return refuse_with(
-      ApiError::of_request(submitted, submitted.cause() == Cause::kPromptTooLong ? route.prompt_name : ""));
+  const bool is_too_long = submitted.cause() == Cause::kPromptTooLong;
+  const ApiError error = ApiError::of_request(submitted, is_too_long ? route.prompt_name : "");
+  if (!is_too_long || !call->writer->streams_overflow()) return refuse_with(error);
+  call->writer->fail(error);
+  refusal = {200, call->writer->take_events(), "text/event-stream"};
+  return std::nullopt;
 }
 
 Reply Api::complete(const RequestHead& head, std::string body, HasLeft has_left) {

@@ -220,14 +220,26 @@ Result<std::string> read_text(const Json& content, std::string* reasoning) {
       *reasoning += thought;
       continue;
     }
-    const Json text = type == "refusal"          ? part["refusal"]
-                      : type == "tool_reference" ? part["tool_name"]
-                                                 : part["text"];
-    if (type != "text" && !type.ends_with("_text") && type != "refusal" && type != "tool_reference")
+    const Json text = part[type == "refusal" ? "refusal" : "text"];
+    if (type != "text" && !type.ends_with("_text") && type != "refusal")
       return error(StatusCode::kUnsupported, "content of the type {} is not supported, only text",
                    part["type"].excerpt());
     if (!text.string()) return Status(kInvalid, "a part's 'text' must be a string");
     texts.push_back(text_of(text));
+  }
+  return join(texts, "\n");
+}
+
+Result<std::string> read_result(const Json& content) {
+  if (!content.is_array()) return read_text(content);
+  std::vector<std::string> texts;
+  for (const Json& part : content.elements()) {
+    const std::string type = text_of(part["type"]);
+    const Json text = part[type == "tool_reference" ? "tool_name" : "text"];
+    if (!text.string()) note_ignored("a tool's result of the type", type);
+    texts.push_back(text.string() ? text_of(text)
+                                  : fmt::format("[The {} here is left out, because you can read only text.]",
+                                                printable(type)));
   }
   return join(texts, "\n");
 }

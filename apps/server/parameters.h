@@ -26,6 +26,9 @@ Status choose_tools(Fields& fields, std::string_view mode, std::span<const std::
 /// A string, or an array of parts that are text. Parts that are reasoning are refused unless they can be
 /// appended to `reasoning`.
 Result<std::string> read_text(const Json& content, std::string* reasoning = nullptr);
+/// The same for a tool's result. An agent sends that again in every turn, so refusing an image in it would
+/// end the session. The model is told that it has been left out.
+Result<std::string> read_result(const Json& content);
 Result<std::vector<Token>> tokens_in(const Json& ids, const Model& model);
 
 /// Checks the remaining fields, and gives the call the chat's prompt and grammar.

@@ -31,6 +31,8 @@ class Writer {
   virtual std::string ping() { return ":\n\n"; }
   /// Emits the event that ends a stream with this error.
   virtual void fail(const ApiError& error) { emit(error.for_openai()); }
+  /// Whether a stream reports a prompt that is too long in that event, and not with an HTTP status.
+  virtual bool streams_overflow() const { return false; }
   virtual JsonValue whole() const = 0;
   /// For a log, without any text.
   std::string summary() const;

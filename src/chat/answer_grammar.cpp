@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "chat/argument_rules.h"
+#include "chat/call_rules.h"
 #include "chat/markup.h"
 #include "grammar/gbnf.h"
 
 namespace keel::chat {
 namespace {
 
-using grammar::Event;
+using ToolRules = CallRules::ToolRules;
 
 constexpr std::size_t kMostSchemaValues = 1 << 18;
 
@@ -125,116 +125,46 @@ class AnswerRules {
   /// The model chooses freely how to start. If that start is not allowed, it must call or answer.
   Result<RuleId> bound_body() {
     const RuleId calls = sequence({gap_, choice({marked_calls_, unmarked_calls_})});
-    if (request_.must_call) return choice({calls, markup_.detour(calls)});
+    if (request_.must_call) {
+      // A model that has its results and would answer now is to call a tool that takes the answer. Left to
+      // itself, it would call the same tools for ever.
+      if (first_use_ == Rules::kImpossible) return choice({calls, markup_.detour(calls)});
+      return choice({calls, markup_.detour(first_use_), preamble(first_use_)});
+    }
     KEEL_ASSIGN(const RuleId content, formed_content(true));
     const RuleId answer =
         has_headers() ? sequence({gap_, any_guard(format_.content_starts), content}) : content;
-    const RuleId body =
-        choice({calls, answer, has_headers() ? content : Rules::kImpossible, markup_.detour(answer)});
-    if (tools_.empty() || !calls_.has_preambles || has_headers() || !request_.gbnf.empty()) return body;
-    // Many models say what they will do before they call, so only the end of such text shows that it was an
-    // answer.
+    return choice({calls, answer, has_headers() ? content : Rules::kImpossible, markup_.detour(answer),
+                   request_.gbnf.empty() ? preamble(answer) : Rules::kImpossible});
+  }
+
+  /// Many models say what they will do before they call, so only the end of such text shows that they meant
+  /// to answer. They must then go on with `instead`.
+  RuleId preamble(RuleId instead) {
+    if (tools_.empty() || !calls_.has_preambles || has_headers()) return Rules::kImpossible;
     const RuleId first = rules_.labelled(Label::kAside, rules_.none_of("{[\"`<-0123456789tfn \t\r\n"));
-    const RuleId after = choice({sequence({markup_.line_break, marked_calls_}), markup_.detour(answer)});
-    rules_.extend(body, sequence({gap_, first, markup_.free_text(Label::kAside), after}));
-    return body;
+    const RuleId after = choice({sequence({markup_.line_break, marked_calls_}), markup_.detour(instead)});
+    return sequence({gap_, first, markup_.free_text(Label::kAside), after});
   }
 
-  struct ToolRules {
-    const Tool* tool;
-    RuleId name;   ///< The event.
-    RuleId loose;  ///< Of the arguments, like `exact`.
-    RuleId exact;  ///< It is `loose` unless the schema is enforced.
-  };
-
-  /// {"name": NAME, "arguments": ARGUMENTS}, in either order. If `cuts`, it is a call once it names a tool.
-  RuleId call_object(std::span<const ToolRules> tools, bool follows_cut, bool cuts) {
-    grammar::JsonSyntax& json = markup_.json;
-    const auto key = [&](std::vector<std::string_view> names) {
-      return sequence({json.string_among(std::move(names)), json.colon});
-    };
-    const RuleId name_key = key({calls_.name_key, "name"});
-    const RuleId arguments_key = json.string_among({calls_.arguments_key, "arguments", "parameters"});
-    const RuleId id = calls_.id_key.empty() ? Rules::kImpossible
-                                            : sequence({key({calls_.id_key}), json.any_string({0, 64})});
-    const RuleId type = sequence({key({"type"}), json.string_among({"function"})});
-    const RuleId cut = cuts ? Rules::kCut : Rules::kEmptyText;
-
-    const RuleId name_first = choice({});
-    const RuleId arguments_first = choice({});
-    std::map<RuleId, RuleId> names_after;
-    for (const auto& [tool, event, loose, exact] : tools) {
-      const RuleId name = sequence({json.string_among({tool->name}), event});
-      const RuleId arguments = sequence({json.comma, arguments_key, cut, json.colon,
-                                         follows_cut || cuts ? rules_.checked(exact, loose) : exact});
-      const bool needs_none = follows_cut && exact == loose;
-      rules_.extend(name_first,
-                    sequence({name, choice({arguments, needs_none ? rules_.event(Event::Kind::kJson, "{}")
-                                                                  : Rules::kImpossible})}));
-      const auto [names, is_new] = names_after.try_emplace(exact, choice({}));
-      if (is_new) rules_.extend(arguments_first, sequence({exact, json.comma, name_key, names->second}));
-      rules_.extend(names->second, sequence({name, cut}));
+  /// Whether the model has called the tool since the user last spoke.
+  bool was_called(const Tool& tool) const {
+    for (auto each = request_.messages.rbegin(); each != request_.messages.rend() && each->role != "user";
+         ++each) {
+      if (std::ranges::count(each->tool_calls, tool.name, &ToolCall::name) > 0) return true;
     }
-    return sequence(
-        {rules_.text("{"), gap_, rules_.optional(sequence({choice({id, type}), json.comma})),
-         choice({sequence({name_key, name_first}), sequence({arguments_key, json.colon, arguments_first})}),
-         rules_.optional(sequence({json.comma, id})), gap_, rules_.text("}"),
-         rules_.event(Event::Kind::kCallEnd)});
-  }
-
-  /// One call. Unless it follows a cut, it has one after the name.
-  RuleId call(std::span<const ToolRules> tools, bool follows_cut) {
-    if (calls_.arguments == CallFormat::Arguments::kInObject)
-      return sequence({gap_, call_object(tools, follows_cut, !follows_cut)});
-    const RuleId all = choice({});
-    for (const auto& [tool, event, loose, exact] : tools) {
-      const RuleId middle = choice({});
-      for (const std::string& markup : calls_.after_name) {
-        const RuleId before = starts_with_tag(markup) || markup.starts_with(' ') || markup.starts_with('\n')
-                                  ? gap_
-                                  : Rules::kEmptyText;
-        const bool cuts = !follows_cut;
-        rules_.extend(middle, sequence({is_blank(markup) ? Rules::kEmptyText : before,
-                                        cuts ? markup_.cutting(markup, tool->name)
-                                             : markup_.plain(markup, tool->name)}));
-      }
-      const bool is_json = calls_.arguments == CallFormat::Arguments::kJson;
-      rules_.extend(all, sequence({rules_.text(tool->name), middle, event, gap_,
-                                   is_json ? rules_.checked(exact, loose) : exact}));
-    }
-    return sequence({all, rules_.event(Event::Kind::kCallEnd)});
-  }
-
-  Result<std::vector<ToolRules>> tool_rules(ArgumentRules& arguments, bool in_json) {
-    std::vector<ToolRules> all;
-    for (const Tool* tool : tools_) {
-      KEEL_ASSIGN(const RuleId loose, in_json ? arguments.any_json() : arguments.loose(*tool));
-      Result<RuleId> exact = loose;
-      if (tool->is_strict || request_.must_call)
-        exact = in_json ? arguments.exact_json(*tool) : arguments.exact(*tool);
-      const StatusCode code = exact.status().code();
-      if (!exact.ok() &&
-          (tool->is_strict || code == StatusCode::kOutOfMemory || code == StatusCode::kOutOfRange))
-        return exact.status();
-      all.push_back({tool, rules_.event(Event::Kind::kCall, tool->name), loose, exact.ok() ? *exact : loose});
-    }
-    return all;
+    return false;
   }
 
   Status add_calls() {
-    ArgumentRules arguments(markup_, calls_, budget_);
-    KEEL_ASSIGN(const std::vector<ToolRules> tools, tool_rules(arguments, false));
-    const RuleId after_cut = call(tools, true);
+    CallRules one(markup_, calls_, budget_);
+    KEEL_ASSIGN(const std::vector<ToolRules> tools, one.of_tools(tools_, request_.must_call, false));
+    const RuleId after_cut = one.call(tools, true);
     const bool all_cut = std::ranges::all_of(calls_.openers, starts_with_tag);
-    const RuleId before_cut = all_cut ? Rules::kImpossible : call(tools, false);
-    const auto gap_after = [&](std::string_view markup) {
-      return markup.ends_with('>') || markup.ends_with(']') || markup.ends_with('[') ||
-                     markup.ends_with(' ') || markup.ends_with('\n')
-                 ? gap_
-                 : Rules::kEmptyText;
-    };
+    const RuleId before_cut = all_cut ? Rules::kImpossible : one.call(tools, false);
     const auto before_name = [&](std::string_view markup) {
-      return calls_.arguments == CallFormat::Arguments::kInObject ? Rules::kEmptyText : gap_after(markup);
+      const bool has_gap = !markup.empty() && contains(">][ \n", markup.substr(markup.size() - 1));
+      return has_gap && calls_.arguments != CallFormat::Arguments::kInObject ? gap_ : Rules::kEmptyText;
     };
 
     // Whatever else the model wants to write after its calls, it ends the answer.
@@ -263,12 +193,19 @@ class AnswerRules {
       rules_.extend(is_blank(opener) ? unmarked_calls_ : marked_calls_,
                     sequence({markup_.guard(opener, false), before_name(opener), first, rest}));
     }
+    std::vector<ToolRules> unused = tools;
+    if (request_.must_call &&
+        std::erase_if(unused, [&](const ToolRules& each) { return was_called(*each.tool); }) > 0 &&
+        !unused.empty()) {
+      const std::string& opener = calls_.openers.front();
+      first_use_ = sequence({gap_, markup_.plain(opener), before_name(opener), one.call(unused, true), rest});
+    }
     if (is_bound()) return {};
     // A whole answer that is a call in JSON counts as one, even without the format's markers.
     KEEL_ASSIGN(const std::vector<ToolRules> in_json, calls_.arguments == CallFormat::Arguments::kInObject
                                                           ? Result<std::vector<ToolRules>>(tools)
-                                                          : tool_rules(arguments, true));
-    const RuleId bare = sequence({call_object(in_json, false, false), markup_.any_space});
+                                                          : one.of_tools(tools_, false, true));
+    const RuleId bare = sequence({one.object(in_json, false, false), markup_.any_space});
     bare_call_ = choice({bare, sequence({fence(), bare, rules_.text("```"), markup_.any_space})});
     return {};
   }
@@ -286,6 +223,7 @@ class AnswerRules {
   RuleId marked_calls_ = choice({});    ///< From an opener to the end of the answer.
   RuleId unmarked_calls_ = choice({});  ///< The same for a blank opener.
   RuleId bare_call_ = Rules::kImpossible;
+  RuleId first_use_ = Rules::kImpossible;  ///< Calls that start with a tool that has not been called yet.
 };
 
 }  // namespace

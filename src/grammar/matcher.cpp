@@ -20,7 +20,8 @@ void Matcher::describe_new_frames() {
     const Traits rest = traits_[frame.then];
     traits_.push_back({mix(mix(rest.shape, frame.rule), repeats ? 0 : frame.done),
                        rest.repeats + (repeats ? frame.done : 0),
-                       rule.is_string ? rule.max - frame.done : rest.room});
+                       rule.is_string ? rule.max - frame.done : rest.room,
+                       rule.is_string ? frame.done <= rule.min && rule.min > 0 : rest.is_short});
   }
 }
 
@@ -102,7 +103,8 @@ Matcher::State Matcher::discover(State state, std::uint8_t byte) {
 }
 
 Matcher::State Matcher::next(State state, std::string_view bytes) {
-  for (const char byte : bytes) state = next(state, static_cast<std::uint8_t>(byte));
+  for (std::size_t i = 0; i < bytes.size() && state != kDead; ++i)
+    state = next(state, static_cast<std::uint8_t>(bytes[i]));
   return state;
 }
 
@@ -121,6 +123,14 @@ std::int32_t Matcher::plain_room(State state) const {
     if (bytes['~']) room = std::max(room, traits_[id].room + (traits_[id].room < kUnbounded ? 1 : 0));
   }
   return room;
+}
+
+std::int32_t Matcher::plain_slack(State state) const {
+  std::int32_t slack = plain_room(state);
+  for (const FrameId id : states_[state].frames) {
+    if (traits_[id].room >= 0) slack = std::min(slack, traits_[id].is_short ? 0 : traits_[id].room);
+  }
+  return slack;
 }
 
 Matcher::State Matcher::renew(State state) {

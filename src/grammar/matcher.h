@@ -33,6 +33,9 @@ class Matcher {
   bool opens_unique(State state) const { return states_[state].opens_unique; }
   /// Any text of up to this many plain characters may follow, because the state is inside a JSON string.
   std::int32_t plain_room(State state) const;
+  /// Every string that the state is in may end here, and may have this many more characters. Otherwise it is
+  /// 0.
+  std::int32_t plain_slack(State state) const;
 
   /// Once the work since the last `renew` is beyond a limit, new states are kDead, and the matcher is of no
   /// more use.
@@ -49,6 +52,7 @@ class Matcher {
     std::uint64_t shape = 0;   ///< The same for frames that differ only in the counts of their repeats.
     std::int64_t repeats = 0;  ///< Those counts, added up.
     std::int32_t room = -1;    ///< Inside a character of a JSON string, how many more may follow.
+    bool is_short = false;     ///< Whether that string was too short to end before this character.
   };
   struct Node {
     std::vector<FrameId> frames;  ///< Each starts with a byte.

@@ -64,17 +64,32 @@ void Constraint::try_tokens(std::span<const TokenIndex::Entry> entries, std::spa
 
 Result<std::span<const std::uint8_t>> Constraint::allowed() {
   if (const Mask* known = find_mask()) return std::span<const std::uint8_t>(known->allowed);
-  std::rotate(masks_.begin(), masks_.end() - 1, masks_.end());
+  const bool updates = is_in_run_ && masks_.front().run == run_;
+  if (!updates) std::rotate(masks_.begin(), masks_.end() - 1, masks_.end());
   Mask& mask = masks_.front();
   mask.state = Matcher::kDead;
+  mask.run = 0;
   std::vector<std::uint8_t>& allowed = mask.allowed;
   allowed.resize(tokens_.plain_lengths.size());
   const auto room =
       static_cast<std::uint8_t>(std::min(matcher_.plain_room(state_), TokenIndex::kNotPlain - 1));
-  std::ranges::transform(tokens_.plain_lengths, allowed.begin(),
-                         [room](std::uint8_t length) { return length <= room; });
+  const std::uint8_t* const lengths = tokens_.plain_lengths.data();
+  std::uint8_t* const flags = allowed.data();
+  for (std::size_t token = 0, count = allowed.size(); token < count; ++token)
+    flags[token] =
+        static_cast<std::uint8_t>(lengths[token] <= room) |
+        (static_cast<std::uint8_t>(updates && lengths[token] == TokenIndex::kNotPlain) & flags[token]);
   if (room == 0) try_tokens(tokens_.plain, allowed);
-  try_tokens(tokens_.others, allowed);
+  if (updates) {
+    const auto slack = static_cast<std::size_t>(matcher_.plain_slack(state_));
+    for (const TokenIndex::Entry& entry : tokens_.others) {
+      if (entry.bytes.size() > slack)
+        allowed[entry.token] = matcher_.next(state_, entry.bytes) != Matcher::kDead ? 1 : 0;
+    }
+  } else {
+    try_tokens(tokens_.others, allowed);
+  }
+  for (const TokenIndex::Entry& entry : tokens_.controls) allowed[entry.token] = 0;
   if (Rules::of(grammar_).spells_control_tokens) try_tokens(tokens_.controls, allowed);
   for (const Token token : markers_)
     allowed[token] |= bytes_of(token).starts_with(grammar::kMarkerByte) ? 1 : 0;
@@ -83,6 +98,7 @@ Result<std::span<const std::uint8_t>> Constraint::allowed() {
   if (std::ranges::find(allowed, 1) == allowed.end() && !has_detour())
     return Status(StatusCode::kUnsupported, "the model has no token for what the schema needs next");
   mask.state = state_;
+  mask.run = is_in_run_ ? run_ : 0;
   mask.generation = matcher_.generation();
   return std::span<const std::uint8_t>(allowed);
 }
@@ -104,7 +120,9 @@ bool Constraint::repeats_item(Token token) {
   });
 }
 
-Status Constraint::advance(std::string_view bytes) {
+Status Constraint::advance(std::string_view bytes, bool is_plain) {
+  is_in_run_ = is_plain && std::ssize(bytes) < matcher_.plain_slack(state_);
+  if (!is_in_run_) ++run_;
   for (const char byte : bytes) {
     state_ = matcher_.next(state_, static_cast<std::uint8_t>(byte));
     if (!unique_.push(byte, matcher_.opens_unique(state_))) state_ = Matcher::kDead;
@@ -114,6 +132,10 @@ Status Constraint::advance(std::string_view bytes) {
   return {};
 }
 
-Status Constraint::accept(Token token) { return advance(bytes_of(token)); }
+Status Constraint::accept(Token token) {
+  const std::string bytes = bytes_of(token);
+  return advance(bytes, tokens_.plain_lengths[token] != TokenIndex::kNotPlain &&
+                            !bytes.starts_with(grammar::kMarkerByte));
+}
 
 }  // namespace keel::engine

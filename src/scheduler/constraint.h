@@ -40,6 +40,7 @@ class Constraint {
   struct Mask {
     grammar::Matcher::State state = grammar::Matcher::kDead;
     std::size_t generation = 0;
+    std::size_t run = 0;  ///< `run_` when it was made, if its state was inside that run.
     std::vector<std::uint8_t> allowed;
   };
 
@@ -47,7 +48,7 @@ class Constraint {
   void try_tokens(std::span<const TokenIndex::Entry> entries, std::span<std::uint8_t> allowed);
   /// What the grammar sees of the token here.
   std::string bytes_of(Token token);
-  Status advance(std::string_view bytes);
+  Status advance(std::string_view bytes, bool is_plain = false);
 
   Model model_;
   const TokenIndex& tokens_;
@@ -56,6 +57,10 @@ class Constraint {
   grammar::Matcher matcher_;
   grammar::Matcher::State state_;
   grammar::UniqueItems unique_;
+  /// Numbers the runs of plain tokens that stay clear of the bounds of their strings. Within a run, the
+  /// states differ only in their counts of characters, which matter only to long tokens.
+  std::size_t run_ = 1;
+  bool is_in_run_ = false;
   std::array<Mask, 4> masks_;  ///< The latest first. Free text and strings keep to a few states.
 };
 

@@ -45,7 +45,7 @@ Status add_message(const Json& given, std::vector<ChatMessage>& messages) {
         return {kInvalid, "a tool_use needs a 'name', and an object as its 'input'"};
       message.tool_calls.push_back({text_of(block["id"]), text_of(block["name"]), block["input"].text()});
     } else if (type == "tool_result") {
-      KEEL_ASSIGN(const std::string result, read_text(block["content"]));
+      KEEL_ASSIGN(const std::string result, read_result(block["content"]));
       messages.push_back({"tool",
                           (block["is_error"].boolean() == true ? "Error: " : "") + result,
                           {},

@@ -24,7 +24,8 @@ Result<ChatMessage> message_of(const Json& given) {
     return error(kInvalid, "'role' must be one of {}, not {}", join(kRoles, ", "), given["role"].excerpt());
   if (given["content"].is_null() && message.role != "assistant")
     return Status(kInvalid, "'content' is missing");
-  KEEL_ASSIGN(message.content, read_text(given["content"], &message.reasoning));
+  KEEL_ASSIGN(message.content, message.role == "tool" ? read_result(given["content"])
+                                                      : read_text(given["content"], &message.reasoning));
   for (const std::string_view name : {"reasoning_content", "reasoning", "reasoning_text", "thinking"}) {
     if (message.reasoning.empty()) message.reasoning = text_of(given[name]);
   }

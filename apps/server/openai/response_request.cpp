@@ -88,6 +88,10 @@ Status add_item(const Json& item, std::vector<ChatMessage>& messages) {
     std::string& content =
         (role == "assistant" ? answer(false) : messages.emplace_back(ChatMessage{role})).content;
     content.append(content.empty() ? "" : "\n\n").append(text);
+  } else if (type == "agent_message") {  // Codex passes these between its agents.
+    std::string& content = messages.emplace_back(ChatMessage{"user"}).content;
+    for (const Json& part : item["content"].elements())
+      content.append(text_of(part["text"])).append(text_of(part["encrypted_content"]));
   } else if (type == "reasoning") {
     const std::string sealed = text_of(item["encrypted_content"]);
     KEEL_ASSIGN(const std::string text,
@@ -99,7 +103,7 @@ Status add_item(const Json& item, std::vector<ChatMessage>& messages) {
     if (!item["name"].string()) return {kInvalid, "a call needs a 'name'"};
     answer(false).tool_calls.push_back({text_of(item["call_id"]), flat_name(item), arguments});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    KEEL_ASSIGN(std::string output, read_text(item["output"]));
+    KEEL_ASSIGN(std::string output, read_result(item["output"]));
     messages.push_back({"tool", std::move(output), {}, text_of(item["call_id"])});
   } else {
     return error(StatusCode::kUnsupported, "items of the type {} are not supported", item["type"].excerpt());

@@ -42,7 +42,9 @@ std::string ResponseWriter::ping() {
 void ResponseWriter::fail(const ApiError& error) {
   JsonValue response = whole();
   response["status"] = "failed";
-  response["error"] = {{"code", error.status >= 500 ? "server_error" : "invalid_prompt"},
+  response["error"] = {{"code", !error.code.empty()   ? error.code.c_str()
+                                : error.status >= 500 ? "server_error"
+                                                      : "invalid_prompt"},
                        {"message", error.message}};
   send("response.failed", {{"response", std::move(response)}});
 }

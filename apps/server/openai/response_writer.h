@@ -30,6 +30,8 @@ class ResponseWriter final : public PartWriter {
 
   std::string ping() override;
   void fail(const ApiError& error) override;
+  /// Codex compacts its conversation only if it hears of an overflow in this way.
+  bool streams_overflow() const override { return streams; }
   JsonValue whole() const override;
 
  private:

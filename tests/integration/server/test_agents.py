@@ -49,7 +49,12 @@ def test_chat_completions_stream_arguments_as_they_are_written(agent):
             event.arguments_delta for event in stream if event.type == "tool_calls.function.arguments.delta"
         ]
         message = stream.get_final_completion().choices[0].message
-    assert parts == ['{"input": "a\\', '"é', '\\nb"}']
+    assert json.loads("".join(parts)) == {"input": INPUT}
+    cut_off = agent.client().chat.completions.create(
+        model="any", messages=[QUESTION], tools=tools, max_tokens=6, stream=True
+    )
+    calls = [call for chunk in cut_off for call in chunk.choices[0].delta.tool_calls or ()]
+    assert "".join(call.function.arguments for call in calls) == '{"input": "a\\'
     assert (message.reasoning_content, message.content) == ("Hm.", "I will look.")
     messages = [
         QUESTION,
@@ -129,6 +134,17 @@ def test_every_event_of_a_response_has_the_sdks_type(agent, limit):
     assert len(seen[-1].response.output) == (3 if limit == 100 else 2)
 
 
+def test_a_stream_reports_an_overflow_as_codex_expects(agent):
+    last = list(agent.client().responses.create(model="any", input="a" * 3000, stream=True))[-1]
+    assert (last.type, last.response.error.code) == ("response.failed", "context_length_exceeded")
+
+
+def test_an_image_from_a_tool_does_not_end_the_session(agent):
+    result = {"role": "tool", "content": [{"type": "image_url"}]}
+    reply = agent.call("/apply-template", {"messages": [QUESTION, result]}, {"x-api-key": "none"})[1]
+    assert "image_url here is left out" in reply["prompt"]
+
+
 def test_a_stored_response_is_private_to_its_key(agent):
     own, other = agent.client(), agent.client("other")
     first = own.responses.create(model="any", input="Hi")
@@ -139,7 +155,7 @@ def test_a_stored_response_is_private_to_its_key(agent):
         other.responses.create(model="any", input=[{"type": "item_reference", "id": first.output[0].id}])
     unstored = own.responses.create(model="any", input="Hi", store=False)
     for client, earlier in ((other, first), (own, unstored)):
-        with pytest.raises(openai.BadRequestError, match="previous_response_not_found"):
+        with pytest.raises(openai.BadRequestError, match="no previous response"):
             client.responses.create(model="any", input="Hi", previous_response_id=earlier.id)
     own.responses.delete(first.id)
     with pytest.raises(openai.NotFoundError):

@@ -94,6 +94,16 @@ TEST_F(Answers, WithToolsAndASchemaTheModelChoosesFreely) {
   }
 }
 
+TEST_F(Answers, AModelThatMustCallButWouldAnswerTakesAToolThatItHasNotUsed) {
+  chat.tools = {{"f"}, {"report"}};
+  chat.must_call = true;
+  chat.may_call_several = false;
+  chat.messages.insert(chat.messages.end(),
+                       {{"assistant", "", {{"1", "f", "{}"}}}, {"tool", "Done", {}, "1"}});
+  EXPECT_EQ(reciter.recite(chat, "It is done.").message.tool_calls.at(0).name, "report");
+  EXPECT_EQ(reciter.recite(chat, "Once more.\n" + call_with("")).message.tool_calls.at(0).name, "f");
+}
+
 TEST_F(Answers, ABudgetClosesTheReasoningAtTheBorderOfACharacter) {
   const Reciter::Outcome outcome =
       reciter.recite(chat, reciter.tokens_of("<think>aébc"), {.max_tokens = 50, .reasoning_budget = 2});
@@ -135,10 +145,13 @@ TEST_F(Answers, ATemplateThatTakesLittleLosesNothingAndKeepsItsStart) {
 TEST(Masks, AreThoseOfTryingEachToken) {
   const Reciter reciter({}, {"ab", "abc\"", "éé", "\"}", "a\\n", "abcdef", "\",\"", " 1", "12"});
   const engine::TokenIndex index(reciter.model);
-  const Grammar grammar = must(Grammar::from_json_schema(
-      R"({"items": {"anyOf": [{"maxLength": 3}, {"minLength": 5, "maxLength": 6}, {"const": "abcdefgh"}, {"type": "integer"}]}})"));
+  const Grammar mixed = must(Grammar::from_json_schema(
+      R"({"items": {"anyOf": [{"maxLength": 3}, {"minLength": 5, "maxLength": 6}, {"const": "abcdefgh"}, {"minLength": 2, "maxLength": 14}, {"type": "integer"}]}})"));
   std::mt19937 random(1);
-  for (int walk = 0; walk < 50; ++walk) {
+  const Grammar long_strings =
+      must(Grammar::from_json_schema(R"({"items": {"minLength": 3, "maxLength": 12}})"));
+  for (int walk = 0; walk < 100; ++walk) {
+    const Grammar& grammar = walk % 2 == 0 ? mixed : long_strings;
     const auto constraint = must(engine::Constraint::create(reciter.model, index, grammar));
     grammar::Matcher matcher(grammar::Rules::of(grammar));
     grammar::Matcher::State state = matcher.start();
@@ -150,7 +163,8 @@ TEST(Masks, AreThoseOfTryingEachToken) {
         if (bytes.empty()) continue;
         ASSERT_EQ(allowed[token] != 0, matcher.next(state, bytes) != grammar::Matcher::kDead) << bytes;
         if (allowed[token] != 0)
-          choices.insert(choices.end(), bytes.find('"') != std::string_view::npos ? 20 : 1, token);
+          choices.insert(choices.end(),
+                         bytes.find('"') != std::string_view::npos || bytes.starts_with('a') ? 20 : 1, token);
       }
       const Token next = choices[random() % choices.size()];
       must(constraint->accept(next));

@@ -58,9 +58,9 @@ std::map<std::string, std::string> family_templates() {
            "<calls>",
            R"(<invoke name="{{ f.name }}">[[<parameter name="{{ k }}" string="{{ (v is string) | tojson }}">{{ V }}</parameter>]]</invoke>)",
            "", "</calls>")},
-      {"kimi",
-       template_with("<|section|>", "<|call|>{{ c.id }}<|arguments|>{{ f.arguments | tojson }}<|call_end|>",
-                     "", "<|section_end|>")},
+      {"kimi", template_with("<|section|>",
+                             "<|call_begin|>{{ c.id }}<|arguments|>{{ f.arguments | tojson }}<|call_end|>",
+                             "", "<|section_end|>")},
       {"qwen_xml", template_with("",
                                  "<tool_call>\n<function={{ f.name }}>\n[[<parameter={{ k }}>\n{{ v "
                                  "}}\n</parameter>\n]]</function>\n</tool_call>",
@@ -185,7 +185,8 @@ TEST(Formats, EachFamilysCallsParseBack) {
 }
 
 TEST(Formats, HarmonyIsReadInEverySpelling) {
-  const Reciter reciter({"<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|constrain|>"});
+  const Reciter reciter(
+      {"<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|constrain|>", "<|call|>", "<|return|>"});
   const ChatRequest chat{.messages = {{"user", "Hi"}},
                          .options = {.template_source = family_templates()["harmony"]},
                          .tools = {{"f"}}};
