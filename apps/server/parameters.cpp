@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/json_value.h"
 #include "base/strings.h"
+#include "keel/base/cause.h"
 
 namespace keel::server {
 namespace {
@@ -252,6 +253,9 @@ Status prepare(const ServedModel& served, Fields& fields, ChatRequest& chat, std
   chat.options.context_length = served.length;
   if (call.request.reasoning_budget == 0) chat.reasons = false;
   Result<GenerationRequest> request = prepare_chat(served.model, chat, call.request);
+  if (!request.ok() && request.status().cause() != Cause::kPromptTooLong && !chat.tools.empty() &&
+      render_prompt(served.model, chat).ok())
+    fields.blame("tools");
   KEEL_TRY(request.status());
   call.prompts = {std::exchange(request->prompt, {})};
   call.request = *std::move(request);

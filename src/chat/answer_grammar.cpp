@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "chat/call_rules.h"
 #include "chat/markup.h"
 #include "grammar/gbnf.h"
@@ -37,12 +38,21 @@ class AnswerRules {
     rules_.spells_control_tokens = !tools_.empty();
     rules_.constrains = is_bound() || !tools_.empty();
     rules_.reasoning_end = format_.reasoning_end;
+    if (has_headers()) rules_.content_start = format_.content_starts.front();
     if (!tools_.empty()) KEEL_TRY(add_calls());
+    // Nothing has constrained such calls, so they cannot count for a strict tool.
+    if (!tools_.empty() && !is_bound() && std::ranges::none_of(tools_, &Tool::is_strict))
+      rules_.calls_in_reasoning = sequence({markup_.free_text(Label::kContent), marked_calls_});
     const bool is_in_content = start.part == AnswerStart::Part::kContent;
     if (is_in_content && has_form() && !request_.must_call) {
-      rules_.prefill = start.content;
+      std::string_view written = start.content;
+      if (const std::string_view end = trim(format_.reasoning_end);
+          !end.empty() && without_start(written, format_.reasoning_start).size() < written.size())
+        written.remove_prefix(contains(written, end) ? written.find(end) + end.size() : 0);
+      rules_.prefill = request_.gbnf.empty() ? without_start(written, "```json") : written;
       KEEL_ASSIGN(const RuleId value, formed_content(false));
-      return std::move(rules_).finish(sequence({rules_.checked(gap_, Rules::kEmptyText), value}));
+      return std::move(rules_).finish(sequence(
+          {request_.gbnf.empty() ? rules_.checked(gap_, Rules::kEmptyText) : Rules::kEmptyText, value}));
     }
     KEEL_ASSIGN(const RuleId body, is_bound() ? bound_body() : Result<RuleId>(free_body()));
 
@@ -112,6 +122,7 @@ class AnswerRules {
     KEEL_ASSIGN(const Json schema,
                 Json::parse_message(request_.json_schema, "the schema", kMostSchemaValues));
     KEEL_ASSIGN(const RuleId exact, add_schema(markup_.json, schema, budget_));
+    KEEL_ASSIGN(content_types_, grammar::types_of_schema(schema));
     if (!may_have_fence) return rules_.checked(exact, any_text);
     KEEL_ASSIGN(const Json anything, Json::parse_message("{}", "", 2));
     KEEL_ASSIGN(const RuleId loose, add_schema(markup_.json, anything, budget_));
@@ -129,20 +140,33 @@ class AnswerRules {
       // A model that has its results and would answer now is to call a tool that takes the answer. Left to
       // itself, it would call the same tools for ever.
       if (first_use_ == Rules::kImpossible) return choice({calls, markup_.detour(calls)});
-      return choice({calls, markup_.detour(first_use_), preamble(first_use_)});
+      return choice({calls, markup_.detour(first_use_), preamble(first_use_, grammar::kObject)});
     }
     KEEL_ASSIGN(const RuleId content, formed_content(true));
     const RuleId answer =
         has_headers() ? sequence({gap_, any_guard(format_.content_starts), content}) : content;
     return choice({calls, answer, has_headers() ? content : Rules::kImpossible, markup_.detour(answer),
-                   request_.gbnf.empty() ? preamble(answer) : Rules::kImpossible});
+                   request_.gbnf.empty() ? preamble(answer, content_types_) : Rules::kImpossible});
   }
 
   /// Many models say what they will do before they call, so only the end of such text shows that they meant
-  /// to answer. They must then go on with `instead`.
-  RuleId preamble(RuleId instead) {
+  /// to answer. They must then go on with `instead`. Text that starts like JSON of these types is no
+  /// preamble.
+  RuleId preamble(RuleId instead, unsigned types) {
+    if (!tools_.empty() && !format_.aside_start.empty()) {
+      return sequence({gap_, markup_.guard(format_.aside_start), markup_.free_text(Label::kAside),
+                       choice({next_message(),
+                               markup_.detour(sequence({markup_.guard(format_.reasoning_end), instead}))})});
+    }
     if (tools_.empty() || !calls_.has_preambles || has_headers()) return Rules::kImpossible;
-    const RuleId first = rules_.labelled(Label::kAside, rules_.none_of("{[\"`<-0123456789tfn \t\r\n"));
+    std::string others = "<[{` \t\r\n";
+    for (const auto& [type, starts] : {std::pair{grammar::kString, "\""},
+                                       {grammar::kInteger, "-0123456789"},
+                                       {grammar::kBoolean, "tf"},
+                                       {grammar::kNull, "n"}})
+      others += (types & type) != 0 ? starts : "";
+    const RuleId first = rules_.labelled(
+        Label::kAside, choice({rules_.none_of(others), sequence({rules_.text("`"), rules_.none_of("`")})}));
     const RuleId after = choice({sequence({markup_.line_break, marked_calls_}), markup_.detour(instead)});
     return sequence({gap_, first, markup_.free_text(Label::kAside), after});
   }
@@ -222,6 +246,7 @@ class AnswerRules {
   RuleId text_ = choice({});            ///< Free content, and all that may follow it.
   RuleId marked_calls_ = choice({});    ///< From an opener to the end of the answer.
   RuleId unmarked_calls_ = choice({});  ///< The same for a blank opener.
+  unsigned content_types_ = grammar::kAnyType;
   RuleId bare_call_ = Rules::kImpossible;
   RuleId first_use_ = Rules::kImpossible;  ///< Calls that start with a tool that has not been called yet.
 };

@@ -73,7 +73,7 @@ Result<RuleId> ArgumentRules::exact(const Tool& tool) {
   }
   const grammar::ArgumentSyntax syntax{raw_ ? *raw_ : *values_,
                                        [&](std::optional<std::string_view> name, RuleId string,
-                                           RuleId other) { return argument(name, string, other, true); },
+                                           RuleId other) { return argument(name, string, other); },
                                        separator_};
   return follow(tool, *values_, &syntax);
 }
@@ -86,16 +86,14 @@ RuleId ArgumentRules::key(std::optional<std::string_view> name) {
   return rules_.sequence({json_text("\""), rules_.labelled(Label::kString, letters), json_text("\": ")});
 }
 
-RuleId ArgumentRules::value_end(std::string_view end, bool is_exact) {
+RuleId ArgumentRules::value_end(std::string_view end) {
   const std::string_view padding = end.substr(0, end.find_first_not_of(" \t\r\n"));
   if (padding.empty()) return markup_.guard(end);
-  const RuleId unpadded = is_exact ? markup_.guard(end) : markup_.plain(end);
-  return rules_.choice({rules_.sequence({rules_.text(padding), markup_.guard(end)}), unpadded});
+  return rules_.choice({rules_.sequence({rules_.text(padding), markup_.guard(end)}), markup_.plain(end)});
 }
 
 /// A listed name has a cut after it, which ends the reading of it as any name.
-RuleId ArgumentRules::argument(std::optional<std::string_view> name, RuleId string, RuleId other,
-                               bool is_exact) {
+RuleId ArgumentRules::argument(std::optional<std::string_view> name, RuleId string, RuleId other) {
   const auto as_json = [&](RuleId value) { return rules_.labelled(Label::kJson, value); };
   const RuleId gap = markup_.gap;
   if (format_.arguments == kPython) {
@@ -119,7 +117,7 @@ RuleId ArgumentRules::argument(std::optional<std::string_view> name, RuleId stri
                                 : markup_.settling(without_start(form.start, shared));
     rules_.extend(values, rules_.sequence({start(shared, name || names_types), wrapping,
                                            rules_.optional(rules_.text(padding)), as_json(string),
-                                           value_end(form.end, is_exact), json_text("\"")}));
+                                           value_end(form.end), json_text("\"")}));
   }
   return rules_.labelled(Label::kMarkup,
                          rules_.sequence({markup_.cutting(format_.key_start), key(name), values, gap}));
@@ -136,13 +134,13 @@ Result<RuleId> ArgumentRules::typed_argument(std::optional<std::string_view> nam
               any_value(*values_, takes_strings ? types & ~kString : kAnyType & ~kString));
   if (takes_strings) {
     KEEL_ASSIGN(const RuleId string, any_value(raw_ ? *raw_ : *values_, kString));
-    return argument(name, string, other, false);
+    return argument(name, string, other);
   }
   // What does not even start like a value of its type stays a string. An array or an object can then stream.
   const RuleId first = rules_.labelled(Label::kString, rules_.none_of("[{< \t\r\n"));
   const RuleId word = rules_.sequence(
       {json_text("\""), rules_.optional(rules_.sequence({first, markup_.free_text(Label::kString)}))});
-  return argument(name, word, other, false);
+  return argument(name, word, other);
 }
 
 Result<RuleId> ArgumentRules::nested_value(const Json& schema, unsigned types, int depth) {

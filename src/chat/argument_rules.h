@@ -28,9 +28,9 @@ class ArgumentRules {
   Result<RuleId> any_value(grammar::JsonSyntax& syntax, unsigned types);
   RuleId json_text(std::string_view text) { return rules_.event(grammar::Event::Kind::kJson, text); }
   RuleId key(std::optional<std::string_view> name);
-  /// One argument. Unless it `is_exact`, a string may hold its end marker in the middle of a line.
-  RuleId argument(std::optional<std::string_view> name, RuleId string, RuleId other, bool is_exact);
-  RuleId value_end(std::string_view end, bool is_exact);
+  RuleId argument(std::optional<std::string_view> name, RuleId string, RuleId other);
+  /// If the format pads its values, a string may hold the end marker in the middle of a line.
+  RuleId value_end(std::string_view end);
   RuleId listed(RuleId item, std::string_view brackets);
   Result<RuleId> typed_argument(std::optional<std::string_view> name, unsigned types);
   Result<RuleId> nested_value(const Json& schema, unsigned types, int depth);

@@ -29,8 +29,17 @@ auto guarded_chat(const Body& body) noexcept {
   });
 }
 
+/// Whether the last message is an assistant's that breaks off in its reasoning.
+bool continues_reasoning(const ChatRequest& request) {
+  if (!request.continues || request.messages.empty()) return false;
+  const ChatMessage& last = request.messages.back();
+  const bool is_open = last.content.starts_with("<think>") && !chat::contains(last.content, "</think>");
+  return last.role == "assistant" && last.tool_calls.empty() &&
+         (is_open || (last.content.empty() && !last.reasoning.empty()));
+}
+
 bool has_reasoning_off(const ChatRequest& request) {
-  return request.reasons == false || request.reasoning_effort == "none";
+  return (request.reasons == false || request.reasoning_effort == "none") && !continues_reasoning(request);
 }
 
 /// Writes the prompts of one request.
@@ -40,14 +49,18 @@ class Prompter {
     KEEL_ASSIGN(chat::ChatTemplate own,
                 chat::ChatTemplate::choose(model, request.options, !request.tools.empty()));
     const std::string& effort = request.reasoning_effort;
-    if (request.reasons || !effort.empty()) own.set("enable_thinking", !has_reasoning_off(request));
-    if (request.reasons || effort == "none") own.set("thinking", !has_reasoning_off(request));
+    const bool is_switched = request.reasons || effort == "none" || continues_reasoning(request);
+    if (is_switched || !effort.empty()) own.set("enable_thinking", !has_reasoning_off(request));
+    if (is_switched) own.set("thinking", !has_reasoning_off(request));
     // A template may refuse a level that it lacks, and then keeps its default.
     if (!effort.empty() && effort != "none") {
       chat::ChatTemplate with_level = own;
       with_level.set("reasoning_effort", effort);
       const chat::Turn question{"user", Text("Hello")};
-      if (with_level.render({&question, 1}, {}, "", true).ok()) own = std::move(with_level);
+      const auto renders = [&](const chat::ChatTemplate& t) {
+        return t.render({&question, 1}, {}, "", true).ok();
+      };
+      if (renders(with_level) || !renders(own)) own = std::move(with_level);
     }
     KEEL_ASSIGN(auto format, chat::format_of(own));
     return Prompter(request, std::move(own), std::move(format));

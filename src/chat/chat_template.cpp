@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "chat/markup.h"
 #include "jinja/failure.h"
 #include "jinja/template.h"
 #include "keel/base/cause.h"
@@ -42,8 +43,16 @@ jinja::Value message_value(const Turn& turn, const TemplateTraits& traits) {
   if (!calls.empty()) members.emplace_back(Text("tool_calls"), std::move(calls));
   if (!turn.call_id.empty()) members.emplace_back(Text("tool_call_id"), Text(turn.call_id, Author::kUser));
   if (!turn.name.empty()) members.emplace_back(Text("name"), Text(turn.name, Author::kUser));
-  if (!turn.reasoning.empty() || (traits.needs_reasoning && turn.role == "assistant"))
-    members.emplace_back(Text(traits.reasoning_key), Text(turn.reasoning, Author::kModel));
+  const Text reasoning(turn.reasoning, Author::kModel);
+  if (traits.reasoning_key.empty() && !turn.reasoning.empty()) {
+    const auto part = [](std::string_view type, const Text& text) {
+      return Dict{{Text("type"), Text(type)}, {Text(type), text}};
+    };
+    jinja::set(members, Text("content"),
+               jinja::List{part("thinking", reasoning), part("text", turn.content)});
+  } else if (!turn.reasoning.empty() || (traits.needs_reasoning && turn.role == "assistant")) {
+    members.emplace_back(Text(traits.reasoning_key), reasoning);
+  }
   return members;
 }
 
@@ -146,8 +155,21 @@ Result<Text> ChatTemplate::render(std::span<const Turn> turns, const TemplateTra
     KEEL_ASSIGN(jinja::Value parsed, jinja::parse_json(tools, Author::kUser, "the tools"));
     jinja::set(variables, Text("tools"), std::move(parsed));
   }
-  Result<Text> text = jinja::render(source_, variables);
+  // Many templates go through all the messages for each message.
+  constexpr std::size_t kStepsPerPair = 50;
+  constexpr std::size_t kMostMessages = 4000;
+  const std::size_t count = std::min(turns.size(), kMostMessages);
+  Result<Text> text = jinja::render(source_, variables, kStepsPerPair * count * count);
+  if (text.status().code() == StatusCode::kOutOfRange && turns.size() >= kMostMessages)
+    return text.status()
+        .within("the conversation is too long for the chat template")
+        .with_cause(Cause::kPromptTooLong);
   KEEL_TRY(text.status().within("the chat template"));
+  if (adds_generation_prompt && !turns.empty() && turns.back().role == "tool") {
+    const std::string_view end =
+        text->view().substr(text->size() - std::min(text->size(), 2 * traits.turn_end.size()));
+    if (has_end(end, traits.turn_end)) text->append(traits.next_turn);
+  }
   return text;
 } catch (const jinja::Failure& failure) {
   return failure.status.within("the conversation");

@@ -118,9 +118,10 @@ std::vector<Turn> one_call_at_a_time(std::vector<Turn> turns) {
     for (const ToolCall& call : calls) {
       out.push_back(std::exchange(turn, {"assistant"}));
       out.back().calls = {call};
-      const auto result =
-          std::find_if(next, results_end, [&](const Turn& each) { return each.call_id == call.id; });
-      if (result != results_end) std::iter_swap(next, result);
+      constexpr std::ptrdiff_t kFarthest = 256;
+      const auto last = next + std::min(results_end - next, kFarthest);
+      const auto result = std::find_if(next, last, [&](const Turn& each) { return each.call_id == call.id; });
+      if (result != last) std::iter_swap(next, result);
       if (next != results_end) out.push_back(std::move(*next++));
     }
   }

@@ -52,6 +52,7 @@ struct AnswerFormat {
   /// them.
   std::vector<std::string> content_starts;
   std::string content_end;
+  std::string aside_start;  ///< The content start of what a model says before a call, if it has its own.
   CallFormat calls;
 };
 
@@ -70,7 +71,10 @@ struct TemplateTraits {
   bool needs_reasoning = false;             ///< In every message of the assistant's, even if it is empty.
   bool wants_arguments_as_text = false;
   enum class Ids : std::uint8_t { kAny, kNineCharacters, kNameAndIndex } ids = Ids::kAny;
-  std::string reasoning_key = "reasoning_content";
+  std::string reasoning_key = "reasoning_content";  ///< If it is empty, reasoning is a part of the content.
+  /// Some templates close the assistant's turn after a result, and then do not open another.
+  std::string turn_end;
+  std::string next_turn;
 };
 
 struct ChatFormat {

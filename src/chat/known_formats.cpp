@@ -1,3 +1,4 @@
+#include "base/errors.h"
 #include "chat/markup.h"
 #include "chat/probe.h"
 
@@ -51,18 +52,19 @@ AnswerFormat harmony() {
   AnswerFormat format{.reasoning_start = "<|channel|>analysis<|message|>",
                       .reasoning_end = "<|end|><|start|>assistant",
                       .content_end = "<|return|>",
+                      .aside_start = "<|channel|>commentary<|message|>",
                       .calls = {.arguments = CallFormat::Arguments::kJson,
                                 .openers = {" to=functions."},
                                 .after_name = {},
                                 .ending = "<|call|>",
                                 .has_preambles = false}};
   // The recipient may come before or after the channel, and a type may follow both.
-  for (const std::string type : {"", " json", " code", " <|constrain|>json"}) {
-    format.content_starts.push_back("<|channel|>final" + type + "<|message|>");
+  for (const std::string type : {"", " json", " code", " <|constrain|>\x02"}) {
+    for (const std::string channel : {"final", "commentary"})
+      format.content_starts.push_back(fmt::format("<|channel|>{}{}<|message|>", channel, type));
     for (const std::string channel : {"", "<|channel|>commentary", "<|channel|>analysis"})
       format.calls.after_name.push_back(std::string(channel).append(type).append("<|message|>"));
   }
-  format.content_starts.emplace_back("<|channel|>commentary<|message|>");
   for (const std::string channel : {"commentary", "analysis"})
     format.calls.openers.push_back("<|channel|>" + channel + " to=functions.");
   return format;

@@ -93,9 +93,13 @@ void probe_results(Prober& prober) {
 std::string probe_reasoning(Prober& prober, Turn answer) {
   answer.reasoning = Prober::kReasoning;
   const std::string before = prober.traits.reasoning_key;
-  for (const char* key : {"reasoning_content", "reasoning", "thinking"}) {
+  for (const char* key : {"reasoning_content", "reasoning", "thinking", ""}) {
     prober.traits.reasoning_key = key;
-    if (std::string text = prober.after_question(answer); contains(text, Prober::kReasoning)) return text;
+    // A template that expects a string would print the parts as a list.
+    if (std::string text = prober.after_question(answer); contains(text, Prober::kReasoning) &&
+                                                          !contains(text, "'thinking'") &&
+                                                          !contains(text, "\"thinking\""))
+      return text;
   }
   prober.traits.reasoning_key = before;
   return {};
@@ -123,6 +127,11 @@ AnswerFormat probe_answer(const ChatTemplate& chat_template, Prober& prober, std
       (contains(plain, "<|channel|>") || !contains(plain, Prober::kContent)))
     return known::harmony();
 
+  if (starts_with_tag(turn_end) && without_start(generation, turn_end).size() < generation.size()) {
+    prober.traits.turn_end = turn_end;
+    prober.traits.next_turn = generation.substr(std::min(
+        generation.size(), generation.find_first_not_of('\n', common_start(generation, turn_end).size())));
+  }
   AnswerFormat format;
   const std::string_view header = common_start(before_content, generation);
   const std::string_view reasoned = with_content.empty() ? with_call : with_content;
@@ -157,7 +166,8 @@ AnswerFormat probe_answer(const ChatTemplate& chat_template, Prober& prober, std
   if (std::string start = own_part(before_content); !is_blank(start)) {
     format.content_starts = {std::move(start)};
     format.content_end = turn_end;
-  } else if (contains(prompt, "<response></response>")) {  // Granite 3 asks for these when it reasons.
+  } else if (contains(prober.render({saying("user", Prober::kQuestion)}, false),
+                      "<response></response>")) {  // Granite 3 asks for these when it reasons.
     format.content_starts = {"<response>"};
     format.content_end = "</response>";
   }

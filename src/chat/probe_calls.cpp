@@ -163,6 +163,17 @@ std::optional<CallFormat> probe_calls(Prober& prober,
   if (is_blank(format.openers.front()) && format.arguments == Arguments::kInObject)
     format.openers.emplace_back("<|python_tag|>");
 
+  // Models leave out the outer tag of a call in XML, and the id of a call.
+  const std::string usual = format.openers.front();
+  if (format.arguments == Arguments::kTagged && starts_with_tag(usual)) {
+    const std::string_view inner = trim(without_start(usual, atoms_of(usual).front()));
+    if (inner.starts_with('<') && !starts_with_tag(inner))
+      format.openers.insert(format.openers.begin() + 1, std::string(inner));
+  }
+  if (const std::vector<std::string_view> atoms = atoms_of(format.after_name.front());
+      atoms.size() == 3 && is_tag(atoms[0]) && atoms[1][0] == kWordHole)
+    format.after_name.emplace_back(std::string(atoms[2]));
+
   const std::string two = prober.after_question(prober.calling(2));
   if (const auto between = reader.before(reader.after(two), 1)) format.between = with_holes(*between);
   const std::string_view tail = reader.after(one);

@@ -33,7 +33,7 @@ class Frames {
   std::size_t size() const { return frames_.size(); }
 
   FrameId intern(const Frame& frame);
-  FrameId root() { return intern({rules_->root(), 0, kDone}); }
+  FrameId start(RuleId rule) { return intern({rule, 0, kDone}); }
   /// Whether the frame is done, or starts with a byte.
   bool is_settled(FrameId id) const { return id == kDone || rule_of(id).kind == Rule::Kind::kByte; }
   /// Appends the frames that any other frame leads to without a byte, the preferred one first.

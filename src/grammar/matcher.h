@@ -20,7 +20,7 @@ class Matcher {
   /// The rules must outlive it.
   explicit Matcher(const Rules& rules);
 
-  State start() { return settle({frames_.root()}); }
+  State start() { return settle({frames_.start(rules_->root())}); }
   State next(State state, std::uint8_t byte) {
     const State known = states_[state].next[byte];
     return known != kUnknown ? known : discover(state, byte);

@@ -119,6 +119,9 @@ class Rules {
   bool constrains = true;              ///< If false, it only divides an answer that the model writes freely.
   bool checks_content = true;          ///< Whether the content has a form, which no stop text may cut.
   std::string reasoning_end;           ///< What ends the reasoning when its budget is spent.
+  std::string content_start;           ///< What follows that if the model has started to reason again.
+  /// Finds the calls in an answer that has ended without closing its reasoning.
+  RuleId calls_in_reasoning = kImpossible;
   /// What the prompt already has of a constrained text.
   std::string prefill;
 

@@ -5,8 +5,8 @@
 
 namespace keel::grammar {
 
-Transducer::Transducer(const Rules& rules) : rules_(&rules), frames_(rules, true), marks_(1) {
-  settle({{frames_.root(), 0}});
+Transducer::Transducer(const Rules& rules, RuleId root) : rules_(&rules), frames_(rules, true), marks_(1) {
+  settle({{frames_.start(root), 0}});
 }
 
 /// Readings that agree so far must share their marks.
@@ -73,6 +73,10 @@ Result<bool> Transducer::push(std::string_view bytes) {
 bool Transducer::expects(Label label) const {
   return std::ranges::any_of(readings_,
                              [&](const Reading& each) { return frames_[each.frame].label == label; });
+}
+
+bool Transducer::is_whole() const {
+  return std::ranges::count(readings_, Frames::kDone, &Reading::frame) > 0;
 }
 
 void Transducer::take(std::vector<Output>& out) {

@@ -20,12 +20,13 @@ class Transducer {
   };
 
   /// The rules must outlive it.
-  explicit Transducer(const Rules& rules);
+  Transducer(const Rules& rules, RuleId root);
 
   /// Returns false, and changes nothing, if the grammar does not allow these bytes here.
   Result<bool> push(std::string_view bytes);
   /// Whether a reading can take a byte with this label next.
   bool expects(Label label) const;
+  bool is_whole() const;
 
   /// Appends what has become certain.
   void take(std::vector<Output>& out);

@@ -3,6 +3,7 @@
 namespace keel::jinja {
 namespace {
 
+thread_local std::size_t step_limit = SIZE_MAX;
 thread_local std::size_t steps_left = SIZE_MAX;
 
 }  // namespace
@@ -16,11 +17,11 @@ void beyond_limit(std::string_view what, std::size_t limit) {
   throw Failure{error(StatusCode::kOutOfRange, "it goes beyond the limit of {} {}", limit, what)};
 }
 
-StepBudget::StepBudget() { steps_left = kMaxSteps; }
+StepBudget::StepBudget(std::size_t more_steps) { steps_left = step_limit = kMaxSteps + more_steps; }
 StepBudget::~StepBudget() { steps_left = SIZE_MAX; }
 
 void spend(std::size_t steps) {
-  if (steps > steps_left) beyond_limit("steps", kMaxSteps);
+  if (steps > steps_left) beyond_limit("steps", step_limit);
   steps_left -= steps;
 }
 

@@ -27,10 +27,10 @@ inline constexpr std::size_t kBytesPerStep = 32;
 inline constexpr std::size_t kMaxBytes = std::size_t{32} << 20;  ///< Of any value, and of the output.
 inline constexpr std::size_t kMaxDepth = 200;                    ///< Of syntax, of calls, and of values.
 
-/// Gives this thread kMaxSteps while it lives. Without one, work is free.
+/// Gives this thread kMaxSteps and `more_steps` while it lives. Without one, work is free.
 class StepBudget {
  public:
-  StepBudget();
+  explicit StepBudget(std::size_t more_steps = 0);
   ~StepBudget();
   StepBudget(const StepBudget&) = delete;
   StepBudget& operator=(const StepBudget&) = delete;

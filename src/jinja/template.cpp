@@ -253,11 +253,11 @@ class Interpreter {
 
 }  // namespace
 
-Result<Text> render(std::string_view source, const Dict& variables) {
+Result<Text> render(std::string_view source, const Dict& variables, std::size_t more_steps) {
   int line = 1;
   try {
     if (source.size() > kMaxSourceBytes) beyond_limit("bytes in a template", kMaxSourceBytes);
-    const StepBudget budget;
+    const StepBudget budget(more_steps);
     const Body body = parse(source, line);
     return Interpreter(variables, line).render(body);
   } catch (const Failure& failure) {

@@ -20,7 +20,9 @@ Result<AnswerParser> AnswerParser::create(const Model& model, const Grammar& gra
 }
 
 AnswerParser::AnswerParser(const Grammar& grammar, std::vector<Token> markers)
-    : grammar_(grammar), markers_(std::move(markers)), transducer_(Rules::of(grammar_)) {}
+    : grammar_(grammar),
+      markers_(std::move(markers)),
+      transducer_(Rules::of(grammar_), Rules::of(grammar_).root()) {}
 
 Result<bool> AnswerParser::push(std::string_view bytes, bool is_hidden) {
   KEEL_ASSIGN(const bool is_taken, is_lost_ ? Result<bool>(true) : transducer_.push(bytes));
@@ -62,7 +64,19 @@ Status AnswerParser::take_detour(Generated& out) {
 }
 
 void AnswerParser::finish(Generated& out) {
+  const Rules& rules = Rules::of(grammar_);
+  const bool may_hide_calls =
+      out.finish == Finish::kEndToken && is_reasoning() && rules.calls_in_reasoning != Rules::kImpossible;
   transducer_.finish(outputs_);
+  if (may_hide_calls) {
+    grammar::Transducer again(rules, rules.calls_in_reasoning);
+    if (const Result<bool> is_read = again.push(bytes_); is_read.ok() && *is_read && again.is_whole()) {
+      std::vector<grammar::Transducer::Output> found;
+      again.finish(found);
+      std::ranges::copy_if(found, std::back_inserter(outputs_),
+                           [](const auto& each) { return each.label != Label::kContent; });
+    }
+  }
   deliver(out);
   out.reasoning += reasoning_.finish();
   out.text += content_.finish();

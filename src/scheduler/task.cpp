@@ -103,8 +103,9 @@ Result<Task> Task::create(const Model& model, const GenerationRequest& request, 
     KEEL_ASSIGN(task.constraint_, Constraint::create(model, *index, *request.grammar));
   }
   if (request.grammar && request.reasoning_budget >= 0) {
-    KEEL_ASSIGN(task.reasoning_end_,
-                model.tokenize(grammar::Rules::of(*request.grammar).reasoning_end, {.add_special = false}));
+    const grammar::Rules& rules = grammar::Rules::of(*request.grammar);
+    KEEL_ASSIGN(task.reasoning_end_, model.tokenize(rules.reasoning_end, {.add_special = false}));
+    KEEL_ASSIGN(task.content_start_, model.tokenize(rules.content_start, {.add_special = false}));
   }
   return task;
 }
@@ -150,11 +151,16 @@ Status Task::draw_constrained(std::span<const float> logits) {
 
 Status Task::draw(const Model& model, std::span<const float> logits) {
   if (mask_.valid()) KEEL_TRY(mask_.get());
-  if (forced_ == 0 && reasoning_budget_ == 0 && text_.is_reasoning() &&
-      !ends_inside_character(model, tokens_))
-    forced_ = reasoning_end_.size();
-  if (forced_ > 0) {
-    choice_.token = reasoning_end_[reasoning_end_.size() - forced_--];
+  if (forced_.empty() && reasoning_budget_ == 0 && text_.is_reasoning() &&
+      !ends_inside_character(model, tokens_)) {
+    forced_.assign(reasoning_end_.rbegin(), reasoning_end_.rend());
+    // A model that starts to reason again must then answer.
+    reasoning_end_.insert(reasoning_end_.end(), content_start_.begin(), content_start_.end());
+    content_start_.clear();
+  }
+  if (!forced_.empty()) {
+    choice_.token = forced_.back();
+    forced_.pop_back();
   } else if (constraint_) {
     KEEL_TRY(draw_constrained(logits));
   } else {

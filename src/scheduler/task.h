@@ -63,7 +63,8 @@ class Task {
 
   std::int32_t reasoning_budget_;  ///< What is left of it.
   std::vector<Token> reasoning_end_;
-  std::size_t forced_ = 0;  ///< How many of its last tokens are still to come.
+  std::vector<Token> content_start_;
+  std::vector<Token> forced_;  ///< The tokens that must come next, in reverse.
   bool scores_prompt_;
   std::vector<ScoredToken> prompt_logprobs_;
 };

@@ -1,12 +1,16 @@
 """Runs the examples of the README and the docs, in a folder that has what they speak of."""
 
+import json
 import os
 import re
 import shutil
+import tomllib
 from contextlib import ExitStack
 
 import pytest
 from programs import BUILD, CACHE, KEEL, ROOT, address_of, reserved_port, run, started
+
+LANGUAGES = {"sh", "python", "cpp", "cmake", "json", "toml", "yaml", "text"}
 
 # These need a peer's programs, or would build or test Keel again. Their scripts must know their options.
 CHECKED_BY_HELP = r"scripts/(compare|check-ggml)"
@@ -35,7 +39,7 @@ REWRITES = {
 def blocks(*languages):
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
         fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-        assert {language for language, _ in fenced} <= {"sh", "python", "cpp", "cmake", "text"}, page
+        assert {language for language, _ in fenced} <= LANGUAGES, page
         if chosen := [text for language, text in fenced if language in languages]:
             yield pytest.param(chosen, id=page.stem)
 
@@ -108,6 +112,13 @@ def test_commands(texts, folder, request):
 def test_python(texts, wheel_environment):
     for text in texts:
         assert run(wheel_environment / "bin/python", "-c", text).stdout
+
+
+@pytest.mark.parametrize(("language", "parse"), [("json", json.loads), ("toml", tomllib.loads)])
+def test_settings_parse(language, parse):
+    texts = [text for page in blocks(language) for text in page.values[0]]
+    assert texts
+    assert all(parse(text) for text in texts)
 
 
 @pytest.mark.parametrize("texts", blocks("cpp", "cmake"))

@@ -1,6 +1,7 @@
 #include "server/http/access.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/errors.h"
 #include "base/strings.h"

@@ -130,12 +130,19 @@ Result<std::vector<Json>> read_items(const Caller& caller, Fields& fields) {
   } else if (!input.is_array() && !input.is_null()) {
     return fields.wrong("a string or an array of items");
   }
+  constexpr std::size_t kLeastCharge = 4096;  // For the search.
+  std::size_t referred_bytes = 0;
   for (const Json& item : input.elements()) {
     const bool refers =
         item["type"].string() == "item_reference" || (item.members().size() == 1 && item.contains("id"));
     items.push_back(refers ? caller.responses.find_item(caller.key, text_of(item["id"])) : item);
     if (refers && items.back().is_null())
       return error(kInvalid, "there is no stored item {}", item["id"].excerpt());
+    if (refers &&
+        (referred_bytes += std::max(items.back().text().size(), kLeastCharge)) > ResponseStore::kMostBytes)
+      return error(StatusCode::kOutOfRange,
+                   "the items that 'input' refers to are larger than the limit of {}",
+                   format_bytes(ResponseStore::kMostBytes));
   }
   return items;
 }

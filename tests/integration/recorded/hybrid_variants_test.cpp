@@ -59,7 +59,7 @@ TEST(HybridVariants, MergedProjectionsAndExperts) {
   for (const std::string layer : {"blk.0.", "blk.2."}) {
     file.merge(layer, "attn_qkv_gate", {{"attn_qkv", 160}, {"attn_gate", 96}}, {256, 64});
     file.merge(layer, "ssm_beta_alpha", {{"ssm_beta", 6}, {"ssm_alpha", 6}}, {12, 64});
-    file.merge(layer, "ffn_gate_up_exps", {{"ffn_gate_exps", 32}, {"ffn_up_exps", 32}}, {4, 64, 64});
+    file.merge(layer, "ffn_gate_up_exps", {{"ffn_gate_exps", 32}, {"ffn_up_exps", 32}}, {5, 64, 64});
   }
   file.merge("blk.1.", "attn_qkv", {{"attn_q", 256}, {"attn_k", 64}, {"attn_v", 64}}, {384, 64});
   file.expect_recorded_logits();

@@ -153,6 +153,10 @@ def test_a_stored_response_is_private_to_its_key(agent):
         other.responses.retrieve(first.id)
     with pytest.raises(openai.BadRequestError, match="stored item"):
         other.responses.create(model="any", input=[{"type": "item_reference", "id": first.output[0].id}])
+    with pytest.raises(openai.BadRequestError, match="larger than the limit"):
+        own.responses.create(
+            model="any", input="Hi", extra_body={"input": [{"id": first.output[0].id}] * 9000}
+        )
     unstored = own.responses.create(model="any", input="Hi", store=False)
     for client, earlier in ((other, first), (own, unstored)):
         with pytest.raises(openai.BadRequestError, match="no previous response"):

@@ -48,9 +48,13 @@ TEST_F(Answers, AMarkerThatIsATokenCountsOnlyAsThatToken) {
 }
 
 TEST_F(Answers, AnEndMarkerInsideALineIsPartOfTheValue) {
-  const ChatMessage message =
-      reciter.recite(chat, call_with("<parameter=a>\nUse </parameter> here\n</parameter>\n")).message;
-  EXPECT_EQ(message.tool_calls.at(0).arguments, R"({"a": "Use </parameter> here"})");
+  for (const bool must_call : {false, true}) {
+    chat.must_call = must_call;
+    const std::string script =
+        call_with("<parameter=a>\nUse </parameter> here\n</parameter>\n<parameter=b>1</parameter>");
+    EXPECT_EQ(reciter.recite(chat, script).message.tool_calls.at(0).arguments,
+              R"({"a": "Use </parameter> here", "b": 1})");
+  }
 }
 
 TEST_F(Answers, TheSchemaGivesTheTypeOfAValue) {
@@ -84,9 +88,9 @@ TEST_F(Answers, AStrictCallGetsWhatIsRequiredAndNothingElse) {
 
 TEST_F(Answers, WithToolsAndASchemaTheModelChoosesFreely) {
   chat.json_schema = kSchema;
-  const ChatMessage calling = reciter.recite(chat, "I will look.\n" + call_with("")).message;
+  const ChatMessage calling = reciter.recite(chat, "1. I look.\n" + call_with("")).message;
   EXPECT_EQ(std::tuple(calling.reasoning, calling.content, calling.tool_calls.size()),
-            std::tuple("I will look.", "", 1U));
+            std::tuple("1. I look.", "", 1U));
   for (const char* script : {"It is one.", "<think>Hm.", "<think>Hm.</think>\n```json\n{\"n\": 1}\n```"}) {
     const ChatMessage answering = reciter.recite(chat, script).message;
     EXPECT_TRUE(answering.tool_calls.empty()) << script;
@@ -102,6 +106,33 @@ TEST_F(Answers, AModelThatMustCallButWouldAnswerTakesAToolThatItHasNotUsed) {
                        {{"assistant", "", {{"1", "f", "{}"}}}, {"tool", "Done", {}, "1"}});
   EXPECT_EQ(reciter.recite(chat, "It is done.").message.tool_calls.at(0).name, "report");
   EXPECT_EQ(reciter.recite(chat, "Once more.\n" + call_with("")).message.tool_calls.at(0).name, "f");
+}
+
+TEST_F(Answers, ACallCountsWithoutItsOuterTagAndInReasoningThatNeverEnds) {
+  EXPECT_EQ(
+      reciter.recite(chat, "I look.\n<function=f>\n</function>\n</tool_call>").message.tool_calls.size(), 1U);
+  EXPECT_EQ(reciter.recite(chat, "<think>I look.\n" + call_with("")).message.tool_calls.size(), 1U);
+  EXPECT_EQ(
+      reciter.recite(chat, "<think>I could:\n" + call_with("") + "</think>No.").message.tool_calls.size(),
+      0U);
+}
+
+TEST_F(Answers, ATurnThatTheTemplateClosesAfterAResultIsOpenedAgain) {
+  chat.options.template_source =
+      "{% for m in messages %}{% if m.role == 'tool' %}{{ m.content }}{% else %}<|{{ m.role }}|>{{ m.content "
+      "}}{% endif %}<|eos|>\n{% endfor %}"
+      "{% if add_generation_prompt and messages[-1].role != 'tool' %}<|assistant|>{% endif %}";
+  chat.messages.insert(chat.messages.end(),
+                       {{"assistant", "", {{"1", "f", "{}"}}}, {"tool", "Done", {}, "1"}});
+  EXPECT_TRUE(must(render_prompt(reciter.model, chat)).ends_with("Done<|eos|>\n<|assistant|>"));
+}
+
+TEST_F(Answers, ATemplateMayCompareEveryPairOfManyMessages) {
+  chat.options.template_source =
+      "{% for m in messages %}{% for n in messages %}{% if m.role == n.content %}{% endif %}{% endfor %}{{ "
+      "m.content }}{% endfor %}";
+  chat.messages.resize(1200, {"user", "a"});
+  EXPECT_TRUE(render_prompt(reciter.model, chat).ok());
 }
 
 TEST_F(Answers, ABudgetClosesTheReasoningAtTheBorderOfACharacter) {
