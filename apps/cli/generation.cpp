@@ -55,9 +55,10 @@ GenerationRequest GenerationFlags::request(const Model& model, std::vector<Token
 /// The prompt's pass gives the first token, so generation is timed over the rest.
 std::string Answer::speeds() const {
   return fmt::format(
-      "prompt: {} tokens{}, {:.1f} tokens/s; generated: {} tokens{}", prompt_tokens,
+      "prompt: {} tokens{}, {:.1f} tokens/s; generated: {} tokens{}{}", prompt_tokens,
       reused > 0 ? fmt::format(" after {} cached", reused) : "", prompt_tokens / prompt_seconds, generated,
-      generated > 1 ? fmt::format(", {:.1f} tokens/s", (generated - 1) / generation_seconds) : "");
+      generated > 1 ? fmt::format(", {:.1f} tokens/s", (generated - 1) / generation_seconds) : "",
+      drafted > 0 ? fmt::format("; drafted: {} tokens, {} accepted", drafted, accepted) : "");
 }
 
 Result<Answer> stream_answer(Generator& generator, const GenerationRequest& request,
@@ -82,6 +83,8 @@ Result<Answer> stream_answer(Generator& generator, const GenerationRequest& requ
     answer.finish = next.finish;
     answer.generated = next.token_count;
     answer.reused = next.reused;
+    answer.drafted = next.drafted_count;
+    answer.accepted = next.accepted_count;
     answer.prompt_tokens = static_cast<std::int32_t>(request.prompt.size()) - next.reused;
     print_diagnostic(next.reasoning);
     is_reasoning = is_reasoning || !next.reasoning.empty();

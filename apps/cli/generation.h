@@ -33,6 +33,8 @@ struct Answer {
   std::int32_t prompt_tokens = 0;   ///< That were not in the cache.
   std::int32_t reused = 0;
   std::int32_t generated = 0;
+  std::int32_t drafted = 0;
+  std::int32_t accepted = 0;
   double prompt_seconds = 0;
   double generation_seconds = 0;
 

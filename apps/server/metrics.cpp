@@ -24,7 +24,10 @@ std::string write_metrics(const Activity& activity, const std::map<int, std::uin
   add("prompt_tokens_total", activity.generator.prompt_tokens, "Tokens of prompts, cached or not.");
   add("cached_tokens_total", activity.generator.reused_tokens, "Tokens of prompts that the KV cache had.");
   add("generated_tokens_total", activity.generator.generated_tokens, "Tokens of answers.");
-  add("computed_tokens_total", activity.generator.computed_tokens, "Tokens that went through the model.");
+  add("computed_tokens_total", activity.generator.computed_tokens,
+      "Tokens that went through the model, except rejected drafts.");
+  add("drafted_tokens_total", activity.generator.drafted_tokens, "Guessed tokens that the model verified.");
+  add("accepted_tokens_total", activity.generator.accepted_tokens, "Guessed tokens that were right.");
   add("cache_capacity_bytes", activity.generator.cache_capacity_bytes, "The size of the cache's pools.");
   add("cache_used_bytes", activity.generator.cache_used_bytes, "Held by requests and by cached prompts.");
   add("preemptions_total", activity.generator.preemptions, "Times that a request was paused for another.");

@@ -32,6 +32,8 @@ void Writer::add(const Generated& generated) {
   if (generated.finish != Finish::kNotYet) {
     usage.generated += static_cast<std::size_t>(generated.token_count);
     usage.reasoning += static_cast<std::size_t>(generated.reasoning_count);
+    usage.drafted += static_cast<std::size_t>(generated.drafted_count);
+    usage.accepted += static_cast<std::size_t>(generated.accepted_count);
     --unfinished_;
   }
   write(generated);
@@ -56,6 +58,7 @@ JsonValue Writer::timings() const {
   // The prompt's pass gives the first token.
   add("predicted", usage.generated, std::max<std::size_t>(usage.generated, 1) - 1,
       last_seconds_ - first_seconds_);
+  if (usage.drafted > 0) all.update({{"draft_n", usage.drafted}, {"draft_n_accepted", usage.accepted}});
   return all;
 }
 

@@ -44,6 +44,8 @@ class Writer {
     std::size_t cached = 0;
     std::size_t generated = 0;
     std::size_t reasoning = 0;
+    std::size_t drafted = 0;
+    std::size_t accepted = 0;
   };
 
   virtual void write(const Generated& generated) = 0;

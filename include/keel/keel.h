@@ -214,6 +214,9 @@ typedef struct keel_context_options {
   int64_t cache_bytes;
   /// If not null, a generator also keeps prompts in this folder, where they outlast the process.
   const char* cache_folder;
+  /// How a generator speculates: "auto" (the default), "none" or a list of drafters; see docs/speculation.md.
+  const char* speculation;
+  const char* draft_model;  ///< The path of a small model that drafts for this one.
 } keel_context_options;
 
 typedef struct keel_batch_item {
@@ -347,6 +350,8 @@ typedef struct keel_generated {
   const char* message;
   const keel_call_delta* const* calls;
   size_t call_count;
+  int32_t drafted_count;   ///< The number of guessed tokens that the model has verified so far.
+  int32_t accepted_count;  ///< How many of those were right.
 } keel_generated;
 
 /// Creates a generator that runs up to `options->sequences` requests at once. Further requests wait.

@@ -26,7 +26,7 @@ from keel._keel import (
     zeros,
 )
 from keel._messages import CallDelta, Delta
-from keel._model import ContextFullWarning, Model
+from keel._model import ContextFullWarning, Model, TokenCounts
 
 __version__ = VERSION
 
@@ -49,6 +49,7 @@ __all__ = [
     "OutOfRangeError",
     "PermissionDeniedError",
     "Program",
+    "TokenCounts",
     "UnavailableError",
     "UnsupportedError",
     "Value",

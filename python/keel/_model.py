@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from keel import _keel
 from keel._errors import InvalidArgumentError
@@ -70,6 +70,16 @@ def _listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+class TokenCounts(NamedTuple):
+    prompt: int = 0
+    reused: int = 0
+    """Those of the prompts that came from the cache."""
+    generated: int = 0
+    drafted: int = 0
+    """Guesses that the model has verified."""
+    accepted: int = 0
+
+
 class Model:
     """A language model, which any thread may use.
 
@@ -82,6 +92,9 @@ class Model:
 
     `cache_bytes` is the most memory that is kept for earlier prompts, so that later ones can reuse them. With
     `cache_folder`, they are also kept on disk, where they outlast the process.
+
+    `speculation` is "auto", "none" or a list of drafters, and `draft_model` is the path of a small model that
+    drafts for this one. On the CPU they change only the speed.
 
     `progress(task, done, total)` is called during long tasks, in place of the progress line on the terminal.
     It can cancel the task by raising an exception.
@@ -102,6 +115,8 @@ class Model:
         sequences: int | None = None,
         cache_bytes: int | None = None,
         cache_folder: str | os.PathLike[str] = "",
+        speculation: str = "auto",
+        draft_model: str | os.PathLike[str] = "",
         progress: Observer | None = None,
     ) -> None:
         if split not in _SPLITS:
@@ -111,7 +126,11 @@ class Model:
                 raise InvalidArgumentError(f"{name} must be from 1 to 2^31 - 1, not {size}")
         if cache_bytes is not None and not 0 <= cache_bytes < 2**63:
             raise InvalidArgumentError(f"cache_bytes must be from 0 to 2^63 - 1, not {cache_bytes}")
-        for name, path in (("the model's name", source), ("cache_folder", cache_folder)):
+        for name, path in (
+            ("the model's name", source),
+            ("cache_folder", cache_folder),
+            ("draft_model", draft_model),
+        ):
             if b"\0" in os.fsencode(path):
                 raise InvalidArgumentError(f"{name} holds a zero byte")
         on_hub = isinstance(source, str) and bool(_HUB_NAME.fullmatch(source)) and not Path(source).exists()
@@ -129,7 +148,13 @@ class Model:
         self._context = context
         self._sequences = sequences
         self._progress = progress
-        self._cache = (cache_bytes, os.fsencode(cache_folder))
+        self._generator_options = (
+            cache_bytes,
+            os.fsencode(cache_folder),
+            speculation,
+            os.fsencode(draft_model),
+        )
+        self._earlier_counts = TokenCounts()
         self._generator: _keel.Generator | None = None
         self._generator_sizes = (0, 0)
         self._resizing = threading.Lock()
@@ -146,6 +171,16 @@ class Model:
     def context_length(self) -> int:
         """The context length that the model was trained for."""
         return self._model.context_length
+
+    @property
+    def token_counts(self) -> TokenCounts:
+        """The tokens of all calls so far."""
+        with self._resizing:
+            return self._counts()
+
+    def _counts(self) -> TokenCounts:
+        latest = TokenCounts() if self._generator is None else self._generator.counts
+        return TokenCounts(*map(sum, zip(self._earlier_counts, latest, strict=True)))
 
     def tokenize(self, text: str, *, add_special: bool = True, parse_special: bool = True) -> list[int]:
         return self._model.tokenize(text.encode(), add_special, parse_special)
@@ -312,12 +347,13 @@ class Model:
         with self._resizing:
             old_length, old_sequences = self._generator_sizes
             if self._generator is None or old_length < length or old_sequences < sequences:
+                self._earlier_counts = self._counts()
                 self._generator = None  # Its cache makes room for the new one.
                 length, sequences = max(length, old_length), max(sequences, old_sequences)
                 may_shrink = not self._context and length == self.context_length
                 with observing(self._progress) as report:
                     self._generator = _keel.Generator.create(
-                        self._model, 0 if may_shrink else length, sequences, *self._cache, report
+                        self._model, 0 if may_shrink else length, sequences, *self._generator_options, report
                     )
                 self._generator_sizes = (length, sequences)
             return self._generator

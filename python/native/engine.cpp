@@ -179,19 +179,26 @@ void bind_generator(nb::module_& module) {
       });
 
   nb::class_<Generator>(module, "Generator")
-      .def_static("create",
-                  [](const Model& model, std::int32_t length, std::int32_t sequences,
-                     std::optional<std::uint64_t> cache_bytes, const nb::bytes& cache_folder,
-                     const nb::object& observer) {
-                    const ContextOptions options{.length = length,
-                                                 .sequences = sequences,
-                                                 .cache_bytes = cache_bytes,
-                                                 .cache_folder = std::string(view_of(cache_folder))};
-                    return interruptibly(observer, [&](const auto& progress) {
-                      return Generator::create(model, options, progress);
-                    });
-                  })
+      .def_static(
+          "create",
+          [](const Model& model, std::int32_t length, std::int32_t sequences,
+             std::optional<std::uint64_t> cache_bytes, const nb::bytes& cache_folder,
+             const std::string& speculation, const nb::bytes& draft_model, const nb::object& observer) {
+            const ContextOptions options{.length = length,
+                                         .sequences = sequences,
+                                         .cache_bytes = cache_bytes,
+                                         .cache_folder = std::string(view_of(cache_folder)),
+                                         .speculation = {speculation, std::string(view_of(draft_model))}};
+            return interruptibly(
+                observer, [&](const auto& progress) { return Generator::create(model, options, progress); });
+          })
       .def_prop_ro("length", [](const Generator& self) { return self.statistics().length; })
+      .def_prop_ro("counts",
+                   [](const Generator& self) {
+                     const GeneratorStatistics now = self.statistics();
+                     return nb::make_tuple(now.prompt_tokens, now.reused_tokens, now.generated_tokens,
+                                           now.drafted_tokens, now.accepted_tokens);
+                   })
       .def_prop_ro("pending", &Generator::pending)
       .def("submit",
            [](Generator& self, const GenerationRequest& request, const std::vector<Tokens>& prompts) {

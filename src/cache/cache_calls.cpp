@@ -101,6 +101,11 @@ Status CacheManager::add(BatchPlan& plan, const BatchItem& item) {
   }
   if (offset == 0) KEEL_TRY(add_page(own, layout_.spec.has(CacheKind::kWindow)));
   if (point.state != kNoUnit) {
+    if (own.draft_start != kNever && point.position >= own.draft_start) {
+      if (own.held_draft_states == layout_.draft_states) return pool_exhausted();
+      store_.retain_state(point.state);
+      own.draft_states[own.held_draft_states++] = point.state;
+    }
     // A state that a checkpoint or another sequence holds is only read.
     const Unit next = store_.is_sole_holder(point.state) ? point.state : store_.take_state();
     if (next == kNoUnit) return pool_exhausted();
@@ -185,6 +190,32 @@ void CacheManager::abort() {
   rows_.clear();
 }
 
+void CacheManager::cut(Sequence& sequence, std::int32_t position) {
+  ResumePoint& point = sequence.point;
+  while (point.page != kNoUnit && store_.tree()[point.page].start() >= position) drop_last_page(sequence);
+  if (point.position > position) store_.shorten(point.page, position);
+  point.position = position;
+}
+
+void CacheManager::begin_draft(std::int32_t sequence, std::int32_t position) {
+  sequences_[sequence].draft_start = position;
+}
+
+void CacheManager::end_draft(std::int32_t sequence, std::int32_t position) {
+  Sequence& own = sequences_[sequence];
+  if (own.draft_start != kNever && position < own.point.position) {
+    cut(own, position);
+    if (own.point.state != kNoUnit) std::swap(own.point.state, own.draft_states[position - own.draft_start]);
+  }
+  forget_draft(own);
+}
+
+void CacheManager::forget_draft(Sequence& sequence) {
+  while (sequence.held_draft_states > 0)
+    store_.release_state(sequence.draft_states[--sequence.held_draft_states]);
+  sequence.draft_start = kNever;
+}
+
 void CacheManager::roll_back(Sequence& sequence) {
   const PrefixTree& tree = store_.tree();
   ResumePoint& point = sequence.point;
@@ -196,8 +227,7 @@ void CacheManager::roll_back(Sequence& sequence) {
     store_.add_checkpoint(point, CheckpointKind::kTurn, sequence.owner);
 
   // What a failed pass has written may be anything, even NaN.
-  while (point.page != kNoUnit && tree[point.page].start() >= confirmed) drop_last_page(sequence);
-  if (point.position > confirmed) store_.shorten(point.page, confirmed);
+  cut(sequence, confirmed);
 
   for (Unit page = point.page; page != kNoUnit; page = tree[page].parent) {
     if (tree[page].start() >= start) continue;

@@ -41,7 +41,7 @@ PoolSizes CacheLayout::least_pools() const {
   least[kFull] = pages_for(options.length) * (reserves ? sequences : 1);
   least[kWindow] = spec.has(kWindow) ? window_pages(sequences, options.pass_tokens) : 0;
   // One state stays zero. Each sequence has a committed one, and writes another.
-  least[kRecurrent] = spec.has(kRecurrent) ? 1 + 2 * sequences : 0;
+  least[kRecurrent] = spec.has(kRecurrent) ? 1 + 2 * sequences + draft_states : 0;
   return least;
 }
 
@@ -86,7 +86,8 @@ models::Capacity CacheLayout::capacity(std::int64_t tokens, std::int64_t outputs
           options.length,
           pools,
           options.key_type,
-          options.value_type};
+          options.value_type,
+          hidden_rows};
 }
 
 std::uint64_t CacheLayout::bytes() const {

@@ -49,12 +49,20 @@ enum class Paging : std::uint8_t {
 struct CacheLayout {
   /// A sequence holds this many tokens behind its window, so that it can go back a little without a replay.
   static constexpr std::int32_t kWindowSlack = kPageSlots;
+  static_assert(SpeculationOptions::kMostTokens < kWindowSlack);
+  /// Each token of a draft needs a recurrent state of its own, and states are large.
+  static constexpr std::int32_t kMostDraftStates = 7;
 
   CacheSpec spec;
   ContextOptions options;  ///< With the length settled.
   Paging paging = Paging::kReserved;
+  std::int32_t draft_rows = 0;                   ///< The most draft tokens of all sequences together.
+  std::int32_t draft_states = 0;                 ///< The states that the pool has for them.
+  std::optional<models::Dimension> hidden_rows;  ///< As in `models::Capacity`.
   PoolSizes pools;
 
+  /// The most draft tokens that the pools can take back.
+  std::int32_t most_drafted() const { return spec.has(CacheKind::kRecurrent) ? draft_states : draft_rows; }
   /// The pools without which the sequences cannot run.
   PoolSizes least_pools() const;
   /// Those, and room for a few checkpoints.

@@ -35,6 +35,7 @@ CacheManager::Match CacheManager::match(const CacheScope& scope, std::span<const
 void CacheManager::move(Sequence& sequence, ResumePoint point) {
   store_.tree().hold_path(point.page);
   store_.hold(point, CacheLayout::kWindowSlack);
+  forget_draft(sequence);
   const ResumePoint old = std::exchange(sequence.point, point);
   store_.release(old);
   for (Unit page = old.page; page != kNoUnit;)

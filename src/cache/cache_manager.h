@@ -65,6 +65,13 @@ class CacheManager {
   /// The confirmed tokens stay cached if the scope keeps them.
   void abort();
 
+  /// Makes the sequence's tokens from this position on a *draft*, which `end_draft` can take back. The
+  /// layout's `most_drafted` bounds the drafts of all sequences together. A move or an `abort` ends the draft
+  /// too.
+  void begin_draft(std::int32_t sequence, std::int32_t position);
+  /// Keeps the tokens before a position within the draft, and forgets the rest. No call may be under way.
+  void end_draft(std::int32_t sequence, std::int32_t position);
+
   // A sequence is restored page by page, and then gets its state. It cannot be in a call until then.
 
   /// Takes the sequence back to the start of its last page, unless that is full.
@@ -91,6 +98,10 @@ class CacheManager {
     std::int32_t pass_start = kNever;  ///< Its position when the micro-batch began.
     /// The virtual slot that position 0 has or would have in each page table of the micro-batch.
     ByCacheKind<std::int32_t> origins;
+    std::int32_t draft_start = kNever;
+    /// It holds the state before each token of the draft.
+    std::array<Unit, CacheLayout::kMostDraftStates> draft_states{};
+    std::int32_t held_draft_states = 0;
   };
 
   ResumePoint empty_point() const;
@@ -101,6 +112,9 @@ class CacheManager {
   void drop_last_page(Sequence& sequence);
   void slide_window(Sequence& sequence);
   void list_pages(BatchPlan& plan, Sequence& sequence, CacheKind kind) const;
+  /// Forgets the tokens from a position on. It leaves the state as it is.
+  void cut(Sequence& sequence, std::int32_t position);
+  void forget_draft(Sequence& sequence);
   void roll_back(Sequence& sequence);
   void end_call(Sequence& sequence);
 

@@ -68,6 +68,7 @@ class PageStore {
   void slide_window(ResumePoint& point, std::int32_t depth);
   void release_window_page(Unit page);
   bool is_sole_holder(Unit state) const { return states_.references(state) == 1; }
+  void retain_state(Unit state) { states_.retain(state); }
   void release_state(Unit state) { states_.release(state); }
 
   /// The latest point in the page, up to position `end`, from which a sequence can resume.

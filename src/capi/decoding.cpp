@@ -38,6 +38,8 @@ Result<Decoder> create_decoder(const keel_model* model, const keel_context_optio
   if (given.quantize_cache) settled.key_type = settled.value_type = DType::kQ8_0;
   if (given.cache_bytes != 0) settled.cache_bytes = std::max<std::int64_t>(given.cache_bytes, 0);
   if (given.cache_folder != nullptr) settled.cache_folder = given.cache_folder;
+  if (given.speculation != nullptr) settled.speculation.types = given.speculation;
+  if (given.draft_model != nullptr) settled.speculation.draft_model = given.draft_model;
   return Decoder::create(model->model, settled, progress_of(&given.progress));
 }
 
@@ -210,7 +212,9 @@ keel_status keel_generator_step(keel_generator* generator,
           // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it ends in zero.
           .message = result.failure.message().data(),
           .calls = calls.data(),
-          .call_count = calls.size()};
+          .call_count = calls.size(),
+          .drafted_count = result.drafted_count,
+          .accepted_count = result.accepted_count};
       take(user, &output);
     }
     if (pending != nullptr) *pending = generator->held.first.pending();

@@ -138,7 +138,9 @@ Result<TensorInfo> pick_rows(const TensorInfo& tensor, std::vector<Run> runs) {
 
 Result<TensorInfo> pick_columns(const TensorInfo& tensor, std::vector<Run> runs) {
   KEEL_ASSIGN(const TensorType source, tensor.type());
-  if (!is_float(source.dtype)) return misfit(tensor);
+  const std::int64_t block = info(source.dtype).block_size;
+  if (std::ranges::any_of(runs, [&](Run run) { return run.first % block != 0 || run.size % block != 0; }))
+    return misfit(tensor);
   TensorType type = source;
   type.shape[type.shape.rank() - 1] = total_size(runs);
   const auto fill = [tensor, source, runs = std::move(runs)](std::int64_t first, std::int64_t count,

@@ -26,7 +26,7 @@ struct Run {
 };
 /// These runs of a matrix's rows, one after another. They must lie within it.
 Result<TensorInfo> pick_rows(const TensorInfo& tensor, std::vector<Run> runs);
-/// The same for the last axis of a tensor of floats.
+/// The same for the last axis of a tensor. The runs must be whole blocks.
 Result<TensorInfo> pick_columns(const TensorInfo& tensor, std::vector<Run> runs);
 
 /// From bytes [count, rows, blocks, 16], with two neighbouring codes in each, and exponents [count, rows,

@@ -26,6 +26,8 @@ class Matcher {
     return known != kUnknown ? known : discover(state, byte);
   }
   State next(State state, std::string_view bytes);
+  /// Whether the byte may come next. It makes no new state.
+  bool expects(State state, std::uint8_t byte) const { return states_[state].next[byte] != kDead; }
 
   bool is_whole(State state) const { return states_[state].is_whole; }
   bool can_go_on(State state) const { return !states_[state].frames.empty(); }

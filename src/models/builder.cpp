@@ -31,12 +31,16 @@ const LayerSpec* ModelBuilder::next_layer(Value x) {
 }
 
 Value ModelBuilder::input(Input which) {
-  const auto& [name, dimension, width] = kInputs[static_cast<std::size_t>(which)];
+  const bool is_hidden = which == Input::kHidden;
+  const auto [name, dimension, width] = is_hidden ? InputInfo{"hidden", Dimension::kTokens, spec_.hidden_size}
+                                                  : kInputs[static_cast<std::size_t>(which)];
   if (const auto known = shared_.find(name); known != shared_.end()) return known->second;
   const std::int64_t size = capacity_.pass[dimension];
   inputs_.push_back(which);
   return shared_[std::string(name)] =
-             graph_.input(name, {DType::kI32, width > 1 ? Shape{size, width} : Shape{size}},
+             graph_.input(name,
+                          {is_hidden ? DType::kF32 : DType::kI32,
+                           is_hidden || width > 1 ? Shape{size, width} : Shape{size}},
                           {static_cast<std::int32_t>(dimension)});
 }
 
@@ -120,12 +124,14 @@ Status ModelBuilder::check_all_claimed() const {
 
 Result<ForwardPass> ModelBuilder::finish(Value logits) {
   KEEL_TRY(status_);
-  KEEL_ASSIGN(Graph graph, graph_.build({logits}));
+  KEEL_ASSIGN(Graph graph, capacity_.hidden_rows ? graph_.build({logits, hidden_}) : graph_.build({logits}));
+  std::vector<Output> outputs = {Output::kLogits};
+  if (capacity_.hidden_rows) outputs.push_back(Output::kHidden);
   KEEL_TRY(check_all_claimed());
   for (Value& start : std::span(layer_starts_).subspan(1)) {
     while (!is_computation(graph[start].op)) ++start.id;
   }
-  return ForwardPass{std::move(graph), std::move(inputs_),      {Output::kLogits}, std::move(caches_),
+  return ForwardPass{std::move(graph), std::move(inputs_),      std::move(outputs), std::move(caches_),
                      window_,          std::move(layer_starts_)};
 }
 

@@ -34,6 +34,8 @@ class ModelBuilder {
 
   /// Declares the input on its first use.
   Value input(Input which);
+  /// Declares Output::kHidden, if the capacity asks for it.
+  void offer_hidden(Value hidden) { hidden_ = hidden; }
 
   bool has(std::string_view name) const { return file_.find(full(name)) != nullptr; }
   /// Returns the tensor's type, if the file has it in this shape. That counts as using it.
@@ -75,6 +77,7 @@ class ModelBuilder {
   std::string prefix_;
 
   std::vector<Input> inputs_;
+  Value hidden_;
   std::map<std::string, CacheKind, std::less<>> caches_;
   std::int64_t window_ = 0;
   std::vector<Value> layer_starts_;

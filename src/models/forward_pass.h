@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,7 @@ enum class Dimension : std::uint8_t {
 };
 inline constexpr std::size_t kDimensions = 4;
 
-/// The inputs that a graph may ask for. All are I32.
+/// The inputs that a graph may ask for. All but kHidden are I32, and are in the plan of a micro-batch.
 enum class Input : std::uint8_t {
   kTokens,      ///< [T]
   kPositions,   ///< [T]
@@ -34,6 +35,7 @@ enum class Input : std::uint8_t {
   kWindowPageTable,
   kStateSlots,  ///< [T, 2]: the slot of the recurrent state that each token reads, and the one that it
                 ///< writes.
+  kHidden,      ///< F32 [T, hidden size]: for an MTP head, the model's hidden state before each token.
 };
 
 struct InputInfo {
@@ -41,7 +43,7 @@ struct InputInfo {
   Dimension dimension;
   std::int64_t width = 1;
 };
-/// Indexed by Input.
+/// Indexed by Input, without kHidden.
 inline constexpr InputInfo kInputs[] = {{"tokens", Dimension::kTokens},
                                         {"positions", Dimension::kTokens},
                                         {"output_rows", Dimension::kOutputs},
@@ -55,6 +57,8 @@ inline constexpr InputInfo kInputs[] = {{"tokens", Dimension::kTokens},
 
 enum class Output : std::uint8_t {
   kLogits,  ///< F32 [O, vocabulary]
+  kHidden,  ///< F32 [T or O, hidden size]: the hidden states after the last norm, if the capacity asks for
+            ///< them.
 };
 
 enum class CacheKind : std::uint8_t {
@@ -89,6 +93,7 @@ struct Capacity {
   ByCacheKind<std::int64_t> pools = {{1, 1, 1}};  ///< The pages or the states of each kind.
   DType key_type = DType::kF16;
   DType value_type = DType::kF16;
+  std::optional<Dimension> hidden_rows;  ///< kTokens or kOutputs, if the graph is to have Output::kHidden.
 };
 
 /// Graphs for the same length and pools have the same nodes, weights and state, whatever their micro-batch.

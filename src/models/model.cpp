@@ -9,6 +9,7 @@
 #include "models/layers/attention.h"
 #include "models/layers/norms.h"
 #include "models/layers/rope.h"
+#include "models/prediction_head.h"
 #include "models/variants.h"
 #include "tensor/codecs.h"
 
@@ -56,6 +57,23 @@ Result<Model> Model::create(formats::ModelFile file) {
   KEEL_TRY(model.graph({}).status());
   KEEL_TRY(model.file().origin().damage);
   return model;
+}
+
+Result<Model> Model::create_prediction_head(const formats::ModelFile& file, const ModelSpec& spec) {
+  Result<Description> description = describe_model(file.metadata());
+  KEEL_TRY(description.status().within(file.path()));
+  const ModelSpec& own = description->spec;
+  if (!has_prediction_head(file, own) || own.architecture != spec.architecture ||
+      own.hidden_size != spec.hidden_size || own.vocab_size != spec.vocab_size) {
+    return error(kInvalid, "{} holds no MTP head for a {} model with a hidden size of {} and {} tokens",
+                 file.path(), spec.architecture, spec.hidden_size, spec.vocab_size);
+  }
+  Result<formats::ModelFile> tensors = extract_prediction_head(file, own);
+  KEEL_TRY(tensors.status().within(file.path()));
+  Model head(*std::move(tensors), *description->architecture, describe_prediction_head(own));
+  KEEL_TRY(head.graph({}).status());
+  KEEL_TRY(file.origin().damage);
+  return head;
 }
 
 Result<ForwardPass> Model::forward_pass(const Capacity& capacity) const {

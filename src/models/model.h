@@ -20,9 +20,12 @@ class Model {
  public:
   /// Reads no weights. A failure names the file.
   static Result<Model> create(formats::ModelFile file);
+  /// The MTP head of the model that `spec` describes, from that model's file or from a file of its own.
+  static Result<Model> create_prediction_head(const formats::ModelFile& file, const ModelSpec& spec);
 
   const formats::ModelFile& file() const { return file_; }
   const ModelSpec& spec() const { return spec_; }
+  bool is_prediction_head() const { return spec_.is_prediction_head; }
 
   Result<ForwardPass> forward_pass(const Capacity& capacity) const;
   /// Only its graph.

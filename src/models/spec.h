@@ -91,8 +91,9 @@ struct ModelSpec {
   float logit_cap = 0;      ///< 0: none.
   std::vector<Rope> ropes;  ///< Only the first takes the file's factors.
   std::vector<LayerSpec> layers;
-  /// Further layers in the file, which only predict later tokens (MTP). Decoding skips them.
+  /// Further layers in the file, which predict later tokens (MTP). Only a drafter runs the first of them.
   std::int64_t prediction_layers = 0;
+  bool is_prediction_head = false;  ///< Whether this describes such a layer, as a model of its own.
 
   /// The first mixer or feed-forward block of this kind, or null.
   template <class Part>

@@ -62,6 +62,12 @@ Result<Placement> Placement::create(DeviceList list, const ModelOptions& options
   return placement;
 }
 
+void Placement::borrow(const Placement& owner, std::size_t from, const std::string& name) {
+  if (const auto found = owner.weights_.find({from, name});
+      found != owner.weights_.end() && !owner.splits_tensors())
+    weights_.insert({{0, name}, found->second});
+}
+
 void Placement::unload(std::size_t device) {
   std::erase_if(weights_, [&](const auto& weight) { return weight.first.first == device; });
 }

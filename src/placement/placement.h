@@ -51,6 +51,10 @@ class Placement {
   Result<Instance> instantiate(const models::Model& model, const Proposal& proposal,
                                const ProgressCallback& progress);
 
+  /// Takes a weight that another placement has loaded, in place of loading it. Does nothing unless that one
+  /// has it on its device number `from`, which must be this one's first.
+  void borrow(const Placement& owner, std::size_t from, const std::string& name);
+
   /// Whether the weights are loaded, and where they went depended on the context that loaded them.
   bool has_chosen_split() const { return loaded_split_ && splitter_.fills() && list_.listed > 1; }
   const ModelOptions& options() const { return options_; }

@@ -8,6 +8,7 @@
 #include "device/memory_budget.h"
 #include "keel/base/cause.h"
 #include "keel/base/log.h"
+#include "runtime/drafter_choice.h"
 #include "runtime/micro_batch.h"
 
 namespace keel::engine {
@@ -69,12 +70,20 @@ Result<CacheLayout> least_layout(const models::Model& model, ContextOptions opti
   options.pass_tokens = static_cast<std::int32_t>(std::min(
       {std::int64_t{options.pass_tokens}, std::int64_t{length} * options.sequences, kMaxPassTokens}));
   options.pass_logits = std::min(options.pass_logits, options.pass_tokens);
+  KEEL_ASSIGN(const DrafterChoice drafters, DrafterChoice::parse(options.speculation.types));
+  const bool speculates = paging == Paging::kShared && drafters.any();
+  // Several answers share the rows of two drafts. With more, a pass is bound by arithmetic anyway.
+  const std::int32_t draft_rows =
+      speculates ? options.speculation.max_tokens * std::min(options.sequences, 2) : 0;
   if (paging == Paging::kShared)
-    options.pass_logits = std::min(options.pass_logits, std::max(options.sequences, kLogitsForScoring));
+    options.pass_logits =
+        std::min(options.pass_logits, std::max(options.sequences + draft_rows, kLogitsForScoring));
   KEEL_ASSIGN(
       const models::ForwardPass smallest,
       model.forward_pass({.length = length, .key_type = options.key_type, .value_type = options.value_type}));
-  CacheLayout layout{CacheSpec::of(smallest), std::move(options), paging};
+  CacheLayout layout{CacheSpec::of(smallest), std::move(options), paging, draft_rows};
+  if (speculates && drafters.mtp) layout.hidden_rows = models::Dimension::kTokens;
+  if (model.is_prediction_head()) layout.hidden_rows = models::Dimension::kOutputs;
   layout.pools = layout.least_pools();
   return layout;
 }
@@ -85,7 +94,7 @@ Result<ContextPlan> try_layout(ModelState& model, CacheLayout layout, double fac
     units = std::min(static_cast<std::int64_t>(static_cast<double>(units) * factor), kMaxPages);
   KEEL_ASSIGN(ContextPlan plan, build_graphs(model.model, layout));
   KEEL_ASSIGN(plan.proposal, model.placement.propose(plan.graphs, plan.pass.layer_starts,
-                                                     MicroBatch::host_bytes(layout, model.info.vocab_size)));
+                                                     MicroBatch::host_bytes(layout, model.model.spec())));
   return plan;
 }
 
@@ -241,9 +250,9 @@ Result<ContextPlan> grow_towards(ModelState& model, ContextPlan plan, const Pool
   return fits_in_place(model, grown.proposal, plan.proposal) ? std::move(grown) : std::move(plan);
 }
 
-/// Adds room for a few checkpoints if it fits. Then the pools grow to at most half of the memory that is free
-/// for them. Cached pages are useless without their checkpoints, so those may also take a third of what is
-/// left.
+/// Adds room for a few checkpoints, and then for the states of a draft, if it fits. Then the pools grow to at
+/// most half of the memory that is free for them. Cached pages are useless without their checkpoints, so
+/// those may also take a third of what is left.
 Result<ContextPlan> grow_pools(ModelState& model, ContextPlan plan) {
   CacheLayout layout = plan.layout;
   layout.pools = layout.usual_pools();
@@ -252,7 +261,13 @@ Result<ContextPlan> grow_pools(ModelState& model, ContextPlan plan) {
     if (!fits_in_place(model, usual.proposal, plan.proposal)) return plan;
     plan = std::move(usual);
   }
-  PoolSizes largest = layout.largest_pools();
+  if (layout.spec.has(CacheKind::kRecurrent) && layout.draft_rows > 0) {
+    layout.draft_states = std::min(layout.draft_rows, CacheLayout::kMostDraftStates);
+    layout.pools = layout.usual_pools();
+    KEEL_ASSIGN(ContextPlan drafting, try_layout(model, layout));
+    if (fits_in_place(model, drafting.proposal, plan.proposal)) plan = std::move(drafting);
+  }
+  PoolSizes largest = plan.layout.largest_pools();
   KEEL_ASSIGN(plan, grow_towards(model, std::move(plan), largest, 2, 1));
   largest[CacheKind::kFull] = plan.layout.pools[CacheKind::kFull];
   return grow_towards(model, std::move(plan), largest, 1, 3);
@@ -270,7 +285,11 @@ Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& option
   KEEL_TRY(validate(options));
   KEEL_TRY(check_cache_type(model, options.key_type));
   KEEL_TRY(check_cache_type(model, options.value_type));
-  KEEL_ASSIGN(ContextPlan least, settle_length(model, options, paging));
+  ContextOptions settled = options;
+  if (paging == Paging::kShared) {
+    KEEL_ASSIGN(settled.speculation, settle_speculation(model, options.speculation));
+  }
+  KEEL_ASSIGN(ContextPlan least, settle_length(model, settled, paging));
   return grow_pools(model, std::move(least));
 }
 

@@ -91,7 +91,7 @@ Status Decoder::run_passes(Call& call) {
       return {StatusCode::kCancelled, "decoding was cancelled"};
     while (queued < batch.size() && runner.under_way() < micro_batches.size()) {
       MicroBatch& next = micro_batches[(turn + runner.under_way()) % micro_batches.size()];
-      KEEL_TRY(fill(next, batch.subspan(queued), call.checkpoints));
+      KEEL_TRY(fill(next, call, queued));
       queued += next.size();
       if (next.size() < batch.size()) KEEL_TRY(runner.start(next.request()));
     }
@@ -101,26 +101,39 @@ Status Decoder::run_passes(Call& call) {
     KEEL_TRY(check(micro_batch,
                    noting_loss(is_alone ? runner.run(micro_batch.request()) : runner.finish_oldest())));
     for (const BatchItem& item : batch.subspan(done, micro_batch.size())) cache_.confirm(item.sequence);
-    for (std::size_t row = 0, end = done + micro_batch.size(); done < end; ++done) {
-      if (!batch[done].wants_logits || !call.on_logits) continue;
-      const std::span<const float> logits = micro_batch.logits(row++);
-      if (done < call.delivered) continue;
-      call.delivered = done + 1;
-      KEEL_TRY(call.on_logits(done, logits));
-    }
+    KEEL_TRY(deliver(micro_batch, call, done));
+    done += micro_batch.size();
   }
   return {};
 }
 
-Status Decoder::fill(MicroBatch& micro_batch, std::span<const BatchItem> items,
-                     const CheckpointRule& checkpoints) {
+Status Decoder::deliver(const MicroBatch& micro_batch, Call& call, std::size_t first) const {
+  const auto gives = [&](models::Dimension rows) {
+    return call.hidden != nullptr && cache_.layout().hidden_rows == rows;
+  };
+  for (std::size_t item = first, outputs = 0; item < first + micro_batch.size(); ++item) {
+    if (gives(models::Dimension::kTokens)) call.hidden->take(item, micro_batch.hidden_output(item - first));
+    if (!call.batch[item].wants_logits) continue;
+    const std::size_t row = outputs++;
+    if (gives(models::Dimension::kOutputs)) call.hidden->take(item, micro_batch.hidden_output(row));
+    if (item < call.delivered || !call.on_logits) continue;
+    call.delivered = item + 1;
+    KEEL_TRY(call.on_logits(item, micro_batch.logits(row)));
+  }
+  return {};
+}
+
+Status Decoder::fill(MicroBatch& micro_batch, const Call& call, std::size_t first) {
   const bool takes_checkpoints = cache_.layout().spec.needs_checkpoints();
   micro_batch.clear();
-  for (const BatchItem& item : items) {
+  for (const BatchItem& item : call.batch.subspan(first)) {
     if (!micro_batch.has_room_for(item)) break;
+    if (model_->model.is_prediction_head())
+      call.hidden->fill(first + micro_batch.size(), micro_batch.hidden_input(micro_batch.size()));
     KEEL_TRY(cache_.add(micro_batch.plan(), item));
     if (!takes_checkpoints) continue;
-    if (const std::optional<CheckpointKind> kind = checkpoints(item.sequence, cache_.position(item.sequence)))
+    if (const std::optional<CheckpointKind> kind =
+            call.checkpoints(item.sequence, cache_.position(item.sequence)))
       cache_.checkpoint(item.sequence, *kind);
   }
   cache_.finish_pass(micro_batch.plan());

@@ -21,6 +21,13 @@ class Decoder {
   using CheckpointRule =
       std::function<std::optional<CheckpointKind>(std::int32_t sequence, std::int32_t position)>;
 
+  /// The hidden states of a batch's items, for a model that takes or gives them.
+  struct HiddenStates {
+    std::function<void(std::size_t item, std::span<float> row)> fill;
+    /// It is called before `on_logits`, for the items that the layout's `hidden_rows` covers.
+    std::function<void(std::size_t item, std::span<const float> row)> take;
+  };
+
   struct Call {
     std::span<const BatchItem> batch;
     const LogitsCallback& on_logits;
@@ -28,6 +35,7 @@ class Decoder {
     const CheckpointRule& checkpoints;
     std::string_view task = "decoding";
     std::size_t delivered = 0;  ///< The items whose logits the caller has had, perhaps in an earlier attempt.
+    const HiddenStates* hidden = nullptr;
   };
 
   static Result<std::unique_ptr<Decoder>> create(const Model& model, const ContextOptions& options,
@@ -96,8 +104,10 @@ class Decoder {
   Status rebuild(std::int32_t shortest, const ProgressCallback& progress);
   Status noting_loss(Status outcome);
   Status run_passes(Call& call);
-  /// Fills the micro-batch from the front of the items, until it is full.
-  Status fill(MicroBatch& micro_batch, std::span<const BatchItem> items, const CheckpointRule& checkpoints);
+  /// Fills the micro-batch with the call's items from number `first` on, until it is full.
+  Status fill(MicroBatch& micro_batch, const Call& call, std::size_t first);
+  /// Passes on the outputs of a micro-batch that began with item number `first`.
+  Status deliver(const MicroBatch& micro_batch, Call& call, std::size_t first) const;
   Status check(const MicroBatch& micro_batch, const Status& outcome) const;
 
   std::shared_ptr<ModelState> model_;

@@ -25,22 +25,46 @@ models::DimensionSizes capacity_of(const CacheLayout& layout) {
   return layout.capacity(layout.options.pass_tokens, layout.options.pass_logits).pass;
 }
 
+std::size_t logits_bytes(const CacheLayout& layout, const models::ModelSpec& model) {
+  return bytes_of(DType::kF32, model.vocab_size * layout.options.pass_logits);
+}
+
+std::size_t hidden_input_bytes(const CacheLayout& layout, const models::ModelSpec& model) {
+  return model.is_prediction_head ? bytes_of(DType::kF32, model.hidden_size * layout.options.pass_tokens) : 0;
+}
+
+std::size_t hidden_output_bytes(const CacheLayout& layout, const models::ModelSpec& model) {
+  return layout.hidden_rows
+             ? bytes_of(DType::kF32, model.hidden_size * capacity_of(layout)[*layout.hidden_rows])
+             : 0;
+}
+
 }  // namespace
 
 Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, std::span<const models::Input> inputs,
-                                      std::int32_t vocab_size) {
+                                      const models::ModelSpec& model) {
   MicroBatch micro_batch;
   micro_batch.capacity_ = capacity_of(layout);
-  micro_batch.vocab_size_ = static_cast<std::size_t>(vocab_size);
+  micro_batch.vocab_size_ = static_cast<std::size_t>(model.vocab_size);
+  micro_batch.hidden_size_ = static_cast<std::size_t>(model.hidden_size);
   KEEL_ASSIGN(micro_batch.plan_, BatchPlan::create(micro_batch.capacity_));
-  for (const models::Input input : inputs) micro_batch.inputs_.push_back(micro_batch.plan_.buffer(input));
-  KEEL_ASSIGN(micro_batch.logits_,
-              HostBuffer::allocate(sizeof(float) * micro_batch.vocab_size_ * layout.options.pass_logits));
+  if (model.is_prediction_head) {
+    KEEL_ASSIGN(micro_batch.hidden_input_, HostBuffer::allocate(hidden_input_bytes(layout, model)));
+  }
+  for (const models::Input input : inputs)
+    micro_batch.inputs_.push_back(input == models::Input::kHidden ? micro_batch.hidden_input_
+                                                                  : micro_batch.plan_.buffer(input));
+  KEEL_ASSIGN(micro_batch.outputs_.emplace_back(), HostBuffer::allocate(logits_bytes(layout, model)));
+  if (layout.hidden_rows) {
+    KEEL_ASSIGN(micro_batch.outputs_.emplace_back(),
+                HostBuffer::allocate(hidden_output_bytes(layout, model)));
+  }
   return micro_batch;
 }
 
-std::uint64_t MicroBatch::host_bytes(const CacheLayout& layout, std::int32_t vocab_size) {
-  return BatchPlan::bytes(capacity_of(layout)) + sizeof(float) * vocab_size * layout.options.pass_logits;
+std::uint64_t MicroBatch::host_bytes(const CacheLayout& layout, const models::ModelSpec& model) {
+  return BatchPlan::bytes(capacity_of(layout)) + logits_bytes(layout, model) +
+         hidden_input_bytes(layout, model) + hidden_output_bytes(layout, model);
 }
 
 bool MicroBatch::has_room_for(const BatchItem& item) const {
@@ -50,11 +74,19 @@ bool MicroBatch::has_room_for(const BatchItem& item) const {
 }
 
 exec::Runner::Request MicroBatch::request() const {
-  return {size() == 1 ? 0U : 1U, plan_.live.values, inputs_, {&logits_, 1}};
+  return {size() == 1 ? 0U : 1U, plan_.live.values, inputs_, outputs_};
 }
 
 std::span<const float> MicroBatch::logits(std::size_t row) const {
-  return {reinterpret_cast<const float*>(logits_.data()) + row * vocab_size_, vocab_size_};
+  return {reinterpret_cast<const float*>(outputs_.front().data()) + row * vocab_size_, vocab_size_};
+}
+
+std::span<float> MicroBatch::hidden_input(std::size_t row) {
+  return {reinterpret_cast<float*>(hidden_input_.mutable_data()) + row * hidden_size_, hidden_size_};
+}
+
+std::span<const float> MicroBatch::hidden_output(std::size_t row) const {
+  return {reinterpret_cast<const float*>(outputs_.back().data()) + row * hidden_size_, hidden_size_};
 }
 
 bool MicroBatch::logits_are_finite() const {

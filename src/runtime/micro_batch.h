@@ -8,6 +8,7 @@
 #include "cache/batch_plan.h"
 #include "cache/cache_layout.h"
 #include "exec/runner.h"
+#include "models/spec.h"
 
 namespace keel::engine {
 
@@ -16,9 +17,9 @@ class MicroBatch {
  public:
   /// `inputs` are those that the model's graph declares.
   static Result<MicroBatch> create(const CacheLayout& layout, std::span<const models::Input> inputs,
-                                   std::int32_t vocab_size);
+                                   const models::ModelSpec& model);
   /// What `create` allocates.
-  static std::uint64_t host_bytes(const CacheLayout& layout, std::int32_t vocab_size);
+  static std::uint64_t host_bytes(const CacheLayout& layout, const models::ModelSpec& model);
 
   BatchPlan& plan() { return plan_; }
   std::size_t size() const { return static_cast<std::size_t>(plan_.live[models::Dimension::kTokens]); }
@@ -31,15 +32,20 @@ class MicroBatch {
   /// The rows are in the order in which their tokens were added.
   std::span<const float> logits(std::size_t row) const;
   bool logits_are_finite() const;
+  /// A row of Input::kHidden, and one of Output::kHidden. The graph must have them.
+  std::span<float> hidden_input(std::size_t row);
+  std::span<const float> hidden_output(std::size_t row) const;
 
  private:
   MicroBatch() = default;
 
   BatchPlan plan_;
-  std::vector<HostBuffer> inputs_;  ///< Those of the plan's buffers that the graph takes.
-  HostBuffer logits_;
+  std::vector<HostBuffer> inputs_;  ///< The buffers that the graph takes.
+  HostBuffer hidden_input_;
+  std::vector<HostBuffer> outputs_;  ///< The logits, and then any hidden states.
   models::DimensionSizes capacity_;
   std::size_t vocab_size_ = 0;
+  std::size_t hidden_size_ = 0;
 };
 
 }  // namespace keel::engine

@@ -71,6 +71,12 @@ Result<Model> engine::ModelState::open(const std::string& path, DeviceList devic
                                             std::move(placement)));
 }
 
+Model engine::ModelState::wrap(models::Model model, Placement placement) {
+  return Model(std::make_shared<ModelState>(std::move(model),
+                                            Status(StatusCode::kUnsupported, "the model has no tokenizer"),
+                                            SamplerOptions(), std::move(placement)));
+}
+
 Result<Model> Model::open(const std::string& path, const ModelOptions& options) noexcept {
   return guarded([&]() -> Result<Model> {
     KEEL_ASSIGN(engine::DeviceList devices, engine::DeviceList::open(options));

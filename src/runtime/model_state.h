@@ -15,6 +15,8 @@ class RuntimeSlot;
 struct ModelState {
   /// As `Model::open`, on devices that are open already.
   static Result<Model> open(const std::string& path, DeviceList devices, const ModelOptions& options);
+  /// For a model that needs no tokenizer.
+  static Model wrap(models::Model model, Placement placement);
   static ModelState& of(const Model& model) { return *model.state_; }
   static const std::shared_ptr<ModelState>& shared(const Model& model) { return model.state_; }
 

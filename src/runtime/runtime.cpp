@@ -29,7 +29,7 @@ Result<std::unique_ptr<Runtime>> Runtime::create(ModelState& model, const Contex
   std::vector<MicroBatch> micro_batches;
   while (micro_batches.size() < plan.proposal.plan.depth) {
     KEEL_ASSIGN(MicroBatch micro_batch,
-                MicroBatch::create(plan.layout, plan.pass.inputs, model.info.vocab_size));
+                MicroBatch::create(plan.layout, plan.pass.inputs, model.model.spec()));
     micro_batches.push_back(std::move(micro_batch));
   }
   const std::vector<Device>& devices = model.placement.list().devices;

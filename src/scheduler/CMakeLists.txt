@@ -1,1 +1,1 @@
-keel_add_layer(scheduler USES grammar runtime)
+keel_add_layer(scheduler USES grammar runtime FOLDERS speculation)

@@ -9,6 +9,24 @@ namespace keel::engine {
 using grammar::Matcher;
 using grammar::Rules;
 
+namespace {
+
+std::optional<char> forced_byte(const Matcher& matcher, Matcher::State state) {
+  constexpr std::string_view kSpaces = " \t\n\r";
+  const auto expects = [&](char byte) { return matcher.expects(state, static_cast<std::uint8_t>(byte)); };
+  const bool skips_spaces = expects(':') || expects(',');
+  std::optional<char> only;
+  for (int value = 0; value <= UINT8_MAX; ++value) {
+    const auto byte = static_cast<char>(value);
+    if (!expects(byte) || (skips_spaces && kSpaces.find(byte) != std::string_view::npos)) continue;
+    if (only || byte == grammar::kMarkerByte || byte == grammar::kDetourByte) return std::nullopt;
+    only = byte;
+  }
+  return only;
+}
+
+}  // namespace
+
 Result<std::vector<Token>> marker_tokens(const Model& model, const Rules& rules) {
   std::vector<Token> tokens;
   for (const std::string& marker : rules.markers) {
@@ -36,7 +54,9 @@ Constraint::Constraint(Model model, const TokenIndex& tokens, Grammar grammar, s
       grammar_(std::move(grammar)),
       markers_(std::move(markers)),
       matcher_(Rules::of(grammar_)),
-      state_(matcher_.start()) {}
+      state_(matcher_.start()),
+      scout_(Rules::of(grammar_)),
+      scout_state_(scout_.start()) {}
 
 Constraint::Mask* Constraint::find_mask() {
   const auto found = std::ranges::find_if(masks_, [&](const Mask& mask) {
@@ -129,7 +149,19 @@ Status Constraint::advance(std::string_view bytes, bool is_plain) {
   }
   if (matcher_.is_exhausted()) return grammar::too_ambiguous();
   state_ = matcher_.renew(state_);
+  if (scout_state_ != Matcher::kDead) scout_state_ = scout_.next(scout_state_, bytes);
+  scout_state_ = scout_.is_exhausted() ? Matcher::kDead : scout_.renew(scout_state_);
   return {};
+}
+
+void Constraint::forced_text(std::size_t most_bytes, std::string& text) {
+  text.clear();
+  for (Matcher::State state = scout_state_; text.size() < most_bytes && !scout_.is_whole(state);) {
+    const std::optional<char> byte = forced_byte(scout_, state);
+    if (!byte) return;
+    text += *byte;
+    state = scout_.next(state, static_cast<std::uint8_t>(*byte));
+  }
 }
 
 Status Constraint::accept(Token token) {

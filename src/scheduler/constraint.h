@@ -30,6 +30,11 @@ class Constraint {
   /// Takes an allowed token.
   Status accept(Token token);
 
+  const TokenIndex& tokens() const { return tokens_; }
+  /// Sets `text` to at most so many of the bytes that must come next. It guesses that no white space comes
+  /// before a colon or a comma. It may be called while another thread is in `allowed`.
+  void forced_text(std::size_t most_bytes, std::string& text);
+
   /// See grammar::kDetourByte.
   bool has_detour() { return matcher_.next(state_, grammar::kDetourByte) != grammar::Matcher::kDead; }
   Status take_detour() { return advance({&grammar::kDetourByte, 1}); }
@@ -56,6 +61,9 @@ class Constraint {
   std::vector<Token> markers_;
   grammar::Matcher matcher_;
   grammar::Matcher::State state_;
+  /// A second matcher in the same state. Looking ahead in it cannot use up the first one's limit of work.
+  grammar::Matcher scout_;
+  grammar::Matcher::State scout_state_;
   grammar::UniqueItems unique_;
   /// Numbers the runs of plain tokens that stay clear of the bounds of their strings. Within a run, the
   /// states differ only in their counts of characters, which matter only to long tokens.

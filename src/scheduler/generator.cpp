@@ -107,8 +107,9 @@ class Stream::Engine {
     std::unique_lock lock(mutex_);
     step_ended_.wait(lock, [&] { return !is_stepping_; });
     claimed_.clear();
+    claimed_.reserve(static_cast<std::size_t>(options_.sequences));
     if (unclaimed_.empty()) KEEL_TRY(step_locked(lock, progress));
-    std::swap(claimed_, unclaimed_);
+    claim();
     claimant_ = std::this_thread::get_id();
     return std::span<const Generated>(claimed_);
   }
@@ -161,6 +162,21 @@ class Stream::Engine {
     return *token_index_;
   }
 
+  /// Takes the oldest output of each request, for as many requests as can run at once.
+  void claim() {
+    auto kept = unclaimed_.begin();
+    for (Generated& result : unclaimed_) {
+      if (std::ssize(claimed_) < options_.sequences &&
+          std::ranges::count(claimed_, result.request, &Generated::request) == 0) {
+        if (result.finish != Finish::kNotYet) live_.erase(result.request);
+        claimed_.push_back(std::move(result));
+      } else {
+        std::swap(*kept++, result);
+      }
+    }
+    unclaimed_.erase(kept, unclaimed_.end());
+  }
+
   static Result<std::vector<Generated>> take_outputs(Mailbox& mailbox) {
     if (mailbox.outputs.empty()) KEEL_TRY(mailbox.failure);
     return std::exchange(mailbox.outputs, {});
@@ -177,7 +193,7 @@ class Stream::Engine {
 
   /// Runs one step of the scheduler, with the lock released meanwhile.
   Status step_locked(std::unique_lock<std::mutex>& lock, const ProgressCallback& progress) {
-    unclaimed_.reserve(unclaimed_.size() + static_cast<std::size_t>(options_.sequences));
+    unclaimed_.reserve(unclaimed_.size() + scheduler_->most_results());
     scheduler_->add(arrivals_);
     if (std::exchange(has_cancelled_, false))
       scheduler_->cancel_if([&](const engine::Request& request) { return is_cancelled(request); });
@@ -209,10 +225,10 @@ class Stream::Engine {
     const auto found = live_.find(result.request);
     if (found == live_.end()) return;
     Mailbox* const mailbox = found->second;
-    const bool is_last = result.finish != Finish::kNotYet;
-    if (is_last) live_.erase(found);
     if (mailbox == nullptr) return unclaimed_.push_back(std::move(result));
 
+    const bool is_last = result.finish != Finish::kNotYet;
+    if (is_last) live_.erase(found);
     result.request -= mailbox->first_number;
     mailbox->failure = guarded([&] {
       mailbox->outputs.push_back(std::move(result));
@@ -239,7 +255,7 @@ class Stream::Engine {
   GeneratorStatistics statistics_;
   std::uint64_t last_number_ = 0;
   std::list<engine::RequestList> arrivals_;
-  std::map<std::uint64_t, Mailbox*> live_;  ///< The requests that have not ended, by number.
+  std::map<std::uint64_t, Mailbox*> live_;  ///< The requests whose end is still to be told, by number.
   bool has_cancelled_ = false;        ///< Whether the scheduler may have a request that is not among those.
   std::vector<Generated> unclaimed_;  ///< The outputs that `step` has yet to return.
   std::vector<Generated> claimed_;    ///< Those that it returned last,

@@ -30,7 +30,11 @@ struct Request {
   std::optional<std::int32_t> reused;  ///< Once it has first started to run.
   std::optional<PromptStore::Cursor> on_disk;
   std::optional<PromptStore::Restoration> restoration;
-  std::int64_t quota = 0;    ///< Its tokens in this step.
+  std::int64_t quota = 0;        ///< Its tokens in this step.
+  std::span<const Token> draft;  ///< The guesses that follow its token in this step.
+  std::int32_t draft_row = 0;    ///< Where the logits after them start, among those of all drafts.
+  std::int32_t drafted_count = 0;
+  std::int32_t accepted_count = 0;
   bool looks_again = false;  ///< A failed step may have left more of its tokens in the cache.
   bool has_waited = false;   ///< It has waited for another request to compute the start of its prompt.
   bool has_ended = false;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 
 namespace keel::engine {
@@ -38,6 +39,13 @@ Result<std::unique_ptr<Scheduler>> Scheduler::create(const Model& model, const C
   if (!options.cache_folder.empty()) {
     KEEL_ASSIGN(scheduler->store_, PromptStore::open(*scheduler->decoder_));
   }
+  KEEL_ASSIGN(scheduler->speculator_,
+              Speculator::create(model, *scheduler->decoder_, options.speculation, progress));
+  if (scheduler->speculator_) {
+    const std::int64_t rows = scheduler->cache().layout().draft_rows;
+    KEEL_ASSIGN(scheduler->draft_logits_,
+                HostBuffer::allocate(bytes_of(DType::kF32, rows * model.info().vocab_size)));
+  }
   return scheduler;
 }
 
@@ -47,7 +55,10 @@ Scheduler::Scheduler(Model model, std::unique_ptr<Decoder> decoder)
       pacer_(pacer_for(*decoder_)),
       slots_(options().sequences) {
   prefilling_.reserve(slots_.size());
-  results_.reserve(slots_.size());
+  answers_.reserve(slots_.size());
+  results_.reserve(most_results());
+  batch_.reserve(most_results());
+  positions_.reserve(most_results());
 }
 
 Scheduler::~Scheduler() {
@@ -169,17 +180,25 @@ Status Scheduler::compute(const ProgressCallback& progress) {
   KEEL_TRY(restore_prompts(std::ranges::count_if(running_, is_answer)));
 
   batch_.clear();
+  answers_.clear();
   prefilling_.clear();
   for (Request& request : running_) {
     request.quota = 0;
     if (is_answer(request)) {
-      batch_.push_back({request.task.tokens().back(), request.sequence, true});
+      answers_.push_back({&request, 0});
     } else if (request.phase == kRunning && fits(request) && uncomputed(request) > 0) {
       prefilling_.push_back(&request);
     }
   }
-  const std::int64_t answers = std::ssize(batch_);
+  const std::int64_t answers = std::ssize(answers_);
   const std::int64_t prefilled = share_out_slice(answers);
+  // Beside a prompt, a pass is bound by arithmetic, so a draft would gain nothing.
+  if (prefilled == 0) propose_drafts();
+  for (const auto& [request, most_drafted] : answers_) {
+    batch_.push_back({request->task.tokens().back(), request->sequence, true});
+    for (const Token token : request->draft) batch_.push_back({token, request->sequence, true});
+  }
+  const std::int64_t drafted = std::ssize(batch_) - answers;
   for (const Request* request : prefilling_) {
     const std::vector<Token>& tokens = request->task.tokens();
     const std::int64_t first = cache().position(request->sequence);
@@ -187,6 +206,28 @@ Status Scheduler::compute(const ProgressCallback& progress) {
       batch_.push_back({tokens[at], request->sequence, at >= request->task.first_needed()});
   }
   if (batch_.empty()) return decoder_->ping();
+
+  const Clock::time_point start = Clock::now();
+  if (Status decoded = guarded([&] { return decode_batch(progress); }); !decoded.ok()) {
+    for (Request& request : running_) request.looks_again = true;
+    drop_drafts();
+    // A guess that makes the model overflow must not end an answer that would never have had that token.
+    skips_drafts_ = drafted > 0 && decoded.cause() == Cause::kLogitsNotFinite;
+    return skips_drafts_ ? Status() : decoded;
+  }
+  const double seconds = seconds_since(start);
+  totals_.computed_tokens += static_cast<std::uint64_t>(answers + prefilled);
+  if (prefilled > 0) {
+    pacer_.prefilled(seconds, answers, prefilled);
+    if (speculator_) speculator_->costs().record_prompt(std::ssize(batch_), seconds);
+  } else {
+    pacer_.answered(seconds, answers, std::ssize(prefilling_));
+    if (speculator_) speculator_->costs().record(std::ssize(batch_), seconds);
+  }
+  return {};
+}
+
+Status Scheduler::decode_batch(const ProgressCallback& progress) {
   positions_.clear();
   for (const BatchItem& item : batch_) {
     const bool follows = !positions_.empty() && (&item - 1)->sequence == item.sequence;
@@ -195,48 +236,63 @@ Status Scheduler::compute(const ProgressCallback& progress) {
   }
 
   const LogitsCallback choose = [this](std::size_t item, std::span<const float> logits) {
-    slots_[batch_[item].sequence]->task.take_logits(model_, positions_[item], logits);
+    Request& request = *slots_[batch_[item].sequence];
+    const auto in_draft = static_cast<std::int32_t>(positions_[item] - std::ssize(request.task.tokens()));
+    if (in_draft < 0) {
+      request.task.take_logits(model_, positions_[item], logits);
+    } else {
+      std::ranges::copy(logits, draft_logits(request, in_draft).begin());
+    }
     return Status();
   };
+  const Decoder::HiddenStates hidden = {.take = [this](std::size_t item, std::span<const float> row) {
+    speculator_->observe(*slots_[batch_[item].sequence], positions_[item], row);
+  }};
   const Decoder::CheckpointRule checkpoints = [this](std::int32_t sequence, std::int32_t position) {
     const Request& request = *slots_[sequence];
     const std::optional<CheckpointKind> kind = request.checkpoints.due_at(cache().layout().spec, position);
     const bool outlasts_request = request.scope.keeps() && options().cache_bytes != 0;
     return outlasts_request || (takes_checkpoints() && kind == CheckpointKind::kTurn) ? kind : std::nullopt;
   };
-  const Clock::time_point start = Clock::now();
-  Decoder::Call call{batch_, choose, progress, checkpoints};
-  if (Status decoded = decoder_->decode(call); !decoded.ok()) {
-    for (Request& request : running_) request.looks_again = true;
-    return decoded;
-  }
-  totals_.computed_tokens += batch_.size();
-  if (prefilled > 0) {
-    pacer_.prefilled(seconds_since(start), answers, prefilled);
-  } else {
-    pacer_.answered(seconds_since(start), answers, std::ssize(prefilling_));
-  }
-  return {};
+  Decoder::Call call{.batch = batch_,
+                     .on_logits = choose,
+                     .progress = progress,
+                     .checkpoints = checkpoints,
+                     .hidden = &hidden};
+  return decoder_->decode(call);
 }
 
-void Scheduler::collect_results() {
+bool Scheduler::collect_result(Request& request, std::int32_t computed) {
   // A late mask is waited for only if that holds nobody up.
   using std::chrono::milliseconds;
   const milliseconds timeout{running_.size() == 1 ? 100 : batch_.empty() ? 1 : 0};
+  if (request.task.waits_for_mask()) request.task.retry(model_, timeout);
+  const bool has_token =
+      request.phase == kRunning && request.task.has_chosen() && computed == std::ssize(request.task.tokens());
+  if (!has_token && fits(request)) return false;
+  if (request.task.generated() == 0) {
+    totals_.prompt_tokens += request.task.tokens().size();
+    totals_.reused_tokens += static_cast<std::uint64_t>(request.reused.value_or(0));
+  }
+  Generated& result = results_.emplace_back(request.task.advance(model_, has_token, options().length));
+  result.request = request.number;
+  result.reused = request.reused.value_or(0);
+  result.seconds = seconds_since(request.arrival);
+  result.drafted_count = request.drafted_count;
+  result.accepted_count = request.accepted_count;
+  if (result.token >= 0) ++totals_.generated_tokens;
+  request.has_ended = result.finish != Finish::kNotYet;
+  return !request.has_ended && result.token >= 0;
+}
+
+void Scheduler::collect_results() {
   for (Request& request : running_) {
-    if (request.task.waits_for_mask()) request.task.retry(model_, timeout);
-    const bool has_token = request.phase == kRunning && request.task.has_chosen() && uncomputed(request) == 0;
-    if (!has_token && fits(request)) continue;
-    if (request.task.generated() == 0) {
-      totals_.prompt_tokens += request.task.tokens().size();
-      totals_.reused_tokens += static_cast<std::uint64_t>(request.reused.value_or(0));
+    if (request.draft.empty()) {
+      collect_result(request, cache().position(request.sequence));
+    } else {
+      verify_draft(request);
     }
-    Generated& result = results_.emplace_back(request.task.advance(model_, has_token, options().length));
-    result.request = request.number;
-    result.reused = request.reused.value_or(0);
-    result.seconds = seconds_since(request.arrival);
-    if (result.token >= 0) ++totals_.generated_tokens;
-    request.has_ended = result.finish != Finish::kNotYet;
+    if (speculator_) speculator_->learn(request);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "scheduler/prefill_pacer.h"
 #include "scheduler/request.h"
+#include "scheduler/speculation/speculator.h"
 
 namespace keel::engine {
 
@@ -24,6 +25,10 @@ class Scheduler {
   /// Those with a slot, the oldest first.
   const RequestList& running() const { return running_; }
   GeneratorStatistics statistics() const;
+  /// Of one step.
+  std::size_t most_results() const {
+    return slots_.size() + static_cast<std::size_t>(cache().layout().draft_rows);
+  }
 
   /// Takes all the groups of requests.
   void add(std::list<RequestList>& groups) { waiting_.splice(waiting_.end(), groups); }
@@ -35,7 +40,8 @@ class Scheduler {
     for (Request& request : running_) request.has_ended = request.has_ended || test(request);
   }
 
-  /// As `Generator::step`. The caller may move from the results.
+  /// As `Generator::step`, but a request has a result for each of its new tokens. The caller may move from
+  /// the results.
   Result<std::span<Generated>> step(const ProgressCallback& progress);
 
  private:
@@ -76,16 +82,29 @@ class Scheduler {
   Status restore_prompts(std::int64_t answers);
   std::int64_t share_out_slice(std::int64_t answers);
   Status compute(const ProgressCallback& progress);
+  Status decode_batch(const ProgressCallback& progress);
   void collect_results();
+  /// Gives the request its next result, if it has one. Returns whether it goes on after a new token.
+  bool collect_result(Request& request, std::int32_t computed);
+
+  // scheduler_drafts.cpp: how drafts enter a step, and how they are verified.
+  void propose_drafts();
+  std::span<float> draft_logits(const Request& request, std::int32_t token) const;
+  void verify_draft(Request& request);
+  void drop_drafts();
 
   Model model_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<PromptStore> store_;
+  std::unique_ptr<Speculator> speculator_;
+  HostBuffer draft_logits_;    ///< Drafts are verified once their step cannot fail any more.
+  bool skips_drafts_ = false;  ///< In the next step.
   PrefillPacer pacer_;
   std::list<RequestList> waiting_;  ///< By group, in the order of their turns.
   RequestList running_;
   std::vector<Request*> slots_;  ///< By sequence.
   std::vector<Request*> prefilling_;
+  std::vector<Speculator::Answer> answers_;
   std::vector<BatchItem> batch_;
   std::vector<std::int32_t> positions_;  ///< Of its items.
   std::vector<Generated> results_;

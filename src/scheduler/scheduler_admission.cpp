@@ -177,6 +177,7 @@ void Scheduler::stop(Request& request) {
   if (request.phase == kRunning && request.scope.keeps() && takes_checkpoints())
     cache().checkpoint(request.sequence, CheckpointKind::kTurn);
   cache().release(request.sequence);
+  if (speculator_) speculator_->release(request);
   request.phase = kUnstarted;
   request.on_disk.reset();
   request.restoration.reset();

@@ -27,6 +27,11 @@ class Task {
                                                                        : tokens_.size() - 1);
   }
 
+  /// How many more tokens it may generate. It is negative if there is no limit.
+  std::int32_t tokens_left() const { return max_tokens_ < 0 ? -1 : max_tokens_ - generated_; }
+  /// Null unless a grammar constrains it.
+  Constraint* constraint() const { return constraint_.get(); }
+
   /// Starts to find the tokens that the grammar allows next, on another thread, while the model runs.
   void start_mask();
   /// Takes the logits that follow the token at a position. After the last, it draws the next token or notes

@@ -44,4 +44,14 @@ TokenIndex::TokenIndex(const Model& model)
   for (std::vector<Entry>* entries : {&plain, &others, &controls}) arrange(*entries);
 }
 
+const TokenIndex::Entry* TokenIndex::longest_prefix_of(std::string_view text) const {
+  for (text = text.substr(0, longest); !text.empty(); text.remove_suffix(1)) {
+    for (const std::vector<Entry>* entries : {&plain, &others}) {
+      const auto found = std::ranges::lower_bound(*entries, text, {}, &Entry::bytes);
+      if (found != entries->end() && found->bytes == text) return &*found;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace keel::engine

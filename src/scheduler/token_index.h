@@ -20,6 +20,9 @@ struct TokenIndex {
 
   explicit TokenIndex(const Model& model);
 
+  /// The longest token that the text starts with, or null. It is never a control token.
+  const Entry* longest_prefix_of(std::string_view text) const;
+
   /// Most tokens are *plain*: whole characters that a JSON string holds as they are. Inside a string, only
   /// their length matters.
   std::vector<Entry> plain;

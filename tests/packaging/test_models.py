@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import threading
@@ -25,16 +26,25 @@ def test_a_real_model_answers(keel, hub_model):
 
 def test_a_prompt_outlasts_the_model_in_a_cache_folder(keel, model_file, tmp_path):
     def generate():
-        decoded = []
-        model = keel.Model(
-            model_file, device="cpu", cache_folder=tmp_path, progress=lambda *now: decoded.append(now)
-        )
-        text = model.generate("xy" * 100, **GREEDY)
-        return text, max((total for task, _, total in decoded if task == "decoding"), default=0)
+        model = keel.Model(model_file, device="cpu", cache_folder=tmp_path)
+        return model.generate("xy" * 100, **GREEDY), model.token_counts
 
-    (text, computed), (again, computed_again) = generate(), generate()
+    (text, first), (again, second) = generate(), generate()
     assert again == text
-    assert computed_again <= 1 < computed
+    assert (first.reused, second.reused) == (0, first.prompt - 1)
+
+
+def test_speculation_gives_the_same_text(keel, model_file):
+    plain = keel.Model(model_file, device="cpu", speculation="none")
+    drafting = keel.Model(model_file, device="cpu", draft_model=model_file)
+    options = {"temperature": 0, "max_tokens": 60}
+    assert drafting.generate("abc" * 20, **options) == plain.generate("abc" * 20, **options)
+    assert drafting.token_counts.generated == plain.token_counts.generated
+    assert plain.token_counts.drafted == 0
+    with pytest.raises(keel.InvalidArgumentError, match="'fast' is not a drafter"):
+        keel.Model(model_file, speculation="fast").generate("a")
+    with pytest.raises(keel.Error, match="absent"):
+        keel.Model(model_file, draft_model="absent.gguf").generate("a")
 
 
 def test_respond_gives_reasoning_and_calls(keel, tmp_path):
@@ -181,6 +191,6 @@ time.sleep(0.3)
 
 def test_a_schema_binds_the_text_and_a_bad_one_is_named(keel, model_file):
     model = keel.Model(model_file)
-    assert model.generate("x", json_schema={"const": [1, "a"]}).strip() == '[1,"a"]'
-    with pytest.raises(keel.UnsupportedError, match="multipleOf"):
-        model.generate("x", json_schema='{"multipleOf": 2}')
+    assert json.loads(model.generate("x", json_schema={"const": [1, "a"]})) == [1, "a"]
+    with pytest.raises(keel.UnsupportedError, match="contains"):
+        model.generate("x", json_schema='{"contains": {"const": 1}}')

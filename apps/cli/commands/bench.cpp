@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "cli/commands/bench_prompts.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/bench_flags.h"
 #include "cli/job.h"
@@ -62,6 +63,7 @@ class Benchmark {
         }
       }
     }
+    if (!flags_.prompt_files.empty()) return print_table(flags_.format, std::move(prompt_rows_));
     KEEL_TRY(report_.finish());
     if (failures_ == 0) return {};
     return error(last_failure_.code(), "{} of {} tests failed", failures_, rows_);
@@ -105,8 +107,17 @@ class Benchmark {
     for (BenchCase& test : flags_.contexts(placement)) {
       for (const auto& sizes : flags_.tests) {
         std::tie(test.prompt, test.generated) = sizes;
-        KEEL_TRY(run_case(subject, test));
+        KEEL_TRY(flags_.prompt_files.empty() ? run_case(subject, test) : run_prompts(subject, test));
       }
+    }
+    return {};
+  }
+
+  Status run_prompts(const Subject& subject, const BenchCase& test) {
+    KEEL_TRY(subject.model.status());
+    for (const std::string& path : flags_.prompt_files) {
+      KEEL_ASSIGN(Row row, time_prompt(*subject.model, flags_, test, path));
+      if (!row.empty()) prompt_rows_.push_back(std::move(row));
     }
     return {};
   }
@@ -134,6 +145,7 @@ class Benchmark {
 
   const BenchFlags& flags_;
   BenchReport report_;
+  std::vector<Row> prompt_rows_;
   std::size_t rows_ = 0;
   std::size_t failures_ = 0;
   Status last_failure_;

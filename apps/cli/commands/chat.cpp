@@ -6,6 +6,7 @@
 #include "cli/flags/cache_flags.h"
 #include "cli/flags/chat_flags.h"
 #include "cli/flags/model_flags.h"
+#include "cli/flags/speculation_flags.h"
 #include "cli/flags/values.h"
 #include "cli/generation.h"
 #include "cli/job.h"
@@ -22,6 +23,7 @@ namespace {
 struct ChatCommandFlags {
   EngineFlags engine;
   CacheFlags cache;
+  SpeculationFlags speculation;
   Prompt first_turn;
   ChatFlags chat;
   GenerationFlags generation;
@@ -32,6 +34,7 @@ struct ChatCommandFlags {
   void declare(CommandLine& line) {
     engine.declare(line, "Context length (default: the model's, shrunk to fit)");
     cache.declare_disk(line);
+    speculation.declare(line);
     line.add_value("-sys,--system-prompt", "TEXT", "The system message", [this](std::string_view text) {
       system = text;
       return text::check_text(text);
@@ -204,9 +207,10 @@ Status chat(CommandLine& line) {
   ChatRequest trial = opening;
   trial.messages.push_back({"user", first_turn.empty() ? "Hello" : first_turn});
   KEEL_TRY(render_prompt(model, trial).status());
-  KEEL_ASSIGN(Generator generator,
-              flags.engine.create_generator(
-                  model, flags.cache.added_to({.length = flags.engine.length().value_or(0)})));
+  KEEL_ASSIGN(
+      const ContextOptions options,
+      flags.speculation.added_to(flags.cache.added_to({.length = flags.engine.length().value_or(0)})));
+  KEEL_ASSIGN(Generator generator, flags.engine.create_generator(model, options));
 
   Conversation conversation(flags.generation, model, generator, opening, flags.chat.reasoning_budget(),
                             input.is_interactive());

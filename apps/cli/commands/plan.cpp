@@ -3,6 +3,7 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/cache_flags.h"
 #include "cli/flags/model_flags.h"
+#include "cli/flags/speculation_flags.h"
 #include "cli/flags/values.h"
 #include "cli/job.h"
 #include "cli/output/console.h"
@@ -158,7 +159,9 @@ Status print_plan(CommandLine& line) {
   line.add_value("-np,--parallel", "N", "Show the plan of 'keel serve' for N requests at once",
                  into_integer(slots, 1, 256));
   CacheFlags cache;
+  SpeculationFlags speculation;
   cache.declare_memory(line);
+  speculation.declare(line);
   std::optional<std::int32_t> ranks;
   line.add_value("--ranks", "N", "Show only a tensor split over N machines",
                  into_integer(ranks, 1, kMostRanks));
@@ -174,7 +177,7 @@ Status print_plan(CommandLine& line) {
   if (slots) {
     KEEL_ASSIGN(options.cache_bytes, engine::usual_cache_bytes(model, options));
   }
-  options = flags.completed(cache.added_to(options));
+  KEEL_ASSIGN(options, speculation.added_to(flags.completed(cache.added_to(options))));
   KEEL_ASSIGN(const PlanReport report,
               ranks ? engine::report_ranks(model, options, rates, *ranks, shares)
                     : engine::report_plan(model, options, engine::Paging::kShared, rates));

@@ -6,6 +6,7 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/cache_flags.h"
 #include "cli/flags/model_flags.h"
+#include "cli/flags/speculation_flags.h"
 #include "cli/flags/values.h"
 #include "cli/generation.h"
 #include "cli/job.h"
@@ -18,6 +19,7 @@ namespace {
 struct RunFlags {
   EngineFlags engine;
   CacheFlags cache;
+  SpeculationFlags speculation;
   Prompt prompt;
   GenerationFlags generation;
   std::vector<std::string> stop_texts;
@@ -26,6 +28,7 @@ struct RunFlags {
   void declare(CommandLine& line) {
     engine.declare(line, "Context length (default: the model's, shrunk to fit)");
     cache.declare_disk(line);
+    speculation.declare(line);
     prompt.declare(line, Prompt::Files::kAsText);
     line.add_check([this] { return prompt.check_given(); });
     generation.declare(line);
@@ -77,9 +80,11 @@ Status run(CommandLine& line) {
   KEEL_ASSIGN(const Sampler seeded, Sampler::create(request.sampling));
   request.sampling.seed = seeded.seed();
   // Only a later run can reuse this prompt.
-  const ContextOptions options = flags.cache.added_to({.length = flags.engine.length().value_or(0),
+  KEEL_ASSIGN(
+      const ContextOptions options,
+      flags.speculation.added_to(flags.cache.added_to({.length = flags.engine.length().value_or(0),
                                                        .min_length = static_cast<std::int32_t>(prompt.size()),
-                                                       .cache_bytes = 0});
+                                                       .cache_bytes = 0})));
   if (!is_leader()) return flags.engine.follow_generator(model, options);
   KEEL_ASSIGN(Generator generator, flags.engine.create_generator(model, options));
   std::string shown;

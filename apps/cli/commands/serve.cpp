@@ -8,6 +8,7 @@
 #include "cli/flags/chat_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/flags/sampling_flags.h"
+#include "cli/flags/speculation_flags.h"
 #include "cli/flags/values.h"
 #include "cli/job.h"
 #include "cli/output/console.h"
@@ -26,6 +27,7 @@ namespace {
 struct ServeFlags {
   EngineFlags engine;
   CacheFlags cache;
+  SpeculationFlags speculation;
   ChatFlags chat;
   SamplingFlags sampling;
   Address address{"127.0.0.1", 8080};
@@ -51,6 +53,7 @@ struct ServeFlags {
     line.add_value("--queue", "N", "Requests that may wait (default: 64)", into_integer(queue, 0, 448));
     cache.declare_memory(line);
     cache.declare_disk(line);
+    speculation.declare(line);
     line.add_value("--api-key", "KEY,...", "What clients must send (default: $KEEL_API_KEY)",
                    [this](std::string_view text) { return add_keys(text, ','); });
     line.add_value("--api-key-file", "FILE", "The same, one on each line", into_text(key_file));
@@ -227,7 +230,7 @@ Status serve(CommandLine& line) {
   remember_local_files(model);
   ContextOptions options{.length = flags.engine.length().value_or(0), .sequences = flags.slots};
   KEEL_ASSIGN(options.cache_bytes, engine::usual_cache_bytes(model, options));
-  options = flags.cache.added_to(options);
+  KEEL_ASSIGN(options, flags.speculation.added_to(flags.cache.added_to(options)));
   if (!is_leader()) return flags.engine.follow_generator(model, options);
   KEEL_ASSIGN(Generator generator, flags.engine.create_generator(model, options));
   return serve_until_stopped(flags, *socket, std::move(served), generator);

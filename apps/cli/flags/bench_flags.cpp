@@ -76,6 +76,9 @@ void BenchFlags::declare(CommandLine& line) {
   add_override_options(line, unswept);
   add_deterministic_option(line, unswept.deterministic);
   workers.declare(line);
+  line.add_value("-f,--prompt-file", "FILE", "Time its answer with and without speculation; may be repeated",
+                 [this](std::string_view text) { return into_text(prompt_files.emplace_back())(text); });
+  speculation.declare(line);
   line.add_value("-r,--repetitions", "N", "Of each test (default: 5)",
                  into_integer(repetitions, 1, 1'000'000));
   line.add_value("--delay", "SECONDS", "A pause before each test", into_integer(delay_seconds, 0, 86'400));
@@ -152,6 +155,10 @@ Status BenchFlags::complete() {
   if (models.empty())
     return {StatusCode::kInvalidArgument, "a model (-m PATH or -hf OWNER/NAME) is required"};
   KEEL_TRY(check_some_device());
+  if (!prompt_files.empty() &&
+      !(prompts.empty() && tests.empty() && depths.empty() && sequences.empty() && baseline_path.empty()))
+    return {kInvalid, "--prompt-file does not go with -p, -pg, -d, -npl or --compare"};
+  if (!prompt_files.empty()) prompts = {0};
   if (devices.empty()) devices.emplace_back();
   columns = {.batch_sizes = !batch_sizes.empty() || !pass_sizes.empty(),
              .split = !accelerator_layers.empty() || !split_modes.empty() || !shares.empty(),

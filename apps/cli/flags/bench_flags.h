@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/flags/model_flags.h"
+#include "cli/flags/speculation_flags.h"
 #include "cli/output/bench_report.h"
 
 namespace keel::cli {
@@ -29,6 +30,8 @@ struct BenchFlags {
   std::vector<DType> key_types, value_types;
   Sweep threads, batch_sizes, pass_sizes, sequences, depths, prompts, generations;
   std::vector<std::pair<std::int32_t, std::int32_t>> tests;  ///< Prompt and generated tokens.
+  std::vector<std::string> prompt_files;                     ///< If there are any, they replace the tests.
+  SpeculationFlags speculation;
   std::int32_t repetitions = 5;
   std::int32_t delay_seconds = 0;
   bool warm_up = true;

@@ -69,9 +69,8 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "--image-min-tokens --image-max-tokens --mtmd-batch-max-tokens --video-fps --video-timestamp-interval "
      "--video-ffmpeg-dir --media-path --media-allow-private-urls --tts-lang --tts-voice --models-max "
      "--models-memory-margin --models-autoload --tools-runtime --allow-unauthenticated-tools --connect-code"},
-    {Treatment::kIgnore, "Keel does not speculate, which changes only the speed",
-     "--spec-type=none --spec-default -md,--spec-draft-model,--model-draft "
-     "-hfd,-hfrd,--spec-draft-hf,--hf-repo-draft -lcs,--lookup-cache-static -lcd,--lookup-cache-dynamic "
+    {Treatment::kIgnore, "Keel tunes its speculation itself, and that changes only the speed",
+     "-lcs,--lookup-cache-static -lcd,--lookup-cache-dynamic "
      "-td,--spec-draft-threads,--threads-draft -tbd,--spec-draft-threads-batch,--threads-batch-draft "
      "-Cd,--spec-draft-cpu-mask,--cpu-mask-draft -Crd,--spec-draft-cpu-range,--cpu-range-draft "
      "--spec-draft-cpu-strict,--cpu-strict-draft --spec-draft-prio,--prio-draft "
@@ -82,19 +81,22 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "-ctvd,--spec-draft-type-v,--cache-type-v-draft "
      "-otd,--spec-draft-override-tensor,--override-tensor-draft "
      "-cmoed,--spec-draft-cpu-moe,--cpu-moe-draft "
-     "-ncmoed,--spec-draft-n-cpu-moe,--spec-draft-ncmoe,--n-cpu-moe-draft --spec-draft-n-max "
+     "-ncmoed,--spec-draft-n-cpu-moe,--spec-draft-ncmoe,--n-cpu-moe-draft "
      "--spec-draft-n-min "
      "--spec-draft-n-ubatch --spec-draft-p-split,--draft-p-split --spec-draft-p-min,--draft-p-min "
      "--spec-draft-backend-sampling --no-spec-draft-backend-sampling --spec-draft-sampling "
-     "-devd,--spec-draft-device,--device-draft "
      "-ngld,--spec-draft-ngl,--gpu-layers-draft,--n-gpu-layers-draft "
      "--spec-ngram-mod-n-min --spec-ngram-mod-n-max --spec-ngram-mod-n-match --spec-ngram-simple-size-n "
      "--spec-ngram-simple-size-m --spec-ngram-simple-min-hits --spec-ngram-map-k-size-n "
      "--spec-ngram-map-k-size-m "
      "--spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n --spec-ngram-map-k4v-size-m "
-     "--spec-ngram-map-k4v-min-hits --draft,--draft-n,--draft-max --draft-min,--draft-n-min "
+     "--spec-ngram-map-k4v-min-hits --draft-min,--draft-n-min "
      "--spec-ngram-size-n "
      "--spec-ngram-size-m --spec-ngram-min-hits"},
+    {Treatment::kIgnore, "this command does not speculate",
+     "--spec-type=none --spec-default -md,--spec-draft-model,--model-draft --spec-draft-n-max "
+     "-hfd,-hfrd,--spec-draft-hf,--hf-repo-draft -devd,--spec-draft-device,--device-draft "
+     "--draft,--draft-n,--draft-max"},
     {Treatment::kIgnore, "each connection has a thread, fixed time limits and the longest cached prefix",
      "--threads-http -to,--timeout --cache-reuse -sps,--slot-prompt-similarity --sse-ping-interval "
      "-nocb,--no-cont-batching --sleep-idle-seconds=-1 --reuse-port"},

@@ -138,8 +138,8 @@ Result<std::vector<Json>> read_items(const Caller& caller, Fields& fields) {
     items.push_back(refers ? caller.responses.find_item(caller.key, text_of(item["id"])) : item);
     if (refers && items.back().is_null())
       return error(kInvalid, "there is no stored item {}", item["id"].excerpt());
-    if (refers &&
-        (referred_bytes += std::max(items.back().text().size(), kLeastCharge)) > ResponseStore::kMostBytes)
+    if (refers) referred_bytes += std::max(items.back().text().size(), kLeastCharge);
+    if (referred_bytes > ResponseStore::kMostBytes)
       return error(StatusCode::kOutOfRange,
                    "the items that 'input' refers to are larger than the limit of {}",
                    format_bytes(ResponseStore::kMostBytes));

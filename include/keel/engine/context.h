@@ -11,6 +11,7 @@
 #include "keel/base/progress.h"
 #include "keel/base/status.h"
 #include "keel/engine/model.h"
+#include "keel/engine/speculation.h"
 #include "keel/tensor/dtype.h"
 
 namespace keel {
@@ -39,6 +40,7 @@ struct ContextOptions {
   /// the user can read them there.
   std::string cache_folder;
   std::uint64_t cache_folder_bytes = std::uint64_t{32} << 30;  ///< The most that the folder holds.
+  SpeculationOptions speculation;                              ///< Only a Generator speculates.
 };
 
 /// A token to append to a sequence.

@@ -98,6 +98,8 @@ struct Generated {
   std::int32_t reasoning_count = 0;          ///< The number of tokens of reasoning so far.
   std::string stop_text;                     ///< The one that has appeared, with kStopText.
   std::vector<ScoredToken> prompt_logprobs;  ///< For each token of the prompt but the first.
+  std::int32_t drafted_count = 0;            ///< The number of draft tokens that have been verified so far.
+  std::int32_t accepted_count = 0;           ///< How many of those the model has chosen too.
 };
 
 /// A generator after its last step.
@@ -108,8 +110,10 @@ struct GeneratorStatistics {
   std::uint64_t prompt_tokens = 0;     ///< Of the requests that have had their first output.
   std::uint64_t reused_tokens = 0;     ///< Those of them that came from the cache.
   std::uint64_t generated_tokens = 0;
-  std::uint64_t computed_tokens = 0;  ///< All that have gone through the model.
+  std::uint64_t computed_tokens = 0;  ///< All that have gone through the model, except rejected drafts.
   std::uint64_t preemptions = 0;
+  std::uint64_t drafted_tokens = 0;   ///< Guesses that the model has verified.
+  std::uint64_t accepted_tokens = 0;  ///< Those of them that it has chosen too.
 };
 
 /// The outputs of the requests that were submitted together. In each output, `request` is the request's
@@ -179,7 +183,9 @@ class Generator {
   std::size_t pending() const noexcept;
 
   /// Generates a token for each request that is decoding, and prefills the next part of the other requests'
-  /// prompts. Waits. The results, which may be empty, are valid until any thread calls `step` again.
+  /// prompts. Waits. The results, which may be empty, are valid until any thread calls `step` again. A
+  /// request has at most one result. If speculation has found more tokens, the next calls return them without
+  /// waiting.
   ///
   /// If the step fails or `progress` cancels it, every request is as it was, and can be continued or
   /// cancelled. With no requests, a step only checks that the devices still answer, and recovers if they do

@@ -119,8 +119,10 @@ Result<const kernels::Isa*> Driver::choose_isa(const std::string* name) const {
 
 DeviceInfo Driver::describe(const kernels::Isa& isa, int threads) const {
   DeviceInfo info = backend::HostDevice::describe("cpu", cpu_name());
-  info.properties = {
-      {"threads", std::to_string(threads)}, {"isa", std::string(isa.name)}, {"isas", available_names()}};
+  info.properties = {{"threads", std::to_string(threads)},
+                     {"isa", std::string(isa.name)},
+                     {"isas", available_names()},
+                     {"batch_invariant", "yes"}};
   info.automatic = true;
   info.shares_host_memory = true;
   return info;

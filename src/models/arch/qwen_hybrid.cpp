@@ -4,6 +4,7 @@
 #include "formats/assembled.h"
 #include "models/arch/qwen.h"
 #include "models/layers/delta_net.h"
+#include "models/prediction_head.h"
 
 // What Qwen3-Next and Qwen3.5 share. Three layers in four have a gated delta net, and the fourth has Qwen3's
 // attention with a gate on its output.
@@ -30,6 +31,10 @@ constexpr HfModule kQwenHybridModules[] = {
     {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
     {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
     {"mlp.shared_expert_gate", "ffn_gate_inp_shexp", HfModule::Change::kWiden},
+    {"fc", "nextn.eh_proj"},
+    {"pre_fc_norm_embedding", "nextn.enorm", HfModule::Change::kAddOne},
+    {"pre_fc_norm_hidden", "nextn.hnorm", HfModule::Change::kAddOne},
+    {"head_norm", "nextn.shared_head_norm", HfModule::Change::kAddOne},
 };
 
 DeltaNetSpec read_delta_net(Settings& keys, HeadOrder head_order) {
@@ -85,6 +90,7 @@ void configure_qwen_hybrid_experts(Settings& keys, ModelSpec& model) {
 
 Value qwen_hybrid_forward(ModelBuilder& b) {
   auto [x, table] = embed_tokens(b);
+  x = join_hidden_states(b, x);
   while (const LayerSpec* layer = b.next_layer(x)) {
     const Value normed = rms_norm(b, x, "attn_norm");
     if (const auto* attention = layer->find<AttentionSpec>()) {

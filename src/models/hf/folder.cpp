@@ -12,6 +12,7 @@
 #include "keel/base/cause.h"
 #include "models/hf/config.h"
 #include "models/hf/generation.h"
+#include "models/hf/prediction_head.h"
 #include "models/hf/tensors.h"
 #include "models/hf/tokenizer.h"
 #include "os/files.h"
@@ -156,6 +157,7 @@ Result<formats::ModelFile> open_hf_folder(const std::string& path) {
   KEEL_TRY(config.status().within(folder / "config.json"));
 
   KEEL_ASSIGN(formats::Safetensors weights, formats::open_safetensors(weights_path, is_hf_buffer));
+  import_hf_prediction_head(weights.tensors, *config);
   auto tensors = import_hf_tensors(std::move(weights.tensors), *config);
   KEEL_TRY(tensors.status().within(path));
   const std::int64_t vocab_size = config->description.spec.vocab_size;

@@ -222,8 +222,7 @@ bool is_hf_buffer(std::string_view name) {
   take_prefix(name, "model.");
   return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
          name.ends_with(".attn.masked_bias") || name.starts_with("vision_tower.") ||
-         name.starts_with("multi_modal_projector.") || name.starts_with("visual.") ||
-         name.starts_with("mtp.");
+         name.starts_with("multi_modal_projector.") || name.starts_with("visual.");
 }
 
 Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved, const HfConfig& config) {

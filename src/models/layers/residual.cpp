@@ -7,6 +7,8 @@ namespace {
 
 Value scaled(ModelBuilder& b, Value x, float factor) { return factor == 1 ? x : b.graph().scale(x, factor); }
 
+bool needs_every_token(const ModelBuilder& b) { return b.capacity().hidden_rows == Dimension::kTokens; }
+
 Value add_branch(ModelBuilder& b, Value x, Value branch, std::string_view norm) {
   if (!norm.empty()) branch = rms_norm(b, branch, norm);
   return b.graph().add(x, scaled(b, branch, b.spec().residual_scale));
@@ -29,7 +31,7 @@ Value add_learned_positions(ModelBuilder& b, Value x) {
 Value add_mixer(ModelBuilder& b, Value x, Value heads, const std::string& matrix, std::string_view norm) {
   const Shape shape = b.shape(heads);
   Value mixed = b.graph().reshape(heads, {shape[0], shape[1] * shape[2]});
-  if (b.is_last_layer()) {
+  if (b.is_last_layer() && !needs_every_token(b)) {
     const Value wanted = b.input(Input::kOutputRows);
     mixed = b.named(b.graph().gather_rows(mixed, wanted), "attn_wanted");
     x = b.named(b.graph().gather_rows(x, wanted), "residual_wanted");
@@ -43,6 +45,9 @@ Value add_ffn(ModelBuilder& b, Value x, Value branch, std::string_view norm) {
 
 Value logits(ModelBuilder& b, Value normed, Value table) {
   const ModelSpec& spec = b.spec();
+  b.offer_hidden(normed);
+  if (needs_every_token(b))
+    normed = b.named(b.graph().gather_rows(normed, b.input(Input::kOutputRows)), "hidden_wanted");
   const Value head =
       b.has("output.weight") ? b.weight("output.weight", {spec.vocab_size, spec.hidden_size}) : table;
   // Scaling before the product touches `hidden_size` values per row, not `vocab_size`.
