@@ -19,6 +19,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     list(APPEND avx512 -Wno-uninitialized -Wno-maybe-uninitialized) # GCC bug 105593: fires in immintrin.h.
   endif()
   keel_add_isa(avx2 ${avx2})
+  keel_add_isa(avx2_vnni ${avx2} -mavxvnni)
   keel_add_isa(avx512 ${avx512})
   keel_add_isa(avx512_vnni ${avx512} -mavx512vnni)
   keel_add_isa(avx512_bf16 ${avx512} -mavx512bf16)

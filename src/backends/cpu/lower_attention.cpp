@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "backends/cpu/lowering.h"
+#include "base/errors.h"
 #include "device/index_errors.h"
 #include "graph/mixers.h"
 
@@ -16,7 +17,14 @@ using kernels::AttentionRow;
 using kernels::kSegmentSlots;
 static_assert(kSegmentSlots == kPageSlots);
 
-constexpr std::int64_t kMostSplitTokens = 2;
+/// This many tokens are split at any depth.
+constexpr std::int64_t kAlwaysSplitTokens = 2;
+/// Up to this many are split if the groups alone are too few for the threads. They must be deep enough to be
+/// worth it, and their partial results must fit: one for each token and segment.
+constexpr std::int64_t kMostSplitTokens = 32;
+constexpr std::int64_t kFewestSplitSegments = 4;
+constexpr std::int64_t kLeastSplitRoom = 1024;
+constexpr std::int64_t kUnitsPerThread = 4;
 constexpr std::int64_t kBlockRows = 96;  // Query heads that share a segment while it is in cache.
 
 struct Cache {
@@ -55,19 +63,33 @@ struct Attention {
   std::int64_t value_size;
   float scale;
   std::optional<Operand> sinks;
+  std::int64_t threads;
   const Buffer* partials = nullptr;  ///< When split: [token][head][segment].
 
   std::int64_t heads() const { return queries.shape()[1]; }
   std::int64_t group_heads() const { return heads() / groups; }
-  /// The segments that a split has room for. A page table may list each page for many sequences, but few of
-  /// them are in a batch that is split.
-  std::int64_t segments() const {
-    return std::min(ceil_div(slots, kSegmentSlots), kMostSplitTokens * stored_segments);
-  }
   std::int64_t most_block_tokens() const { return std::max<std::int64_t>(kBlockRows / group_heads(), 1); }
+  std::int64_t live_segments(const Run& run) const {
+    return page_table ? page_table->entries(run) : ceil_div(slots, kSegmentSlots);
+  }
+  /// A page table may list each page for many sequences, but few of them are in a batch that must be split.
+  std::int64_t most_split_segments() const {
+    return std::min(ceil_div(slots, kSegmentSlots), kAlwaysSplitTokens * stored_segments);
+  }
+  /// The partial results of each head that a split has room for.
+  std::int64_t split_room() const {
+    const std::int64_t tokens = std::min(queries.shape()[0], kMostSplitTokens);
+    return std::min(tokens * most_split_segments(),
+                    std::max(kAlwaysSplitTokens * most_split_segments(), kLeastSplitRoom));
+  }
   bool is_split(const Run& run) const {
-    return queries.entries(run) <= kMostSplitTokens &&
-           (!page_table || page_table->entries(run) <= segments());
+    const std::int64_t tokens = queries.entries(run);
+    const bool lacks_units = tokens <= kMostSplitTokens && groups < kUnitsPerThread * threads &&
+                             live_segments(run) >= kFewestSplitSegments;
+    return (tokens <= kAlwaysSplitTokens || lacks_units) && tokens * live_segments(run) <= split_room();
+  }
+  PartialSoftmax& saved_partial(const Run& run, std::int64_t row, std::int64_t segment) const {
+    return partial(run.address(*partials), row * live_segments(run) + segment);
   }
 
   std::size_t partial_bytes() const {
@@ -151,6 +173,19 @@ class Block {
     }
   }
 
+  /// Loads a run of tokens, and sets their ranges. Returns the range that covers them all.
+  Result<Range> load(std::int64_t first, std::span<Range> ranges) const {
+    Range all{attention_.slots, 0};
+    for (std::int64_t i = 0; Range & range : ranges) {
+      range = attention_.range(run_, first + i);
+      KEEL_TRY(attention_.check(run_, range));
+      all = {std::min(all.begin, range.begin), std::max(all.end, range.end)};
+      load_token(i, first + i);
+      ++i;
+    }
+    return all;
+  }
+
   /// Calls `take(index of the row in the block, result)` for each row that sees some of the segment.
   template <class Take>
   Status attend(std::span<const Range> ranges, std::int64_t segment, Take take) const {
@@ -204,32 +239,35 @@ class Block {
   float* queries_;
 };
 
-/// A unit is a share of the segments of one token and group.
+/// A unit is a share of the segments that a block of tokens sees in one group. The tokens of a draft see the
+/// same segments, and so read each only once.
 void add_split_step(Compiler& compiler, const Attention& attention) {
-  const std::int64_t ways = std::min(ceil_div(std::int64_t{8} * compiler.machine().threads, attention.groups),
-                                     attention.segments());
+  const std::int64_t ways = std::min(ceil_div(2 * kUnitsPerThread * attention.threads, attention.groups),
+                                     attention.most_split_segments());
+  const std::int64_t size = attention.most_block_tokens();
   add_loop(
       compiler, Step::kUnitValues, static_cast<std::int64_t>(Block::bytes(attention) / sizeof(float)),
       [=](const Run& run) {
-        return attention.is_split(run) ? attention.queries.entries(run) * attention.groups * ways : 0;
+        return attention.is_split(run)
+                   ? ceil_div(attention.queries.entries(run), size) * attention.groups * ways
+                   : 0;
       },
       [=](const Run& run, std::int64_t unit, float* scratch) -> Status {
-        const std::int64_t token = unit / ways / attention.groups;
-        const Range range = attention.range(run, token);
-        KEEL_TRY(attention.check(run, range));
-        const auto border = [&](std::int64_t way) {
-          return range.first_segment() + range.segment_count() * way / ways;
-        };
-        const std::int64_t first = border(unit % ways);
-        const std::int64_t last = border(unit % ways + 1);
-        if (first == last) return {};
+        const std::int64_t first = unit / ways / attention.groups * size;
+        const std::int64_t heads = attention.group_heads();
         const Block block(attention, run, unit / ways % attention.groups,
                           reinterpret_cast<std::byte*>(scratch));
-        block.load_token(0, token);
-        for (std::int64_t segment = first; segment < last; ++segment) {
-          KEEL_TRY(block.attend({&range, 1}, segment, [&](std::int64_t head, const AttentionRow& row) {
-            PartialSoftmax& saved = attention.partial(
-                run.address(*attention.partials), block.row_of(token, head) * attention.segments() + segment);
+        std::array<Range, kMostSplitTokens> room;
+        const std::span ranges =
+            std::span(room).first(std::min(size, attention.queries.entries(run) - first));
+        KEEL_ASSIGN(const Range all, block.load(first, ranges));
+        const auto border = [&](std::int64_t way) {
+          return all.first_segment() + all.segment_count() * way / ways;
+        };
+        for (std::int64_t segment = border(unit % ways); segment < border(unit % ways + 1); ++segment) {
+          KEEL_TRY(block.attend(ranges, segment, [&](std::int64_t index, const AttentionRow& row) {
+            PartialSoftmax& saved =
+                attention.saved_partial(run, block.row_of(first + index / heads, index % heads), segment);
             saved.sum = 0;
             attention.merge(saved, row.max, row.sum, row.accumulator);
           }));
@@ -244,8 +282,7 @@ void merge_split_row(const Attention& attention, const Run& run, std::int64_t ro
   PartialSoftmax& merged = attention.partial(scratch, 0);
   merged.sum = 0;
   for (std::int64_t i = 0; i < range.segment_count(); ++i) {
-    PartialSoftmax& saved = attention.partial(run.address(*attention.partials),
-                                              row * attention.segments() + range.first_segment() + i);
+    PartialSoftmax& saved = attention.saved_partial(run, row, range.first_segment() + i);
     attention.merge(merged, saved.max, saved.sum, saved.accumulator());
   }
   attention.finish(run, merged, row, out);
@@ -254,8 +291,7 @@ void merge_split_row(const Attention& attention, const Run& run, std::int64_t ro
 /// Finishes the attention: a unit is a block of tokens of one group, or after a split a run of rows.
 class FinishStep final : public Step {
  public:
-  FinishStep(const Attention& attention, const Operand& out, int threads)
-      : attention_(attention), out_(out), threads_(threads) {}
+  FinishStep(const Attention& attention, const Operand& out) : attention_(attention), out_(out) {}
 
   std::int64_t units(const Run& run) const override {
     if (attention_.is_split(run)) return ceil_div(out_.rows(run), merged_rows());
@@ -284,24 +320,20 @@ class FinishStep final : public Step {
  private:
   std::int64_t merged_rows() const { return ceil_div(kUnitValues, attention_.value_size); }
   std::int64_t block_tokens(const Run& run) const {
-    return std::clamp<std::int64_t>(out_.entries(run) * attention_.groups / 4 / threads_, 1,
-                                    attention_.most_block_tokens());
+    return std::clamp<std::int64_t>(
+        out_.entries(run) * attention_.groups / kUnitsPerThread / attention_.threads, 1,
+        attention_.most_block_tokens());
   }
 
   Status run_block(const Run& run, const Block& block, std::int64_t first, std::int64_t count) const {
-    Range ranges[kBlockRows];
-    Range all{attention_.slots, 0};
-    for (std::int64_t i = 0; i < count; ++i) {
-      ranges[i] = attention_.range(run, first + i);
-      KEEL_TRY(attention_.check(run, ranges[i]));
-      all = {std::min(all.begin, ranges[i].begin), std::max(all.end, ranges[i].end)};
-      block.load_token(i, first + i);
-    }
+    std::array<Range, kBlockRows> room;
+    const std::span ranges = std::span(room).first(count);
+    KEEL_ASSIGN(const Range all, block.load(first, ranges));
     for (std::int64_t i = 0; i < all.segment_count(); ++i) {
-      KEEL_TRY(block.attend({ranges, static_cast<std::size_t>(count)}, all.first_segment() + i,
-                            [&](std::int64_t index, const AttentionRow& row) {
-                              attention_.merge(block.merged(index), row.max, row.sum, row.accumulator);
-                            }));
+      KEEL_TRY(
+          block.attend(ranges, all.first_segment() + i, [&](std::int64_t index, const AttentionRow& row) {
+            attention_.merge(block.merged(index), row.max, row.sum, row.accumulator);
+          }));
     }
     const std::int64_t heads = attention_.group_heads();
     for (std::int64_t index = 0; index < count * heads; ++index) {
@@ -312,7 +344,6 @@ class FinishStep final : public Step {
 
   Attention attention_;
   Operand out_;
-  int threads_;
 };
 
 /// For keys or values that are not stored in segments: lays them out anew, as F32, in each run.
@@ -371,19 +402,18 @@ void lower_attention(Compiler& compiler, Value value) {
                      value_shape[1],
                      value_shape[2],
                      node.attributes.scale,
-                     optional(sinks_of(node))};
+                     optional(sinks_of(node)),
+                     compiler.machine().threads};
   };
   Attention split = describe();
-  const std::int64_t split_rows = std::min(node.type.shape[0], kMostSplitTokens) * split.heads();
-  const auto partial_count = checked_mul(split_rows, split.segments()).value_or(kMaxElements);
+  const auto partial_count = checked_mul(split.heads(), split.split_room()).value_or(kMaxElements);
   split.partials = &compiler.temporary(
       checked_mul(split.partial_bytes(), static_cast<std::size_t>(partial_count)).value_or(SIZE_MAX));
   add_split_step(compiler, split);
 
   Attention finish = describe();
   finish.partials = &compiler.use(*split.partials);
-  compiler.add(std::make_unique<FinishStep>(finish, compiler.result(value), compiler.machine().threads),
-               Block::bytes(finish));
+  compiler.add(std::make_unique<FinishStep>(finish, compiler.result(value)), Block::bytes(finish));
 }
 
 }  // namespace keel::cpu

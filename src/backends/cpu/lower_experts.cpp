@@ -172,7 +172,7 @@ ExpertProduct plan_product(Compiler& compiler, const Node& node, const kernels::
   const kernels::PanelLayout layout(type.dtype, type.shape[2], table.lanes);
   const std::optional<Arranged> stored = compiler.arranged(node.inputs[1], Arrangement::kPanels);
   const std::size_t matrix_bytes = ceil_div(type.shape[1], table.lanes) * layout.panel_bytes();
-  const std::int64_t step = std::lcm(matmul.streams * table.lanes, matmul.rows_per_tile);
+  const std::int64_t step = std::lcm(matmul.streams(1) * table.lanes, matmul.rows_per_tile);
   return {.activations = {&matmul, type.shape[2]},
           .panels = stored ? stored->storage : &add_packing(compiler, node.inputs[1], layout),
           .first_byte = stored ? stored->first_entry * matrix_bytes : 0,

@@ -59,7 +59,7 @@ class MatMulStep final : public Step {
     for (const Product& product : products_) {
       const std::int64_t rows = unit_rows(product, tokens);
       if (unit * rows < product.rows)
-        return fetch_streams(run, product, unit * rows, tokens == 1 ? product.kernels->streams : 1, turn);
+        return fetch_streams(run, product, unit * rows, product.kernels->streams(tokens), turn);
       unit -= ceil_div(product.rows, rows);
     }
     return false;
@@ -87,7 +87,7 @@ class MatMulStep final : public Step {
 
   std::int64_t unit_rows(const Product& product, std::int64_t tokens) const {
     const std::int64_t step =
-        tokens == 1 ? std::int64_t{product.kernels->streams} * lanes_ : product.kernels->rows_per_tile;
+        tokens == 1 ? std::int64_t{product.kernels->streams(1)} * lanes_ : product.kernels->rows_per_tile;
     return round_up(ceil_div(kUnitValues, depth_), step);
   }
 

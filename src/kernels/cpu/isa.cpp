@@ -15,6 +15,16 @@ namespace keel::kernels {
 #if defined(__x86_64__) && !defined(KEEL_NO_SIMD)
 namespace {
 
+/// Older compilers have no name for this feature.
+bool has_avx_vnni() {
+  constexpr unsigned kAvxVnni = 1U << 4;
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & kAvxVnni) != 0;
+}
+
 /// Linux lends the matrix registers only to a process that asks. It refuses if a signal stack is too small
 /// to save them.
 bool obtain_amx() {
@@ -48,6 +58,7 @@ std::span<const Isa> instruction_sets() {
     const bool bf16 = vnni && __builtin_cpu_supports("avx512bf16");
     return std::array{portable,
                       Isa{"avx2", avx2, avx2_kernels},
+                      Isa{"avx2-vnni", avx2 && has_avx_vnni(), avx2_vnni_kernels},
                       Isa{"avx512", avx512, avx512_kernels},
                       Isa{"avx512-vnni", vnni, avx512_vnni_kernels},
                       Isa{"avx512-bf16", bf16, avx512_bf16_kernels},

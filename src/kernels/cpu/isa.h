@@ -20,6 +20,7 @@ std::span<const Isa> instruction_sets();
 // Each is defined in isa/, in a file compiled for its instruction set.
 const KernelTable& portable_kernels();
 const KernelTable& avx2_kernels();
+const KernelTable& avx2_vnni_kernels();
 const KernelTable& avx512_kernels();
 const KernelTable& avx512_vnni_kernels();
 const KernelTable& avx512_bf16_kernels();

@@ -16,9 +16,9 @@ struct MatMulWork {
   const std::byte* panels;  ///< See PanelLayout.
   std::int64_t rows;
   std::int64_t depth;
-  /// The part, counted in rows. For several tokens it is those rows, and starts on a multiple of
-  /// `rows_per_tile`. For one, the rows are cut into `streams` equal runs of panels and the part is taken
-  /// evenly from each; it starts on a multiple of `streams` panels.
+  /// The part, counted in rows. The rows are cut into `streams(tokens)` equal runs of panels, and the part is
+  /// taken evenly from each. It starts on a multiple of `rows_per_tile`, or for one token of its streams'
+  /// panels.
   std::int64_t begin;
   std::int64_t end;
   const std::byte* activations;  ///< From `prepare`.
@@ -37,7 +37,7 @@ struct MatMulKernels {
   int spare_blocks;                  ///< Read past the last of them, and ignored.
   void (*multiply)(const MatMulWork& work);
   std::size_t scratch_bytes;
-  int streams;
+  int (*streams)(std::int64_t tokens);
   int rows_per_tile;
   /// Whether it holds F16 or BF16 weights in fixed point, which is accurate only if their columns are
   /// balanced.

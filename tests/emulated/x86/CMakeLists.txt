@@ -6,16 +6,18 @@ if(NOT SIMDE_INCLUDE_DIR OR NOT KEEL_QEMU_X86 OR NOT CMAKE_SYSTEM_PROCESSOR MATC
   return()
 endif()
 
-# The AVX-512 and AMX kernels are compiled once more, on emulated instructions.
+# The AVX-VNNI, AVX-512 and AMX kernels are compiled once more, on emulated instructions.
 set(isa ${PROJECT_SOURCE_DIR}/src/kernels/cpu/isa)
 add_library(keel_emulated_avx512 STATIC
-  ${isa}/avx512.cpp ${isa}/avx512_vnni.cpp ${isa}/avx512_bf16.cpp ${isa}/avx512_amx.cpp amx.cpp)
+  ${isa}/avx2_vnni.cpp ${isa}/avx512.cpp ${isa}/avx512_vnni.cpp ${isa}/avx512_bf16.cpp ${isa}/avx512_amx.cpp
+  amx.cpp)
 target_link_libraries(keel_emulated_avx512 PRIVATE keel_graph)
 target_include_directories(keel_emulated_avx512 SYSTEM PRIVATE . ${SIMDE_INCLUDE_DIR})
 target_include_directories(keel_emulated_avx512 BEFORE PRIVATE replaced)
 set_source_files_properties(amx.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_compile_options(keel_emulated_avx512 PRIVATE -O1 -mavx2 -mfma -mf16c -Wno-psabi)
 target_compile_definitions(keel_emulated_avx512 PRIVATE KEEL_UNROLL=
+  avx2_vnni_kernels=emulated_avx2_vnni_kernels
   avx512_kernels=emulated_avx512_kernels
   avx512_vnni_kernels=emulated_avx512_vnni_kernels
   avx512_bf16_kernels=emulated_avx512_bf16_kernels

@@ -1,6 +1,6 @@
 #pragma once
 
-// Stands in for the compiler's header, so that the real AVX-512 kernel sources run on any x86-64
+// Stands in for the compiler's header, so that the real AVX-VNNI and AVX-512 kernel sources run on any x86-64
 // processor with AVX2. SIMDe emulates the intrinsics; the conversions that it lacks are built here
 // from their 256-bit forms.
 
@@ -48,6 +48,8 @@ inline __m256i narrow_f16(__m512 x) {
 
 // NOLINTBEGIN: these are the intrinsics' own names.
 #undef _mm512_cvtps_ph
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#define _mm256_dpwssd_avx_epi32(sum, a, b) _mm256_add_epi32(sum, _mm256_madd_epi16(a, b))
 #define _mm512_cvtepu16_epi32 emulated::widen_u16
 #define _mm512_cvtepi8_epi32 emulated::widen_i8
 #define _mm512_cvtph_ps emulated::widen_f16

@@ -11,6 +11,7 @@
 #include "support/status_checks.h"
 
 namespace keel::kernels {
+const KernelTable& emulated_avx2_vnni_kernels();
 const KernelTable& emulated_avx512_kernels();
 const KernelTable& emulated_avx512_vnni_kernels();
 const KernelTable& emulated_avx512_bf16_kernels();
@@ -27,6 +28,7 @@ std::vector<kernels::Isa> instruction_sets() {
   std::vector<kernels::Isa> sets(kernels::instruction_sets().begin(), kernels::instruction_sets().end());
 #ifdef KEEL_HAS_EMULATED_AVX512
   const bool avx2 = sets.at(1).available;
+  sets.push_back({"emulated-avx2-vnni", avx2, kernels::emulated_avx2_vnni_kernels});
   sets.push_back({"emulated-avx512", avx2, kernels::emulated_avx512_kernels});
   sets.push_back({"emulated-avx512-vnni", avx2, kernels::emulated_avx512_vnni_kernels});
   sets.push_back({"emulated-avx512-bf16", avx2, kernels::emulated_avx512_bf16_kernels});

@@ -13,6 +13,8 @@ struct Bf16MatrixProduct : FloatProduct<V, Bf16PairStep<V>> {
   using F = Floats<V>;
   using Base = FloatProduct<V, Bf16PairStep<V>>;
   static constexpr int kTileTokens = 2 * kMatrixRows;
+  static constexpr int kPanelStreamTokens = 1;
+  static constexpr int kStreamedTokens = 1;
 
   template <int Tokens, int Panels, class Source, class Pause>
   KEEL_INLINE static void accumulate(const Source* weights, const typename Base::Activations* x,
@@ -112,7 +114,7 @@ class Bf16MatMul {
   static void multiply(const MatMulWork& work) {
     if (work.tokens == 1) {
       const typename V::NoSubnormals flushing;
-      return Loops::stream(work);
+      return Loops::template stream<1>(work);
     }
     const typename V::Matrices in_use;
     Loops::multiply_batch(work);

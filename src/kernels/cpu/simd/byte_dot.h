@@ -98,7 +98,8 @@ struct PairDot : ByteActivations<V> {
 };
 
 /// For codes of all 8 bits, whose pairs would saturate. They are multiplied in 16 bits, so the
-/// activations get 16 bits too, at no cost. A step's two words hold its values 0 and 2, and 1 and 3.
+/// activations get 16 bits too, at no cost. A step's two words hold its values 0 and 2, and 1 and 3. Widening
+/// the codes with their sign takes off the offset.
 template <class V>
 struct ShortDot : WideSum<V> {
   static constexpr float kLargest = 127 * 256;
@@ -112,7 +113,9 @@ struct ShortDot : WideSum<V> {
     KEEL_UNROLL for (int i = 0; i < V::kLanes / 2; ++i) words[i] = joined[i / 2 * 4 + i % 2];
   }
   KEEL_INLINE static Codes split(Words<V> bytes) {
-    return {bytes & 0x00FF00FF, as<Words<V>>(as<Shorts<V>>(bytes) >> 8)};
+    const auto codes = as<Shorts<V>>(bytes ^ 0x80808080U);
+    using Signed = typename V::SignedShorts;
+    return {as<Words<V>>(as<Signed>(codes << 8) >> 8), as<Words<V>>(as<Signed>(codes) >> 8)};
   }
   KEEL_INLINE static Ints<V> add(Ints<V> sum, Codes codes, const std::uint32_t* x) {
     return add_pairs(add_pairs(sum, codes.even, x[0]), codes.odd, x[1]);

@@ -49,6 +49,8 @@ class FloatProduct {
   static constexpr int kStreamPanels = 4;  // Each is one chain of dependent additions.
   static constexpr int kTilePanels = 2;
   static constexpr int kTileTokens = V::kFloatTokens;
+  static constexpr int kPanelStreamTokens = kTileTokens;
+  static constexpr int kStreamedTokens = kTileTokens;
 
   struct Activations {
     typename Step::Scalar values[kSteps];

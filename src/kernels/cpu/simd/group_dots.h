@@ -47,6 +47,7 @@ struct GroupDots {
   static constexpr int kSize = Size;
   static constexpr int kOffset = Offset;
   static constexpr int kSteps = Size / 4;
+  static_assert(!std::is_same_v<Dot, PairDot<V>> || kSteps * Offset <= 128, "These sums do not fit 16 bits");
 
   struct Activations {
     std::uint32_t words[kSteps * Dot::kWords];
@@ -97,10 +98,10 @@ using AnyQuadDot = std::conditional_t<HasMatrices<V>, ExactQuadDot<V>, QuadDot<V
 /// The fastest way for codes that are at most `Offset` away from `Offset`, or below 16 if that is 0.
 template <class V, int Size, int Offset>
 using ByteGroupDots = std::conditional_t<
-    V::kByteDot == ByteDot::kSigned && Offset == 128, GroupDots<V, SignedQuadDot<V>, Size, 0>,
-    GroupDots<V,
-              std::conditional_t<V::kByteDot != ByteDot::kNone, AnyQuadDot<V>,
-                                 std::conditional_t<Offset * Size / 4 <= 128, PairDot<V>, ShortDot<V>>>,
-              Size, Offset>>;
+    V::kByteDot == ByteDot::kNone,
+    std::conditional_t<Offset == 128, GroupDots<V, ShortDot<V>, Size, 0>,
+                       GroupDots<V, PairDot<V>, Size, Offset>>,
+    std::conditional_t<V::kByteDot == ByteDot::kSigned && Offset == 128,
+                       GroupDots<V, SignedQuadDot<V>, Size, 0>, GroupDots<V, AnyQuadDot<V>, Size, Offset>>>;
 
 }  // namespace keel::kernels

@@ -19,6 +19,8 @@ class IntegerProduct {
   static constexpr int kStreamPanels = V::kIntegerStreams;
   static constexpr int kTilePanels = V::kIntegerPanels;
   static constexpr int kTileTokens = V::kIntegerTokens;
+  static constexpr int kPanelStreamTokens = kTileTokens;
+  static constexpr int kStreamedTokens = 8;
 
   struct Activations {
     typename Dots::Activations groups[kGroups];

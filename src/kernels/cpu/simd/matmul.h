@@ -5,9 +5,12 @@
 
 namespace keel::kernels {
 
-/// Matmul for any decoder. One token streams the weights through the decoder. Several tokens unpack a chunk
-/// of a few panels into L1 and pass every tile of tokens over it. Both go through the same `accumulate`,
-/// block by block in order, so they give the same bits.
+template <class Decoder>
+concept IsFixedPoint = Decoder::kIsFixedPoint;
+
+/// Matmul for any decoder. A few tokens stream the weights through the decoder, so that the arithmetic hides
+/// behind the memory's time. More tokens unpack a chunk of a few panels into L1 and pass every tile of tokens
+/// over it. Both go through the same `accumulate`, block by block in order, so they give the same bits.
 template <class V, class Decoder, class Tile = Tiles<V, typename Decoder::Product>>
 class MatMul {
   using F = Floats<V>;
@@ -18,7 +21,8 @@ class MatMul {
   /// Fewer for large blocks, so that about 4 KiB are on their way at a time.
   static constexpr int kStreams =
       smaller<int>(Product::kStreamPanels, larger<int>(4096 / Decoder::kBytes, 1));
-  static constexpr int kStreamRows = kStreams * V::kLanes;
+  /// Several tokens read fewer streams, and so must look further ahead in each.
+  static constexpr std::size_t kBusyLookAhead = 2048;
   static constexpr int kTileRows = Layout::kPanels * V::kLanes;
   /// The sums of a patch of rows and tokens stay in L2, beside one chunk of its activations.
   static constexpr std::int64_t kPatchRows = Tile::kPatchRows;
@@ -109,34 +113,46 @@ class MatMul {
     }
   }
 
-  static void multiply(const MatMulWork& work) { work.tokens == 1 ? stream(work) : multiply_batch(work); }
+  static constexpr int streams_for(std::int64_t tokens) {
+    if (tokens == 1) return kStreams;
+    return tokens <= Layout::kStreamedTokens && tokens <= Product::kPanelStreamTokens ? Layout::kPanels : 1;
+  }
+
+  static void multiply(const MatMulWork& work) {
+    if (work.tokens > Layout::kStreamedTokens) return multiply_batch(work);
+    with_constant<Layout::kStreamedTokens>(work.tokens, [&](auto tokens) { stream<tokens()>(work); });
+  }
 
  public:
   /// A stream goes on where it stopped in the part before, so a thread reads a few long runs of memory.
-  static void stream(const MatMulWork& work) {
+  template <int Tokens>
+  [[gnu::noinline]] static void stream(const MatMulWork& work) {
+    constexpr int kPanels = streams_for(Tokens);
     // A block is not read in order, so the distance counts from its end.
-    constexpr std::size_t kDistance = Decoder::kBytes + V::kLookAhead / kStreams;
+    constexpr std::size_t kDistance =
+        Decoder::kBytes + (V::kLookAhead + (Tokens > 1 ? kBusyLookAhead : 0)) / kPanels;
     const auto* x = reinterpret_cast<const Activations*>(work.activations);
     const std::int64_t blocks = blocks_of(work);
-    const std::int64_t share = (work.rows + kStreamRows - 1) / kStreamRows * V::kLanes;
-    for (std::int64_t row = work.begin / kStreams; row * kStreams < work.end; row += V::kLanes) {
-      const std::byte* places[kStreams];
-      KEEL_UNROLL for (int p = 0; p < kStreams; ++p) places[p] = find(work, row + p * share, 0);
-      F sums[1][kStreams] = {};
+    const std::int64_t share = ((work.rows - 1) / (kPanels * V::kLanes) + 1) * V::kLanes;
+    for (std::int64_t row = work.begin / kPanels; row * kPanels < work.end; row += V::kLanes) {
+      const std::byte* places[kPanels];
+      KEEL_UNROLL for (int p = 0; p < kPanels; ++p) places[p] = find(work, row + p * share, 0);
+      F sums[Tokens][kPanels] = {};
       for (std::int64_t block = 0; block < blocks; ++block) {
-        Decoder decoders[kStreams];
-        KEEL_UNROLL for (int p = 0; p < kStreams; ++p) decoders[p].open(places[p]);
-        Product::template accumulate<1, kStreams>(decoders, x + block, sums, [&](int part) KEEL_LAMBDA {
-          asm volatile("");  // The compiler would gather a block's prefetches into one burst.
-          KEEL_UNROLL for (const std::byte* place : places) prefetch<V::kLookAheadInto>(
-              place, kDistance + line_of(part), line_of(part + 1) - line_of(part));
-        });
+        Decoder decoders[kPanels];
+        KEEL_UNROLL for (int p = 0; p < kPanels; ++p) decoders[p].open(places[p]);
+        Product::template accumulate<Tokens, kPanels>(
+            decoders, x + block * Tokens, sums, [&](int part) KEEL_LAMBDA {
+              asm volatile("");  // The compiler would gather a block's prefetches into one burst.
+              KEEL_UNROLL for (const std::byte* place : places) prefetch<V::kLookAheadInto>(
+                  place, kDistance + line_of(part), line_of(part + 1) - line_of(part));
+            });
         KEEL_UNROLL for (const std::byte*& place : places) place += Decoder::kBytes;
       }
-      KEEL_UNROLL for (int p = 0; p < kStreams; ++p) {
+      for_tile<Tokens, kPanels>([&](int t, int p) KEEL_LAMBDA {
         const std::int64_t left = work.rows - (row + p * share);
-        if (left > 0) store_first<V>(work.out + row + p * share, sums[0][p], left);
-      }
+        if (left > 0) store_first<V>(work.out + t * work.rows + row + p * share, sums[t][p], left);
+      });
     }
   }
 
@@ -160,12 +176,9 @@ class MatMul {
                                              .spare_blocks = 0,
                                              .multiply = multiply,
                                              .scratch_bytes = kScratchBytes,
-                                             .streams = kStreams,
+                                             .streams = streams_for,
                                              .rows_per_tile = kTileRows,
-                                             .is_fixed_point = requires {Decoder::kIsFixedPoint;
-}
-};  // namespace keel::kernels
-}
-;
+                                             .is_fixed_point = IsFixedPoint<Decoder>};
+};
 
 }  // namespace keel::kernels

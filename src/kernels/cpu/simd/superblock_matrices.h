@@ -16,6 +16,8 @@ struct FoldedProduct {
   static constexpr int kBiases = Superblock::kBiased ? Superblock::kGroups : 1;
   static constexpr int kTilePanels = 2;
   static constexpr int kTileTokens = 2 * kMatrixRows;
+  static constexpr int kPanelStreamTokens = 1;
+  static constexpr int kStreamedTokens = 1;
 
   struct alignas(kCacheLine) Activations {
     std::uint32_t words[kSteps];

@@ -21,6 +21,10 @@ class SuperblockProduct {
   static constexpr int kStreamPanels = V::kIntegerStreams;
   static constexpr int kTilePanels = V::kIntegerPanels;
   static constexpr int kTileTokens = V::kIntegerTokens;
+  static constexpr int kPanelStreamTokens = kTileTokens - 1;
+  /// A stream is unrolled over a whole block, and with more tokens it outgrows the cache of decoded
+  /// instructions.
+  static constexpr int kStreamedTokens = kGroups > kParts ? 5 : 6;
 
   struct Activations {
     typename Dots::Activations groups[kGroups];

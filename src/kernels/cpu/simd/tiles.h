@@ -10,7 +10,8 @@
 //   accumulate   adds one block of each panel, times that of each token, to `sums[token][panel]`; it calls
 //                `pause(part)` before each of its kParts parts
 //
-// and the sizes that suit it: kStreamPanels for one token, and kTilePanels and kTileTokens for several.
+// and the sizes that suit it. One token streams kStreamPanels panels. Up to kPanelStreamTokens stream
+// kTilePanels, and up to kStreamedTokens stream one. More tokens take tiles of kTilePanels by kTileTokens.
 
 namespace keel::kernels {
 
@@ -49,10 +50,12 @@ struct TileLayout {
   using Unpacked = typename Product::Unpacked;
   static constexpr int kPanels = Product::kTilePanels;
   static constexpr int kTokens = Product::kTileTokens;
+  static constexpr int kStreamedTokens = Product::kStreamedTokens;
   static constexpr std::int64_t kChunkBlocks =
       larger<std::int64_t>((std::size_t{20} << 10) / (kPanels * sizeof(Unpacked)), 1);
 
-  /// Activations lie in the order in which they are read: [chunk][tile][block][token].
+  /// Activations lie in the order in which they are read: [chunk][tile][block][token]. Tokens that stream are
+  /// one tile.
   KEEL_INLINE static std::int64_t tile_start(std::int64_t chunk_start, std::int64_t chunk_blocks,
                                              std::int64_t first_token, std::int64_t tokens) {
     return chunk_start * tokens + first_token * chunk_blocks;
@@ -62,12 +65,13 @@ struct TileLayout {
                       std::byte* activations) {
     constexpr int kValues = Product::kValues;
     const std::int64_t blocks = (depth + kValues - 1) / kValues;
-    const std::int64_t first_token = token - token % kTokens;
-    const std::int64_t width = smaller<std::int64_t>(kTokens, tokens - first_token);
+    const std::int64_t first_token = tokens <= kStreamedTokens ? 0 : token - token % kTokens;
+    const std::int64_t width =
+        tokens <= kStreamedTokens ? tokens : smaller<std::int64_t>(kTokens, tokens - first_token);
     for (std::int64_t start = 0; start < blocks; start += kChunkBlocks) {
       const std::int64_t count = smaller(kChunkBlocks, blocks - start);
       auto* out = reinterpret_cast<Activations*>(activations) +
-                  tile_start(start, count, first_token, tokens) + token % kTokens;
+                  tile_start(start, count, first_token, tokens) + token - first_token;
       for (std::int64_t i = 0; i < count; ++i) {
         const std::int64_t done = (start + i) * kValues;
         const float* values = row + done;

@@ -31,6 +31,7 @@ struct Vectors {
   typedef std::int32_t Ints __attribute__((vector_size(4 * Lanes)));
   typedef std::uint32_t Words __attribute__((vector_size(4 * Lanes)));
   typedef std::uint16_t Shorts __attribute__((vector_size(4 * Lanes)));
+  typedef std::int16_t SignedShorts __attribute__((vector_size(4 * Lanes)));
   typedef std::uint64_t Longs __attribute__((vector_size(4 * Lanes)));
   // NOLINTEND(modernize-use-using)
 };
