@@ -89,6 +89,8 @@ class Generator {
     add_norm("output_norm");
     if (!spec_.tied) add_matrix("output", spec_.vocab_size, spec_.hidden_size);
     for (std::int64_t layer = 0; layer < spec_.layers; ++layer) add_layer(layer);
+    if (spec_.has_prediction_head) add_prediction_head();
+    if (spec_.favours_letters) favour_letters();
     return std::move(draft_);
   }
 
@@ -239,14 +241,39 @@ class Generator {
       add_tensor(prefix + norm, {DType::kF32, {head_size_}}, 1, 0.1F);
   }
 
+  bool is_recurrent(std::int64_t layer) const {
+    return is_hybrid_ && layer < spec_.layers && (layer + 1) % spec_.period != 0;
+  }
+
   void add_layer(std::int64_t layer) {
     const std::string prefix = fmt::format("blk.{}.", layer);
     add_norm(prefix + "attn_norm");
-    is_hybrid_ && (layer + 1) % spec_.period != 0 ? add_delta_net(prefix) : add_attention(prefix);
+    is_recurrent(layer) ? add_delta_net(prefix) : add_attention(prefix);
     add_norm(prefix + (is_hybrid_ ? "post_attention_norm" : "ffn_norm"));
     if (!is_gpt2_) add_projection(prefix + "ffn_gate", spec_.ffn_size, spec_.hidden_size);
     add_projection(prefix + "ffn_up", spec_.ffn_size, spec_.hidden_size);
     add_projection(prefix + "ffn_down", spec_.hidden_size, spec_.ffn_size);
+  }
+
+  void add_prediction_head() {
+    set_count("block_count", spec_.layers + 1);
+    set_count("nextn_predict_layers", 1);
+    set("rope.dimension_sections",
+        std::vector<std::int32_t>{static_cast<std::int32_t>(head_size_ / 2), 0, 0, 0});
+    add_layer(spec_.layers);
+    const std::string prefix = fmt::format("blk.{}.nextn.", spec_.layers);
+    add_matrix(prefix + "eh_proj", spec_.hidden_size, 2 * spec_.hidden_size);
+    for (const char* norm : {"enorm", "hnorm", "shared_head_norm"}) add_norm(prefix + norm);
+  }
+
+  /// The rows of the letters are opposite in pairs, so that some always have positive logits.
+  void favour_letters() {
+    auto* const rows = reinterpret_cast<float*>(draft_.tensor("output.weight").bytes.data());
+    for (std::int64_t i = 0; i < spec_.vocab_size * spec_.hidden_size; ++i) {
+      const std::int64_t token = i / spec_.hidden_size;
+      const bool is_letter = token >= 'A' && token <= 'H';
+      rows[i] = !is_letter ? rows[i] / 16 : token % 2 != 0 ? rows[i] * 8 : -rows[i - spec_.hidden_size];
+    }
   }
 
   const ModelSpec& spec_;

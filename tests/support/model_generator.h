@@ -38,6 +38,10 @@ struct ModelSpec {
   /// The last layer of each period has full attention. The others have the window, or in "qwen35" a delta
   /// net.
   std::int64_t period = 2;
+  bool has_prediction_head = false;  ///< An MTP head, in "qwen35".
+  /// If set, the letters from A to H get by far the largest logits, so that guesses are often right. It needs
+  /// F32 weights that are not tied.
+  bool favours_letters = false;
 };
 
 /// The kinds of model that the cache tells apart: "dense", "window", "hybrid", "all_window", "all_recurrent"

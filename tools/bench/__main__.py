@@ -13,11 +13,10 @@ from pathlib import Path
 from tools.bench import engines, machine, report, results
 from tools.bench.engines import FIRST_TOKEN, KEEL, Measurement, Setting, Trial
 from tools.bench.footprint import read_footprint
+from tools.bench.paired import DEFAULT_KEEL
 from tools.bench.programs import BenchError
 from tools.bench.results import Cell, Conditions
 
-DEFAULT_KEEL = Path(__file__).resolve().parents[2] / "build/release/bin/keel"
-CONTENDER = 0.85  # A peer's setting that is slower than this share of the fastest runs only once.
 BATCH_DEPTH = 128
 
 
@@ -78,15 +77,6 @@ def list_trials(arguments: argparse.Namespace) -> list[Trial]:
     return trials
 
 
-def contends(setting: Setting, cells: list[Cell]) -> bool:
-    return setting.engine == KEEL or any(
-        (each.engine, each.flags) == (setting.engine, " ".join(setting.flags))
-        and each.rate >= CONTENDER * cell.peer_rate()
-        for cell in cells
-        for each in cell.series
-    )
-
-
 def run_trial(
     model: Path, trial: Trial, settings: list[Setting], arguments: argparse.Namespace
 ) -> list[Cell]:
@@ -98,9 +88,6 @@ def run_trial(
             cell.bound_bytes = footprint.bound(trial.cached_tokens)
             if cell.test == FIRST_TOKEN:
                 cell.copy_seconds = round(machine.copy_seconds(model), 3)
-        if trial.generated and not trial.depth:
-            bandwidth = machine.read_bandwidth(arguments.keel, arguments.threads)
-            cells[-1].bandwidth_rate = round(bandwidth / footprint.streamed_bytes, 3)
     except (BenchError, OSError) as failure:
         cells[0].errors.append(str(failure))
         return cells
@@ -112,6 +99,10 @@ def run_trial(
                 if trial.tests() == [FIRST_TOKEN]:
                     machine.warm_up(model)
                 sample = Measurement(setting, model, arguments.threads, arguments.repetitions).take(trial)
+                # The bandwidth drifts too, so it is probed right after each of Keel's runs.
+                if setting.engine == KEEL and trial.generated and not trial.depth:
+                    bandwidth = machine.read_bandwidth(arguments.keel, arguments.threads)
+                    cells[-1].bandwidth_rates.append(round(bandwidth / footprint.streamed_bytes, 3))
             except BenchError as failure:
                 cells[0].errors.append(str(failure))
                 continue
@@ -120,7 +111,7 @@ def run_trial(
                 if setting.engine == KEEL:
                     cell.peak_bytes = max(cell.peak_bytes, sample.peak_bytes)
             print(f"{model.name}, {setting.engine} {flags}: {sample.rates}", file=sys.stderr)
-        settings = [setting for setting in reversed(settings) if contends(setting, cells)]
+        settings = settings[::-1]
     return cells
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from tools.bench.engines import Setting
 from tools.bench.programs import BenchError
 
+DEFAULT_KEEL = Path(__file__).resolve().parents[2] / "build/release/bin/keel"
+
 
 def absolute(text: str) -> Path:
     return Path(text).absolute()
@@ -16,7 +18,7 @@ def absolute(text: str) -> Path:
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=name, description=description)
-    parser.add_argument("--keel", type=absolute, default=Path(__file__).parents[2] / "build/release/bin/keel")
+    parser.add_argument("--keel", type=absolute, default=DEFAULT_KEEL)
     parser.add_argument(
         "--llama-cpp", type=absolute, metavar="LLAMA_BENCH", help="with its servers beside it"
     )

@@ -48,8 +48,6 @@ def report(model: Path, settings: dict[str, Setting], options: argparse.Namespac
     trial = Trial(options.prompt, options.generated)
     rates: dict[tuple[str, str], list[float]] = defaultdict(list)
     for turn, name, setting in paired.turns(settings, options.rounds):
-        if turn > 0 and (setting.engine == LLAMA_CPP or " + " in name):  # Far behind, and slow to run.
-            continue
         print(f"{model.stem}: round {turn + 1}, {name}", file=sys.stderr)
         measurement = Measurement(setting, model, options.threads, options.repetitions)
         machine.warm_up(model)

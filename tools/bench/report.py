@@ -1,6 +1,7 @@
 """Results as Markdown tables."""
 
 from collections.abc import Callable
+from statistics import median
 
 from tools.bench.engines import FIRST_TOKEN, IK_LLAMA_CPP, KEEL, LLAMA_CPP
 from tools.bench.results import Cell, Conditions
@@ -24,7 +25,9 @@ def ratio_text(cell: Cell) -> str:
 
 def bandwidth_text(cell: Cell) -> str:
     keel = cell.best().get(KEEL)
-    return f"{keel.rate / cell.bandwidth_rate:.0%}" if keel and cell.bandwidth_rate else ""
+    rounds = zip(keel.rates if keel else [], cell.bandwidth_rates, strict=False)
+    shares = [rate / limit for rate, limit in rounds if limit]
+    return f"{median(shares):.0%}" if shares else ""
 
 
 COLUMNS: list[Column] = [

@@ -35,7 +35,8 @@ class Cell:
     errors: list[str] = field(default_factory=list)
     peak_bytes: int = 0  # Keel's.
     bound_bytes: int = 0
-    bandwidth_rate: float = 0  # The tokens per second that read bandwidth allows, if that is the limit.
+    # For each of Keel's rounds, the tokens per second that read bandwidth allows, if that is the limit.
+    bandwidth_rates: list[float] = field(default_factory=list)
     copy_seconds: float = 0  # For the first token: one copy of the weights, which Keel may be behind.
 
     def add(self, engine: str, flags: str, rate: float) -> None:

@@ -1,6 +1,7 @@
 """Servers on loopback, for the length of a benchmark."""
 
 import contextlib
+import http.client
 import socket
 import subprocess
 import time
@@ -12,6 +13,15 @@ from tools.bench.programs import BenchError
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def await_health(port: int) -> None:
+    while True:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", "/health")
+            if connection.getresponse().status == 200:
+                return
+        time.sleep(0.2)
 
 
 @contextlib.contextmanager

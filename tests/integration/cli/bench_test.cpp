@@ -53,6 +53,21 @@ TEST_F(BenchTest, CountsTheTokensOfAllSequences) {
   EXPECT_TRUE(contains(output_of(on_model("bench -r 1 -p 3 -n 0 -npl 2")), " pp3 x2 |"));
 }
 
+TEST_F(BenchTest, ComparesSpeculationWithPlainDecodingOnAPrompt) {
+  const std::string prompt = folder.write("prompt.txt", "A B C\n");
+  const Json row = json_of(on_model("bench -r 2 -n 9 -o json --spec-type draft-simple --spec-draft-n-max 3 "
+                                    "--no-spec-adaptive -f",
+                                    {prompt, "-md", model}))
+                       .elements()
+                       .at(0);
+  EXPECT_EQ(row["n_prompt"].integer(), 5);
+  EXPECT_EQ(row["n_gen"].integer(), 9);
+  EXPECT_EQ(row["draft_n"].integer(), 12);
+  EXPECT_EQ(row["draft_n_accepted"].integer(), 12);
+  EXPECT_EQ(row["same_text"].excerpt(), "true");
+  EXPECT_GT(row["speculative_ts"].real(), 0);
+}
+
 TEST_F(BenchTest, SweepsCacheTypes) {
   const std::string wide = write_model(folder / "wide.gguf", {.head_size = 32});
   const std::vector<Json> rows =

@@ -109,10 +109,10 @@ TEST_F(Safety, LlamaCppsVariablesStandForTheirOptions) {
 }
 
 TEST_F(Safety, LlamaCppsFlagsAreRefusedIfTheyWouldChangeTheResult) {
-  EXPECT_TRUE(exits_with(
-      keel(on_model("run -p a -n 1 --load-mode mlock --ctx-checkpoints 8 -md draft --spec-draft-n-max 3 "
-                    "--reasoning-budget -1 --no-mmproj-offload")),
-      0));
+  EXPECT_TRUE(
+      exits_with(keel(on_model("run -p a -n 1 --load-mode mlock --ctx-checkpoints 8 --spec-draft-p-min 0.5 "
+                               "--reasoning-budget -1 --no-mmproj-offload")),
+                 0));
   for (const char* flags : {"--context-shift", "--reasoning-budget 10", "--reasoning-format none", "-st",
                             "--rerank", "--rope-scale 1"})
     EXPECT_TRUE(exits_with(keel(on_model("run -p a -n 1 " + std::string(flags))), 2, {"not supported"}))

@@ -41,6 +41,21 @@ TEST_F(Workers, ShareAModelWithLocalDevices) {
   EXPECT_TRUE(contains(listing, "rpc:1") && contains(listing, worker.address())) << listing;
 }
 
+TEST_F(Workers, VerifyDraftsByDefaultAndKeepTheText) {
+  ModelSpec hybrid = spec_of_kind("hybrid");
+  hybrid.has_prediction_head = hybrid.favours_letters = true;
+  write_model(model, hybrid);
+  const WorkerProcess worker;
+  const std::string run = "run -p ABAB -n 60 -c 256 --seed 3 --ignore-eos ";
+  const std::string plain = output_of(on_model(run + "--device cpu --spec-type none"));
+  for (const std::string flags : {"", "--spec-type draft-mtp ", "-ts 1,1 --device cpu,rpc:0 "}) {
+    const Outcome outcome = keel(on_model(run + flags + "--no-spec-adaptive --rpc", {worker.address()}));
+    EXPECT_TRUE(exits_with(outcome, 0, {"drafted: "}));
+    EXPECT_FALSE(contains(outcome.err, " 0 accepted")) << outcome.err;
+    EXPECT_EQ(outcome.out, plain) << flags;
+  }
+}
+
 TEST_F(Workers, JoinATensorSplitWithLocalDevices) {
   write_model(model, {.type = DType::kQ4_0, .hidden_size = 192, .ffn_size = 320, .heads = 6, .kv_heads = 3});
   const WorkerProcess first;

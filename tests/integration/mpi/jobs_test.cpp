@@ -104,6 +104,21 @@ TEST_F(Mpi, SamplesOneTextAndOnlyTheFirstRankSpeaks) {
             output_of(rank("run -n 40 --ignore-eos --temp 2 --device cpu,cpu -f", {prompt, "--seed", seed})));
 }
 
+TEST_F(Mpi, VerifiesDraftsAndKeepsTheText) {
+  spec = spec_of_kind("hybrid");
+  spec.has_prediction_head = spec.favours_letters = true;
+  write_model(model, spec);
+  const std::string run = "run -p ABAB -n 60 -c 256 --seed 3 --ignore-eos -ts 1,1 ";
+  const std::string plain = output_of(rank(run + "--device cpu,cpu --spec-type none"));
+  for (const Arguments& flags : {Arguments(), {"--spec-type", "draft-mtp"}, {"-md", model}}) {
+    const Arguments each = rank(run + "--no-spec-adaptive", flags);
+    const Outcome outcome = run_job({each, each});
+    EXPECT_TRUE(exits_with(outcome, 0, {"drafted: "}));
+    EXPECT_FALSE(contains(outcome.err, " 0 accepted")) << outcome.err;
+    EXPECT_EQ(outcome.out, plain);
+  }
+}
+
 TEST_F(Mpi, BenchmarksOnMixedDevicesAndGoesOnAfterARowThatOneRankFails) {
   const std::string line = "bench -p 8 -n 0 -d 0,60000,4 -ub 8 -r 1 -ts 1/1 -o json --device";
   const Outcome outcome = run_job({rank(line, {"hostile"}), rank(line, {"cpu:memory=4M"})});

@@ -1,5 +1,7 @@
 // Refuses each request for memory in turn, from a chat and a schema to their answer, through the C interface.
 
+#include "keel/engine/generator.h"
+
 #include "keel/keel.h"
 #include "support/out_of_memory/sweep.h"
 
@@ -71,6 +73,43 @@ TEST_F(Sweep, AGeneratorGoesOnAfterAnyRefusal) {
     EXPECT_GT(number, 500);
   }
   keel_model_free(model);
+}
+
+TEST_F(Sweep, DraftsKeepTheTextAfterAnyRefusal) {
+  ModelSpec hybrid = spec_of_kind("hybrid");
+  hybrid.has_prediction_head = hybrid.favours_letters = true;
+  const Model model = must(Model::open(write_model(folder / "hybrid.gguf", hybrid), on("cpu:threads=1")));
+  const GenerationRequest request{.prompt = {'A', 'B', 'A'},
+                                  .sampling = {.seed = 1},
+                                  .max_tokens = 16,
+                                  .grammar = must(Grammar::from_gbnf(R"(root ::= ("ABC" [A-H])+)"))};
+  using Tokens = std::array<Token, 16>;
+  const auto ask = [&](Generator& generator) -> Result<Tokens> {
+    Tokens tokens{};
+    KEEL_TRY(generator.add(request).status());
+    while (generator.pending() > 0) {
+      // A failed step leaves the request as it was.
+      const auto results = generator.step();
+      for (const Generated& result : results.ok() ? *results : std::span<const Generated>()) {
+        KEEL_TRY(result.failure);
+        tokens.at(result.token_count - 1) = result.token;
+      }
+    }
+    return tokens;
+  };
+  Generator plain = must(Generator::create(model, {.length = 32, .speculation = {.types = "none"}}));
+  const Tokens expected = must(ask(plain));
+  bool refused = true;
+  for (std::int64_t number = 0; refused; number += kStride) {
+    Generator generator = must(Generator::create(model, {.length = 32, .speculation = {.adapts = false}}));
+    refuse_request(number, Shortage::kOnce);
+    const Result<Tokens> first = ask(generator);
+    refused = stop_refusing() >= number;
+    ASSERT_TRUE(first.ok() ? *first == expected : first.status().code() == StatusCode::kOutOfMemory)
+        << refused_stack();
+    ASSERT_EQ(must(ask(generator)), expected) << refused_stack();
+    ASSERT_TRUE(refused || generator.statistics().accepted_tokens > 0);
+  }
 }
 
 }  // namespace

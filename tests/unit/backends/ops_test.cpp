@@ -94,7 +94,7 @@ constexpr std::int64_t kBatchTokens = 50;
 /// The last tokens of `x`, multiplied on their own, must get the bits that they get among all.
 void expect_same_bits_in_any_batch(const Variants& variants, ScenarioBuilder& b, Value x, Value weight) {
   std::vector<Value> outputs = {b.matmul(x, weight)};
-  for (const std::int64_t count : {1, 7, 35})
+  for (const std::int64_t count : {1, 2, 3, 4, 5, 6, 7, 8, 9, 35})
     outputs.push_back(b.matmul(b.slice(x, 0, kBatchTokens - count, count), weight));
   const Scenario scenario = must(b.finish(outputs));
   for (const auto& [isa, pair] : variants.devices) {

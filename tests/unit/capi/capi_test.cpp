@@ -192,6 +192,36 @@ TEST_F(CApi, AGeneratorAgreesWithABatchAndASampler) {
     expect_ok(status);
 }
 
+TEST_F(CApi, AGeneratorTakesItsDrafters) {
+  keel_context_options options{.size = sizeof options, .speculation = "guess"};
+  keel_generator* generator = nullptr;
+  EXPECT_NE(keel_generator_create(model, &options, &generator), KEEL_OK);
+  EXPECT_TRUE(std::string_view(keel_last_error()).starts_with("'guess' is not a drafter"))
+      << keel_last_error();
+  options.speculation = "grammar";
+  expect_ok(keel_generator_create(model, &options, &generator));
+  const keel_token token = 5;
+  const keel_request request{sizeof request,
+                             &token,
+                             1,
+                             -1,
+                             false,
+                             nullptr,
+                             nullptr,
+                             0,
+                             R"({"const": "ABCDEFGHIJKLMNOPQRSTUVWXYZABCDEFGHIJKLMNOPQRSTUVWXYZ"})"};
+  expect_ok(keel_generator_add(generator, &request, nullptr));
+  keel_generated last{};
+  const auto take = [](void* user, const keel_generated* made) {
+    *static_cast<keel_generated*>(user) = *made;
+  };
+  for (size_t pending = 1; pending > 0;)
+    expect_ok(keel_generator_step(generator, take, &last, nullptr, &pending));
+  EXPECT_GT(last.accepted_count, 0);
+  EXPECT_GE(last.drafted_count, last.accepted_count);
+  expect_ok(keel_generator_free(generator));
+}
+
 TEST_F(CApi, ARequestThatIsCancelledDuringAStepHasNoMoreNews) {
   const keel_context_options options{.size = sizeof options, .sequences = 2};
   std::pair<keel_generator*, int> state;

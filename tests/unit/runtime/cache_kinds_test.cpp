@@ -36,6 +36,17 @@ TEST_P(CacheKinds, BitsDoNotDependOnBatchThreadsOrPages) {
   for (std::size_t i = 600; i < 800; ++i) ASSERT_TRUE(continues(context, 2, i, i + 1)) << i;
 }
 
+/// A few tokens deep in a context split their attention by segments.
+TEST_P(CacheKinds, SmallBatchesHaveTheBitsOfAPrompt) {
+  Context context = must(Context::create(open_on(path, "cpu:threads=3"), {.length = 800}));
+  std::size_t first = 480;
+  ASSERT_TRUE(continues(context, 0, 0, first));
+  for (const std::size_t count : {2, 3, 4, 5, 6, 7, 8, 9, 16, 31, 32, 33, 2}) {
+    EXPECT_TRUE(continues(context, 0, first, first + count)) << count;
+    first += count;
+  }
+}
+
 TEST_P(CacheKinds, TruncatesToAnyToken) {
   Context context = must(Context::create(model, {.length = 800}));
   ASSERT_TRUE(continues(context, 0, 0, 800));

@@ -20,18 +20,28 @@ inline GenerationRequest probing_request(std::vector<Token> prompt, std::int32_t
 struct Answer {
   std::vector<Token> tokens;
   std::vector<std::uint32_t> bits;
+  std::string text;
+  Finish finish = Finish::kNotYet;
   std::int32_t reused = 0;
+  std::int32_t drafted = 0;
+  std::int32_t accepted = 0;
 
   void add(const Generated& output) {
     must(output.failure);
+    text += output.text;
+    finish = output.finish;
     reused = output.reused;
+    drafted = output.drafted_count;
+    accepted = output.accepted_count;
     if (output.token < 0) return;
     tokens.push_back(output.token);
     bits.push_back(std::bit_cast<std::uint32_t>(output.logprob));
     for (const Logprob& other : output.alternatives)
       bits.push_back(std::bit_cast<std::uint32_t>(other.value));
   }
-  bool operator==(const Answer& other) const { return tokens == other.tokens && bits == other.bits; }
+  bool operator==(const Answer& other) const {
+    return tokens == other.tokens && bits == other.bits && text == other.text && finish == other.finish;
+  }
 };
 
 inline std::vector<Answer> answers_to(Generator& generator, const std::vector<GenerationRequest>& requests) {
@@ -46,8 +56,9 @@ inline Answer answer_to(Generator& generator, const GenerationRequest& request) 
   return answers_to(generator, {request}).front();
 }
 
-inline Answer lone_answer(const Model& model, const GenerationRequest& request) {
-  Generator generator = must(Generator::create(model, {.cache_bytes = 0}));
+inline Answer lone_answer(const Model& model, const GenerationRequest& request, std::int32_t length = 0) {
+  Generator generator =
+      must(Generator::create(model, {.length = length, .cache_bytes = 0, .speculation = {.types = "none"}}));
   return answer_to(generator, request);
 }
 

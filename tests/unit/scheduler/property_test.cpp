@@ -18,6 +18,7 @@ struct Scenario {
   bool has_tight_pool = false;
   std::uint64_t cache_bytes = 0;
   bool has_disk = false;
+  const char* drafters = "none";
 };
 
 class Workload {
@@ -28,6 +29,11 @@ class Workload {
         options_{.length = kLength, .sequences = 3, .pass_tokens = 96, .cache_bytes = scenario.cache_bytes},
         random_(seed) {
     if (scenario.has_disk) options_.cache_folder = folder_ / "prompts";
+    options_.speculation = {.types = scenario.drafters, .max_tokens = 5, .adapts = false};
+    if (options_.speculation.types == "draft-simple") {
+      options_.speculation.draft_model = path;
+      options_.speculation.draft_devices = {{.driver = "cpu", .options = {{"threads", "1"}}}};
+    }
     spy_.on_run = [this] { return std::exchange(next_failure_, {}); };
     // The smallest budget that works leaves the pool with room for one sequence.
     if (scenario.has_tight_pool) spy_.info.memory_limit = 1 << 19;
@@ -45,17 +51,29 @@ class Workload {
     step();
   }
 
+  /// Fills the pool with prompts that end just before a page does, so that their answers must preempt each
+  /// other. Whether random requests do that depends on the machine's speed.
+  void crowd() {
+    constexpr int kPageTokens = 256;
+    for (int pages = kLength / kPageTokens; pages <= 9 && generator_->statistics().preemptions == 0;
+         ++pages) {
+      for (int i = 0; i < 3; ++i)
+        submit({probing_request(some_tokens((pages + i) / 3 * kPageTokens - 1, 256, random_()), 4)});
+      while (!clients_.empty()) step();
+    }
+    EXPECT_GT(generator_->statistics().preemptions, 0U);
+  }
+
   void finish() {
     next_failure_ = {};
     while (!clients_.empty()) step();
     must(generator_->step());
     EXPECT_LE(generator_->statistics().cache_used_bytes, *options_.cache_bytes);
-    preemptions += generator_->statistics().preemptions;
   }
 
   std::int64_t finished = 0;
   std::int64_t reused = 0;
-  std::uint64_t preemptions = 0;
+  std::int64_t accepted = 0;
 
  private:
   struct Client {
@@ -68,7 +86,6 @@ class Workload {
   std::vector<Token> new_tokens(int most) { return some_tokens(1 + below(most), 256, random_()); }
 
   Status restart() {
-    if (generator_) preemptions += generator_->statistics().preemptions;
     clients_.clear();
     generator_.reset();
     KEEL_ASSIGN(const Model model, open_on(path_, {spy_.open()}));
@@ -93,7 +110,11 @@ class Workload {
     if (below(2) == 0) request.fork_points = {below(kLength), below(300)};
     std::vector<GenerationRequest> requests(below(4) == 0 ? 2 + below(3) : 1, request);
     for (GenerationRequest& each : requests) each.sampling.seed = random_();
-    past_.push_back(request.prompt);
+    submit(requests);
+  }
+
+  void submit(const std::vector<GenerationRequest>& requests) {
+    past_.push_back(requests.front().prompt);
     clients_.push_back({requests, must(generator_->submit(requests))});
   }
 
@@ -122,6 +143,7 @@ class Workload {
         EXPECT_TRUE(answer == lone_answer(plain_, client.requests[i])) << "request " << finished;
         past_.push_back(client.requests[i].prompt + answer.tokens);
         reused += answer.reused;
+        accepted += answer.accepted;
         ++finished;
       }
     }
@@ -144,22 +166,29 @@ class RandomWorkload : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(RandomWorkload, GivesTheBitsOfLoneRunsAndLeaksNoPage) {
   const TempDir folder;
-  const std::string path = write_model(folder / "model.gguf", spec_of_kind(GetParam()));
+  ModelSpec spec = spec_of_kind(GetParam());
+  spec.favours_letters = true;
+  spec.has_prediction_head = spec.architecture == "qwen35";
+  const char* const costly = GetParam() == "hybrid" ? "draft-mtp" : "draft-simple";
+  const std::string path = write_model(folder / "model.gguf", spec);
   const CapturedLog log;
   // With --gtest_shuffle, each repetition has other seeds.
   unsigned seed = ::testing::UnitTest::GetInstance()->random_seed() * (GTEST_FLAG_GET(shuffle) ? 1 : 0);
-  std::uint64_t preemptions = 0;
-  for (const Scenario scenario :
-       {Scenario{true, 1 << 20, false}, {false, 300 << 10, true}, {false, 0, false}, {true, 0, true}}) {
+  for (const Scenario scenario : {Scenario{true, 1 << 20, false, "ngram"},
+                                  {false, 300 << 10, true, costly},
+                                  {false, 0, false, "ngram"},
+                                  {true, 0, true}}) {
     SCOPED_TRACE(++seed);
     Workload workload(path, scenario, seed);
+    // Only layers with full attention can run out of pages.
+    if (scenario.has_tight_pool && GetParam() != "window_hybrid") workload.crowd();
     for (int step = 0; step < 250; ++step) workload.act();
     workload.finish();
     EXPECT_GT(workload.finished, 0);
     EXPECT_TRUE(workload.reused > 0 || scenario.cache_bytes == 0);
-    preemptions += workload.preemptions;
+    // A tight pool has no states to spare for drafts.
+    EXPECT_TRUE(workload.accepted > 0 || scenario.has_tight_pool);
   }
-  EXPECT_GT(preemptions, 0U);
 }
 
 INSTANTIATE_TEST_SUITE_P(, RandomWorkload, ::testing::Values("dense", "window", "hybrid", "window_hybrid"),

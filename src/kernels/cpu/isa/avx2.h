@@ -13,6 +13,7 @@ struct Avx2Base : Vectors<8> {
   static constexpr int kIntegerStreams = 3;
   static constexpr std::size_t kLookAhead = 0;
   static constexpr Cache kLookAheadInto = Cache::kL1;
+  static constexpr int kStreamedTokens = 8;
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 4;
   static constexpr int kFloatTokens = 6;

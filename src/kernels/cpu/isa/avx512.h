@@ -13,6 +13,7 @@ struct Avx512Base : Vectors<16> {
   static constexpr int kIntegerStreams = 4;
   static constexpr std::size_t kLookAhead = 4096;
   static constexpr Cache kLookAheadInto = Cache::kL2;  // Into L1, Q6_K streams at half the rate on Zen 4.
+  static constexpr int kStreamedTokens = 8;
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 6;  // The dots and the sums of a tile both stay in registers.
   static constexpr int kFloatTokens = 8;

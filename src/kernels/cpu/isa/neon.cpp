@@ -13,6 +13,7 @@ struct Neon : Vectors<4> {
   static constexpr int kIntegerStreams = 4;
   static constexpr std::size_t kLookAhead = 2048;
   static constexpr Cache kLookAheadInto = Cache::kL1;
+  static constexpr int kStreamedTokens = 6;
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 6;
   static constexpr int kFloatTokens = 8;

@@ -15,6 +15,8 @@ struct Portable : Vectors<4> {
   static constexpr int kIntegerStreams = 1;         ///< Panels that one token reads side by side.
   static constexpr std::size_t kLookAhead = 2048;   ///< Bytes that they fetch beyond their next blocks.
   static constexpr Cache kLookAheadInto = Cache::kL1;
+  /// The most tokens that stream the weights. That pays only where memory is slower than the arithmetic.
+  static constexpr int kStreamedTokens = 1;
   // The sizes of register tiles.
   static constexpr int kIntegerPanels = 2;
   static constexpr int kIntegerTokens = 3;

@@ -9,6 +9,7 @@ namespace {
 /// IBM Z from the z14 on, with the vector-enhancements facility. It is big-endian and cannot convert F16, so
 /// what has no instruction here stays as in portable.h.
 struct Vxe : Portable {
+  static constexpr int kStreamedTokens = 4;
   // There are 32 registers.
   static constexpr int kIntegerStreams = 2;
   static constexpr int kIntegerTokens = 6;

@@ -50,7 +50,7 @@ class FloatProduct {
   static constexpr int kTilePanels = 2;
   static constexpr int kTileTokens = V::kFloatTokens;
   static constexpr int kPanelStreamTokens = kTileTokens;
-  static constexpr int kStreamedTokens = kTileTokens;
+  static constexpr int kStreamedTokens = smaller(kTileTokens, V::kStreamedTokens);
 
   struct Activations {
     typename Step::Scalar values[kSteps];

@@ -20,7 +20,7 @@ class IntegerProduct {
   static constexpr int kTilePanels = V::kIntegerPanels;
   static constexpr int kTileTokens = V::kIntegerTokens;
   static constexpr int kPanelStreamTokens = kTileTokens;
-  static constexpr int kStreamedTokens = 8;
+  static constexpr int kStreamedTokens = V::kStreamedTokens;
 
   struct Activations {
     typename Dots::Activations groups[kGroups];

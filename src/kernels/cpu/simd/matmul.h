@@ -79,7 +79,8 @@ class MatMul {
         find(work, row + p * V::kLanes, start);
     ahead.bytes =
         static_cast<std::size_t>(smaller(Layout::kChunkBlocks, blocks_of(work) - start)) * Decoder::kBytes;
-    ahead.stride = ((ahead.bytes - 1) / kCacheLine / static_cast<std::size_t>(pauses) + 1) * kCacheLine;
+    const std::size_t lines = (ahead.bytes - 1) / kCacheLine / static_cast<std::size_t>(pauses) + 1;
+    ahead.stride = larger(lines * kCacheLine, LookAhead<Layout::kPanels>::kLeastStride);
     return ahead;
   }
 

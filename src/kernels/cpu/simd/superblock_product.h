@@ -24,7 +24,7 @@ class SuperblockProduct {
   static constexpr int kPanelStreamTokens = kTileTokens - 1;
   /// A stream is unrolled over a whole block, and with more tokens it outgrows the cache of decoded
   /// instructions.
-  static constexpr int kStreamedTokens = kGroups > kParts ? 5 : 6;
+  static constexpr int kStreamedTokens = smaller(kGroups > kParts ? 5 : 6, V::kStreamedTokens);
 
   struct Activations {
     typename Dots::Activations groups[kGroups];

@@ -18,6 +18,9 @@ namespace keel::kernels {
 /// Brings the next weights from memory, a few lines at a time: a burst would stall the arithmetic.
 template <int Panels>
 struct LookAhead {
+  /// A pause that fetches just this much needs no loop.
+  static constexpr std::size_t kLeastStride = 2 * kCacheLine;
+
   const std::byte* next[Panels];
   std::size_t bytes;  ///< Of each panel.
   std::size_t stride;
@@ -25,7 +28,11 @@ struct LookAhead {
 
   KEEL_INLINE void advance() {
     if (done >= bytes) return;
-    KEEL_UNROLL for (const std::byte* start : next) prefetch(start, done, stride);
+    KEEL_UNROLL for (const std::byte* start : next) prefetch(start, done, kLeastStride);
+    if (stride > kLeastStride) [[unlikely]] {
+      KEEL_UNROLL for (const std::byte* start : next)
+          prefetch(start, done + kLeastStride, stride - kLeastStride);
+    }
     done += stride;
   }
 };
@@ -101,13 +108,15 @@ class Tiles : public TileLayout<Product> {
                                               std::int64_t out_stride, LookAhead<kPanels>& look_ahead) {
     F sums[Tokens][kPanels];
     for_tile<Tokens, kPanels>([&](int t, int p) KEEL_LAMBDA { sums[t][p] = earlier ? earlier[t][p] : F{}; });
+    LookAhead<kPanels> ahead = look_ahead;  // A copy can stay in registers.
     const auto fetch = [&](int part) KEEL_LAMBDA {
-      if (part % (Product::kParts / kPausesPerBlock) == 0) look_ahead.advance();
+      if (part % (Product::kParts / kPausesPerBlock) == 0) ahead.advance();
     };
     for (std::int64_t block = 0; block < blocks; ++block) {
       Product::template accumulate<Tokens, kPanels>(weights + block * kPanels, x + block * Tokens, sums,
                                                     fetch);
     }
+    look_ahead.done = ahead.done;
     for_tile<Tokens, kPanels>([&](std::int64_t t, std::int64_t p) KEEL_LAMBDA {
       store_vector(out + t * out_stride + p * V::kLanes, sums[t][p]);
     });
