@@ -95,7 +95,7 @@ Result<Answer> stream_answer(Generator& generator, const GenerationRequest& requ
   generator.cancel(number);
   if (request.grammar && grammar::Rules::of(*request.grammar).checks_content &&
       answer.finish == Finish::kMaxTokens)
-    print_note("--predict has cut the JSON off");
+    print_note("--predict has cut the answer off before its schema or grammar was complete");
   if (outcome.ok() || (outcome.code() == StatusCode::kCancelled && !goes_on(-1))) return answer;
   if (!answer.text.empty() && !answer.text.ends_with('\n')) print_diagnostic("\n");
   return outcome;

@@ -149,19 +149,24 @@ Status Constraint::advance(std::string_view bytes, bool is_plain) {
   }
   if (matcher_.is_exhausted()) return grammar::too_ambiguous();
   state_ = matcher_.renew(state_);
-  if (scout_state_ != Matcher::kDead) scout_state_ = scout_.next(scout_state_, bytes);
+  if (scout_state_ == Matcher::kDead) return {};
+  scout_state_ = scout_.next(scout_state_, bytes);
   scout_state_ = scout_.is_exhausted() ? Matcher::kDead : scout_.renew(scout_state_);
   return {};
 }
 
 void Constraint::forced_text(std::size_t most_bytes, std::string& text) {
   text.clear();
-  for (Matcher::State state = scout_state_; text.size() < most_bytes && !scout_.is_whole(state);) {
+  if (scout_state_ == Matcher::kDead) return;
+  // A matcher that has run out of memory cannot be used again, so the scout is dead until this succeeds.
+  const Matcher::State start = std::exchange(scout_state_, Matcher::kDead);
+  for (Matcher::State state = start; text.size() < most_bytes && !scout_.is_whole(state);) {
     const std::optional<char> byte = forced_byte(scout_, state);
-    if (!byte) return;
+    if (!byte) break;
     text += *byte;
     state = scout_.next(state, static_cast<std::uint8_t>(*byte));
   }
+  scout_state_ = start;
 }
 
 Status Constraint::accept(Token token) {

@@ -110,10 +110,14 @@ Result<Task> Task::create(const Model& model, const GenerationRequest& request, 
   return task;
 }
 
-void Task::start_mask() {
+void Task::start_mask() noexcept {
   if (!constraint_ || mask_.valid() || has_chosen() || constraint_->knows_allowed()) return;
-  mask_ = std::async(
-      [constraint = constraint_.get()] { return guarded([&] { return constraint->allowed().status(); }); });
+  // If the thread cannot be started, `draw` finds the mask itself.
+  static_cast<void>(guarded([&] {
+    mask_ = std::async(
+        [constraint = constraint_.get()] { return guarded([&] { return constraint->allowed().status(); }); });
+    return Status();
+  }));
 }
 
 bool Task::has_mask(std::chrono::milliseconds timeout) {

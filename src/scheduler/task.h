@@ -33,7 +33,7 @@ class Task {
   Constraint* constraint() const { return constraint_.get(); }
 
   /// Starts to find the tokens that the grammar allows next, on another thread, while the model runs.
-  void start_mask();
+  void start_mask() noexcept;
   /// Takes the logits that follow the token at a position. After the last, it draws the next token or notes
   /// why it cannot. The choice outlasts a failed step, so that a seed always gives the same tokens. If the
   /// mask is late, it keeps the logits for `retry`, so that other requests need not wait.

@@ -258,8 +258,7 @@ class Generator {
   void add_prediction_head() {
     set_count("block_count", spec_.layers + 1);
     set_count("nextn_predict_layers", 1);
-    set("rope.dimension_sections",
-        std::vector<std::int32_t>{static_cast<std::int32_t>(head_size_ / 2), 0, 0, 0});
+    set("rope.dimension_sections", std::vector<std::int32_t>{3, 3, 2, 0});  // llama.cpp needs them.
     add_layer(spec_.layers);
     const std::string prefix = fmt::format("blk.{}.nextn.", spec_.layers);
     add_matrix(prefix + "eh_proj", spec_.hidden_size, 2 * spec_.hidden_size);

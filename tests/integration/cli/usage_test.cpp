@@ -107,7 +107,7 @@ TEST_F(LlamaFlags, SomeAreIgnoredWithANote) {
        split("-ngl 99|--n-gpu-layers all|-fa|-fa on|-fa -t 1|--flash-attn "
              "auto|--jinja|--no-mmap|--mlock|"
              "-ts 3,1|-mg 0|-nkvo|-tb 4|"
-             "--numa distribute|--prio -1|--poll 0|--color|-co on|--keep -1|-md a.gguf|-fit off|"
+             "--numa distribute|--prio -1|--poll 0|--color|-co on|--keep -1|--spec-draft-p-min 0.5|-fit off|"
              "--prompt-cache x.bin|--check-tensors|--dry-base 2|-np 2",
              '|')) {
     const Outcome outcome = run_with(flags);

@@ -87,7 +87,8 @@ TEST_F(Sweep, DraftsKeepTheTextAfterAnyRefusal) {
   const auto ask = [&](Generator& generator) -> Result<Tokens> {
     Tokens tokens{};
     KEEL_TRY(generator.add(request).status());
-    while (generator.pending() > 0) {
+    for (int steps = 0; generator.pending() > 0; ++steps) {
+      if (steps == 1000) return Status(StatusCode::kUnavailable, "the request is stuck");
       // A failed step leaves the request as it was.
       const auto results = generator.step();
       for (const Generated& result : results.ok() ? *results : std::span<const Generated>()) {

@@ -26,6 +26,8 @@ float noise(std::uint64_t tensor, std::uint64_t element) {
   return static_cast<float>(state >> 48) * 0x1p-17F - 0.25F;
 }
 
+}  // namespace
+
 std::string safetensors(const Json& shapes) {
   std::vector<std::string> entries;
   std::string data;
@@ -47,8 +49,6 @@ std::string safetensors(const Json& shapes) {
   append_little_endian<std::uint64_t>(header.size(), file);
   return file + header + data;
 }
-
-}  // namespace
 
 std::vector<std::int32_t> integers(const Json& array) {
   std::vector<std::int32_t> numbers;

@@ -21,6 +21,9 @@ double logit_error(std::span<const float> rows, const Json& expected);
 /// The same for a model, with `pass_tokens` tokens at a time.
 double logit_error(const Model& model, const Json& expected, std::int32_t pass_tokens = 64);
 
+/// A file with the noise of tools/oracle/tiny.py, in tensors of these names and shapes.
+std::string safetensors(const Json& shapes);
+
 /// A tiny model as transformers saves it.
 struct RecordedModel {
   explicit RecordedModel(const std::string& name);

@@ -219,7 +219,9 @@ def test_timings_and_metrics_count_drafts(tmp_path):
     write_model_like(tmp_path, "qwen3", [])
     flags = ("--spec-type", "grammar", "--no-spec-adaptive")
     with serving("-m", tmp_path, "--device", "cpu", *flags) as server:
-        reply = server.call("/completion", {"prompt": "x", "n_predict": 9, "grammar": 'root ::= "ABCDEFGHIJ"'})[1]
+        reply = server.call(
+            "/completion", {"prompt": "x", "n_predict": 9, "grammar": 'root ::= "ABCDEFGHIJ"'}
+        )[1]
         assert reply["content"] == "ABCDEFGHI"
         assert (reply["timings"]["draft_n"], reply["timings"]["draft_n_accepted"]) == (7, 7)
         assert [server.metric(f"{name}_tokens_total") for name in ("drafted", "accepted")] == [7, 7]

@@ -166,13 +166,14 @@ TEST_F(Speculating, AModelThatDraftsForItselfIsAlwaysRight) {
   }
 }
 
-/// Each text is one letter, and then in turn the three letters that llama-server f5e6915 drafts there with
-/// this file's head, and any other letter.
+/// Each text is one letter, and then in turn the three letters that a newly started llama-server f5e6915
+/// drafts there with this file's head, and any other letter.
 TEST_F(Speculating, TheMtpHeadDraftsWhatLlamaCppDoes) {
-  if (getenv("KEEP")) std::filesystem::copy_file(hybrid_, getenv("KEEP"));
-  const std::string long_prompt =
-      "A PROMPT THAT THE HEAD READS IN SEVERAL PASSES, AS THE MODEL GIVES ITS STATES.";
-  const std::pair<std::string, std::string> recorded[] = {{"HELLO", "AAAAA"}};
+  const std::pair<std::string, std::string> recorded[] = {
+      {"HELLO", "CAGFBEEHECCCBADBHHDDH"},
+      {"KEEL", "HDHHGFFHDEHHBGAGHHDHA"},
+      {"A PROMPT THAT THE HEAD READS IN SEVERAL PASSES, AS THE MODEL GIVES ITS HIDDEN STATES.",
+       "GCCCGBBEAGGCHEHHEHHDD"}};
   ModelDraft head = generate_model(guessable("hybrid"));
   std::erase_if(head.tensors, [](const ModelDraft::Tensor& tensor) {
     return tensor.name.starts_with("blk.0.") || tensor.name.starts_with("blk.1.");
