@@ -73,11 +73,11 @@ class Compare(unittest.TestCase):
         self.assertIn("ended with status 1", result.stderr)
         self.assertIn("| 2.0 | 1.0 | 2.00 |", result.stdout)
 
-    def test_only_contenders_run_again(self) -> None:
+    def test_every_setting_runs_in_every_round(self) -> None:
         peer = self.engine("ik-llama-cpp", {"-rtr 0": 50, "-rtr 1": 80})
         result = self.compare(self.engine("keel", {"": 90}), peer, "--rounds=3", "-ojson")
         (cell,) = json.loads(result.stdout)["cells"]
-        self.assertEqual([each["rates"] for each in cell["series"]], [[90] * 3, [50], [80] * 3])
+        self.assertEqual([each["rates"] for each in cell["series"]], [[90] * 3, [50] * 3, [80] * 3])
 
     def test_depth_and_sequences_use_the_peers_other_programs(self) -> None:
         self.engine("llama-sweep-bench", {"-c 96 -ub 32 -n 8 --sweep-stride 2": 1})
