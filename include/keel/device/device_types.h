@@ -37,7 +37,8 @@ struct DeviceInfo {
   std::string memory_pool;
   std::uint64_t memory_total = 0;
   std::uint64_t memory_available = 0;  ///< At the time when the device was listed or opened.
-  /// Abilities and settings for people to read, such as {"isa", "avx2"} and {"threads", "8"}.
+  /// Abilities and settings for people to read, such as {"isa", "avx2"} and {"threads", "8"}. Keel itself
+  /// reads "matmul_bits", and {"batch_invariant", "yes"}, which promises that no result depends on the batch.
   std::vector<std::pair<std::string, std::string>> properties;
   /// Whether Keel may choose the device when the user names none. It is false for test devices, and for
   /// devices that really run on the host's processor, such as PoCL's.
