@@ -165,6 +165,7 @@ Status Fields::read(std::string_view name, std::string& target) {
 
 Status Fields::check_the_rest() {
   for (const auto& [name, value] : object_.members()) {
+    if (name == "speculative" || name.starts_with("speculative.")) continue;  // They change only the speed.
     if (value.is_null() || taken_.contains(name) || std::ranges::count(kHarmless, name) > 0) continue;
     const Neutral* known = std::ranges::find(kUnimplemented, name, &Neutral::first);
     if (known == std::end(kUnimplemented)) {

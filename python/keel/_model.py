@@ -115,7 +115,7 @@ class Model:
         sequences: int | None = None,
         cache_bytes: int | None = None,
         cache_folder: str | os.PathLike[str] = "",
-        speculation: str = "auto",
+        speculation: str | Sequence[str] = "auto",
         draft_model: str | os.PathLike[str] = "",
         progress: Observer | None = None,
     ) -> None:
@@ -151,7 +151,7 @@ class Model:
         self._generator_options = (
             cache_bytes,
             os.fsencode(cache_folder),
-            speculation,
+            ",".join(_listed(speculation)),
             os.fsencode(draft_model),
         )
         self._earlier_counts = TokenCounts()
@@ -175,12 +175,9 @@ class Model:
     @property
     def token_counts(self) -> TokenCounts:
         """The tokens of all calls so far."""
-        with self._resizing:
-            return self._counts()
-
-    def _counts(self) -> TokenCounts:
-        latest = TokenCounts() if self._generator is None else self._generator.counts
-        return TokenCounts(*map(sum, zip(self._earlier_counts, latest, strict=True)))
+        earlier, generator = self._earlier_counts, self._generator
+        latest = TokenCounts() if generator is None else generator.counts
+        return TokenCounts(*map(sum, zip(earlier, latest, strict=True)))
 
     def tokenize(self, text: str, *, add_special: bool = True, parse_special: bool = True) -> list[int]:
         return self._model.tokenize(text.encode(), add_special, parse_special)
@@ -347,8 +344,8 @@ class Model:
         with self._resizing:
             old_length, old_sequences = self._generator_sizes
             if self._generator is None or old_length < length or old_sequences < sequences:
-                self._earlier_counts = self._counts()
-                self._generator = None  # Its cache makes room for the new one.
+                # The old generator's cache makes room for the new one.
+                self._generator, self._earlier_counts = None, self.token_counts
                 length, sequences = max(length, old_length), max(sequences, old_sequences)
                 may_shrink = not self._context and length == self.context_length
                 with observing(self._progress) as report:

@@ -70,19 +70,13 @@ Result<CacheLayout> least_layout(const models::Model& model, ContextOptions opti
   options.pass_tokens = static_cast<std::int32_t>(std::min(
       {std::int64_t{options.pass_tokens}, std::int64_t{length} * options.sequences, kMaxPassTokens}));
   options.pass_logits = std::min(options.pass_logits, options.pass_tokens);
-  KEEL_ASSIGN(const DrafterChoice drafters, DrafterChoice::parse(options.speculation.types));
-  const bool speculates = paging == Paging::kShared && drafters.any();
-  // Several answers share the rows of two drafts. With more, a pass is bound by arithmetic anyway.
-  const std::int32_t draft_rows =
-      speculates ? options.speculation.max_tokens * std::min(options.sequences, 2) : 0;
   if (paging == Paging::kShared)
-    options.pass_logits =
-        std::min(options.pass_logits, std::max(options.sequences + draft_rows, kLogitsForScoring));
+    options.pass_logits = std::min(options.pass_logits, std::max(options.sequences, kLogitsForScoring));
+  options.speculation.types = "none";
   KEEL_ASSIGN(
       const models::ForwardPass smallest,
       model.forward_pass({.length = length, .key_type = options.key_type, .value_type = options.value_type}));
-  CacheLayout layout{CacheSpec::of(smallest), std::move(options), paging, draft_rows};
-  if (speculates && drafters.mtp) layout.hidden_rows = models::Dimension::kTokens;
+  CacheLayout layout{CacheSpec::of(smallest), std::move(options), paging};
   if (model.is_prediction_head()) layout.hidden_rows = models::Dimension::kOutputs;
   layout.pools = layout.least_pools();
   return layout;
@@ -93,8 +87,10 @@ Result<ContextPlan> try_layout(ModelState& model, CacheLayout layout, double fac
   for (std::int64_t& units : layout.pools.values)
     units = std::min(static_cast<std::int64_t>(static_cast<double>(units) * factor), kMaxPages);
   KEEL_ASSIGN(ContextPlan plan, build_graphs(model.model, layout));
-  KEEL_ASSIGN(plan.proposal, model.placement.propose(plan.graphs, plan.pass.layer_starts,
-                                                     MicroBatch::host_bytes(layout, model.model.spec())));
+  const std::uint64_t host_bytes =
+      MicroBatch::host_bytes(layout, model.model.spec()) +
+      bytes_of(DType::kF32, std::int64_t{layout.draft_rows} * model.info.vocab_size);
+  KEEL_ASSIGN(plan.proposal, model.placement.propose(plan.graphs, plan.pass.layer_starts, host_bytes));
   return plan;
 }
 
@@ -250,23 +246,45 @@ Result<ContextPlan> grow_towards(ModelState& model, ContextPlan plan, const Pool
   return fits_in_place(model, grown.proposal, plan.proposal) ? std::move(grown) : std::move(plan);
 }
 
-/// Adds room for a few checkpoints, and then for the states of a draft, if it fits. Then the pools grow to at
-/// most half of the memory that is free for them. Cached pages are useless without their checkpoints, so
-/// those may also take a third of what is left.
-Result<ContextPlan> grow_pools(ModelState& model, ContextPlan plan) {
+/// Adds the logits and the recurrent states of drafts. Speculation changes only the speed, so it takes only
+/// memory that is left over, and gives up first its MTP head and then its other drafters.
+Result<ContextPlan> add_drafts(ModelState& model, ContextPlan plan, const ContextOptions& options) {
+  KEEL_ASSIGN(DrafterChoice drafters, DrafterChoice::parse(options.speculation.types));
+  if (plan.layout.paging != Paging::kShared || !drafters.any() || plan.layout.options.pass_tokens == 1)
+    return plan;
+  CacheLayout layout = plan.layout;
+  // Several answers share the rows of two drafts. With more, a pass is bound by arithmetic anyway.
+  layout.draft_rows = options.speculation.max_tokens * std::min(options.sequences, 2);
+  layout.options.pass_logits =
+      std::min({options.pass_logits, layout.options.pass_tokens,
+                std::max(options.sequences + layout.draft_rows, layout.options.pass_logits)});
+  if (layout.spec.has(CacheKind::kRecurrent))
+    layout.draft_states = std::min(layout.draft_rows, CacheLayout::kMostDraftStates);
+  layout.pools[CacheKind::kRecurrent] += layout.draft_states;
+  do {
+    layout.options.speculation.types = drafters.to_string();
+    layout.hidden_rows = drafters.mtp ? models::Dimension::kTokens : plan.layout.hidden_rows;
+    KEEL_ASSIGN(ContextPlan drafting, try_layout(model, layout));
+    if (fits_in_place(model, drafting.proposal, plan.proposal)) return drafting;
+    log_message(LogLevel::kInfo, drafters.mtp ? "there is no memory left to draft with the MTP head"
+                                              : "there is no memory left for speculation");
+  } while (std::exchange(drafters.mtp, false) && drafters.any());
+  return plan;
+}
+
+/// Adds room for a few checkpoints, and then for drafts, if it fits. Then the pools grow to at most half of
+/// the memory that is free for them. Cached pages are useless without their checkpoints, so those may also
+/// take a third of what is left.
+Result<ContextPlan> grow_pools(ModelState& model, ContextPlan plan, const ContextOptions& options) {
   CacheLayout layout = plan.layout;
   layout.pools = layout.usual_pools();
   if (layout.pools != plan.layout.pools) {
     KEEL_ASSIGN(ContextPlan usual, try_layout(model, layout));
-    if (!fits_in_place(model, usual.proposal, plan.proposal)) return plan;
+    if (!fits_in_place(model, usual.proposal, plan.proposal))
+      return add_drafts(model, std::move(plan), options);
     plan = std::move(usual);
   }
-  if (layout.spec.has(CacheKind::kRecurrent) && layout.draft_rows > 0) {
-    layout.draft_states = std::min(layout.draft_rows, CacheLayout::kMostDraftStates);
-    layout.pools = layout.usual_pools();
-    KEEL_ASSIGN(ContextPlan drafting, try_layout(model, layout));
-    if (fits_in_place(model, drafting.proposal, plan.proposal)) plan = std::move(drafting);
-  }
+  KEEL_ASSIGN(plan, add_drafts(model, std::move(plan), options));
   PoolSizes largest = plan.layout.largest_pools();
   KEEL_ASSIGN(plan, grow_towards(model, std::move(plan), largest, 2, 1));
   largest[CacheKind::kFull] = plan.layout.pools[CacheKind::kFull];
@@ -290,7 +308,7 @@ Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& option
     KEEL_ASSIGN(settled.speculation, settle_speculation(model, options.speculation));
   }
   KEEL_ASSIGN(ContextPlan least, settle_length(model, settled, paging));
-  return grow_pools(model, std::move(least));
+  return grow_pools(model, std::move(least), settled);
 }
 
 Result<std::uint64_t> usual_cache_bytes(const Model& model, const ContextOptions& options) {

@@ -62,7 +62,9 @@ Status Decoder::ping() {
 Status Decoder::follow() {
   return if_devices([&] {
     return replication_.follow(*runtime_, [&](const MicroBatch& micro_batch, const Status& outcome) {
-      return check(micro_batch, outcome);
+      // Rank 0 decides about such logits, since they may be those of a wrong guess.
+      const Status checked = check(micro_batch, outcome);
+      return checked.cause() == Cause::kLogitsNotFinite ? Status() : checked;
     });
   });
 }

@@ -40,6 +40,20 @@ Status check_vocabulary(const Model& target, const Model& draft, const std::stri
       path, different + most - common);
 }
 
+std::vector<const formats::TensorInfo*> shared_weights(const formats::ModelFile& target,
+                                                       const formats::ModelFile& head,
+                                                       const SpeculationOptions& options) {
+  std::vector<const formats::TensorInfo*> shared;
+  for (const char* name : {"token_embd.weight", "output.weight"}) {
+    const formats::TensorInfo* const wanted = head.find(name);
+    const formats::TensorInfo* const loaded = target.find(name);
+    if (options.draft_devices.empty() && wanted != nullptr && loaded != nullptr &&
+        wanted->stored.bytes.data() == loaded->stored.bytes.data())
+      shared.push_back(loaded);
+  }
+  return shared;
+}
+
 }  // namespace
 
 Result<Model> open_draft_model(const Model& target, const SpeculationOptions& options) {
@@ -66,14 +80,29 @@ Result<Model> open_prediction_head(const Model& target, const SpeculationOptions
   const ModelOptions own = options_for_drafter(state.placement, options);
   KEEL_ASSIGN(DeviceList devices, devices_for_drafter(state.placement, own));
   KEEL_ASSIGN(Placement placement, Placement::create(std::move(devices), own));
-  for (const char* name : {"token_embd.weight", "output.weight"}) {
-    const formats::TensorInfo* const wanted = head.file().find(name);
-    const formats::TensorInfo* const loaded = file.find(name);
-    if (own.devices.empty() && wanted != nullptr && loaded != nullptr &&
-        wanted->stored.bytes.data() == loaded->stored.bytes.data())
-      placement.borrow(state.placement, first_local_device(state.placement.list()), name);
-  }
+  for (const formats::TensorInfo* tensor : shared_weights(file, head.file(), options))
+    placement.borrow(state.placement, first_local_device(state.placement.list()), tensor->name);
   return ModelState::wrap(std::move(head), std::move(placement));
+}
+
+std::uint64_t shared_weight_bytes(const Model& target, const Model& head, const SpeculationOptions& options) {
+  std::uint64_t bytes = 0;
+  for (const formats::TensorInfo* tensor :
+       shared_weights(ModelState::of(target).model.file(), ModelState::of(head).model.file(), options))
+    bytes += tensor->stored.bytes.size();
+  return bytes;
+}
+
+ContextOptions context_of_drafter(const Model& drafter, const ContextOptions& target) {
+  constexpr std::uint64_t kCacheDivisor = 8;
+  ContextOptions options{.length = std::min(target.length, drafter.info().context_length),
+                         .sequences = target.sequences,
+                         .pass_tokens = std::min(target.pass_tokens, kCatchUpTokens),
+                         .pass_logits = target.sequences,
+                         // Any drafter makes the cache able to take drafts back.
+                         .speculation = {.types = "ngram", .max_tokens = target.speculation.max_tokens}};
+  if (target.cache_bytes) options.cache_bytes = *target.cache_bytes / kCacheDivisor;
+  return options;
 }
 
 }  // namespace keel::engine

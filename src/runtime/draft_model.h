@@ -1,6 +1,6 @@
 #pragma once
 
-#include "keel/engine/speculation.h"
+#include "keel/engine/context.h"
 #include "runtime/model_state.h"
 
 // The models that draft for another. They run in this process alone, even under MPI. Unless the options name
@@ -12,5 +12,13 @@ namespace keel::engine {
 Result<Model> open_draft_model(const Model& target, const SpeculationOptions& options);
 /// Shares the target's embedding and output weights, where they are loaded on its device.
 Result<Model> open_prediction_head(const Model& target, const SpeculationOptions& options);
+/// The size of the weights that the head so shares.
+std::uint64_t shared_weight_bytes(const Model& target, const Model& head, const SpeculationOptions& options);
+
+/// The most known tokens that one pass of a drafter reads. A long prompt then holds the answers up only a
+/// little at a time.
+inline constexpr std::int32_t kCatchUpTokens = 128;
+/// The context of a drafter, given the options in effect for its target.
+ContextOptions context_of_drafter(const Model& drafter, const ContextOptions& target);
 
 }  // namespace keel::engine

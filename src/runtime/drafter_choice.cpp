@@ -42,6 +42,15 @@ Result<bool> is_batch_invariant(const ModelState& model) {
   return std::ranges::count(all, "no") == 0;
 }
 
+/// Of the ranks of a job, only the first needs to have the file.
+Result<bool> is_file_of_head(const ModelState& model, const std::string& path) {
+  const Result<formats::ModelFile> file = models::open_model(path);
+  const bool is_head = file.ok() && models::is_only_prediction_head(*file);
+  if (!model.job) return is_head;
+  KEEL_ASSIGN(const std::vector<std::string> all, model.job->gather(is_head ? "yes" : "no"));
+  return all.front() == "yes";
+}
+
 /// Only there does the head share the model's output weights, which are most of its size.
 bool runs_on_one_local_device(const ModelState& model) {
   const DeviceList& list = model.placement.list();
@@ -88,9 +97,8 @@ Result<SpeculationOptions> settle_speculation(const ModelState& model, Speculati
   if (!choice.unimplemented.empty()) {
     log_message(LogLevel::kWarning,
                 fmt::format("Keel has no drafter {}, which changes only the speed", choice.unimplemented));
-    if (!choice.draft_model) options.draft_model.clear();
   }
-  if (!choice.any() && !choice.is_automatic) options.draft_model.clear();
+  if (!choice.takes_file()) options.draft_model.clear();
 
   const bool has_head = models::has_prediction_head(model.model.file(), model.model.spec());
   if (choice.is_automatic) {
@@ -101,10 +109,8 @@ Result<SpeculationOptions> settle_speculation(const ModelState& model, Speculati
                  (is_exact && has_head && options.draft_model.empty() && runs_on_one_local_device(model));
   }
   if (!options.draft_model.empty()) {
-    // The other ranks of a job may not have the file, so they go by the names alone.
-    if (!model.job && !choice.draft_model && !choice.mtp) {
-      KEEL_ASSIGN(const formats::ModelFile file, models::open_model(options.draft_model));
-      choice.mtp = models::is_only_prediction_head(file);
+    if (!choice.draft_model && !choice.mtp) {
+      KEEL_ASSIGN(choice.mtp, is_file_of_head(model, options.draft_model));
     }
     choice.mtp = choice.mtp && !choice.draft_model;
     choice.draft_model = !choice.mtp;

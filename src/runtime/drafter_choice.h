@@ -21,6 +21,8 @@ struct DrafterChoice {
   /// Reads `SpeculationOptions::types`.
   static Result<DrafterChoice> parse(std::string_view types);
   bool any() const { return ngram || grammar || mtp || draft_model; }
+  /// Whether a draft model or a head's file is used, if there is one.
+  bool takes_file() const { return draft_model || (unimplemented.empty() && (any() || is_automatic)); }
   std::string to_string() const;
 };
 

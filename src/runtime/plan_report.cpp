@@ -7,6 +7,8 @@
 #include "base/errors.h"
 #include "placement/tensor_split.h"
 #include "runtime/context_plan.h"
+#include "runtime/draft_model.h"
+#include "runtime/drafter_choice.h"
 
 namespace keel::engine {
 namespace {
@@ -69,10 +71,8 @@ void add_detours(const DeviceList& list, std::span<const Piece> pieces, PlanRepo
   }
 }
 
-}  // namespace
-
-Result<PlanReport> report_plan(const Model& model, const ContextOptions& options, Paging paging,
-                               const Rates& rates) {
+Result<PlanReport> report_model(const Model& model, const ContextOptions& options, Paging paging,
+                                const Rates& rates) {
   ModelState& state = ModelState::of(model);
   const std::lock_guard lock(state.placement_mutex);
   ContextOptions running = options;
@@ -95,6 +95,29 @@ Result<PlanReport> report_plan(const Model& model, const ContextOptions& options
   std::vector<double> shares = context.proposal.shares;
   assign_ranks(list, shares);
   KEEL_ASSIGN(report.estimate, estimate_costs(context.graphs, shares, rates));
+  return report;
+}
+
+}  // namespace
+
+Result<PlanReport> report_plan(const Model& model, const ContextOptions& options, Paging paging,
+                               const Rates& rates) {
+  KEEL_ASSIGN(PlanReport report, report_model(model, options, paging, rates));
+  const SpeculationOptions& speculation = report.options.speculation;
+  KEEL_ASSIGN(const DrafterChoice drafters, DrafterChoice::parse(speculation.types));
+  const auto& job = ModelState::of(model).job;
+  if ((!drafters.mtp && !drafters.draft_model) || (job && job->rank() > 0)) return report;
+  KEEL_ASSIGN(const Model drafter,
+              drafters.mtp ? open_prediction_head(model, speculation) : open_draft_model(model, speculation));
+  KEEL_ASSIGN(PlanReport own,
+              report_model(drafter, context_of_drafter(drafter, report.options), paging, rates));
+  std::uint64_t shared = drafters.mtp ? shared_weight_bytes(model, drafter, speculation) : 0;
+  for (PlanReport::DeviceUse& use : own.devices) {
+    use.layers = drafters.mtp ? "MTP head" : "draft model";
+    use.bytes.weights -= std::min(use.bytes.weights, std::exchange(shared, 0));
+    report.devices.push_back(std::move(use));
+  }
+  report.host_bytes += own.host_bytes;
   return report;
 }
 

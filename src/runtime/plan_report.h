@@ -37,7 +37,7 @@ struct PlanReport {
   };
 
   ContextOptions options;
-  std::vector<DeviceUse> devices;  ///< The listed ones, and the CPU if it takes declined ops.
+  std::vector<DeviceUse> devices;  ///< The listed ones, the CPU if it takes declined ops, and the drafter's.
   std::uint64_t host_bytes = 0;
   std::vector<Traffic> traffic;
   std::vector<Fallbacks> fallbacks;

@@ -34,13 +34,17 @@ PrefillPacer pacer_for(const Decoder& decoder) {
 
 Result<std::unique_ptr<Scheduler>> Scheduler::create(const Model& model, const ContextOptions& options,
                                                      const ProgressCallback& progress) {
+  const auto draft_model = Speculator::load_draft_model(model, options.speculation, progress);
+  // The other ranks of a job are already on their way into the decoder's creation.
+  if (!ModelState::of(model).job) KEEL_TRY(draft_model.status().within("the draft model"));
   KEEL_ASSIGN(auto decoder, Decoder::create(model, options, Paging::kShared, progress));
+  KEEL_TRY(draft_model.status().within("the draft model"));
   auto scheduler = std::make_unique<Scheduler>(model, std::move(decoder));
   if (!options.cache_folder.empty()) {
     KEEL_ASSIGN(scheduler->store_, PromptStore::open(*scheduler->decoder_));
   }
   KEEL_ASSIGN(scheduler->speculator_,
-              Speculator::create(model, *scheduler->decoder_, options.speculation, progress));
+              Speculator::create(model, *scheduler->decoder_, options.speculation, *draft_model, progress));
   if (scheduler->speculator_) {
     const std::int64_t rows = scheduler->cache().layout().draft_rows;
     KEEL_ASSIGN(scheduler->draft_logits_,

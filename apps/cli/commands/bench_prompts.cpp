@@ -12,12 +12,14 @@
 namespace keel::cli {
 namespace {
 
-/// The sums over all repetitions.
 struct TimedAnswers {
-  std::vector<Token> tokens;  ///< Of the last.
+  // Of the last repetition:
+  std::vector<Token> tokens;
+  std::int32_t drafted_count = 0;
+  std::int32_t accepted_count = 0;
+  // Of all together:
   double timed_tokens = 0;
   double seconds = 0;
-  GeneratorStatistics statistics;
 
   double rate() const { return seconds > 0 ? timed_tokens / seconds : 0; }
 };
@@ -49,6 +51,8 @@ Result<TimedAnswers> time_answers(const Model& model, const ContextOptions& opti
       for (const Generated& result : results) {
         KEEL_TRY(result.failure);
         timed.tokens.push_back(result.token);
+        timed.drafted_count = result.drafted_count;
+        timed.accepted_count = result.accepted_count;
         const double before = std::exchange(last, result.seconds);
         if (result.token_count <= 1) continue;
         timed.seconds += last - before;
@@ -56,7 +60,6 @@ Result<TimedAnswers> time_answers(const Model& model, const ContextOptions& opti
       }
     }
   }
-  timed.statistics = generator.statistics();
   return timed;
 }
 
@@ -82,6 +85,9 @@ Result<Row> time_prompt(const Model& model, const BenchFlags& flags, const Bench
   return Row{{"model", test.model},
              {"devices", test.devices},
              {"threads", test.threads, Align::kRight},
+             {"n_ubatch", options.pass_tokens, Align::kRight},
+             {"type_k", info(test.key_type).name},
+             {"type_v", info(test.value_type).name},
              {"prompt", path},
              {"n_prompt", request.prompt.size(), Align::kRight},
              {"n_gen", plain.tokens.size(), Align::kRight},
@@ -89,8 +95,8 @@ Result<Row> time_prompt(const Model& model, const BenchFlags& flags, const Bench
              {"speculative_ts", two_decimals(drafted.rate()), Align::kRight},
              {"speed_up", plain.rate() > 0 ? Cell(two_decimals(drafted.rate() / plain.rate())) : Cell(),
               Align::kRight},
-             {"draft_n", drafted.statistics.drafted_tokens, Align::kRight},
-             {"draft_n_accepted", drafted.statistics.accepted_tokens, Align::kRight},
+             {"draft_n", drafted.drafted_count, Align::kRight},
+             {"draft_n_accepted", drafted.accepted_count, Align::kRight},
              {"same_text", plain.tokens == drafted.tokens}};
 }
 

@@ -86,7 +86,11 @@ void BenchFlags::declare(CommandLine& line) {
   line.add_value("--compare", "FILE.json", "Add the speed-up over these earlier results",
                  into_text(baseline_path));
   add_format_option(line, format);
-  line.add_check([this] { return complete(); });
+  line.add_check([this] {
+    if (speculation.names_drafters() && prompt_files.empty())
+      return Status(kInvalid, "the tests on random tokens never speculate. Give a real prompt with -f.");
+    return complete();
+  });
 }
 
 Status BenchFlags::add_models(std::string_view text, bool on_hub) {

@@ -73,6 +73,8 @@ void add_variable(CommandLine& line, const std::string& name, std::string value)
   }
   if (option == "model") opposite = "hf-repo";
   if (option == "hf-repo") opposite = "model";
+  if (option == "spec-draft-model") opposite = "spec-draft-hf";
+  if (option == "spec-draft-hf") opposite = "spec-draft-model";
   if (option == "chat-template") opposite = "chat-template-file";
   if (option == "chat-template-file") opposite = "chat-template";
   if (line.declares("--" + option) && applies_to(line.name(), option))

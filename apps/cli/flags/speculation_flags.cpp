@@ -22,14 +22,11 @@ void SpeculationFlags::declare(CommandLine& line) {
                  into_model(false));
   line.add_value("-hfd,-hfrd,--hf-repo-draft,--spec-draft-hf", "NAME", "The same, from the hub",
                  into_model(true));
-  line.add_value("-devd,--device-draft,--spec-draft-device", "DEVICE",
-                 "Where it runs (default: the first local device)", [this](std::string_view text) -> Status {
-                   KEEL_ASSIGN(options_.draft_devices, DeviceSpec::parse_list(text));
-                   return check_devices(options_.draft_devices);
-                 });
-  line.add_value("--spec-draft-n-max", "N", "Most tokens in a draft (default: 15)",
-                 into_integer(options_.max_tokens, 0));
-  line.add_value("--draft,--draft-n,--draft-max", "N", "", into_integer(options_.max_tokens, 0));
+  line.add_value(
+      "-devd,--device-draft,--spec-draft-device", "DEVICE", "Where it runs (default: the first local device)",
+      into(options_.draft_devices, [](std::string_view text) { return DeviceSpec::parse_list(text); }));
+  line.add_value("--draft,--draft-n,--draft-max,--spec-draft-n-max", "N",
+                 "Most tokens in a draft (default: 15)", into_integer(options_.max_tokens, 0));
   line.add_flag("--no-spec-adaptive", "Verify whole drafts, whether or not that pays",
                 [this] { options_.adapts = false; });
   line.add_flag("--spec-default", "", [] {});
@@ -42,7 +39,9 @@ void SpeculationFlags::declare(CommandLine& line) {
 
 Result<ContextOptions> SpeculationFlags::added_to(ContextOptions options) const {
   options.speculation = options_;
-  if (draft_model_.name.empty()) return options;
+  KEEL_ASSIGN(const engine::DrafterChoice choice, engine::DrafterChoice::parse(options_.types));
+  if (draft_model_.name.empty() || !choice.takes_file() || options_.max_tokens == 0) return options;
+  KEEL_TRY(check_devices(options_.draft_devices));
   KEEL_ASSIGN(options.speculation.draft_model, read_on_leader([&] { return draft_model_.local_path(); }));
   return options;
 }

@@ -10,6 +10,7 @@ class SpeculationFlags {
   void declare(CommandLine& line);
   /// Sets `speculation`. The leader of a job downloads a draft model that is missing.
   Result<ContextOptions> added_to(ContextOptions options) const;
+  bool names_drafters() const { return has_types_ || !draft_model_.name.empty(); }
 
  private:
   SpeculationOptions options_;

@@ -4,13 +4,11 @@
 #include <cmath>
 
 #include "keel/base/cause.h"
+#include "runtime/draft_model.h"
 
 namespace keel::engine {
 namespace {
 
-/// The most known tokens that one pass reads. A long prompt then holds the answers up only a little at a
-/// time.
-constexpr std::int32_t kCatchUpTokens = 128;
 /// A head reads the model's hidden states once this many have come.
 constexpr std::int32_t kHeadBatchTokens = 64;
 
@@ -24,14 +22,7 @@ std::int64_t ring_rows(const ContextOptions& options) {
 Result<std::unique_ptr<ModelDrafter>> ModelDrafter::create(const Model& model, const ContextOptions& target,
                                                            std::int32_t target_vocab_size,
                                                            const ProgressCallback& progress) {
-  constexpr std::uint64_t kCacheDivisor = 8;
-  ContextOptions options{.length = std::min(target.length, model.info().context_length),
-                         .sequences = target.sequences,
-                         .pass_tokens = std::min(target.pass_tokens, kCatchUpTokens),
-                         .pass_logits = target.sequences,
-                         // Any drafter makes the cache able to take drafts back.
-                         .speculation = {.types = "ngram", .max_tokens = target.speculation.max_tokens}};
-  if (target.cache_bytes) options.cache_bytes = *target.cache_bytes / kCacheDivisor;
+  ContextOptions options = context_of_drafter(model, target);
   auto decoder = Decoder::create(model, options, Paging::kShared, progress);
   if (decoder.status().cause() == Cause::kContextTooLarge) {
     options.length = decoder.status().suggestion();

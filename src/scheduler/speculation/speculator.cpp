@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "keel/base/log.h"
+#include "models/open.h"
+#include "models/prediction_head.h"
 #include "runtime/draft_model.h"
 #include "runtime/drafter_choice.h"
 #include "scheduler/speculation/grammar_drafter.h"
@@ -38,9 +40,9 @@ DraftOffer extended(DraftOffer offer, std::int32_t count, std::int32_t limit, fl
 }
 
 Result<std::unique_ptr<ModelDrafter>> open_model_drafter(const Model& model, const ContextOptions& options,
-                                                         bool is_head, const ProgressCallback& progress) {
-  KEEL_ASSIGN(const Model own, is_head ? open_prediction_head(model, options.speculation)
-                                       : open_draft_model(model, options.speculation));
+                                                         const std::optional<Model>& draft_model,
+                                                         const ProgressCallback& progress) {
+  KEEL_ASSIGN(const Model own, draft_model ? *draft_model : open_prediction_head(model, options.speculation));
   return ModelDrafter::create(own, options, model.info().vocab_size, progress);
 }
 
@@ -55,8 +57,22 @@ void Speculator::Tally::count(bool is_right) {
   guesses = guesses * kTallyDecay + 1;
 }
 
+Result<std::optional<Model>> Speculator::load_draft_model(const Model& model, const SpeculationOptions& asked,
+                                                          const ProgressCallback& progress) {
+  if (asked.draft_model.empty() || asked.max_tokens == 0) return std::optional<Model>();
+  KEEL_ASSIGN(const DrafterChoice choice, DrafterChoice::parse(asked.types));
+  if (!choice.takes_file()) return std::optional<Model>();
+  KEEL_ASSIGN(const formats::ModelFile file, models::open_model(asked.draft_model));
+  if (!choice.draft_model && (choice.mtp || models::is_only_prediction_head(file)))
+    return std::optional<Model>();
+  KEEL_ASSIGN(Model draft, open_draft_model(model, asked));
+  KEEL_TRY(Decoder::create(draft, {.length = 1}, Paging::kReserved, progress).status());
+  return std::optional(std::move(draft));
+}
+
 Result<std::unique_ptr<Speculator>> Speculator::create(const Model& model, const Decoder& decoder,
                                                        const SpeculationOptions& asked,
+                                                       const std::optional<Model>& draft_model,
                                                        const ProgressCallback& progress) {
   const ContextOptions& options = decoder.options();
   KEEL_ASSIGN(const DrafterChoice choice, DrafterChoice::parse(options.speculation.types));
@@ -66,11 +82,13 @@ Result<std::unique_ptr<Speculator>> Speculator::create(const Model& model, const
   if (choice.ngram) drafters.push_back(std::make_unique<NgramDrafter>(options.sequences));
   if (choice.mtp || choice.draft_model) {
     KEEL_ASSIGN(const DrafterChoice named, DrafterChoice::parse(asked.types));
-    auto costly = open_model_drafter(model, options, choice.mtp, progress);
+    auto costly = open_model_drafter(model, options, draft_model, progress);
     if (costly.ok()) {
       drafters.push_back(*std::move(costly));
     } else if (named.mtp || !asked.draft_model.empty() || costly.status().code() == StatusCode::kCancelled) {
-      return costly.status();
+      return costly.status().within(choice.mtp ? "the MTP head" : "the draft model");
+    } else if (costly.status().code() == StatusCode::kOutOfMemory) {
+      log_message(LogLevel::kInfo, "there is no memory left to draft with the MTP head");
     } else {
       log_failure(LogLevel::kWarning, costly.status().within("not drafting with the MTP head"));
     }

@@ -21,9 +21,14 @@ class Speculator {
     std::int32_t most_tokens;  ///< Of its draft.
   };
 
+  /// Loads the weights of the draft model that the options name, if any. That must come first, because a
+  /// context takes its share of whatever memory is free.
+  static Result<std::optional<Model>> load_draft_model(const Model& model, const SpeculationOptions& asked,
+                                                       const ProgressCallback& progress);
   /// `asked` are the options as the user gave them. Returns null if the decoder's options have no drafter.
   static Result<std::unique_ptr<Speculator>> create(const Model& model, const Decoder& decoder,
                                                     const SpeculationOptions& asked,
+                                                    const std::optional<Model>& draft_model,
                                                     const ProgressCallback& progress);
   Speculator(const CacheLayout& layout, std::vector<std::unique_ptr<Drafter>> drafters);
 

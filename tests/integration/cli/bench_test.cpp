@@ -62,8 +62,8 @@ TEST_F(BenchTest, ComparesSpeculationWithPlainDecodingOnAPrompt) {
                        .at(0);
   EXPECT_EQ(row["n_prompt"].integer(), 5);
   EXPECT_EQ(row["n_gen"].integer(), 9);
-  EXPECT_EQ(row["draft_n"].integer(), 12);
-  EXPECT_EQ(row["draft_n_accepted"].integer(), 12);
+  EXPECT_EQ(row["draft_n"].integer(), 6);
+  EXPECT_EQ(row["draft_n_accepted"].integer(), 6);
   EXPECT_EQ(row["same_text"].excerpt(), "true");
   EXPECT_GT(row["speculative_ts"].real(), 0);
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "base/errors.h"
 #include "generator_helpers.h"
@@ -230,6 +231,32 @@ TEST_F(Speculating, IsOnByDefaultOnlyWhereBitsDoNotDependOnTheBatch) {
   const Model unpromised = must(open_on(hybrid_, {spy.open()}));
   EXPECT_EQ(drafters_of(unpromised), "none");
   EXPECT_EQ(drafters_of(unpromised, {.types = "ngram-mod"}), "ngram");
+}
+
+TEST_F(Speculating, TakesOnlyMemoryThatIsLeftOver) {
+  std::set<std::string> seen;
+  for (int kib = 600; kib < 2400; kib += 40) {
+    const auto create = [&](const char* types) {
+      return Generator::create(open_on(hybrid_, fmt::format("cpu:threads=1:memory={}K", kib)),
+                               {.sequences = 2, .pass_tokens = 64, .speculation = {.types = types}});
+    };
+    const CapturedLog log;
+    const Result<Generator> plain = create("none");
+    const Result<Generator> speculating = create("auto");
+    ASSERT_EQ(speculating.ok(), plain.ok()) << kib;
+    if (!plain.ok()) continue;
+    EXPECT_EQ(speculating->options().length, plain->options().length) << kib;
+    seen.insert(speculating->options().speculation.types);
+  }
+  EXPECT_TRUE(seen.contains("none") && seen.contains("ngram,grammar,draft-mtp"));
+}
+
+TEST_F(Speculating, AContextOfAnyLengthLeavesRoomForADraftModel) {
+  const std::string path = write_model(folder_ / "long.gguf", {.ffn_size = 4096, .context_length = 1 << 20});
+  const CapturedLog log;
+  const auto generator = Generator::create(open_on(path, "cpu:threads=1:memory=20M"),
+                                           {.pass_tokens = 16, .speculation = {.draft_model = path}});
+  EXPECT_TRUE(is_ok(generator.status()));
 }
 
 TEST_F(Speculating, RefusesWhatCannotDraft) {
