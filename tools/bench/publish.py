@@ -29,7 +29,7 @@ def draw(cells: list[Cell], conditions: Conditions, path: Path) -> None:
         axes.bar_label(drawn, fmt="%.2f", padding=2, fontsize=7)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(models)), models, fontsize=8)
-    axes.set_ylim(len(models) - 0.5, -0.5)
+    axes.set_ylim(max(len(models), 1) - 0.5, -0.5)
     axes.set_xlabel(f"Keel's speed over the faster peer's\n{conditions.hardware}", fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     chart.legend(loc="outside upper center", ncols=2, frameon=False)
