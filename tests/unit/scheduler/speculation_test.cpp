@@ -1,5 +1,6 @@
 // Speculation changes how many tokens a pass yields, and nothing else.
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 #include <set>
@@ -135,16 +136,16 @@ class Speculating : public ::testing::Test {
         .speculation.types;
   }
 
-  TempDir folder_;
-  std::string dense_ = write_model(folder_ / "dense.gguf", guessable("dense"));
-  std::string hybrid_ = write_model(folder_ / "hybrid.gguf", guessable("hybrid"));
+  TempDir folder;
+  std::string dense = write_model(folder / "dense.gguf", guessable("dense"));
+  std::string hybrid = write_model(folder / "hybrid.gguf", guessable("hybrid"));
 };
 
 TEST_F(Speculating, ACopyTakesFewPassesAndGoesOnAfterAnEdit) {
   const std::string before = "THE QUICK BROWN FOX JUMPS OVER THE LAZY DOG, AND RUNS INTO THE WOODS.";
   const std::string after = "THE QUICK BROWN FOX LEAPS OVER THE LAZY DOG, AND RUNS INTO THE WOODS.";
   Spy spy;
-  Generator generator = whole_drafts(must(open_on(dense_, {spy.open()})), {.types = "ngram"});
+  Generator generator = whole_drafts(must(open_on(dense, {spy.open()})), {.types = "ngram"});
   const int runs = spy.runs;
   const Answer answer = answer_to(generator, forced_request(before + "\n", after));
   EXPECT_EQ(answer.text, after);
@@ -157,7 +158,7 @@ TEST_F(Speculating, ACopyTakesFewPassesAndGoesOnAfterAnEdit) {
 }
 
 TEST_F(Speculating, AModelThatDraftsForItselfIsAlwaysRight) {
-  for (const std::string& path : {dense_, hybrid_}) {
+  for (const std::string& path : {dense, hybrid}) {
     Generator generator =
         whole_drafts(open_on(path), {.types = "draft-simple", .draft_model = path, .max_tokens = 4});
     const Answer answer =
@@ -179,9 +180,9 @@ TEST_F(Speculating, TheMtpHeadDraftsWhatLlamaCppDoes) {
   std::erase_if(head.tensors, [](const ModelDraft::Tensor& tensor) {
     return tensor.name.starts_with("blk.0.") || tensor.name.starts_with("blk.1.");
   });
-  for (const std::string& file : {std::string(), head.write(folder_ / "head.gguf")}) {
+  for (const std::string& file : {std::string(), head.write(folder / "head.gguf")}) {
     Generator generator =
-        whole_drafts(open_on(hybrid_), {.types = "draft-mtp", .draft_model = file, .max_tokens = 3});
+        whole_drafts(open_on(hybrid), {.types = "draft-mtp", .draft_model = file, .max_tokens = 3});
     for (auto [prompt, text] : recorded) {
       const auto drafted = static_cast<std::int32_t>(text.size() / 4 * 3);
       EXPECT_EQ(answer_to(generator, forced_request(prompt, text)).accepted, drafted) << prompt;
@@ -192,7 +193,7 @@ TEST_F(Speculating, TheMtpHeadDraftsWhatLlamaCppDoes) {
 }
 
 TEST_F(Speculating, AStepReturnsOneTokenOfARequestAtATime) {
-  Generator generator = whole_drafts(open_on(dense_), {.types = "grammar"});
+  Generator generator = whole_drafts(open_on(dense), {.types = "grammar"});
   const std::uint64_t request = must(generator.add(forced_request("GO", "ABCDEFGH")));
   for (const char letter : std::string_view("ABCD")) {
     const std::span<const Generated> results = must(generator.step());
@@ -212,8 +213,8 @@ TEST_F(Speculating, AWrongGuessThatOverflowsLeavesNoTrace) {
     std::fill_n(
         reinterpret_cast<float*>(poisoned.tensor("token_embd.weight").bytes.data()) + std::size_t{'H'} * 64,
         64, NAN);
-    const Model model = open_on(poisoned.write(folder_ / (std::string(kind) + "-poisoned.gguf")));
-    Generator generator = whole_drafts(model, {.types = "draft-simple", .draft_model = dense_});
+    const Model model = open_on(poisoned.write(folder / (std::string(kind) + "-poisoned.gguf")));
+    Generator generator = whole_drafts(model, {.types = "draft-simple", .draft_model = dense});
     GenerationRequest request = probing_request(bytes_as_tokens("ABC"), 60);
     request.sampling.logit_bias.push_back({'H', -1e9F});
     EXPECT_TRUE(answer_to(generator, request) == lone_answer(model, request)) << kind;
@@ -223,12 +224,12 @@ TEST_F(Speculating, AWrongGuessThatOverflowsLeavesNoTrace) {
 }
 
 TEST_F(Speculating, IsOnByDefaultOnlyWhereBitsDoNotDependOnTheBatch) {
-  EXPECT_EQ(drafters_of(open_on(dense_)), "ngram,grammar");
-  EXPECT_EQ(drafters_of(open_on(hybrid_)), "ngram,grammar,draft-mtp");
-  EXPECT_EQ(drafters_of(open_on(dense_), {.draft_model = hybrid_}), "ngram,grammar,draft-simple");
-  EXPECT_EQ(drafters_of(open_on(dense_), {.max_tokens = 0}), "none");
+  EXPECT_EQ(drafters_of(open_on(dense)), "ngram,grammar");
+  EXPECT_EQ(drafters_of(open_on(hybrid)), "ngram,grammar,draft-mtp");
+  EXPECT_EQ(drafters_of(open_on(dense), {.draft_model = hybrid}), "ngram,grammar,draft-simple");
+  EXPECT_EQ(drafters_of(open_on(dense), {.max_tokens = 0}), "none");
   Spy spy;
-  const Model unpromised = must(open_on(hybrid_, {spy.open()}));
+  const Model unpromised = must(open_on(hybrid, {spy.open()}));
   EXPECT_EQ(drafters_of(unpromised), "none");
   EXPECT_EQ(drafters_of(unpromised, {.types = "ngram-mod"}), "ngram");
 }
@@ -237,7 +238,7 @@ TEST_F(Speculating, TakesOnlyMemoryThatIsLeftOver) {
   std::set<std::string> seen;
   for (int kib = 600; kib < 2400; kib += 40) {
     const auto create = [&](const char* types) {
-      return Generator::create(open_on(hybrid_, fmt::format("cpu:threads=1:memory={}K", kib)),
+      return Generator::create(open_on(hybrid, fmt::format("cpu:threads=1:memory={}K", kib)),
                                {.sequences = 2, .pass_tokens = 64, .speculation = {.types = types}});
     };
     const CapturedLog log;
@@ -252,7 +253,7 @@ TEST_F(Speculating, TakesOnlyMemoryThatIsLeftOver) {
 }
 
 TEST_F(Speculating, AContextOfAnyLengthLeavesRoomForADraftModel) {
-  const std::string path = write_model(folder_ / "long.gguf", {.ffn_size = 4096, .context_length = 1 << 20});
+  const std::string path = write_model(folder / "long.gguf", {.ffn_size = 4096, .context_length = 1 << 20});
   const CapturedLog log;
   const auto generator = Generator::create(open_on(path, "cpu:threads=1:memory=20M"),
                                            {.pass_tokens = 16, .speculation = {.draft_model = path}});
@@ -261,16 +262,16 @@ TEST_F(Speculating, AContextOfAnyLengthLeavesRoomForADraftModel) {
 
 TEST_F(Speculating, RefusesWhatCannotDraft) {
   const auto create = [&](const SpeculationOptions& speculation) {
-    return Generator::create(open_on(dense_), {.speculation = speculation});
+    return Generator::create(open_on(dense), {.speculation = speculation});
   };
   EXPECT_TRUE(fails_with(create({.types = "ngram,guess"}), kInvalid, {"'guess' is not a drafter"}));
   EXPECT_TRUE(fails_with(create({.types = "draft-simple"}), kInvalid, {"needs a draft model"}));
   EXPECT_TRUE(fails_with(create({.max_tokens = -1}), kInvalid, {"negative"}));
   EXPECT_TRUE(
-      fails_with(create({.draft_model = folder_ / "lost.gguf"}), StatusCode::kNotFound, {"lost.gguf"}));
-  EXPECT_TRUE(fails_with(create({.draft_model = write_model(folder_ / "other.gguf", {.vocab_size = 900})}),
+      fails_with(create({.draft_model = folder / "lost.gguf"}), StatusCode::kNotFound, {"lost.gguf"}));
+  EXPECT_TRUE(fails_with(create({.draft_model = write_model(folder / "other.gguf", {.vocab_size = 900})}),
                          kInvalid, {"other.gguf", "vocabularies differ"}));
-  EXPECT_FALSE(create({.types = "draft-mtp", .draft_model = dense_}).ok());
+  EXPECT_FALSE(create({.types = "draft-mtp", .draft_model = dense}).ok());
 }
 
 }  // namespace
