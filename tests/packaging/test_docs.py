@@ -46,7 +46,7 @@ def blocks(*languages):
 
 @pytest.fixture
 def folder(tmp_path, model_file, installed):
-    for name in ("model.gguf", "a.gguf", "b.gguf", "granite.gguf", "MODEL"):
+    for name in ("model.gguf", "a.gguf", "b.gguf", "small.gguf", "granite.gguf", "MODEL"):
         shutil.copy(model_file, tmp_path / name)
     shutil.copytree(model_file.parent, tmp_path / "model-folder")
     shutil.copytree(installed, tmp_path / "keel", symlinks=True)
