@@ -20,7 +20,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (accepted(tokenizer.status())) accepted(tokenizer->encode("a b<|eos|> \xC3\xA9\xFF").status());
   const Result<models::Model> model = models::Model::create(*std::move(file));
   if (!accepted(model.status())) return 0;
-  const Result<Graph> graph = model->graph({.tokens = 2, .length = 4});
+  const Result<Graph> graph = model->graph({.pass = {{2, 1, 1, 1}}, .length = 4});
   if (!accepted(graph.status())) return 0;
   for (const Node& node : graph->nodes()) {
     if (node.op != Op::kWeight) continue;
