@@ -64,6 +64,12 @@ class Workload {
     EXPECT_GT(generator_->statistics().preemptions, 0U);
   }
 
+  /// A long answer that runs alone is drafted for in every step, however fast the machine is.
+  void answer_alone() {
+    submit({probing_request(new_tokens(20), 120)});
+    while (!clients_.empty()) step();
+  }
+
   void finish() {
     next_failure_ = {};
     while (!clients_.empty()) step();
@@ -180,14 +186,15 @@ TEST_P(RandomWorkload, GivesTheBitsOfLoneRunsAndLeaksNoPage) {
                                   {true, 0, true}}) {
     SCOPED_TRACE(++seed);
     Workload workload(path, scenario, seed);
+    workload.answer_alone();
+    // A tight pool has no memory to spare for drafts.
+    EXPECT_TRUE(workload.accepted > 0 || scenario.has_tight_pool);
     // Only layers with full attention can run out of pages.
     if (scenario.has_tight_pool && GetParam() != "window_hybrid") workload.crowd();
     for (int step = 0; step < 250; ++step) workload.act();
     workload.finish();
     EXPECT_GT(workload.finished, 0);
     EXPECT_TRUE(workload.reused > 0 || scenario.cache_bytes == 0);
-    // A tight pool has no states to spare for drafts.
-    EXPECT_TRUE(workload.accepted > 0 || scenario.has_tight_pool);
   }
 }
 
