@@ -116,7 +116,7 @@ class MatMul {
 
   static constexpr int streams_for(std::int64_t tokens) {
     if (tokens == 1) return kStreams;
-    return tokens <= Layout::kStreamedTokens && tokens <= Product::kPanelStreamTokens ? Layout::kPanels : 1;
+    return tokens <= smaller(Layout::kStreamedTokens, Product::kPanelStreamTokens) ? Layout::kPanels : 1;
   }
 
   static void multiply(const MatMulWork& work) {
