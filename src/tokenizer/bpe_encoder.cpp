@@ -5,6 +5,7 @@
 #include "base/utf8.h"
 #include "tokenizer/fragment_encoder.h"
 #include "tokenizer/hash_index.h"
+#include "tokenizer/merge_table.h"
 #include "tokenizer/pair_merger.h"
 #include "tokenizer/pre_tokenizers.h"
 #include "tokenizer/spelling.h"
@@ -19,34 +20,6 @@ bool is_skippable(unsigned char byte) {
   return (byte < 0x20 && byte != '\t' && byte != '\n') || byte == 0x7F || byte > 0xF0;
 }
 
-/// Finds tokens by their spelling, while the vocabulary is being loaded.
-class SpellingIndex {
- public:
-  SpellingIndex(const Vocabulary& vocabulary, const TokenTable& table)
-      : spelling_at_{vocabulary.tokens}, index_(vocabulary.tokens.size()) {
-    // A marker may share a normal token's spelling, and then merges mean the normal one.
-    for (const bool markers : {false, true}) {
-      for (TokenId id = 0; id < table.size(); ++id) {
-        if (table.is_marker(id) == markers) index_.insert(id, spelling_at_);
-      }
-    }
-  }
-
-  TokenId find(std::string_view spelling) const {
-    const auto id = index_.find(spelling, spelling_at_);
-    return id ? static_cast<TokenId>(*id) : kNoToken;
-  }
-
- private:
-  struct SpellingAt {
-    std::span<const std::string_view> tokens;
-    std::string_view operator()(std::uint32_t id) const { return tokens[id]; }
-  };
-
-  SpellingAt spelling_at_;
-  HashIndex index_;
-};
-
 class BpeEncoder final : public FragmentEncoder {
  public:
   BpeEncoder(const TokenTable& table, WordSplitter splitter)
@@ -59,7 +32,8 @@ class BpeEncoder final : public FragmentEncoder {
       byte_tokens_[byte] = id == kNoToken || table_.is_special(id) ? kNoToken : id;
     }
     if (whole_words) load_whole_words(vocabulary);
-    return load_merges(vocabulary.merges, spellings);
+    KEEL_ASSIGN(merges_, MergeTable::create(vocabulary.merges, spellings, table_));
+    return {};
   }
 
   Status encode(std::string_view fragment, bool /*starts_text*/, std::size_t limit,
@@ -88,25 +62,10 @@ class BpeEncoder final : public FragmentEncoder {
         return {};
       }
       KEEL_TRY(split_into_bytes(word, symbols));
-      merger.merge(symbols,
-                   [this](const Symbol& left, const Symbol& right) { return merge_of(left, right); });
+      merger.merge(symbols, merges_);
       for (const Symbol& symbol : symbols) ids.push_back(symbol.id);
       return {};
     });
-  }
-
-  struct Rule {
-    TokenId left;
-    TokenId right;
-    TokenId result;
-  };
-  struct PairAt {
-    std::span<const Rule> rules;
-    std::uint64_t operator()(std::uint32_t rank) const { return pair(rules[rank].left, rules[rank].right); }
-  };
-
-  static std::uint64_t pair(TokenId left, TokenId right) {
-    return (static_cast<std::uint64_t>(left) << 32) | static_cast<std::uint64_t>(right);
   }
 
   void load_whole_words(const Vocabulary& vocabulary) {
@@ -118,38 +77,6 @@ class BpeEncoder final : public FragmentEncoder {
         whole_words_.insert(id, table_.bytes_at());
       }
     }
-  }
-
-  Status load_merges(std::span<const std::string_view> merges, const SpellingIndex& spellings) {
-    if (merges.size() > HashIndex::kMaxEntries) {
-      return error(StatusCode::kOutOfRange, "{} merges are beyond the limit of {}", merges.size(),
-                   HashIndex::kMaxEntries);
-    }
-    rules_.reserve(merges.size());
-    std::string joined;
-    for (std::size_t rank = 0; rank < merges.size(); ++rank) {
-      const std::string_view merge = merges[rank];
-      const std::size_t space = merge.find(' ', 1);
-      if (space == std::string_view::npos || space + 1 == merge.size()) {
-        return error(StatusCode::kBadData, "merge {} ('{}') is not two tokens with a space between them",
-                     rank, printable(merge));
-      }
-      const std::string_view left = merge.substr(0, space);
-      const std::string_view right = merge.substr(space + 1);
-      joined.assign(left).append(right);
-      const Rule rule = {spellings.find(left), spellings.find(right), spellings.find(joined)};
-      if (rule.left == kNoToken || rule.right == kNoToken || rule.result == kNoToken) {
-        const std::string_view missing = rule.left == kNoToken    ? left
-                                         : rule.right == kNoToken ? right
-                                                                  : joined;
-        return error(StatusCode::kBadData, "merge {} ('{}') needs '{}', which is not a token", rank,
-                     printable(merge), printable(missing));
-      }
-      if (!table_.is_special(rule.result)) rules_.push_back(rule);
-    }
-    ranks_ = HashIndex(rules_.size());
-    for (std::uint32_t rank = 0; rank < rules_.size(); ++rank) ranks_.insert(rank, PairAt{rules_});
-    return {};
   }
 
   Status split_into_bytes(std::string_view word, std::vector<Symbol>& symbols) const {
@@ -165,17 +92,10 @@ class BpeEncoder final : public FragmentEncoder {
     return {};
   }
 
-  std::optional<Merge> merge_of(const Symbol& left, const Symbol& right) const {
-    const auto rank = ranks_.find(pair(left.id, right.id), PairAt{rules_});
-    if (!rank) return std::nullopt;
-    return Merge{*rank, rules_[*rank].result};
-  }
-
   const TokenTable& table_;
   WordSplitter splitter_;
   std::array<TokenId, 256> byte_tokens_{};
-  std::vector<Rule> rules_;  ///< By rank.
-  HashIndex ranks_;
+  MergeTable merges_;
   HashIndex whole_words_;  ///< Empty unless the pre-tokenizer asks for them.
 };
 

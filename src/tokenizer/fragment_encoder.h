@@ -19,15 +19,14 @@ class FragmentEncoder {
   /// with `too_many_tokens` once there are more than `limit` in all.
   virtual Status encode(std::string_view fragment, bool starts_text, std::size_t limit,
                         std::vector<TokenId>& ids) const = 0;
-
- protected:
-  static Status missing_byte_token(unsigned char byte, std::string_view text) {
-    return error(
-        StatusCode::kInvalidArgument,
-        "the vocabulary has no token for byte 0x{:02X} of '{}'. Remove that text, or use another model.",
-        byte, printable(text));
-  }
 };
+
+inline Status missing_byte_token(unsigned char byte, std::string_view text) {
+  return error(
+      StatusCode::kInvalidArgument,
+      "the vocabulary has no token for byte 0x{:02X} of '{}'. Remove that text, or use another model.", byte,
+      printable(text));
+}
 
 /// The table, made from the same vocabulary, must outlive the encoder.
 Result<std::unique_ptr<FragmentEncoder>> make_bpe_encoder(const Vocabulary& vocabulary,

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <string>
@@ -7,8 +6,8 @@
 #include "base/errors.h"
 #include "base/utf8.h"
 #include "tokenizer/fragment_encoder.h"
-#include "tokenizer/hash_index.h"
 #include "tokenizer/pair_merger.h"
+#include "tokenizer/piece_index.h"
 #include "tokenizer/spelling.h"
 
 namespace keel::text {
@@ -24,22 +23,8 @@ std::uint32_t rank_of_score(float score) {
 class SentencePieceEncoder final : public FragmentEncoder {
  public:
   SentencePieceEncoder(const Vocabulary& vocabulary, const TokenTable& table)
-      : table_(table),
-        space_prefix_(vocabulary.space_prefix),
-        unknown_(vocabulary.unknown),
-        ranks_(vocabulary.tokens.size()),
-        pieces_(vocabulary.tokens.size()) {
+      : space_prefix_(vocabulary.space_prefix), ranks_(vocabulary.tokens.size()), pieces_(vocabulary, table) {
     std::transform(vocabulary.scores.begin(), vocabulary.scores.end(), ranks_.begin(), rank_of_score);
-    byte_tokens_.fill(kNoToken);
-    for (TokenId id = 0; id < table.size(); ++id) {
-      const std::string_view spelling = vocabulary.tokens[id];
-      if (table.is_marker(id) || table.type(id) == TokenType::kUnused) continue;
-      if (const auto byte = parse_byte_token(spelling)) {
-        byte_tokens_[*byte] = id;
-      } else if (spelling.find(' ') == std::string_view::npos) {
-        pieces_.insert(id, table.bytes_at());
-      }
-    }
   }
 
   Status encode(std::string_view fragment, bool starts_text, std::size_t /*limit*/,
@@ -54,10 +39,10 @@ class SentencePieceEncoder final : public FragmentEncoder {
     for (std::uint32_t begin = 0; begin < text.size(); begin = symbols.back().end) {
       const std::size_t length = first_character(std::string_view(text).substr(begin)).length;
       const auto end = static_cast<std::uint32_t>(begin + length);
-      symbols.push_back({begin, end, find(slice(begin, end))});
+      symbols.push_back({begin, end, pieces_.find(slice(begin, end))});
     }
     PairMerger().merge(symbols, [&](const Symbol& left, const Symbol& right) -> std::optional<Merge> {
-      const TokenId id = find(slice(left.begin, right.end));
+      const TokenId id = pieces_.find(slice(left.begin, right.end));
       if (id == kNoToken) return std::nullopt;
       return Merge{ranks_[id], id};
     });
@@ -66,7 +51,7 @@ class SentencePieceEncoder final : public FragmentEncoder {
       if (symbol.id != kNoToken) {
         ids.push_back(symbol.id);
       } else {
-        KEEL_TRY(fall_back(slice(symbol.begin, symbol.end), ids));
+        KEEL_TRY(pieces_.fall_back(slice(symbol.begin, symbol.end), ids));
       }
     }
     return {};
@@ -84,32 +69,9 @@ class SentencePieceEncoder final : public FragmentEncoder {
     return false;
   }
 
-  TokenId find(std::string_view piece) const {
-    const auto id = pieces_.find(piece, table_.bytes_at());
-    return id ? static_cast<TokenId>(*id) : kNoToken;
-  }
-
-  /// A character that is no token becomes its bytes' tokens or, failing that, the unknown token.
-  Status fall_back(std::string_view character, std::vector<TokenId>& ids) const {
-    const std::size_t size_before = ids.size();
-    for (const unsigned char byte : character == " " ? kSpaceSymbol : character) {
-      if (byte_tokens_[byte] == kNoToken) {
-        if (unknown_ == kNoToken) return missing_byte_token(byte, character);
-        ids.resize(size_before);
-        ids.push_back(unknown_);
-        break;
-      }
-      ids.push_back(byte_tokens_[byte]);
-    }
-    return {};
-  }
-
-  const TokenTable& table_;
   SpacePrefix space_prefix_;
-  TokenId unknown_;
-  std::array<TokenId, 256> byte_tokens_{};
   std::vector<std::uint32_t> ranks_;  ///< By token.
-  HashIndex pieces_;
+  PieceIndex pieces_;
 };
 
 }  // namespace
