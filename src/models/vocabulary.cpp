@@ -38,8 +38,8 @@ constexpr InertKey kInertTokenizerKeys[] = {
     {"dna_auto_tags", "0", "tokenizers for DNA"},
 };
 constexpr InertKey kInertBpeKeys[] = {
-    {"add_space_prefix", "0", "a space in front of byte-level BPE"},
-    {"metaspace.prepend_scheme", "never", "a space in front of byte-level BPE"},
+    {"add_space_prefix", "0", "a space in front of BPE"},
+    {"metaspace.prepend_scheme", "never", "a space in front of BPE"},
 };
 
 Result<std::vector<std::string_view>> read_strings(const Metadata& metadata, std::string_view key) {
@@ -125,6 +125,25 @@ Status read_sentencepiece(const Metadata& metadata, Vocabulary& vocabulary) {
   return {};
 }
 
+Status read_character_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
+  vocabulary.algorithm = text::Algorithm::kCharacterBpe;
+  KEEL_ASSIGN(vocabulary.merges, read_strings(metadata, keys::kMerges));
+  return {};
+}
+
+/// The first conversions of Gemma 4 say to add no BOS, but the model needs one, and llama.cpp adds it.
+Status restore_gemma4_bos(const Metadata& metadata, Vocabulary& vocabulary) {
+  KEEL_ASSIGN(const bool is_meant, metadata.boolean(keys::kOmitsBos, false));
+  if (vocabulary.add_bos || is_meant || vocabulary.bos == kNoToken) return {};
+  if (metadata.contains(keys::kAddBos)) {
+    log_message(LogLevel::kWarning,
+                fmt::format("{} is false, but Gemma 4 needs BOS; adding it unless {} is true", keys::kAddBos,
+                            keys::kOmitsBos));
+  }
+  vocabulary.add_bos = true;
+  return {};
+}
+
 /// Replaces the algorithm's defaults with what the file says.
 Status read_special_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
   KEEL_ASSIGN(vocabulary.add_bos, metadata.boolean(keys::kAddBos, vocabulary.add_bos));
@@ -163,23 +182,25 @@ Result<text::Tokenizer> load(const Metadata& metadata) {
   if (model == "none" || model == "no_vocab") {
     return error(StatusCode::kNotFound, "the model has no tokenizer, so it takes token ids but not text");
   }
-  if (model != "gpt2" && model != "llama") {
-    return error(
-        StatusCode::kUnsupported,
-        "unknown tokenizer '{}'. Use a model with byte-level BPE ('gpt2') or SentencePiece ('llama').",
-        printable(model));
+  if (model != "gpt2" && model != "llama" && model != "gemma4") {
+    return error(StatusCode::kUnsupported,
+                 "unknown tokenizer '{}'. Use a model with byte-level BPE ('gpt2'), SentencePiece ('llama') "
+                 "or Gemma 4's BPE ('gemma4').",
+                 printable(model));
   }
   Settings settings(metadata, "tokenizer.ggml.");
   settings.refuse_unless_inert(kInertTokenizerKeys);
-  if (model == "gpt2") settings.refuse_unless_inert(kInertBpeKeys);
+  if (model != "llama") settings.refuse_unless_inert(kInertBpeKeys);
   KEEL_TRY(settings.status());
 
   Vocabulary vocabulary;
   KEEL_ASSIGN(vocabulary.tokens, read_strings(metadata, keys::kTokens));
   KEEL_ASSIGN(vocabulary.types, read_types(metadata));
-  KEEL_TRY(model == "gpt2" ? read_byte_level_bpe(metadata, vocabulary)
-                           : read_sentencepiece(metadata, vocabulary));
+  KEEL_TRY(model == "gpt2"     ? read_byte_level_bpe(metadata, vocabulary)
+           : model == "gemma4" ? read_character_bpe(metadata, vocabulary)
+                               : read_sentencepiece(metadata, vocabulary));
   KEEL_TRY(read_special_tokens(metadata, vocabulary));
+  if (model == "gemma4") KEEL_TRY(restore_gemma4_bos(metadata, vocabulary));
   return text::Tokenizer::create(vocabulary);
 }
 

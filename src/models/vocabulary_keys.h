@@ -35,6 +35,8 @@ inline constexpr std::string_view kRstripMarkers = "tokenizer.keel.rstrip_token_
 inline constexpr std::string_view kLstripMarkers = "tokenizer.keel.lstrip_token_ids";
 /// Set if `ignore_merges` is false, and the pre-tokenizer's name says otherwise.
 inline constexpr std::string_view kMergesEveryWord = "tokenizer.keel.merges_every_word";
+/// Set if a Gemma 4 tokenizer really adds no BOS. Many of its GGUF files say so by mistake in kAddBos.
+inline constexpr std::string_view kOmitsBos = "tokenizer.keel.omits_bos";
 /// Of a Metaspace pre-tokenizer.
 inline constexpr std::string_view kPrependScheme = "tokenizer.keel.prepend_scheme";
 

@@ -31,6 +31,8 @@ inline Status missing_byte_token(unsigned char byte, std::string_view text) {
 /// The table, made from the same vocabulary, must outlive the encoder.
 Result<std::unique_ptr<FragmentEncoder>> make_bpe_encoder(const Vocabulary& vocabulary,
                                                           const TokenTable& table);
+Result<std::unique_ptr<FragmentEncoder>> make_character_bpe_encoder(const Vocabulary& vocabulary,
+                                                                    const TokenTable& table);
 Result<std::unique_ptr<FragmentEncoder>> make_sentencepiece_encoder(const Vocabulary& vocabulary,
                                                                     const TokenTable& table);
 

@@ -6,13 +6,14 @@
 namespace keel::text {
 
 MarkerRole role_by_spelling(std::string_view spelling) {
-  if (!spelling.ends_with('>')) return MarkerRole::kNone;
+  if (!spelling.starts_with('<') && !spelling.starts_with('[')) return MarkerRole::kNone;
   const auto among = [&](std::initializer_list<std::string_view> spellings) {
     return std::find(spellings.begin(), spellings.end(), spelling) != spellings.end();
   };
-  const bool ends_turn = among({"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>",
-                                "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<EOT>",
-                                "<end_of_utterance>", "<|return|>", "<|call|>", "<｜end▁of▁sentence｜>"});
+  const bool ends_turn =
+      among({"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>",
+             "<|end_of_text|>", "</s>", "<eos>", "<EOT>", "<end_of_utterance>", "<|return|>", "<|call|>",
+             "<｜end▁of▁sentence｜>", "<turn|>", "<|tool_response>", "[EOS]", "[EOT]", "[e~["});
   const bool ends_infill = among({"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "<|fim_repo|>",
                                   "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>", "<|file_sep|>"});
   if (ends_turn || ends_infill) return MarkerRole::kEndsGeneration;

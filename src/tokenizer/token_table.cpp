@@ -84,7 +84,7 @@ Status TokenTable::add(std::string_view spelling, TokenType type, const Vocabula
     }
     bytes_ += static_cast<char>(*byte);
   } else if (type == TokenType::kNormal) {
-    if (vocabulary.algorithm == Algorithm::kSentencePiece) {
+    if (vocabulary.algorithm != Algorithm::kByteLevelBpe) {
       append_with_spaces(spelling, bytes_);
     } else if (!append_byte_level_bytes(spelling, bytes_)) {
       bytes_ += spelling;

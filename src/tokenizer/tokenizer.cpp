@@ -12,6 +12,15 @@
 #include "tokenizer/token_table.h"
 
 namespace keel::text {
+namespace {
+
+Result<std::unique_ptr<FragmentEncoder>> make_encoder(const Vocabulary& vocabulary, const TokenTable& table) {
+  if (vocabulary.algorithm == Algorithm::kSentencePiece) return make_sentencepiece_encoder(vocabulary, table);
+  if (vocabulary.algorithm == Algorithm::kCharacterBpe) return make_character_bpe_encoder(vocabulary, table);
+  return make_bpe_encoder(vocabulary, table);
+}
+
+}  // namespace
 
 struct Tokenizer::State {
   State(const Vocabulary& vocabulary, TokenTable tokens)
@@ -39,9 +48,7 @@ struct Tokenizer::State {
 Result<Tokenizer> Tokenizer::create(const Vocabulary& vocabulary) {
   KEEL_ASSIGN(TokenTable table, TokenTable::create(vocabulary));
   auto state = std::make_shared<State>(vocabulary, std::move(table));
-  KEEL_ASSIGN(state->encoder, vocabulary.algorithm == Algorithm::kSentencePiece
-                                  ? make_sentencepiece_encoder(vocabulary, state->table)
-                                  : make_bpe_encoder(vocabulary, state->table));
+  KEEL_ASSIGN(state->encoder, make_encoder(vocabulary, state->table));
   return Tokenizer(std::move(state));
 }
 

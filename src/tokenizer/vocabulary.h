@@ -19,7 +19,11 @@ enum class TokenType : std::uint8_t {
   kByte = 6,  ///< Spelled "<0x0A>".
 };
 
-enum class Algorithm : std::uint8_t { kByteLevelBpe, kSentencePiece };
+enum class Algorithm : std::uint8_t {
+  kByteLevelBpe,
+  kSentencePiece,
+  kCharacterBpe,  ///< Gemma 4's, which has SentencePiece's tokens but a list of merges.
+};
 
 /// Where SentencePiece inserts a space. A fragment is a stretch of text between markers.
 enum class SpacePrefix : std::uint8_t {
@@ -35,7 +39,7 @@ struct Vocabulary {
   std::vector<std::string_view> tokens;  ///< As GGUF spells them; the index is the id.
   std::vector<TokenType> types;          ///< One per token; empty if all are normal.
 
-  std::string_view pre_tokenizer = "default";  ///< BPE only.
+  std::string_view pre_tokenizer = "default";  ///< Byte-level BPE only.
   std::vector<std::string_view> merges;        ///< BPE only: "left right", the first applied first.
 
   std::vector<float> scores;  ///< SentencePiece only: one per token; empty if all are zero.

@@ -21,6 +21,7 @@ namespace {
 
 namespace keys = vocabulary_keys;
 using formats::Metadata;
+using text::Algorithm;
 
 /// The files beside tokenizer.json. An absent one is null.
 struct TokenizerConfig {
@@ -164,7 +165,7 @@ Status apply_tokenizer_config(const TokenizerConfig& settings, HfPipeline& pipel
 
   const std::string_view name = config["tokenizer_class"].string().value_or("");
   const std::optional<bool> adds_space = config["add_prefix_space"].boolean();
-  if (pipeline.byte_level) {
+  if (pipeline.algorithm == Algorithm::kByteLevelBpe) {
     const bool has_own_pipeline = name.starts_with("GPT2") || name.starts_with("Qwen");
     return has_own_pipeline && adds_space == true ? unsupported_hf_feature("add_prefix_space") : Status();
   }
@@ -177,27 +178,49 @@ Status apply_tokenizer_config(const TokenizerConfig& settings, HfPipeline& pipel
   return {};
 }
 
+/// Gemma 4's tokenizer.json has the same stages as Gemma 3's, but GGUF has another model for it. That model
+/// cuts text at newlines, so it cannot stand for a vocabulary that merges them with other characters.
+bool is_gemma4(const Json& tokenizer, const TokenizerConfig& settings, const HfPipeline& pipeline) {
+  const Json vocab = tokenizer["model"]["vocab"];
+  const bool is_named =
+      settings.model["model_type"].string().value_or("").starts_with("gemma4") || vocab.contains("<|turn>");
+  if (!is_named || pipeline.algorithm != Algorithm::kSentencePiece || pipeline.adds_space ||
+      tokenizer["model"]["merges"].element(0).is_null())
+    return false;
+  return std::ranges::none_of(vocab.members(), [](const auto& member) {
+    return member.first.find('\n') != std::string_view::npos &&
+           member.first.find_first_not_of('\n') != std::string_view::npos;
+  });
+}
+
 Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, std::size_t vocab_size,
                       Metadata& metadata) {
   KEEL_ASSIGN(HfPipeline pipeline, read_hf_pipeline(tokenizer));
   KEEL_TRY(apply_tokenizer_config(settings, pipeline));
-  KEEL_ASSIGN(HfTokens tokens,
-              read_hf_tokens(tokenizer, settings.tokenizer, pipeline.byte_level, vocab_size));
-  metadata.set(keys::kModel, pipeline.byte_level ? "gpt2" : "llama");
+  if (is_gemma4(tokenizer, settings, pipeline)) {
+    pipeline.algorithm = Algorithm::kCharacterBpe;
+    pipeline.pre_tokenizer = "gemma4";
+  }
+  const bool byte_level = pipeline.algorithm == Algorithm::kByteLevelBpe;
+  const bool gemma4 = pipeline.algorithm == Algorithm::kCharacterBpe;
+  KEEL_ASSIGN(HfTokens tokens, read_hf_tokens(tokenizer, settings.tokenizer, pipeline.algorithm, vocab_size));
+  metadata.set(keys::kModel, byte_level ? "gpt2" : gemma4 ? "gemma4" : "llama");
   metadata.set(keys::kPre, pipeline.pre_tokenizer);
   KEEL_TRY(set_special_tokens(pipeline, settings, tokens.spellings, metadata));
+  KEEL_ASSIGN(const bool adds_bos, metadata.boolean(keys::kAddBos, false));
+  if (gemma4 && !adds_bos) metadata.set(keys::kOmitsBos, true);
   metadata.set(keys::kAddSpacePrefix, pipeline.adds_space);
   if (!pipeline.prepend_scheme.empty()) metadata.set(keys::kPrependScheme, pipeline.prepend_scheme);
   if (pipeline.composes) metadata.set(keys::kComposes, true);
   if (!tokens.rstrip.empty()) metadata.set(keys::kRstripMarkers, tokens.rstrip);
   if (!tokens.lstrip.empty()) metadata.set(keys::kLstripMarkers, tokens.lstrip);
-  if (pipeline.byte_level && tokenizer["model"]["ignore_merges"].boolean() != true) {
+  if (byte_level && tokenizer["model"]["ignore_merges"].boolean() != true) {
     KEEL_ASSIGN(const text::PreTokenizer* named, text::find_pre_tokenizer(pipeline.pre_tokenizer));
     if (named->whole_words) metadata.set(keys::kMergesEveryWord, true);
   }
   metadata.set(keys::kTokens, std::move(tokens.spellings));
   metadata.set(keys::kTypes, tokens.types);
-  if (pipeline.byte_level) {
+  if (byte_level || gemma4) {
     metadata.set(keys::kMerges, std::move(tokens.merges));
   } else {
     metadata.set(keys::kScores, tokens.scores);

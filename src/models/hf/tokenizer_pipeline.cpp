@@ -160,8 +160,8 @@ Result<HfPipeline> read_hf_pipeline(const Json& tokenizer) {
 
   HfPipeline pipeline;
   const auto is_byte_level = [](const Json& step) { return step["type"].string() == "ByteLevel"; };
-  pipeline.byte_level = std::any_of(pre_tokenizers.begin(), pre_tokenizers.end(), is_byte_level);
-  if (pipeline.byte_level) {
+  if (std::ranges::any_of(pre_tokenizers, is_byte_level)) {
+    pipeline.algorithm = text::Algorithm::kByteLevelBpe;
     for (const Json& step : normalizers) {
       if (step["type"].string() != "NFC") return unsupported_step("normalizer", step);
       pipeline.composes = true;

@@ -6,13 +6,13 @@
 
 #include "base/json.h"
 #include "keel/base/status.h"
+#include "tokenizer/vocabulary.h"
 
 namespace keel::models {
 
 /// What the stages of a tokenizer.json do around its vocabulary, in GGUF's terms.
 struct HfPipeline {
-  /// Byte-level BPE; otherwise SentencePiece.
-  bool byte_level = false;
+  text::Algorithm algorithm = text::Algorithm::kSentencePiece;
   std::string_view pre_tokenizer = "default";
   bool composes = false;  ///< The normalizer is NFC.
 

@@ -27,6 +27,14 @@ bool looks_special(std::string_view token) {
          token == "<mask>";
 }
 
+/// llama.cpp hides control tokens from its chat parser, so its files have these as user-defined tokens.
+bool is_gemma4_markup(std::string_view token) {
+  constexpr std::string_view kMarkup[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
+                                          "<tool_call|>", "<|tool_response>", "<tool_response|>",
+                                          "<|\"|>"};
+  return std::ranges::count(kMarkup, token) > 0;
+}
+
 /// A merge is "left right", or in newer files ["left", "right"].
 Result<std::pair<std::string_view, std::string_view>> parts_of(const Json& merge) {
   if (const auto joined = merge.string()) {
@@ -43,8 +51,10 @@ Result<std::pair<std::string_view, std::string_view>> parts_of(const Json& merge
 
 class TokenReader {
  public:
-  TokenReader(Json model, bool byte_level, std::size_t count)
-      : model_(std::move(model)), byte_level_(byte_level) {
+  TokenReader(Json model, text::Algorithm algorithm, std::size_t count)
+      : model_(std::move(model)),
+        algorithm_(algorithm),
+        byte_level_(algorithm == text::Algorithm::kByteLevelBpe) {
     tokens_.spellings.resize(count);
     tokens_.types.assign(count, static_cast<std::int32_t>(TokenType::kUnused));
   }
@@ -127,11 +137,12 @@ class TokenReader {
 
   Status read_merges() {
     const std::vector<Json> merges = model_["merges"].elements();
+    const bool has_scores = algorithm_ == text::Algorithm::kSentencePiece;
     // SentencePiece merges by the score of the result, so a token scores as its earliest merge ranks.
-    if (!byte_level_) tokens_.scores.assign(tokens_.types.size(), -static_cast<float>(merges.size()));
+    if (has_scores) tokens_.scores.assign(tokens_.types.size(), -static_cast<float>(merges.size()));
     for (std::size_t rank = 0; rank < merges.size(); ++rank) {
       KEEL_ASSIGN(const auto parts, parts_of(merges[rank]));
-      if (byte_level_) {
+      if (!has_scores) {
         tokens_.merges.push_back(std::string(parts.first).append(" ").append(parts.second));
       } else if (const auto id = id_of(std::string(parts.first).append(parts.second))) {
         tokens_.scores[*id] = std::max(tokens_.scores[*id], -static_cast<float>(rank));
@@ -146,6 +157,8 @@ class TokenReader {
   HfTokens finish() && {
     for (std::size_t id = 0; id < tokens_.types.size(); ++id) {
       if (is_unused(id)) tokens_.spellings[id] = fmt::format("[PAD{}]", id);
+      if (algorithm_ == text::Algorithm::kCharacterBpe && is_gemma4_markup(tokens_.spellings[id]))
+        tokens_.types[id] = static_cast<std::int32_t>(TokenType::kUserDefined);
     }
     return std::move(tokens_);
   }
@@ -168,6 +181,7 @@ class TokenReader {
   }
 
   Json model_;
+  text::Algorithm algorithm_;
   bool byte_level_;
   HfTokens tokens_;
   std::set<std::string> added_;
@@ -176,13 +190,13 @@ class TokenReader {
 
 }  // namespace
 
-Result<HfTokens> read_hf_tokens(const Json& tokenizer, const Json& config, bool byte_level,
+Result<HfTokens> read_hf_tokens(const Json& tokenizer, const Json& config, text::Algorithm algorithm,
                                 std::size_t count) {
   if (count > text::HashIndex::kMaxEntries) {
     return error(StatusCode::kOutOfRange, "{} tokens are beyond the limit of {}", count,
                  text::HashIndex::kMaxEntries);
   }
-  TokenReader reader(tokenizer["model"], byte_level, count);
+  TokenReader reader(tokenizer["model"], algorithm, count);
   KEEL_TRY(reader.read_vocabulary());
   std::set<std::optional<std::int64_t>> added;
   for (const Json& token : tokenizer["added_tokens"].elements()) {
