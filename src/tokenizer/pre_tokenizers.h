@@ -15,11 +15,16 @@ inline constexpr std::string_view kByteLevelPattern =
 inline constexpr std::string_view kDigitPattern = R"(\p{N})";
 inline constexpr std::string_view kNumberPattern = R"(\p{N}+)";
 
+inline constexpr std::string_view kLlama3Pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 /// How a family of byte-level BPE vocabularies cuts text into words, which no merge crosses.
 struct PreTokenizer {
   /// Its values of `tokenizer.ggml.pre`. The first is the one to write.
   std::vector<std::string_view> names;
-  /// Spelled as in tokenizer.json. Each cuts the pieces that the one before it left.
+  /// Spelled as in tokenizer.json, but with CR and LF escaped. Each cuts the pieces that the one before it
+  /// left.
   std::vector<std::string_view> patterns;
   /// A word that is a token is not built from merges (`ignore_merges` in tokenizer.json).
   bool whole_words = false;

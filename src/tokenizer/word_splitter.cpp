@@ -28,20 +28,42 @@ Status pcre2_failure(int code) {
                no_memory ? "out of memory" : reinterpret_cast<const char*>(message.data()));
 }
 
-/// Spells out what PCRE2 would read differently: `\s` is Unicode's White_Space (PCRE2 adds U+180E),
-/// and contractions fold ASCII case only.
-std::string to_pcre2_dialect(std::string_view pattern) {
+struct Rewrite {
+  std::string_view published;
+  std::string_view pcre2;
+};
+constexpr Rewrite kRewrites[] = {
+    // Contractions fold ASCII case only.
+    {"(?i:'s|'t|'re|'ve|'m|'ll|'d)", "(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))"},
+    // PCRE2 cannot intersect classes, so these list the categories that are left out.
+    {R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])", R"([^\p{Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}])"},
+    {R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])", R"([^\p{Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}])"},
+#if PCRE2_MINOR >= 40
+    // Since 10.40 the bare name also covers the punctuation that is used with the script.
+    {R"(\p{Han})", R"(\p{sc:Han})"},
+#endif
+    // Trying this at every space of a long run would take quadratic time.
+    {R"(\s+$)", R"((?<!\s)\s++$)"},
+};
+
+std::string with_rewrites(std::string_view published) {
+  std::string pattern(published);
+  for (const auto& [from, to] : kRewrites) {
+    for (std::size_t at = 0; (at = pattern.find(from, at)) != std::string::npos; at += to.size())
+      pattern.replace(at, from.size(), to);
+  }
+  return pattern;
+}
+
+/// Spells out `\s` as Unicode's White_Space, to which PCRE2 would add U+180E.
+std::string with_unicode_spaces(std::string_view pattern) {
   constexpr std::string_view kSpaces =
       R"(\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
-  constexpr std::string_view kContractions = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
   std::string out;
   bool in_class = false;
   while (!pattern.empty()) {
-    std::string_view item = pattern.substr(0, pattern.front() == '\\' ? 2 : 1);
-    if (pattern.starts_with(kContractions)) {
-      item = kContractions;
-      out += "(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))";
-    } else if (item == R"(\s)") {
+    const std::string_view item = pattern.substr(0, pattern.front() == '\\' ? 2 : 1);
+    if (item == R"(\s)") {
       out += in_class ? std::string(kSpaces) : fmt::format("[{}]", kSpaces);
     } else if (item == R"(\S)") {
       out += fmt::format("[^{}]", kSpaces);
@@ -103,7 +125,7 @@ class WordSplitter::Run {
 Result<WordSplitter> WordSplitter::create(std::span<const std::string_view> patterns) {
   WordSplitter splitter;
   for (const std::string_view published : patterns) {
-    const std::string source = to_pcre2_dialect(published);
+    const std::string source = with_unicode_spaces(with_rewrites(published));
     auto pattern = std::make_shared<Pattern>();
     int failure = 0;
     PCRE2_SIZE failure_offset = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/errors.h"
@@ -57,9 +58,10 @@ Result<std::string_view> pattern_of(const Json& step) {
   const auto pattern = step["pattern"]["Regex"].string();
   if (step["type"].string() == "Split" && pattern) {
     const auto behavior = step["behavior"].string();
-    // The word patterns, which all end like this, leave no gaps to remove.
-    const bool removes_nothing =
-        behavior == "Removed" && step["invert"].boolean().value_or(false) && pattern->ends_with(R"(|\s+)");
+    // The word patterns that have a class for all other characters leave no gaps to remove.
+    const bool removes_nothing = behavior == "Removed" && step["invert"].boolean().value_or(false) &&
+                                 pattern->ends_with(R"(|\s+)") &&
+                                 pattern->find(R"([^\s\p{L})") != std::string_view::npos;
     if (behavior == "Isolated" || removes_nothing) return *pattern;
     return unsupported_hf_feature(
         fmt::format("the pre-tokenizer 'Split' with the behavior {}", step["behavior"].excerpt()));
@@ -67,22 +69,48 @@ Result<std::string_view> pattern_of(const Json& step) {
   return unsupported_step("pre-tokenizer", step);
 }
 
-/// `steps` ends with ByteLevel.
+/// Spells a pattern as the table of pre-tokenizers does.
+std::string usual_spelling(std::string_view pattern) {
+  // LFM2.5 has a shorter way to write Llama 3's pattern.
+  constexpr std::string_view kShortLlama3 = R"('(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+                                            R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s)";
+  std::string spelling;
+  for (const char byte : pattern)
+    spelling += byte == '\r' ? "\\r" : byte == '\n' ? "\\n" : std::string(1, byte);
+  return spelling == kShortLlama3 ? std::string(text::kLlama3Pattern) : spelling;
+}
+
+/// Falcon goes on cutting after ByteLevel, where a step sees the spelling of bytes. Its Digits step is left
+/// out of the table, because a vocabulary that was trained with that step has no merge across its cuts.
+bool is_falcons(std::span<const Json> steps) {
+  return steps.size() == 4 && steps[0]["type"].string() == "Punctuation" &&
+         steps[0]["behavior"].string() == "Contiguous" && steps[1]["type"].string() == "ByteLevel" &&
+         steps[1]["add_prefix_space"].boolean() == false && steps[1]["use_regex"].boolean() != false &&
+         steps[2]["type"].string() == "Digits" && steps[2]["individual_digits"].boolean() != true &&
+         steps[3]["pattern"]["Regex"].string() == "[0-9][0-9][0-9]" &&
+         steps[3]["behavior"].string() == "Isolated";
+}
+
+/// `steps` has a ByteLevel step.
 Result<std::string_view> name_byte_level(std::span<const Json> steps, bool ignore_merges) {
-  std::vector<std::string_view> patterns;
+  if (is_falcons(steps) && !ignore_merges) return std::string_view("falcon");
+  if (steps.back()["type"].string() != "ByteLevel")
+    return unsupported_step("last pre-tokenizer", steps.back());
+  std::vector<std::string> patterns;
   for (const Json& step : steps.first(steps.size() - 1)) {
     KEEL_ASSIGN(const std::string_view pattern, pattern_of(step));
-    patterns.push_back(pattern);
+    patterns.push_back(usual_spelling(pattern));
   }
   if (steps.back()["add_prefix_space"].boolean().value_or(true)) {
     return unsupported_hf_feature("the pre-tokenizer 'ByteLevel' with add_prefix_space");
   }
-  if (steps.back()["use_regex"].boolean().value_or(true)) patterns.push_back(text::kByteLevelPattern);
+  if (steps.back()["use_regex"].boolean().value_or(true)) patterns.emplace_back(text::kByteLevelPattern);
   for (const text::PreTokenizer& known : text::pre_tokenizers()) {
-    if (known.patterns == patterns && known.whole_words == ignore_merges) return known.names.front();
+    if (std::ranges::equal(known.patterns, patterns) && known.whole_words == ignore_merges)
+      return known.names.front();
   }
   for (const text::PreTokenizer& known : text::pre_tokenizers()) {
-    if (known.patterns == patterns && !ignore_merges) return known.names.front();
+    if (std::ranges::equal(known.patterns, patterns) && !ignore_merges) return known.names.front();
   }
   return unsupported_hf_feature(fmt::format("the pre-tokenizer with ignore_merges {} and the patterns '{}'",
                                             ignore_merges, printable(join(patterns, "', '"))));
@@ -166,8 +194,6 @@ Result<HfPipeline> read_hf_pipeline(const Json& tokenizer) {
       if (step["type"].string() != "NFC") return unsupported_step("normalizer", step);
       pipeline.composes = true;
     }
-    if (!is_byte_level(pre_tokenizers.back()))
-      return unsupported_step("last pre-tokenizer", pre_tokenizers.back());
     KEEL_ASSIGN(pipeline.pre_tokenizer, name_byte_level(pre_tokenizers, ignore_merges));
   } else {
     KEEL_TRY(read_space_handling(normalizers, pre_tokenizers, pipeline));
