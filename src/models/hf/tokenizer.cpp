@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "formats/json_file.h"
 #include "models/hf/tokenizer_pipeline.h"
+#include "models/hf/tokenizer_tiktoken.h"
 #include "models/hf/tokenizer_tokens.h"
 #include "models/vocabulary_keys.h"
 #include "os/files.h"
@@ -231,16 +232,20 @@ Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, st
 }  // namespace
 
 Status import_hf_tokenizer(const std::string& folder, std::size_t vocab_size, Metadata& metadata) {
-  const std::string path = folder + "/tokenizer.json";
-  const Result<Json> tokenizer = formats::read_json_file(path);
+  KEEL_ASSIGN(const TokenizerConfig settings, read_settings(folder));
+  std::string path = folder + "/tokenizer.json";
+  Result<Json> tokenizer = formats::read_json_file(path);
+  if (tokenizer.status().code() == StatusCode::kNotFound) {
+    path = folder + "/tiktoken.model";
+    tokenizer = read_tiktoken_model(path, settings.tokenizer, vocab_size);
+  }
   if (tokenizer.status().code() == StatusCode::kNotFound) {
     return error(StatusCode::kNotFound,
-                 "{} is missing. Download it, or have transformers write it: "
+                 "{}/tokenizer.json is missing. Download it, or have transformers write it: "
                  "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER).",
-                 path);
+                 folder);
   }
   KEEL_TRY(tokenizer.status());
-  KEEL_ASSIGN(const TokenizerConfig settings, read_settings(folder));
   KEEL_TRY(set_vocabulary(*tokenizer, settings, vocab_size, metadata).within(path));
   return set_chat_templates(folder, settings.tokenizer["chat_template"], metadata);
 }
