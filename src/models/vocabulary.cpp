@@ -127,6 +127,7 @@ Status read_sentencepiece(const Metadata& metadata, Vocabulary& vocabulary) {
 
 Status read_character_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
   vocabulary.algorithm = text::Algorithm::kCharacterBpe;
+  if (!metadata.contains(keys::kMerges)) return error(StatusCode::kBadData, "{} is missing", keys::kMerges);
   KEEL_ASSIGN(vocabulary.merges, read_strings(metadata, keys::kMerges));
   return {};
 }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/json.h"
+#include "base/strings.h"
 #include "models/hf/tokenizer.h"
 #include "models/vocabulary.h"
 #include "models/vocabulary_keys.h"
@@ -119,7 +120,7 @@ TEST(HfTokenizer, AnAddedTokenMayTakeTheSpaceOnEitherSide) {
 }
 
 TEST(HfTokenizer, FollowsIgnoreMergesWhateverThePatternsName) {
-  const std::string pattern = json_string(must(text::find_pre_tokenizer("gpt-4o"))->patterns.front());
+  const std::string pattern = json_string(must(text::find_pre_tokenizer("tekken"))->patterns.front());
   Parts parts = {
       {"pre_tokenizer",
        before_byte_level(
@@ -169,6 +170,70 @@ TEST(HfTokenizer, NamesThePreTokenizerByItsPatterns) {
   EXPECT_EQ(name(split_on_words("{1,3}"), "true"), "llama-bpe");
   EXPECT_EQ(name(split_on_words("{1,3}", R"("Removed", "invert": true)")), "dbrx");
   EXPECT_EQ(name(split_on_words("")), "qwen2");
+}
+
+std::string name_of_splits(const std::vector<std::string>& patterns,
+                           const std::string& ignore_merges = "false") {
+  std::vector<std::string> steps;
+  steps.reserve(patterns.size());
+  for (const std::string& pattern : patterns)
+    steps.push_back(R"({"type": "Split", "behavior": "Isolated", "pattern": {"Regex": )" +
+                    json_string(pattern) + "}}");
+  const Metadata metadata =
+      must(imported(byte_level, {{"pre_tokenizer", before_byte_level(join(steps, ","), "false")},
+                                 {"model.ignore_merges", ignore_merges}}));
+  return std::string(must(metadata.string(keys::kPre)));
+}
+
+TEST(HfTokenizer, KnowsAPatternInItsPublishedSpellings) {
+  EXPECT_EQ(name_of_splits({"[\r\n]", R"(\s?\p{L}+)", R"(\s?\p{P}+)", "[一-龥ࠀ-一가-\uD7FF]+", R"(\p{N})"}),
+            "deepseek-coder");
+  EXPECT_EQ(name_of_splits({R"(\p{N}{1,3})", "[一-龥\u3040-ゟ゠-ヿ]+",
+                            "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?"
+                            "[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+"}),
+            "deepseek-v3");
+  EXPECT_EQ(name_of_splits({R"('(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+                            R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s)"},
+                           "true"),
+            "llama-bpe");
+  const std::string gpt4o(must(text::find_pre_tokenizer("gpt-4o"))->patterns.front());
+  EXPECT_EQ(name_of_splits({gpt4o}, "true"), "gpt-4o");
+  EXPECT_EQ(name_of_splits({gpt4o}), "minimax-m2");
+}
+
+TEST(HfTokenizer, OnlyFalconMayCutAfterByteLevel) {
+  const auto ending_with = [](const std::string& pattern) {
+    return imported(byte_level, {{"pre_tokenizer", R"({"type": "Sequence", "pretokenizers": [
+        {"type": "Punctuation", "behavior": "Contiguous"}, {"type": "ByteLevel", "add_prefix_space": false},
+        {"type": "Digits"}, {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": ")" +
+                                                       pattern + "\"}}]}"}});
+  };
+  EXPECT_EQ(must(must(ending_with("[0-9][0-9][0-9]")).string(keys::kPre)), "falcon");
+  EXPECT_TRUE(fails_with(ending_with("[0-9]"), StatusCode::kUnsupported, {"last pre-tokenizer 'Split'"}));
+}
+
+TEST(HfTokenizer, Gemma4KeepsItsMergesAndShowsItsMarkup) {
+  Parts parts = {
+      {"normalizer", R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})"},
+      {"pre_tokenizer", R"({"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious"})"},
+      {"added_tokens", R"([{"id": 0, "content": "<bos>", "special": true},
+                           {"id": 1, "content": "<|turn>", "special": true},
+                           {"id": 8, "content": "<|\"|>", "special": true},
+                           {"id": 9, "content": "<|tool_call>", "special": true}])"},
+      {"tokenizer_config.json", R"({"bos_token": "<bos>", "escape_token": "<|\"|>"})"},
+      {"model.vocab",
+       R"({"<bos>": 0, "<|turn>": 1, "<0x0A>": 2, "▁": 3, "a": 4, "b": 5, "▁a": 6, "ab": 7})"}};
+  const Metadata metadata = must(imported(sentencepiece_parts, parts));
+  EXPECT_EQ(must(metadata.string(keys::kModel)), "gemma4");
+  EXPECT_EQ(must(metadata.strings(keys::kMerges))[1], "▁ a");
+  EXPECT_EQ(must(metadata.integers(keys::kTypes)), (std::vector{3, 3, 6, 1, 1, 1, 1, 1, 4, 4}));
+  EXPECT_EQ(encode(metadata, "a ab a\n<|turn>"), (std::vector{4, 3, 7, 6, 2, 1}));
+  parts["post_processor"] = template_adding("0");
+  EXPECT_EQ(encode(imported(sentencepiece_parts, parts), "a"), (std::vector{0, 4}));
+
+  parts["model.vocab"] = R"({"<bos>": 0, "<|turn>": 1, "a": 2, "\n": 3, "a\n": 4})";
+  parts["model.merges"] = R"([["a", "\n"]])";
+  EXPECT_EQ(encode(imported(sentencepiece_parts, parts), "a\n"), (std::vector{0, 4}));
 }
 
 TEST(HfTokenizer, ThePostProcessorDecidesOnBos) {

@@ -100,6 +100,19 @@ TEST(LoadTokenizer, ThePreTokenizerDecidesOnBos) {
   EXPECT_EQ(encode(with(metadata, keys::kPre, "llama-bpe"), "ab"), (std::vector{1, 2}));
 }
 
+TEST(LoadTokenizer, Gemma4GetsItsBosEvenIfTheFileDeniesIt) {
+  Metadata metadata = with(with(bpe(), keys::kModel, "gemma4"), keys::kBos, 4U);
+  metadata.set(keys::kTokens, Strings{"a", "b", "ab", "▁", "<bos>"});
+  EXPECT_EQ(encode(metadata, "ab a"), (std::vector{4, 2, 3, 0}));
+  metadata.set(keys::kAddBos, false);
+  EXPECT_EQ(encode(metadata, "ab"), (std::vector{4, 2}));
+  EXPECT_EQ(encode(with(metadata, keys::kOmitsBos, true), "ab"), std::vector{2});
+  EXPECT_TRUE(fails_with(load_tokenizer(with(metadata, keys::kAddSpacePrefix, true)),
+                         StatusCode::kUnsupported, {"add_space_prefix"}));
+  metadata.erase(keys::kMerges);
+  EXPECT_TRUE(fails_with(load_tokenizer(metadata), StatusCode::kBadData, {keys::kMerges}));
+}
+
 TEST(LoadTokenizer, AStrayIdIsAnErrorOnlyIfItWouldBeInserted) {
   EXPECT_EQ(must(load_tokenizer(with(bpe(), keys::kBos, 77U))).bos(), text::kNoToken);
   EXPECT_TRUE(fails_with(load_tokenizer(with(sentencepiece(), keys::kBos, 77U)), StatusCode::kBadData,

@@ -5,14 +5,12 @@
 #include <rapidcheck.h>
 
 #include <cmath>
-#include <deque>
 #include <thread>
 
 #include "base/strings.h"
+#include "draft.h"
 #include "support/status_checks.h"
 #include "tokenizer/pre_tokenizers.h"
-#include "tokenizer/spelling.h"
-#include "tokenizer/word_splitter.h"
 
 namespace keel::text {
 namespace {
@@ -20,83 +18,6 @@ namespace {
 using enum TokenType;
 using test::fails_with;
 using test::must;
-
-/// A vocabulary that owns its strings. Tokens 0 to 255 are the bytes.
-class Draft : public Vocabulary {
- public:
-  static Draft bpe(std::string_view pre = "gpt-2") {
-    Draft draft;
-    draft.pre_tokenizer = pre;
-    for (int byte = 0; byte < 256; ++byte)
-      draft.add(byte_level_spelling(std::string(1, static_cast<char>(byte))));
-    return draft;
-  }
-  static Draft sentencepiece() {
-    Draft draft;
-    draft.algorithm = Algorithm::kSentencePiece;
-    for (int byte = 0; byte < 256; ++byte) draft.add(fmt::format("<0x{:02X}>", byte), kByte);
-    for (const char* letter : {"▁", "a", "b", "c"}) draft.add(letter);
-    return draft;
-  }
-
-  TokenId add(std::string spelling, TokenType type = kNormal, float score = 0) {
-    tokens.push_back(strings_->emplace_back(std::move(spelling)));
-    types.push_back(type);
-    scores.push_back(score);
-    return static_cast<TokenId>(tokens.size() - 1);
-  }
-  void merge(std::string_view left, std::string_view right) {
-    merges.push_back(strings_->emplace_back(byte_level_spelling(left) + " " + byte_level_spelling(right)));
-    add(byte_level_spelling(left) + byte_level_spelling(right));
-  }
-  Tokenizer build() const { return must(Tokenizer::create(*this)); }
-
- private:
-  std::shared_ptr<std::deque<std::string>> strings_ = std::make_shared<std::deque<std::string>>();
-};
-
-/// The tokens' texts with bars between them; markers are in brackets.
-template <class Text = std::string_view>
-std::string cut(const Draft& draft, const Text& text, const EncodeOptions& options = {}) {
-  const Tokenizer tokenizer = draft.build();
-  std::vector<std::string> pieces;
-  for (const TokenId id : must(tokenizer.encode(text, options))) {
-    const bool marker = draft.types[id] != kNormal && draft.types[id] != kByte;
-    pieces.push_back(fmt::format(fmt::runtime(marker ? "[{}]" : "{}"), tokenizer.piece(id, true)));
-  }
-  return join(pieces, "|");
-}
-
-std::string words(std::string_view pre, std::string_view text) {
-  std::vector<std::string_view> pieces;
-  must(must(WordSplitter::create(must(find_pre_tokenizer(pre))->patterns))
-           .split(text, [&](std::string_view word) {
-             pieces.push_back(word);
-             return Status();
-           }));
-  return join(pieces, "|");
-}
-
-TEST(PreTokenizer, EachFamilyCutsItsOwnWay) {
-  const std::string_view text = "It'S camelCase 12345!\n\n  x";
-  EXPECT_EQ(words("default", text), "It|'|S| camelCase| |123|45|!|\n\n | x");
-  EXPECT_EQ(words("gpt-2", text), "It|'|S| camelCase| 12345|!|\n\n | x");
-  EXPECT_EQ(words("smollm", text), "It|'|S| camelCase| |1|2|3|4|5|!|\n\n | x");
-  EXPECT_EQ(words("llama-bpe", text), "It|'S| camelCase| |123|45|!\n\n| | x");
-  EXPECT_EQ(words("qwen2", text), "It|'S| camelCase| |1|2|3|4|5|!\n\n| | x");
-  EXPECT_EQ(words("tekken", text), "It|'S| camel|Case| |1|2|3|4|5|!\n\n| | x");
-}
-
-TEST(PreTokenizer, Qwen35KeepsCombiningMarksInTheirWords) {
-  const std::string_view text = "cafe\u0301s \u0915\u093F!\u0301";
-  EXPECT_EQ(words("qwen2", text), "cafe|\u0301s| \u0915|\u093F!\u0301");
-  EXPECT_EQ(words("qwen35", text), "cafe\u0301s| \u0915\u093F|!\u0301");
-}
-
-TEST(PreTokenizer, SpacesAreUnicodesAndCaseIsAsciis) {
-  EXPECT_EQ(words("gpt-2", "!\u3000!\u180E!"), "!|\u3000|!\u180E!");
-  EXPECT_EQ(words("llama-bpe", "a'Sa'ſa"), "a|'S|a|'ſa");
-}
 
 TEST(Bpe, MergesByRankThenLeftmostWithinAWord) {
   Draft draft = Draft::bpe();
@@ -110,7 +31,8 @@ TEST(Bpe, MergesByRankThenLeftmostWithinAWord) {
 }
 
 TEST(Bpe, OnlySomeFamiliesTakeAWholeWordWithoutMerges) {
-  for (const auto& [pre, expected] : {std::pair("llama-bpe", " hi"), std::pair("dbrx", " |h|i")}) {
+  for (const auto& [pre, expected] :
+       {std::pair("llama-bpe", " hi"), std::pair("glm4", " hi"), std::pair("dbrx", " |h|i")}) {
     Draft draft = Draft::bpe(pre);
     draft.add("Ġhi");
     EXPECT_EQ(cut(draft, " hi"), expected);
@@ -161,6 +83,44 @@ TEST(SentencePiece, PutsASpaceWhereTheVocabularySays) {
     draft.space_prefix = prefix;
     EXPECT_EQ(cut(draft, "a<s>b<s> c"), expected);
   }
+}
+
+/// Each merge is "left right", and gets a token.
+Draft character_bpe(std::initializer_list<std::string_view> merges) {
+  Draft draft = Draft::sentencepiece();
+  draft.algorithm = Algorithm::kCharacterBpe;
+  draft.add("\n");
+  draft.add("中");
+  draft.merges = merges;
+  for (const std::string_view merge : merges) draft.add(join(split(merge, ' '), ""));
+  return draft;
+}
+
+TEST(CharacterBpe, MergesOnlyListedPairsByRankAndAcrossSpaces) {
+  Draft draft = character_bpe({"b c", "a b", "ab c", "▁ 中", "c ▁中"});
+  EXPECT_EQ(cut(draft, "abc"), "a|bc");
+  EXPECT_EQ(cut(draft, "ab c 中c▁中"), "ab| |c 中|c 中");
+}
+
+TEST(CharacterBpe, NewlinesMergeOnlyWithEachOther) {
+  EXPECT_EQ(cut(character_bpe({"a \n", "\n b", "\n \n"}), "a\n\n\nb"), "a|\n\n|\n|b");
+}
+
+TEST(CharacterBpe, FallsBackToBytesThenToUnknown) {
+  Draft draft = character_bpe({"a b"});
+  EXPECT_EQ(must(draft.build().encode("aéb\xE4\xB8")), (std::vector{257, 0xC3, 0xA9, 258, 0xE4, 0xB8}));
+  draft.types[0xA9] = kUnused;
+  EXPECT_TRUE(fails_with(draft.build().encode("é"), StatusCode::kInvalidArgument, {"0xA9"}));
+  draft.unknown = draft.add("<unk>", kUnknown);
+  EXPECT_EQ(cut(draft, "aéb"), "a|[<unk>]|b");
+}
+
+TEST(CharacterBpe, KeepsALeadingSpaceAndSpellsNoControlToken) {
+  Draft draft = character_bpe({"▁ a", "b c"});
+  draft.types.back() = kControl;
+  const Tokenizer tokenizer = draft.build();
+  EXPECT_EQ(cut(draft, " abc", {.parse_special = false}), " a|b|c");
+  EXPECT_EQ(tokenizer.decode(must(tokenizer.encode(" a é"))), " a é");
 }
 
 TEST(Markers, ControlTokensAreMatchedOnRequestAndUserDefinedOnesAlways) {
@@ -250,6 +210,14 @@ TEST(Tokenizer, KnowsWhatEndsGeneration) {
   EXPECT_FALSE(draft.build().ends_generation(end));
 }
 
+TEST(Tokenizer, KnowsTheEndTokensOfGemma4KimiAndMiniMax) {
+  for (const char* spelling : {"<turn|>", "<|tool_response>", "[EOS]", "[EOT]", "[e~["}) {
+    Draft draft = Draft::bpe();
+    const TokenId id = draft.add(spelling, kUserDefined);
+    EXPECT_TRUE(draft.build().ends_generation(id)) << spelling;
+  }
+}
+
 TEST(Tokenizer, DecodesEachTypeOfToken) {
   Draft draft = Draft::sentencepiece();
   const std::vector ids = {draft.add("<s>", kControl),
@@ -282,29 +250,6 @@ TEST(Tokenizer, DecodingUndoesEncoding) {
   }));
 }
 
-std::string repeated(std::string_view unit, std::size_t bytes) {
-  std::string text;
-  while (text.size() < bytes) text += unit;
-  return text;
-}
-
-// Quadratic work in any of these would outlast the test's time limit.
-constexpr std::size_t kMegabyte = 1 << 20;
-
-TEST(LongRuns, EveryPreTokenizerTakesAMegabyte) {
-  for (const std::string_view unit : {" ", "\n", "7", "a", "A", "中", "!", "\u3000", "\u0301"}) {
-    const std::string text = repeated(unit, kMegabyte) + "x";
-    for (const PreTokenizer& pre : pre_tokenizers()) {
-      std::size_t covered = 0;
-      must(must(WordSplitter::create(pre.patterns)).split(text, [&](std::string_view word) {
-        covered += word.size();
-        return Status();
-      }));
-      EXPECT_EQ(covered, text.size()) << pre.names.front() << " on '" << unit << "'";
-    }
-  }
-}
-
 TEST(LongRuns, MergesAndMarkersTakeAMegabyte) {
   Draft bpe = Draft::bpe();
   bpe.merge("a", "a");
@@ -320,6 +265,8 @@ TEST(LongRuns, MergesAndMarkersTakeAMegabyte) {
   Draft sentencepiece = Draft::sentencepiece();
   sentencepiece.add("aa");
   EXPECT_EQ(must(sentencepiece.build().encode(repeated("a", kMegabyte))).size(), 1 + kMegabyte / 2);
+  EXPECT_EQ(must(character_bpe({"a a", "aa aa"}).build().encode(repeated("a", kMegabyte))).size(),
+            kMegabyte / 4);
 }
 
 TEST(Tokenizer, RefusesTextBeyondItsLimit) {
