@@ -67,8 +67,11 @@ void probe_call_input(Prober& prober) {
       if (!writes()) continue;
       Turn other = prober.calling(1);
       other.calls.front().id = "call_of_any_length";
-      if (!contains(prober.after_question(other), Prober::kValues[0]))
-        traits.ids = TemplateTraits::Ids::kNineCharacters;
+      const std::string text = prober.after_question(other);
+      if (!contains(text, Prober::kValues[0])) traits.ids = TemplateTraits::Ids::kNineCharacters;
+      // Some of Kimi's templates make up the id of a call, but show the given id with its result.
+      if (contains(text, fmt::format("functions.{}:0", Prober::kNames[0])))
+        traits.ids = TemplateTraits::Ids::kNameAndIndex;
       return;
     }
   }

@@ -184,6 +184,24 @@ TEST(Formats, EachFamilysCallsParseBack) {
   }
 }
 
+TEST(Formats, AResultHasTheIdThatKimisTemplateMakesUpForItsCall) {
+  const Reciter reciter;
+  const ChatRequest chat{
+      .messages = {{"user", "Hi"},
+                   {"assistant", "", {{"call_1", "f", "{}"}}},
+                   {"tool", "Done", {}, "call_1"}},
+      .options =
+          {.template_source =
+               template_with(
+                   "",
+                   "<|call|>functions.{{ f.name }}:{{ loop.index0 }}<|arguments|>{{ f.arguments | tojson }}",
+                   "", "") +
+               "{% if messages[-1].role == 'tool' %}Return of {{ messages[-1].tool_call_id }}{% endif %}"},
+      .tools = {{"f"}}};
+  const std::string prompt = must(render_prompt(reciter.model, chat));
+  EXPECT_TRUE(prompt.ends_with("Return of functions.f:0")) << prompt;
+}
+
 TEST(Formats, HarmonyIsReadInEverySpelling) {
   const Reciter reciter(
       {"<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|constrain|>", "<|call|>", "<|return|>"});
