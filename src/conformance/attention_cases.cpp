@@ -18,6 +18,7 @@ struct Geometry {
   std::int64_t value_size;
   std::int64_t slots;
   bool has_sinks = false;
+  bool values_start_keys = false;  ///< As in MLA.
 };
 
 enum class Pattern : std::uint8_t { kCausal, kWindow, kScattered };
@@ -85,7 +86,8 @@ Value attend(ScenarioBuilder& b, const Geometry& geometry, CacheTypes types, Pat
     return b.scatter_rows(state, where, new_rows(b, tokens, type));
   };
   const Value keys = cache(types.keys, geometry.key_size);
-  const Value values = cache(types.values, geometry.value_size);
+  const Value values = geometry.values_start_keys ? b.slice(keys, 2, 0, geometry.value_size)
+                                                  : cache(types.values, geometry.value_size);
   const Value queries = b.activations(tokens, Sizes{geometry.heads, geometry.key_size}, form);
   // Sharp enough that a few slots dominate, and results stay near 1.
   const float scale = 3 / std::sqrt(static_cast<float>(geometry.key_size));
@@ -183,9 +185,27 @@ void add_geometry(GraphCases& cases, Geometry g, CacheTypes types) {
   }
 }
 
+void add_latent_attention(GraphCases& cases) {
+  const auto add = [&](const Geometry& of, DType dtype, Pattern pattern) {
+    cases.push_back({fmt::format("attention/{}/latent/{}/{}", info(dtype).name,
+                                 to_string(Sizes{of.tokens, of.heads, of.key_size, of.value_size, of.slots}),
+                                 kPatternNames[static_cast<std::size_t>(pattern)]),
+                     kSumTolerance, [=](ScenarioBuilder& b) {
+                       return std::vector{attend(b, of, {dtype, dtype}, pattern, Form::kPlain)};
+                     }});
+  };
+  for (const DType dtype : kCacheTypes) {
+    add({1, 5, 1, 576, 512, 290, false, true}, dtype, Pattern::kCausal);
+    add({2, 100, 1, 64, 32, 41, false, true}, dtype, Pattern::kWindow);
+    add({9, 6, 2, 96, 64, 300, false, true}, dtype, Pattern::kScattered);
+  }
+  add({7, 3, 1, 27, 21, 70, false, true}, DType::kF16, Pattern::kScattered);
+}
+
 }  // namespace
 
 void add_attention_cases(GraphCases& cases) {
+  add_latent_attention(cases);
   const std::vector<Geometry> geometries = {
       {0, 2, 1, 8, 8, 5},     {1, 1, 1, 1, 1, 1},      {1, 9, 3, 64, 64, 37}, {1, 4, 1, 32, 32, 777},
       {2, 7, 1, 20, 12, 300}, {2, 2, 2, 128, 80, 257}, {3, 10, 2, 7, 33, 64}, {5, 3, 3, 256, 256, 31},

@@ -45,9 +45,11 @@ Result<Scenario> bad_index(Op op, std::array<std::int32_t, 2> bad, std::int64_t 
   const auto tokens = b.tokens(live);
   const Value cache = b.random_parameter(Op::kState, {DType::kF16, {9, 1, 4}});
   const Value x = b.activations(tokens, Sizes{1, 4});
-  const Value index =
-      b.integers(tokens, std::array{bad[0], bad[1], 0, 0, 0, 0, 0, 0},
-                 op == Op::kAttention || op == Op::kGatedDeltaRule || op == Op::kCausalConv ? 2 : 0);
+  const Value index = b.integers(
+      tokens, std::array{bad[0], bad[1], 0, 0, 0, 0, 0, 0},
+      op == Op::kAttention || op == Op::kGatedDeltaRule || op == Op::kSelectiveScan || op == Op::kCausalConv
+          ? 2
+          : 0);
   Value result = x;
   if (op == Op::kAttention) {
     result = b.attention(x, cache, cache, index, 1);
@@ -64,10 +66,19 @@ Result<Scenario> bad_index(Op op, std::array<std::int32_t, 2> bad, std::int64_t 
     result = b.gather_within(x, b.reshape(index, {tokens.capacity, 1}));
   } else if (op == Op::kExpertMatMul) {
     result = b.expert_matmul(x, cache, b.reshape(index, {tokens.capacity, 1}));
-  } else if (op == Op::kGatedDeltaRule) {
+  } else if (op == Op::kSelectSlots) {
+    const Value keys = b.random_parameter(Op::kState, {DType::kF16, {9, 4}});
+    const Value ranges = b.integers(tokens, std::array{0, 1, 0, 1, 0, 1, 0, 1}, 2);
+    result = b.select_slots(x, keys, ranges, index, kPageSlots, 1);
+  } else if (op == Op::kSparseAttention) {
+    // Here -1 stands for no slot, and -2 is the first that is wrong.
+    result = b.sparse_attention(x, cache, cache,
+                                b.integers(tokens, std::array{bad[0] == -1 ? -2 : bad[0], 0, 0, 0}, 1), 1);
+  } else if (op == Op::kGatedDeltaRule || op == Op::kSelectiveScan) {
     const Value gate = b.activations(tokens, Sizes{1});
     const Value state = b.random_parameter(Op::kState, {DType::kF32, {9, 1, 4, 4}});
-    result = b.gated_delta_rule(x, x, x, gate, gate, state, index, 1)[0];
+    result = op == Op::kSelectiveScan ? b.selective_scan(x, x, x, gate, gate, state, index)[0]
+                                      : b.gated_delta_rule(x, x, x, gate, gate, state, index, 1)[0];
   } else if (op == Op::kScatterRows) {
     b.scatter_rows(cache, index, x);
   }

@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "conformance/random_graph.h"
 #include "graph/op_table.h"
+#include "tensor/codecs.h"
 #include "tensor/traits.h"
 
 namespace keel::conformance {
@@ -19,6 +20,8 @@ std::vector<GraphCase> op_cases() {
   add_attention_cases(cases);
   add_expert_cases(cases);
   add_recurrent_cases(cases);
+  add_head_cases(cases);
+  add_sparse_cases(cases);
   return cases;
 }
 
@@ -62,6 +65,14 @@ Value random_matrix(ScenarioBuilder& b, DType dtype, std::int64_t rows, std::int
 
 Value random_vector(ScenarioBuilder& b, std::int64_t size) {
   return b.random_parameter(Op::kWeight, {DType::kF32, {size}});
+}
+
+Value whole_numbers(ScenarioBuilder& b, Op role, const TensorType& type, Extent extent) {
+  std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
+  for (float& value : values) value = static_cast<float>(b.random().between(-3, 3));
+  Bytes bytes(type.bytes());
+  quantize(type.dtype, values, bytes.data());
+  return b.parameter(role, type, std::move(bytes), extent);
 }
 
 Value counting(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens) {

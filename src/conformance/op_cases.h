@@ -23,6 +23,8 @@ void add_indexing_cases(GraphCases& cases);
 void add_attention_cases(GraphCases& cases);
 void add_expert_cases(GraphCases& cases);
 void add_recurrent_cases(GraphCases& cases);
+void add_head_cases(GraphCases& cases);
+void add_sparse_cases(GraphCases& cases);
 void add_view_cases(GraphCases& cases);
 void add_fusion_cases(GraphCases& cases);
 
@@ -51,6 +53,8 @@ std::vector<DType> numeric_types();
 Value random_matrix(ScenarioBuilder& b, DType dtype, std::int64_t rows, std::int64_t depth);
 /// An F32 weight [size].
 Value random_vector(ScenarioBuilder& b, std::int64_t size);
+/// A parameter of small whole numbers, whose sums and products are exact on any device, and often equal.
+Value whole_numbers(ScenarioBuilder& b, Op role, const TensorType& type, Extent extent = {});
 /// One I32 for each token: 0, 1, 2 and so on.
 Value counting(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens);
 /// I32 [tokens, 2], where token t sees the slots up to t.

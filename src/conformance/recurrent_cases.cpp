@@ -103,7 +103,7 @@ class RecurrentLayer {
 };
 
 /// The sizes are the live tokens, key heads, heads, key size and value size.
-Value delta_rule_case(ScenarioBuilder& b, const Sizes& sizes, Form form, SlotOrder slot_order,
+Value recurrence_case(ScenarioBuilder& b, Op op, const Sizes& sizes, Form form, SlotOrder slot_order,
                       HeadOrder head_order) {
   const auto tokens = b.tokens(sizes[0]);
   const Value q = b.activations(tokens, Sizes{sizes[1], sizes[3]}, form);
@@ -114,6 +114,7 @@ Value delta_rule_case(ScenarioBuilder& b, const Sizes& sizes, Form form, SlotOrd
   const Value state =
       b.random_parameter(Op::kState, {DType::kF32, {kStateSlots, sizes[2], sizes[3], sizes[4]}});
   const Value slots = state_slots(b, tokens, slot_order);
+  if (op == Op::kSelectiveScan) return b.selective_scan(v, q, k, log_decay, beta, state, slots)[0];
   return b.gated_delta_rule(q, k, v, log_decay, beta, state, slots, key_magnitude(sizes[3]), head_order)[0];
 }
 
@@ -133,13 +134,16 @@ void add_slot_order(GraphCases& cases, SlotOrder order, std::string_view order_n
   };
   for (const Sizes& sizes : std::vector<Sizes>{
            {0, 1, 2, 3, 5}, {1, 1, 1, 1, 1}, {1, 2, 4, 128, 128}, {7, 3, 3, 17, 33}, {40, 2, 6, 16, 300}}) {
-    cases.push_back({name("gated_delta_rule", sizes), kSumTolerance, [=](ScenarioBuilder& b) {
-                       return std::vector{delta_rule_case(b, sizes, form, order, HeadOrder::kGrouped)};
-                     }});
+    for (const Op op : {Op::kGatedDeltaRule, Op::kSelectiveScan}) {
+      cases.push_back({name(to_string(op), sizes), kSumTolerance, [=](ScenarioBuilder& b) {
+                         return std::vector{recurrence_case(b, op, sizes, form, order, HeadOrder::kGrouped)};
+                       }});
+    }
   }
   const Sizes tiled = {67, 2, 6, 5, 9};
   cases.push_back({name("gated_delta_rule", tiled) + "/tiled", kSumTolerance, [=](ScenarioBuilder& b) {
-                     return std::vector{delta_rule_case(b, tiled, form, order, HeadOrder::kTiled)};
+                     return std::vector{
+                         recurrence_case(b, Op::kGatedDeltaRule, tiled, form, order, HeadOrder::kTiled)};
                    }});
   for (const Sizes& sizes :
        std::vector<Sizes>{{0, 2, 3, 4}, {1, 1, 1, 2}, {1, 4, 128, 4}, {9, 3, 33, 3}, {20, 2, 300, 7}}) {

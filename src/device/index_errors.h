@@ -18,6 +18,12 @@ inline bool is_valid_range(std::int64_t begin, std::int64_t end, std::int64_t sl
   return begin >= 0 && begin <= end && end <= slots;
 }
 
+/// For `select_slots`, whose keys have this many rows.
+inline bool is_valid_block_range(std::int64_t begin, std::int64_t end, std::int64_t slots, std::int64_t block,
+                                 std::int64_t rows) {
+  return is_valid_range(begin, end, slots) && begin % block == 0 && end - begin <= rows * block;
+}
+
 inline Status bad_range(std::int64_t begin, std::int64_t end, std::int64_t slots) {
   return error(StatusCode::kOutOfRange, "attention: [{}, {}) is not a range of the {} slots", begin, end,
                slots);

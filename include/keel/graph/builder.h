@@ -66,6 +66,8 @@ class GraphBuilder {
 
   /// Makes a contiguous copy. I32 stays I32, and every other type becomes F32, F16 or BF16.
   Value cast(Value x, DType dtype) noexcept { return append(Op::kCast, {x}, {}, {.dtype = dtype}); }
+  /// Joins each row of a [T, H, D] and the same row of b [T, H, E], which matches it. Returns [T, H, D + E].
+  Value concat(Value a, Value b) noexcept { return append(Op::kConcat, {a, b}); }
 
   /// These four work element by element, and broadcast `b` to the shape of `a` as NumPy does. If `b` is not
   /// broadcast along axis 0, it must match `a`.
@@ -107,6 +109,12 @@ class GraphBuilder {
   /// Returns I32 [..., k]: the positions of the k largest elements of each row, the largest first. Of equal
   /// elements the earlier comes first, and NaN counts as minus infinity.
   Value top_k(Value x, std::int64_t k) noexcept { return append(Op::kTopK, {x}, {}, {.shape = {k}}); }
+  /// x is [T, G, N]: for each token, G groups of N >= 2 scores. This copies the `kept` groups whose two
+  /// largest scores have the largest F32 sum, and sets the others to minus infinity. Ties and NaN are as for
+  /// `top_k`.
+  Value keep_top_groups(Value x, std::int32_t kept) noexcept {
+    return append(Op::kKeepTopGroups, {x}, {.count = kept});
+  }
 
   /// Multiplies x [..., K] by the transpose of weight [N, K], which has any type but I32. Returns [..., N].
   ///
@@ -121,6 +129,9 @@ class GraphBuilder {
   Value expert_matmul(Value x, Value weights, Value experts) noexcept {
     return append(Op::kExpertMatMul, {x, weights, experts});
   }
+  /// Multiplies each head of x [T, H, K] by the transpose of its own matrix in weights [H, N, K]. Returns
+  /// [T, H, N]. Types and rounding are as for `matmul`.
+  Value head_matmul(Value x, Value weights) noexcept { return append(Op::kHeadMatMul, {x, weights}); }
   /// Adds up each token's rows of x [T, U, N], each multiplied by its routing weight. The routing weights are
   /// [T, U] and match x. Returns [T, N].
   Value weighted_sum(Value x, Value routing_weights) noexcept {
@@ -178,6 +189,27 @@ class GraphBuilder {
                  : append(Op::kPagedAttention, {q, k, v, ranges, page_table}, {.scale = scale});
   }
 
+  /// The indexer of sparse attention: chooses the slots of a paged cache that each token will attend to.
+  ///
+  /// A *block* is a run of `block` slots, which must divide kPageSlots. The keys are F32 or F16 [R, D], with
+  /// one row for each block of the cache. The ranges and the page table are as for `paged_attention`, but a
+  /// range must begin a block, and span at most R blocks. With q [T, H, D], token t gives each whole block in
+  /// its range the score: the sum over h of max(q[t][h] . key, 0). A product that is NaN counts as 0.
+  ///
+  /// Returns I32 [T, (blocks + 1) * block - 1]. A row lists, in the order of the range, the slots of the
+  /// cache that are in the token's `blocks` best blocks, or behind its last whole block. The rest of the row
+  /// is -1. Of blocks with equal scores, the earlier is the better.
+  Value select_slots(Value q, Value keys, Value ranges, Value page_table, std::int32_t block,
+                     std::int32_t blocks) noexcept {
+    return append(Op::kSelectSlots, {q, keys, ranges, page_table}, {.count = block},
+                  {.shape = {(std::int64_t{blocks} + 1) * block - 1}});
+  }
+  /// Like `attention`, but token t attends to the slots in row t of `slots`, which is I32 [T, n] and matches
+  /// q. An entry of -1 stands for no slot.
+  Value sparse_attention(Value q, Value k, Value v, Value slots, float scale) noexcept {
+    return append(Op::kSparseAttention, {q, k, v, slots}, {.scale = scale});
+  }
+
   /// A causal convolution along the tokens, with a filter of K >= 2 taps for each channel. x is [T, H, D],
   /// the filters are [K, H, D], and the slots are I32 [T, 2] and match x. The state is F32 [S, H, K - 1, D],
   /// and each of its slots holds the last K - 1 inputs, the oldest first. Returns the output [T, H, D] and
@@ -210,6 +242,21 @@ class GraphBuilder {
                                         HeadOrder order = HeadOrder::kGrouped) noexcept {
     return results<2>(append(Op::kGatedDeltaRule, {q, k, v, log_decay, beta, state, slots},
                              {.scale = scale, .head_order = order}));
+  }
+
+  /// The recurrence of Mamba2. x is [T, H, E], b and c are [T, G, D], log_decay and step are [T, H], and the
+  /// slots are I32 [T, 2]; all match x. The state is F32 [S, H, D, E]. Head h uses the group h / (H / G) of b
+  /// and c. Returns the output [T, H, E] and the state's new version.
+  ///
+  /// The tokens take effect in order. For each head, token t computes
+  ///
+  ///     state[slots[t][1]] = e^log_decay * state[slots[t][0]] + outer(b, step * x)
+  ///     output = c state[slots[t][1]]
+  ///
+  /// The two slots may be the same. If they differ, the first keeps its contents.
+  std::array<Value, 2> selective_scan(Value x, Value b, Value c, Value log_decay, Value step, Value state,
+                                      Value slots) noexcept {
+    return results<2>(append(Op::kSelectiveScan, {x, b, c, log_decay, step, state, slots}));
   }
 
   /// Adds a node like one of another graph, with the same op, attributes and name, but on these operands. It

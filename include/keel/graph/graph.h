@@ -53,6 +53,12 @@ enum class Op : std::uint16_t {
   kGatedDeltaRule = 30,
   kPagedAttention = 31,
   kCausalConv = 32,
+  kConcat = 33,
+  kHeadMatMul = 34,
+  kKeepTopGroups = 35,
+  kSelectiveScan = 36,
+  kSelectSlots = 37,
+  kSparseAttention = 38,
 };
 
 /// The op's name, such as "rms_norm", or "unknown".
@@ -68,9 +74,11 @@ constexpr bool is_computation(Op op) noexcept { return !is_parameter(op) && !is_
 /// The function that `unary` applies to each element. New functions are added at the end, so a backend that
 /// runs kUnary must decline the functions that it does not know.
 enum class Unary : std::uint8_t {
-  kExp = 0,       ///< e^x
-  kSigmoid = 1,   ///< 1 / (1 + e^-x)
-  kSoftplus = 2,  ///< log(1 + e^x)
+  kExp = 0,          ///< e^x
+  kSigmoid = 1,      ///< 1 / (1 + e^-x)
+  kSoftplus = 2,     ///< log(1 + e^x)
+  kSquaredRelu = 3,  ///< max(x, 0)^2
+  kSignedSqrt = 4,   ///< sign(x) sqrt(|x|)
 };
 
 /// The function of `activate` and `gated`. A backend that runs those ops may rely on there being only two.
@@ -122,7 +130,7 @@ struct Layout {
 
 /// The constants of an op. Each field lists the ops that read it; for other ops it keeps its default.
 struct Attributes {
-  /// scale, rope, attention, paged_attention, clamped_gated, gated_delta_rule
+  /// scale, rope, attention, paged_attention, sparse_attention, clamped_gated, gated_delta_rule
   float scale = 1;
   float epsilon = 0;                             ///< rms_norm, layer_norm
   Activation activation = Activation::kSilu;     ///< activate, gated
@@ -134,6 +142,7 @@ struct Attributes {
   std::int32_t index = 0;                        ///< result: its position among the op's results
   Unary function = Unary::kExp;                  ///< unary
   HeadOrder head_order = HeadOrder::kGrouped;    ///< gated_delta_rule
+  std::int32_t count = 0;                        ///< keep_top_groups, select_slots
 
   bool operator==(const Attributes&) const = default;
 };

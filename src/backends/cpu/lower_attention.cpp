@@ -94,8 +94,7 @@ struct Attention {
 
   std::size_t partial_bytes() const {
     return sizeof(PartialSoftmax) +
-           round_up(bytes_of(DType::kF32, values.layout.segment().padded_head_size()),
-                    alignof(PartialSoftmax));
+           round_up(bytes_of(DType::kF32, round_up(value_size, 2 * table->lanes)), alignof(PartialSoftmax));
   }
   PartialSoftmax& partial(std::byte* first, std::int64_t index) const {
     return *reinterpret_cast<PartialSoftmax*>(first + static_cast<std::size_t>(index) * partial_bytes());
@@ -382,7 +381,8 @@ void lower_attention(Compiler& compiler, Value value) {
     return Cache{stored ? stored->storage : &add_packing(compiler, input, layout), layout};
   };
   const Cache keys = cache(node.inputs[1], Arrangement::kKeys);
-  const Cache values = cache(node.inputs[2], Arrangement::kValues);
+  const Cache values =
+      values_start_keys(compiler.graph(), node) ? keys : cache(node.inputs[2], Arrangement::kValues);
 
   const auto optional = [&](Value input) {
     return input ? std::optional(compiler.operand(input)) : std::nullopt;

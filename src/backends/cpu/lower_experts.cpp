@@ -1,5 +1,6 @@
 // A use is one token's choice of one expert. The uses are sorted by expert, so that each matrix is read once,
-// by the kernels of an ordinary matmul, and the results are then put back in order.
+// by the kernels of an ordinary matmul, and the results are then put back in order. In a head_matmul, every
+// token uses every matrix once.
 
 #include <numeric>
 
@@ -23,12 +24,14 @@ struct SortedPlace {
 };
 
 struct Routes {
-  Operand choices;
+  Operand x;
+  std::optional<Operand> choices;  ///< A head_matmul has none.
+  std::int64_t used;               ///< By each token.
   std::int64_t experts;
   const Buffer* batches;  ///< Those with uses come first.
   const Buffer* places;   ///< Of each use.
 
-  std::int64_t uses(const Run& run) const { return choices.entries(run) * choices.row_size(); }
+  std::int64_t uses(const Run& run) const { return x.entries(run) * used; }
   const SortedPlace& place(const Run& run, std::int64_t use) const {
     return run.address<SortedPlace>(*places)[use];
   }
@@ -42,20 +45,20 @@ struct Routes {
     auto* all = run.address<Batch>(*batches);
     std::fill_n(all, experts, Batch{});
     std::fill_n(batch_of_expert, experts, -1);
-    std::int64_t used = 0;
+    std::int64_t batch_count = 0;
     for (std::int64_t use = 0, count = uses(run); use < count; ++use) {
-      std::int64_t expert = choices.integer(run, use / choices.row_size(), use % choices.row_size());
+      std::int64_t expert = choices ? choices->integer(run, use / used, use % used) : use % used;
       if (expert < 0 || expert >= experts) {
         if (outcome.ok()) outcome = backend::bad_index(Op::kExpertMatMul, expert, experts);
         expert = 0;
       }
       std::int64_t& number = batch_of_expert[expert];
-      if (number < 0) number = used++;
+      if (number < 0) number = batch_count++;
       all[number].expert = expert;
       all[number].last_use = use;
       run.address<SortedPlace>(*places)[use] = {number, all[number].count++};
     }
-    for (std::int64_t i = 1; i < used; ++i) all[i].first = all[i - 1].first + all[i - 1].count;
+    for (std::int64_t i = 1; i < batch_count; ++i) all[i].first = all[i - 1].first + all[i - 1].count;
     return outcome;
   }
 };
@@ -135,8 +138,13 @@ class ExpertStep final : public Step {
 
 Routes add_sorting(Compiler& compiler, const Node& node) {
   const std::int64_t experts = compiler.graph()[node.inputs[1]].type.shape[0];
-  const Routes routes{compiler.operand(node.inputs[2]), experts, &compiler.temporary(sizeof(Batch) * experts),
-                      &compiler.temporary(sizeof(SortedPlace) * node.type.shape.row_count())};
+  const Routes routes{
+      compiler.operand(node.inputs[0]),
+      node.op == Op::kExpertMatMul ? std::optional(compiler.operand(node.inputs[2])) : std::nullopt,
+      node.type.shape[1],
+      experts,
+      &compiler.temporary(sizeof(Batch) * experts),
+      &compiler.temporary(sizeof(SortedPlace) * node.type.shape.row_count())};
   add_loop(
       compiler, Step::kUnitValues, 2 * experts, [](const Run& /*run*/) { return 1; },
       [=](const Run& run, std::int64_t /*item*/, float* scratch) {
@@ -158,7 +166,7 @@ const Buffer* add_rounding(Compiler& compiler, const Node& node, const Routes& r
       compiler, activations.depth, activations.depth, [=](const Run& run) { return routes.uses(run); },
       [=](const Run& run, std::int64_t use, float* scratch) {
         const SortedPlace& place = routes.place(run, use);
-        const float* row = x.floats(run, x.shape()[1] == 1 ? use / routes.choices.row_size() : use, scratch);
+        const float* row = x.floats(run, x.shape()[1] == 1 ? use / routes.used : use, scratch);
         activations.kernels->prepare(row, activations.depth, place.position,
                                      routes.batch(run, place.batch).count,
                                      activations.of(run, routes, place.batch));

@@ -172,7 +172,7 @@ std::vector<KernelChoice> choose_kernels(const Compiler& compiler, std::span<con
   return choices;
 }
 
-void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compute_x) {
+void lower_matmuls(Compiler& compiler, std::span<const Value> values, RowChain x_chain) {
   const Graph& graph = compiler.graph();
   const kernels::KernelTable& table = compiler.machine().kernels;
   const Value x = graph[values[0]].inputs[0];
@@ -190,8 +190,8 @@ void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compu
     products.push_back({choices[products.size()].chosen, panels->storage, panels->first_entry / table.lanes,
                         layout.panel_bytes(), nullptr, type.shape[0]});
   }
-  add_preparation(compiler, compute_x ? computed_rows(compiler, x) : stored_rows(compiler, x), choices,
-                  products);
+  add_preparation(compiler, x_chain.empty() ? stored_rows(compiler, x) : computed_rows(compiler, x_chain),
+                  choices, products);
 
   compiler.begin(values[0]);
   std::vector<Operand> results;

@@ -75,13 +75,14 @@ void lower_causal_conv(Compiler& compiler, Value value) {
   add_head_loop(compiler, out, 4 * taps * size * x.shape()[0], (taps + 1) * size, scan);
 }
 
-void lower_gated_delta_rule(Compiler& compiler, Value value) {
+void lower_recurrence(Compiler& compiler, Value value) {
   constexpr std::int64_t kMostTokens = 64;  // In one call of the kernel.
   const Node& node = compiler.graph()[value];
-  const auto update = compiler.machine().kernels.delta_rule;
-  const Operand queries = compiler.operand(node.inputs[0]);
+  const kernels::KernelTable& table = compiler.machine().kernels;
+  const auto update = node.op == Op::kSelectiveScan ? table.selective_scan : table.delta_rule;
+  const Operand queries = compiler.operand(node.inputs[roles_in(node.op).queries]);
   const Operand keys = compiler.operand(node.inputs[1]);
-  const Operand values = compiler.operand(node.inputs[2]);
+  const Operand values = compiler.operand(node.inputs[roles_in(node.op).values]);
   const Operand log_decays = compiler.operand(node.inputs[3]);
   const Operand betas = compiler.operand(node.inputs[4]);
   const Operand out = compiler.result(value);

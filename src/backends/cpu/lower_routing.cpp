@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "backends/cpu/lowering.h"
 #include "device/index_errors.h"
@@ -42,6 +43,35 @@ void lower_top_k(Compiler& compiler, Value value) {
                       [&](std::int32_t one, std::int32_t other) { return rank_of(one) < rank_of(other); });
     std::copy_n(order, out.row_size(), out.row<std::int32_t>(run, row));
   });
+}
+
+void lower_keep_top_groups(Compiler& compiler, Value value) {
+  const Node& node = compiler.graph()[value];
+  const Operand x = compiler.operand(node.inputs[0]);
+  const Operand out = compiler.result(value);
+  const std::int64_t groups = x.shape()[1];
+  const std::int64_t size = x.row_size();
+  add_loop(
+      compiler, groups * size, groups, [=](const Run& run) { return out.entries(run); },
+      [=, kept = node.attributes.count](const Run& run, std::int64_t token, float* sums) {
+        auto* scores = out.row<float>(run, token * groups);
+        for (std::int64_t group = 0; group < groups; ++group) {
+          x.copy_row(run, token * groups + group, out.row(run, token * groups + group));
+          float best = -INFINITY;
+          float second = -INFINITY;
+          for (const float score : std::span(scores + group * size, size)) {
+            if (score > second) second = score > best ? std::exchange(best, score) : score;
+          }
+          sums[group] = std::fmax(best + second, -INFINITY);
+        }
+        for (std::int64_t group = 0; group < groups; ++group) {
+          const float own = sums[group];
+          const auto better =
+              std::count_if(sums, sums + group, [=](float sum) { return sum >= own; }) +
+              std::count_if(sums + group, sums + groups, [=](float sum) { return sum > own; });
+          if (better >= kept) std::fill_n(scores + group * size, size, -INFINITY);
+        }
+      });
 }
 
 void lower_gather_within(Compiler& compiler, Value value) {

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "backends/cpu/lowering.h"
 
@@ -39,73 +40,94 @@ void apply_unary(const kernels::KernelTable& table, Unary function, const float*
   switch (function) {
     case Unary::kExp: return each([](float u) { return std::exp(u); });
     case Unary::kSigmoid: return table.sigmoid(x, out, size);
+    case Unary::kSquaredRelu: return table.squared_relu(x, out, size);
+    case Unary::kSignedSqrt: return each([](float u) { return std::copysign(std::sqrt(std::abs(u)), u); });
     case Unary::kSoftplus:
       return each([](float u) { return std::fmax(u, 0.0F) + std::log1p(std::exp(-std::abs(u))); });
   }
 }
 
-RowSource elementwise_rows(Compiler& compiler, Value value) {
+/// Computes one row of an op from that row of its first operand, `x`, which may be `out`. The scratch holds
+/// two rows.
+using RowFunction =
+    std::function<void(const Run& run, std::int64_t row, const float* x, float* scratch, float* out)>;
+
+RowFunction elementwise_function(Compiler& compiler, Value value, std::int64_t size) {
   const Node& node = compiler.graph()[value];
   const kernels::KernelTable* table = &compiler.machine().kernels;
-  const Operand a = compiler.broadcast(node.inputs[0], value);
-  const Operand b = node.inputs.size() > 1 ? compiler.broadcast(node.inputs[1], value) : a;
-  const std::int64_t size = a.row_size();
-  return {a, 2,
-          [=, op = node.op, with = node.attributes](const Run& run, std::int64_t row, float* scratch,
-                                                    float* out) {
-            const float* x = a.floats(run, row, scratch);
-            const auto y = [&] { return b.floats(run, row, scratch + size); };
-            switch (op) {
-              case Op::kScale: table->scale(x, with.scale, out, size); break;
-              case Op::kUnary: apply_unary(*table, with.function, x, out, size); break;
-              case Op::kActivate: table->activate(with.activation, x, nullptr, out, size); break;
-              case Op::kGated: table->activate(with.activation, x, y(), out, size); break;
-              case Op::kClampedGated: table->clamp_and_gate(x, y(), with.scale, with.limit, out, size); break;
-              case Op::kSoftCap:
-                std::transform(x, x + size, out,
-                               [&](float u) { return with.limit * std::tanh(u / with.limit); });
-                break;
-              case Op::kDiv: std::transform(x, x + size, y(), out, std::divides()); break;
-              case Op::kMaximum:
-                std::transform(x, x + size, y(), out, [](float u, float v) { return std::fmax(u, v); });
-                break;
-              default: (op == Op::kAdd ? table->add : table->mul)(x, y(), out, size);
-            }
-            return out;
-          }};
+  const std::optional<Operand> b =
+      node.inputs.size() > 1 ? std::optional(compiler.broadcast(node.inputs[1], value)) : std::nullopt;
+  const bool has_one_factor =
+      node.op == Op::kMul && compiler.graph()[node.inputs[1]].type.shape.row_size() == 1;
+  return [=, op = node.op, with = node.attributes](const Run& run, std::int64_t row, const float* x,
+                                                   float* scratch, float* out) {
+    if (b && has_one_factor) return table->scale(x, *b->row<float>(run, row), out, size);
+    const float* y = b ? b->floats(run, row, scratch) : nullptr;
+    switch (op) {
+      case Op::kScale: table->scale(x, with.scale, out, size); break;
+      case Op::kUnary: apply_unary(*table, with.function, x, out, size); break;
+      case Op::kActivate:
+      case Op::kGated: table->activate(with.activation, x, y, out, size); break;
+      case Op::kClampedGated: table->clamp_and_gate(x, y, with.scale, with.limit, out, size); break;
+      case Op::kSoftCap: table->soft_cap(x, with.limit, out, size); break;
+      case Op::kDiv: std::transform(x, x + size, y, out, std::divides()); break;
+      case Op::kMaximum:
+        std::transform(x, x + size, y, out, [](float u, float v) { return std::fmax(u, v); });
+        break;
+      default: (op == Op::kAdd ? table->add : table->mul)(x, y, out, size);
+    }
+  };
 }
 
-RowSource normalized_rows(Compiler& compiler, const Node& node) {
+RowFunction norm_function(Compiler& compiler, const Node& node) {
   const auto normalize = compiler.machine().kernels.normalize;
   const bool centred = node.op == Op::kLayerNorm;
-  const Operand x = compiler.operand(node.inputs[0]);
   const Operand weight = compiler.operand(node.inputs[1]);
   const Operand bias = centred ? compiler.operand(node.inputs[2]) : weight;
-  const std::int64_t size = x.row_size();
-  return {
-      x, 3,
-      [=, epsilon = node.attributes.epsilon](const Run& run, std::int64_t row, float* scratch, float* out) {
-        normalize(x.floats(run, row, scratch), weight.floats(run, 0, scratch + size),
-                  centred ? bias.floats(run, 0, scratch + 2 * size) : nullptr, epsilon, out, size);
-        return out;
-      }};
+  const std::int64_t size = weight.row_size();
+  return [=, epsilon = node.attributes.epsilon](const Run& run, std::int64_t /*row*/, const float* x,
+                                                float* scratch, float* out) {
+    normalize(x, weight.floats(run, 0, scratch), centred ? bias.floats(run, 0, scratch + size) : nullptr,
+              epsilon, out, size);
+  };
 }
 
 }  // namespace
 
-RowSource computed_rows(Compiler& compiler, Value value) {
-  const Node& node = compiler.graph()[value];
-  const bool is_norm = node.op == Op::kRmsNorm || node.op == Op::kLayerNorm;
-  return is_norm ? normalized_rows(compiler, node) : elementwise_rows(compiler, value);
+RowSource computed_rows(Compiler& compiler, RowChain chain) {
+  const Operand first = compiler.broadcast(compiler.graph()[chain.front()].inputs[0], chain.front());
+  std::vector<RowFunction> functions;
+  for (const Value value : chain) {
+    const Node& node = compiler.graph()[value];
+    const bool is_norm = node.op == Op::kRmsNorm || node.op == Op::kLayerNorm;
+    functions.push_back(is_norm ? norm_function(compiler, node)
+                                : elementwise_function(compiler, value, first.row_size()));
+  }
+  return {first, 2, [=](const Run& run, std::int64_t row, float* scratch, float* out) {
+            const float* x = first.floats(run, row, out);
+            for (const RowFunction& function : functions)
+              function(run, row, std::exchange(x, out), scratch, out);
+            return x;
+          }};
 }
 
-void lower_rowwise(Compiler& compiler, Value value) {
-  const RowSource source = computed_rows(compiler, value);
-  const Operand out = compiler.result(value);
+void lower_rowwise(Compiler& compiler, RowChain chain) {
+  const RowSource source = computed_rows(compiler, chain);
+  const Operand out = compiler.result(chain.back());
   add_row_loop(compiler, out, source.scratch_rows,
                [=, compute = source.compute](const Run& run, std::int64_t row, float* scratch) {
                  compute(run, row, scratch, out.row<float>(run, row));
                });
+}
+
+void lower_concat(Compiler& compiler, Value value) {
+  const Operand a = compiler.operand(compiler.graph()[value].inputs[0]);
+  const Operand b = compiler.operand(compiler.graph()[value].inputs[1]);
+  const Operand out = compiler.result(value);
+  add_row_loop(compiler, out, 0, [=](const Run& run, std::int64_t row, float* /*scratch*/) {
+    a.copy_row(run, row, out.row(run, row));
+    b.copy_row(run, row, out.row(run, row) + bytes_of(DType::kF32, a.row_size()));
+  });
 }
 
 void lower_cast(Compiler& compiler, Value value) {

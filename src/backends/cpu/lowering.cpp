@@ -1,5 +1,7 @@
 #include "backends/cpu/lowering.h"
 
+#include "graph/op_table.h"
+
 namespace keel::cpu {
 namespace {
 
@@ -45,6 +47,33 @@ std::vector<Value> sole_consumers(const Graph& graph, Value x, std::size_t uses)
   return {};
 }
 
+bool goes_by_rows(Op op) {
+  const Sharding kind = op_def(op).sharding;
+  return op != Op::kCast && (kind == Sharding::kElementwise || kind == Sharding::kRows);
+}
+
+/// The longest RowChain that starts at `first`, with only parameters and views between its ops.
+std::vector<Value> chain_from(const Graph& graph, Value first, std::span<const std::size_t> uses) {
+  std::vector<Value> chain = {first};
+  for (Value next{first.id + 1}; next.id < std::ssize(graph.nodes()) && uses[chain.back().id] == 1;
+       ++next.id) {
+    const Node& node = graph[next];
+    if (!is_computation(node.op)) continue;
+    if (!goes_by_rows(node.op) || node.inputs[0] != chain.back()) break;
+    chain.push_back(next);
+  }
+  return chain;
+}
+
+/// Lowers the chain, and any matmuls that are all the uses of its result. Returns the last value that it
+/// took.
+Value lower_chain(Compiler& compiler, RowChain chain, std::span<const std::size_t> uses) {
+  compiler.begin(chain.back());
+  const std::vector<Value> matmuls = sole_consumers(compiler.graph(), chain.back(), uses[chain.back().id]);
+  matmuls.empty() ? lower_rowwise(compiler, chain) : lower_matmuls(compiler, matmuls, chain);
+  return matmuls.empty() ? chain.back() : matmuls.back();
+}
+
 }  // namespace
 
 void lower_graph(Compiler& compiler) {
@@ -73,15 +102,7 @@ void lower_graph(Compiler& compiler) {
       case Op::kClampedGated:
       case Op::kSoftCap:
       case Op::kRmsNorm:
-      case Op::kLayerNorm:
-        if (const auto fused = sole_consumers(graph, value, uses[static_cast<std::size_t>(value.id)]);
-            !fused.empty()) {
-          lower_matmuls(compiler, fused, true);
-          value = fused.back();
-        } else {
-          lower_rowwise(compiler, value);
-        }
-        break;
+      case Op::kLayerNorm: value = lower_chain(compiler, chain_from(graph, value, uses), uses); break;
       case Op::kGatherRows: lower_gather(compiler, value); break;
       case Op::kScatterRows: lower_scatter(compiler, value); break;
       case Op::kRope: lower_rope(compiler, value, rope_tables); break;
@@ -92,11 +113,17 @@ void lower_graph(Compiler& compiler) {
       case Op::kGatherWithin: lower_gather_within(compiler, value); break;
       case Op::kWeightedSum: lower_weighted_sum(compiler, value); break;
       case Op::kCausalConv: lower_causal_conv(compiler, value); break;
-      case Op::kGatedDeltaRule: lower_gated_delta_rule(compiler, value); break;
+      case Op::kGatedDeltaRule:
+      case Op::kSelectiveScan: lower_recurrence(compiler, value); break;
+      case Op::kConcat: lower_concat(compiler, value); break;
+      case Op::kKeepTopGroups: lower_keep_top_groups(compiler, value); break;
+      case Op::kSelectSlots: lower_select_slots(compiler, value); break;
+      case Op::kSparseAttention: lower_sparse_attention(compiler, value); break;
+      case Op::kHeadMatMul: lower_expert_matmuls(compiler, {&value, 1}); break;
       case Op::kExpertMatMul:
       case Op::kMatMul: {
         const std::vector<Value> values = matmuls_from(graph, value);
-        graph[value].op == Op::kMatMul ? lower_matmuls(compiler, values, false)
+        graph[value].op == Op::kMatMul ? lower_matmuls(compiler, values, {})
                                        : lower_expert_matmuls(compiler, values);
         value = values.back();
         break;

@@ -23,20 +23,30 @@ struct RowSource {
   std::function<const float*(const Run& run, std::int64_t row, float* scratch, float* out)> compute;
 };
 
-/// For the norms, and the element-wise ops but cast. The next step must be the one that uses the result.
-RowSource computed_rows(Compiler& compiler, Value value);
-void lower_rowwise(Compiler& compiler, Value value);
+/// A run of norms, and element-wise ops but cast. Each after the first has the one before as its first
+/// operand, and is its only use. So a row goes through all of them while it is in the cache.
+using RowChain = std::span<const Value>;
+
+/// The rows of the chain's last value. The next step must be the one that uses the result.
+RowSource computed_rows(Compiler& compiler, RowChain chain);
+
+void lower_rowwise(Compiler& compiler, RowChain chain);
+void lower_concat(Compiler& compiler, Value value);
 void lower_cast(Compiler& compiler, Value value);
 void lower_gather(Compiler& compiler, Value value);
 void lower_scatter(Compiler& compiler, Value value);
 void lower_attention(Compiler& compiler, Value value);
+void lower_select_slots(Compiler& compiler, Value value);
+void lower_sparse_attention(Compiler& compiler, Value value);
 void lower_softmax(Compiler& compiler, Value value);
 void lower_top_k(Compiler& compiler, Value value);
+void lower_keep_top_groups(Compiler& compiler, Value value);
 void lower_gather_within(Compiler& compiler, Value value);
 void lower_weighted_sum(Compiler& compiler, Value value);
 void lower_causal_conv(Compiler& compiler, Value value);
-void lower_gated_delta_rule(Compiler& compiler, Value value);
-/// Of one x and one choice of experts, as `lower_matmuls`.
+/// The gated delta rule or the selective scan.
+void lower_recurrence(Compiler& compiler, Value value);
+/// Of one x and one choice of experts, as `lower_matmuls`; or one head_matmul.
 void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values);
 /// For a matrix, or several, that is not stored in panels: packs it anew in each run. Each matrix starts a
 /// panel.
@@ -55,8 +65,9 @@ struct KernelChoice {
 std::vector<KernelChoice> choose_kernels(const Compiler& compiler, std::span<const Value> values);
 
 /// Matmuls of one x, none of which needs another's result. They share its rounding and one phase.
-/// With `compute_x`, the rows of x are computed as they are rounded, and never stored.
-void lower_matmuls(Compiler& compiler, std::span<const Value> values, bool compute_x);
+/// If `x_chain` is not empty, it ends in x, whose rows are then computed as they are rounded, and never
+/// stored.
+void lower_matmuls(Compiler& compiler, std::span<const Value> values, RowChain x_chain);
 
 /// Cosines and sines by positions, frequencies, pairing and scale, so that all layers share them.
 using RopeTables = std::map<std::tuple<std::int32_t, std::int32_t, RopePairing, float>, const Buffer*>;

@@ -40,7 +40,9 @@ const float* Operand::floats(const Run& run, std::int64_t index, float* scratch)
     dequantize(dtype_, address(run, start), {scratch, static_cast<std::size_t>(row_size())});
   } else if (dtype_ == DType::kF32) {
     const auto* first = reinterpret_cast<const float*>(address(run, start));
-    for (std::int64_t i = 0; i < row_size(); ++i) scratch[i] = first[i * last_stride()];
+    const std::int64_t size = row_size();
+    const std::int64_t stride = last_stride();
+    for (std::int64_t i = 0; i < size; ++i) scratch[i] = first[i * stride];
   } else {
     for (std::int64_t i = 0; i < row_size(); ++i)
       dequantize(dtype_, address(run, start + i * last_stride()), {scratch + i, 1});

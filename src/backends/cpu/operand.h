@@ -20,6 +20,8 @@ class Operand {
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   std::int64_t row_size() const { return shape_.row_size(); }
+  /// Whether the elements of a row are consecutive.
+  bool has_dense_rows() const { return last_stride() == 1; }
   /// The live size of axis 0.
   std::int64_t entries(const Run& run) const {
     return extent_ ? run.live[static_cast<std::size_t>(extent_.id)] : shape_[0];

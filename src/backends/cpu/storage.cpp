@@ -56,11 +56,12 @@ class CacheStorage final : public ArrangedStorage {
   CacheLayout layout_;
 };
 
-/// Whether the uses include `main`, and nothing else but `other`.
-bool used_for(const StorageRequest& request, Use main, Use other) {
+/// Whether the uses include `main`, and nothing else but the `others`.
+bool used_for(const StorageRequest& request, Use main, std::initializer_list<Use> others = {}) {
   const std::span<const Use> uses = request.uses;
   return std::find(uses.begin(), uses.end(), main) != uses.end() &&
-         std::all_of(uses.begin(), uses.end(), [&](Use use) { return use == main || use == other; });
+         std::all_of(uses.begin(), uses.end(),
+                     [&](Use use) { return use == main || std::ranges::count(others, use) > 0; });
 }
 
 /// Packs in parallel, and evicts each batch of the source so that a weight is never resident twice.
@@ -98,16 +99,18 @@ CacheLayout::CacheLayout(Arrangement arrangement, const TensorType& type, int la
 Arrangement choose_arrangement(const StorageRequest& request) {
   const TensorType& type = request.type;
   if (request.role == Op::kInput || type.dtype == DType::kI32) return Arrangement::kCanonical;
-  if (type.shape.rank() == 2 && used_for(request, {Op::kMatMul, 1}, {Op::kGatherRows, 0}))
+  if (type.shape.rank() == 2 && used_for(request, {Op::kMatMul, 1}, {{Op::kGatherRows, 0}}))
     return Arrangement::kPanels;
   constexpr std::int64_t kMostLanes = 16;  // Each expert must start a panel.
-  constexpr Use kAsExperts{Op::kExpertMatMul, 1};
-  if (type.shape.rank() == 3 && type.shape[1] % kMostLanes == 0 && used_for(request, kAsExperts, kAsExperts))
+  if (type.shape.rank() == 3 && type.shape[1] % kMostLanes == 0 &&
+      (used_for(request, {Op::kExpertMatMul, 1}) || used_for(request, {Op::kHeadMatMul, 1})))
     return Arrangement::kPanels;
   if (type.shape.rank() == 3 && (type.dtype == DType::kF16 || type.dtype == DType::kQ8_0)) {
     for (const Op attention : {Op::kAttention, Op::kPagedAttention}) {
-      if (used_for(request, {attention, 1}, {Op::kScatterRows, 0})) return Arrangement::kKeys;
-      if (used_for(request, {attention, 2}, {Op::kScatterRows, 0})) return Arrangement::kValues;
+      // MLA takes its values as a slice of the keys.
+      if (used_for(request, {attention, 1}, {{Op::kScatterRows, 0}, {Op::kSlice, 0}}))
+        return Arrangement::kKeys;
+      if (used_for(request, {attention, 2}, {{Op::kScatterRows, 0}})) return Arrangement::kValues;
     }
   }
   return Arrangement::kCanonical;

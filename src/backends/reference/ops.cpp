@@ -5,15 +5,11 @@
 #include <numbers>
 #include <numeric>
 
+#include "backends/reference/mixers.h"
 #include "device/index_errors.h"
-#include "graph/mixers.h"
 
 namespace keel::reference {
 namespace {
-
-using Inputs = std::span<const View>;
-
-double dot(const Row& a, const Row& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
 
 double activate(Activation activation, double x) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
@@ -25,6 +21,8 @@ double unary(Unary function, double x) {
     case Unary::kExp: return std::exp(x);
     case Unary::kSigmoid: return 1 / (1 + std::exp(-x));
     case Unary::kSoftplus: return x > 40 ? x : std::log1p(std::exp(x));
+    case Unary::kSquaredRelu: return x < 0 ? 0 : x * x;
+    case Unary::kSignedSqrt: return std::copysign(std::sqrt(std::abs(x)), x);
   }
   return NAN;
 }
@@ -112,53 +110,6 @@ Status rope(const Attributes& attributes, Inputs in, const View& result) {
   return {};
 }
 
-/// The slots of the cache that a token's range stands for.
-Result<std::vector<std::int64_t>> slots_seen(const Node& node, Inputs in, std::int64_t token) {
-  const bool is_paged = node.op == Op::kPagedAttention;
-  const Row range = in[3].row(token);
-  const auto begin = static_cast<std::int64_t>(range[0]);
-  const auto end = static_cast<std::int64_t>(range[1]);
-  const std::int64_t limit = is_paged ? in[4].shape[0] * kPageSlots : in[1].shape[0];
-  if (!backend::is_valid_range(begin, end, limit)) return backend::bad_range(begin, end, limit);
-  std::vector<std::int64_t> slots(static_cast<std::size_t>(end - begin));
-  std::iota(slots.begin(), slots.end(), begin);
-  if (!is_paged || slots.empty()) return slots;
-  const Row table = in[4].row(0);
-  const std::int64_t pages = in[1].shape[0] / kPageSlots;
-  for (std::int64_t& slot : slots) {
-    const auto page = static_cast<std::int64_t>(table[slot / kPageSlots]);
-    if (page < 0 || page >= pages) return backend::bad_index(node.op, page, pages);
-    slot = page * kPageSlots + slot % kPageSlots;
-  }
-  return slots;
-}
-
-Status attention(const Node& node, Inputs in, const View& result) {
-  const std::int64_t heads = result.shape[1];
-  const std::int64_t groups = in[1].shape[1];
-  for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
-    KEEL_ASSIGN(const std::vector<std::int64_t> slots, slots_seen(node, in, r / heads));
-    const std::int64_t group = r % heads / (heads / groups);
-
-    const Row query = in[0].row(r);
-    Row weights;
-    for (const std::int64_t slot : slots)
-      weights.push_back(node.attributes.scale * dot(query, in[1].row(slot * groups + group)));
-    if (sinks_of(node)) weights.push_back(in.back().row(0)[static_cast<std::size_t>(r % heads)]);
-    const double max = weights.empty() ? 0 : *std::max_element(weights.begin(), weights.end());
-    for (double& weight : weights) weight = std::exp(weight - max);
-    const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
-
-    Row accumulator(static_cast<std::size_t>(result.shape[2]));
-    for (std::size_t seen = 0; seen < slots.size(); ++seen) {
-      const Row value = in[2].row(slots[seen] * groups + group);
-      for (std::size_t i = 0; i < accumulator.size(); ++i) accumulator[i] += weights[seen] / sum * value[i];
-    }
-    result.set_row(r, accumulator);
-  }
-  return {};
-}
-
 Status softmax(const View& x, const View& result) {
   for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
     Row row = x.row(r);
@@ -173,14 +124,34 @@ Status softmax(const View& x, const View& result) {
 }
 
 Status top_k(const View& x, const View& result) {
+  for (std::int64_t r = 0; r < result.shape.row_count(); ++r)
+    result.set_row(r, positions_of_largest(x.row(r), result.shape.row_size()));
+  return {};
+}
+
+Status keep_top_groups(const View& x, std::int64_t kept, const View& result) {
+  const std::int64_t groups = x.shape[1];
+  for (std::int64_t first = 0; first < result.shape.row_count(); first += groups) {
+    Row sums;
+    for (std::int64_t r = first; r < first + groups; ++r) {
+      const Row row = x.row(r);
+      const Row best = positions_of_largest(row, 2);
+      sums.push_back(static_cast<float>(row[static_cast<std::size_t>(best[0])] +
+                                        row[static_cast<std::size_t>(best[1])]));
+      result.set_row(r, Row(row.size(), -INFINITY));
+    }
+    for (const double group : positions_of_largest(sums, kept))
+      result.set_row(first + static_cast<std::int64_t>(group),
+                     x.row(first + static_cast<std::int64_t>(group)));
+  }
+  return {};
+}
+
+Status concat(const View& a, const View& b, const View& result) {
   for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
-    const Row row = x.row(r);
-    std::vector<std::pair<double, double>> ranked;
-    for (const double value : row) ranked.emplace_back(std::isnan(value) ? INFINITY : -value, ranked.size());
-    std::sort(ranked.begin(), ranked.end());
-    Row positions(static_cast<std::size_t>(result.shape.row_size()));
-    for (std::size_t i = 0; i < positions.size(); ++i) positions[i] = ranked[i].second;
-    result.set_row(r, positions);
+    Row row = a.row(r);
+    std::ranges::copy(b.row(r), std::back_inserter(row));
+    result.set_row(r, row);
   }
   return {};
 }
@@ -208,15 +179,25 @@ Status gather_within(const View& tables, const View& indices, const View& result
                         });
 }
 
+Row times_matrix(const Row& row, const View& matrices, std::int64_t matrix) {
+  Row products;
+  for (std::int64_t n = 0; n < matrices.shape[1]; ++n)
+    products.push_back(dot(row, matrices.row(matrix * matrices.shape[1] + n)));
+  return products;
+}
+
 Status expert_matmul(const View& x, const View& weights, const View& experts, const View& result) {
   return for_each_index(Op::kExpertMatMul, experts, weights.shape[0], result,
                         [&](std::int64_t token, std::int64_t position, std::int64_t expert) {
-                          const Row row = x.row(token * x.shape[1] + position % x.shape[1]);
-                          Row products;
-                          for (std::int64_t n = 0; n < weights.shape[1]; ++n)
-                            products.push_back(dot(row, weights.row(expert * weights.shape[1] + n)));
-                          return products;
+                          return times_matrix(x.row(token * x.shape[1] + position % x.shape[1]), weights,
+                                              expert);
                         });
+}
+
+Status head_matmul(const View& x, const View& weights, const View& result) {
+  for (std::int64_t r = 0; r < result.shape.row_count(); ++r)
+    result.set_row(r, times_matrix(x.row(r), weights, r % x.shape[1]));
+  return {};
 }
 
 Status weighted_sum(const View& x, const View& routing_weights, const View& result) {
@@ -232,75 +213,6 @@ Status weighted_sum(const View& x, const View& routing_weights, const View& resu
   return {};
 }
 
-Status check_state_slots(Op op, const Row& slots, const View& state) {
-  for (const double slot : slots) {
-    if (slot < 0 || slot >= static_cast<double>(state.shape[0]))
-      return backend::bad_index(op, static_cast<std::int64_t>(slot), state.shape[0]);
-  }
-  return {};
-}
-
-Status causal_conv(Inputs in, const View& output, const View& state) {
-  const std::int64_t heads = state.shape[1];
-  const std::int64_t kept = state.shape[2];
-  for (std::int64_t r = 0; r < output.shape.row_count(); ++r) {
-    const Row slots = in[3].row(r / heads);
-    KEEL_TRY(check_state_slots(Op::kCausalConv, slots, state));
-    const auto state_row = [&](double slot, std::int64_t i) {
-      return (static_cast<std::int64_t>(slot) * heads + r % heads) * kept + i;
-    };
-    Row result(static_cast<std::size_t>(output.shape[2]));
-    for (std::int64_t tap = 0; tap <= kept; ++tap) {
-      const Row input = tap < kept ? state.row(state_row(slots[0], tap)) : in[0].row(r);
-      const Row filter = in[1].row(tap * heads + r % heads);
-      for (std::size_t i = 0; i < result.size(); ++i) result[i] += filter[i] * input[i];
-      if (tap > 0) state.set_row(state_row(slots[1], tap - 1), input);
-    }
-    output.set_row(r, result);
-  }
-  return {};
-}
-
-Status gated_delta_rule(const Attributes& with, Inputs in, const View& output, const View& state) {
-  const std::int64_t heads = state.shape[1];
-  const std::int64_t key_heads = in[0].shape[1];
-  const std::int64_t key_size = state.shape[2];
-  for (std::int64_t r = 0; r < output.shape.row_count(); ++r) {
-    const std::int64_t token = r / heads;
-    const std::int64_t head = r % heads;
-    const Row slots = in[6].row(token);
-    KEEL_TRY(check_state_slots(Op::kGatedDeltaRule, slots, state));
-    const auto state_row = [&](double slot, std::int64_t i) {
-      return (static_cast<std::int64_t>(slot) * heads + head) * key_size + i;
-    };
-    const std::int64_t key_row = token * key_heads + key_head_of(head, heads, key_heads, with.head_order);
-    const Row q = in[0].row(key_row);
-    const Row k = in[1].row(key_row);
-    const double decay = std::exp(in[3].row(token)[head]);
-    const double beta = in[4].row(token)[head];
-
-    std::vector<Row> memory;
-    Row delta = in[2].row(r);
-    for (std::int64_t i = 0; i < key_size; ++i) {
-      Row& row = memory.emplace_back(state.row(state_row(slots[0], i)));
-      for (std::size_t j = 0; j < row.size(); ++j) {
-        row[j] *= decay;
-        delta[j] -= k[i] * row[j];
-      }
-    }
-    Row result(delta.size());
-    for (std::int64_t i = 0; i < key_size; ++i) {
-      for (std::size_t j = 0; j < delta.size(); ++j) {
-        memory[i][j] += k[i] * beta * delta[j];
-        result[j] += with.scale * q[i] * memory[i][j];
-      }
-      state.set_row(state_row(slots[1], i), memory[i]);
-    }
-    output.set_row(r, result);
-  }
-  return {};
-}
-
 double clamped_gated(const Attributes& with, double gate, double up) {
   const double limit = with.limit;
   gate = std::min(gate, limit);
@@ -308,6 +220,17 @@ double clamped_gated(const Attributes& with, double gate, double up) {
 }
 
 }  // namespace
+
+double dot(const Row& a, const Row& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
+
+Row positions_of_largest(const Row& row, std::int64_t count) {
+  std::vector<std::pair<double, double>> ranked;
+  for (const double value : row) ranked.emplace_back(std::isnan(value) ? INFINITY : -value, ranked.size());
+  std::sort(ranked.begin(), ranked.end());
+  Row positions(static_cast<std::size_t>(std::min(count, std::ssize(row))));
+  for (std::size_t i = 0; i < positions.size(); ++i) positions[i] = ranked[i].second;
+  return positions;
+}
 
 Status evaluate(const Node& node, Inputs in, std::span<const View> results) {
   const View& result = results[0];
@@ -331,6 +254,7 @@ Status evaluate(const Node& node, Inputs in, std::span<const View> results) {
     case Op::kScatterRows: return move_rows(node.op, result, in[1], in[2]);
     case Op::kRope: return rope(with, in, result);
     case Op::kAttention:
+    case Op::kSparseAttention:
     case Op::kPagedAttention: return attention(node, in, result);
     case Op::kDiv: return elementwise(in, result, [](double a, double b) { return a / b; });
     case Op::kMaximum: return elementwise(in, result, [](double a, double b) { return std::fmax(a, b); });
@@ -346,7 +270,12 @@ Status evaluate(const Node& node, Inputs in, std::span<const View> results) {
       return elementwise(in, result, [&](double gate, double up) { return clamped_gated(with, gate, up); });
     case Op::kUnary:
       return elementwise(in, result, [&](double x, double) { return unary(with.function, x); });
-    case Op::kGatedDeltaRule: return gated_delta_rule(with, in, result, results[1]);
+    case Op::kSelectiveScan:
+    case Op::kGatedDeltaRule: return recurrence(node, in, result, results[1]);
+    case Op::kConcat: return concat(in[0], in[1], result);
+    case Op::kHeadMatMul: return head_matmul(in[0], in[1], result);
+    case Op::kKeepTopGroups: return keep_top_groups(in[0], with.count, result);
+    case Op::kSelectSlots: return select_slots(node, in, result);
     case Op::kCausalConv: return causal_conv(in, result, results[1]);
     default: return error(StatusCode::kUnsupported, "cannot run {}", to_string(node.op));
   }

@@ -28,7 +28,13 @@ struct View {
   std::int64_t row_offset(std::int64_t index) const;
 };
 
+using Inputs = std::span<const View>;
+
+double dot(const Row& a, const Row& b);
+/// Of up to `count` elements, in the order of `GraphBuilder::top_k`.
+Row positions_of_largest(const Row& row, std::int64_t count);
+
 /// Computes all results of one op, in double precision.
-Status evaluate(const Node& node, std::span<const View> inputs, std::span<const View> results);
+Status evaluate(const Node& node, Inputs inputs, std::span<const View> results);
 
 }  // namespace keel::reference

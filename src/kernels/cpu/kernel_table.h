@@ -71,10 +71,25 @@ inline constexpr std::size_t kAttentionScratchBytes = std::size_t{128} << 10;
 
 struct AttentionWork {
   CacheSegment keys;
-  CacheSegment values;
+  CacheSegment values;  ///< If it has the data of the keys, each value is the start of its key, as in MLA.
   AttentionRow* rows;
   std::int64_t row_count;
   std::byte* scratch;  ///< `kAttentionScratchBytes`, 64-byte aligned.
+};
+
+/// The most heads in a ListedRows.
+inline constexpr std::int64_t kListedHeads = 4;
+
+/// A product of a few heads with rows that lie anywhere, such as the chosen slots of sparse attention.
+struct ListedRows {
+  const std::byte* const* rows;  ///< Each has `size` elements.
+  std::int64_t count;
+  bool is_f16;  ///< Otherwise they are F32.
+  std::int64_t size;
+  std::int64_t heads;
+  float* vectors;  ///< [heads][size]
+  float* numbers;  ///< [heads][stride], with one for each row.
+  std::int64_t stride;
 };
 
 /// One token of `GraphBuilder::causal_conv`, for `size` channels.
@@ -99,7 +114,7 @@ struct DeltaRuleToken {
 
 inline constexpr std::int64_t kMostStripColumns = 64;
 
-/// Successive tokens of `GraphBuilder::gated_delta_rule`, for one head.
+/// Successive tokens of `GraphBuilder::gated_delta_rule` or `selective_scan`, for one head.
 struct DeltaRuleWork {
   const float* from;  ///< [key_size][value_size]: the state before the first token.
   float* to;          ///< The state after the last. It may be `from`.
@@ -120,8 +135,13 @@ struct KernelTable {
   const MatMulKernels& (*float_matmul)(DType weights);
 
   void (*attend)(const AttentionWork& work);
+  /// Sets each number to the dot product of its head's vector and its row.
+  void (*dot_rows)(const ListedRows& work);
+  /// Adds each row, times its number, to the head's vector.
+  void (*add_rows)(const ListedRows& work);
   void (*convolve)(const ConvolutionWork& work);
   void (*delta_rule)(const DeltaRuleWork& work);
+  void (*selective_scan)(const DeltaRuleWork& work);
 
   // On `size` consecutive floats. `out` may be the first operand.
   void (*add)(const float* a, const float* b, float* out, std::int64_t size);
@@ -131,6 +151,10 @@ struct KernelTable {
   void (*blend)(const float* a, float a_factor, const float* b, float b_factor, float* out,
                 std::int64_t size);
   void (*sigmoid)(const float* x, float* out, std::int64_t size);
+  void (*soft_cap)(const float* x, float limit, float* out, std::int64_t size);
+  void (*squared_relu)(const float* x, float* out, std::int64_t size);
+  /// e^(x - max), for x <= max.
+  void (*exp_below)(const float* x, float max, float* out, std::int64_t size);
   /// activation(x), times `up` unless that is null.
   void (*activate)(Activation activation, const float* x, const float* up, float* out, std::int64_t size);
   /// As `GraphBuilder::clamped_gated`.

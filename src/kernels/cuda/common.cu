@@ -15,15 +15,19 @@ using namespace four_lanes;
 #include "kernels/cuda/tiled_attention.cuh"
 #include "kernels/gpu/attention.cl"
 #include "kernels/gpu/causal_conv.cl"
+#include "kernels/gpu/concat.cl"
 #include "kernels/gpu/elementwise.cl"
-#include "kernels/gpu/gated_delta_rule.cl"
 #include "kernels/gpu/gather.cl"
+#include "kernels/gpu/keep_top_groups.cl"
 #include "kernels/gpu/merge_parts.cl"
 #include "kernels/gpu/rearrange.cl"
+#include "kernels/gpu/recurrence.cl"
 #include "kernels/gpu/rope.cl"
 #include "kernels/gpu/scatter.cl"
+#include "kernels/gpu/select_slots.cl"
 #include "kernels/gpu/sinks.cl"
 #include "kernels/gpu/softmax.cl"
+#include "kernels/gpu/sparse_attention.cl"
 #include "kernels/gpu/top_k.cl"
 #include "kernels/gpu/unary.cl"
 #include "kernels/gpu/weighted_sum.cl"
@@ -43,17 +47,21 @@ namespace centred {
 
 SHARED_ENTRY_WITH(keel_attention, attention, PASS_EXTRA(0))
 SHARED_ENTRY_WITH(keel_causal_conv, causal_conv, PASS_EXTRA(0))
+SHARED_ENTRY(keel_concat, concat)
 SHARED_ENTRY(keel_elementwise, elementwise)
-SHARED_ENTRY_WITH(keel_gated_delta_rule, gated_delta_rule, PASS_EXTRA(0) PASS_EXTRA(1) PASS_EXTRA(2))
 SHARED_ENTRY(keel_gather, gather)
+SHARED_ENTRY(keel_keep_top_groups, keep_top_groups)
 SHARED_ENTRY_WITH(keel_merge_parts, merge_parts, PASS_EXTRA(0))
 SHARED_ENTRY(keel_norm, rms::norm)
 SHARED_ENTRY(keel_norm_centred, centred::norm)
 SHARED_ENTRY(keel_rearrange, rearrange)
+SHARED_ENTRY_WITH(keel_recurrence, recurrence, PASS_EXTRA(0) PASS_EXTRA(1) PASS_EXTRA(2))
 SHARED_ENTRY(keel_rope, rope)
 SHARED_ENTRY(keel_scatter, scatter)
+SHARED_ENTRY_WITH(keel_select_slots, select_slots, PASS_EXTRA(0))
 SHARED_ENTRY(keel_sinks, sinks)
 SHARED_ENTRY(keel_softmax, softmax)
+SHARED_ENTRY(keel_sparse_attention, sparse_attention)
 SHARED_ENTRY(keel_top_k, top_k)
 SHARED_ENTRY(keel_unary, unary)
 SHARED_ENTRY(keel_weighted_sum, weighted_sum)

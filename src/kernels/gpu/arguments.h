@@ -30,6 +30,7 @@ enum {
   kMostContextParts = 16,
   kLeastContextPart = 256,
   kSlotsInPage = 256,
+  kMostSelectingGroups = 128,  ///< Each needs room for the scores of one token.
 };
 
 enum { kElementF32, kElementF16, kElementBF16, kElementQ8_0 };
@@ -44,7 +45,7 @@ enum {
   kModeSoftCap,
   kModeClampedGated
 };
-enum { kUnaryExp, kUnarySigmoid, kUnarySoftplus };
+enum { kUnaryExp, kUnarySigmoid, kUnarySoftplus, kUnarySquaredRelu, kUnarySignedSqrt };
 enum {
   kFaultGather,
   kFaultScatter,
@@ -53,8 +54,12 @@ enum {
   kFaultExpert,
   kFaultDeltaRule,
   kFaultPage,
-  kFaultConv
+  kFaultConv,
+  kFaultScan,
+  kFaultSelectedPage,
+  kFaultListedSlot
 };
+enum { kDeltaRuleGrouped, kDeltaRuleTiled, kSelectiveScan };
 enum { kGatherNothing, kGatherEntries, kGatherWithin };
 
 /// An operand. Axes are aligned to the right, so the last is always 3. Sizes are the live ones.

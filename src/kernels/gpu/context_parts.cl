@@ -21,6 +21,7 @@ typedef struct {
   U32 slots;  ///< That the ranges can reach.
   GLOBAL struct Fault* fault;
   U32 run;
+  U32 fault_kind;
 } Paging;
 
 /// Plain attention has no page table, and then the table's view is all zeros.
@@ -31,7 +32,8 @@ DEVICE Paging paging_of(GLOBAL const U8* buffer, View table, View keys, GLOBAL s
                          keys.shape[1] / kSlotsInPage,
                          table.shape[0] != 0 ? table.shape[3] * kSlotsInPage : keys.shape[1],
                          fault,
-                         run};
+                         run,
+                         kFaultPage};
   return paging;
 }
 
@@ -40,7 +42,7 @@ DEVICE U32 stored_slot(Paging paging, U32 slot) {
   if (paging.is_paged == 0) return slot;
   const I32 page = paging.table[slot / kSlotsInPage * paging.stride];
   if ((U32)page < paging.pages) return (U32)page * kSlotsInPage + slot % kSlotsInPage;
-  report(paging.fault, paging.run, kFaultPage, page, 0, paging.pages);
+  report(paging.fault, paging.run, paging.fault_kind, page, 0, paging.pages);
   return 0;
 }
 

@@ -9,7 +9,8 @@ KERNEL(experts) {
   const U32 use = GROUP_ID % uses;
   const U32 rows = args.result.shape[3];
   const U32 count = args.b.shape[2] / rows;
-  const I32 chosen = chosen_index(c, args.c, use);
+  // Without the choices c, each head uses the matrix of its number.
+  const I32 chosen = args.c.shape[3] != 0 ? chosen_index(c, args.c, use) : (I32)(use % count);
   if ((U32)chosen >= count) report(fault, args.run, kFaultExpert, chosen, 0, count);
 
   View expert = args.b;
@@ -18,7 +19,7 @@ KERNEL(experts) {
   const U32 last_panel = (expert.first_row % kPanelRows + rows - 1) / kPanelRows;
   const U32 panel = GROUP_ID / uses;
   if (panel > last_panel) expert.shape[2] = 0;  // Another expert may need this panel. Nothing is stored.
-  const U32 x_row = args.a.shape[2] == 1 ? use / args.c.shape[3] : use;
+  const U32 x_row = args.a.shape[2] == 1 ? use / args.result.shape[2] : use;
   multiply_panel(sums, floats_out(result, args.result) + use * rows, floats_in(a, args.a) + x_row * args.b.shape[3],
                  b, expert, smaller(panel, last_panel));
 }

@@ -28,6 +28,9 @@ Status status_of(const Fault& fault) {
   if (fault.kind == kFaultDeltaRule) op = Op::kGatedDeltaRule;
   if (fault.kind == kFaultPage) op = Op::kPagedAttention;
   if (fault.kind == kFaultConv) op = Op::kCausalConv;
+  if (fault.kind == kFaultScan) op = Op::kSelectiveScan;
+  if (fault.kind == kFaultSelectedPage) op = Op::kSelectSlots;
+  if (fault.kind == kFaultListedSlot) op = Op::kSparseAttention;
   return backend::bad_index(op, fault.begin, fault.limit);
 }
 

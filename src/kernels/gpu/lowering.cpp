@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "graph/mixers.h"
+#include "kernels/gpu/lower_mixers.h"
 #include "kernels/gpu/panels.h"
 
 namespace keel::gpu {
@@ -87,6 +88,8 @@ void lower_unary(LaunchListBuilder& builder, const Node& node) {
     case Unary::kExp: return add(kUnaryExp);
     case Unary::kSigmoid: return add(kUnarySigmoid);
     case Unary::kSoftplus: return add(kUnarySoftplus);
+    case Unary::kSquaredRelu: return add(kUnarySquaredRelu);
+    case Unary::kSignedSqrt: return add(kUnarySignedSqrt);
   }
 }
 
@@ -140,7 +143,8 @@ void lower_experts(LaunchListBuilder& builder, const Node& node) {
   builder.add(
       {{.kernel = "experts", .macros = decoder_macros(type.dtype), .build_name = info(type.dtype).name},
        [](const Arguments& with) { return rows(with.result) * with.count; },
-       {builder.result(), contiguous(builder, node.inputs[0]), panels, builder.operand(node.inputs[2])},
+       {builder.result(), contiguous(builder, node.inputs[0]), panels,
+        node.op == Op::kExpertMatMul ? builder.operand(node.inputs[2]) : Operand()},
        {.count = static_cast<U32>(pieces(type.shape[1], kPanelRows) + (start_panels ? 0 : 1))}});
 }
 
@@ -150,27 +154,11 @@ void lower_top_k(LaunchListBuilder& builder, const Node& node) {
   builder.add({{"top_k"}, group_per_row, operands_in_order(builder, node)});
 }
 
-std::size_t group_per_head(const Arguments& with) {
-  return with.result.shape[1] == 0 ? 0 : with.result.shape[2];
-}
-
-void lower_causal_conv(LaunchListBuilder& builder, const Node& node) {
-  builder.add({{"causal_conv"},
-               group_per_head,
-               {builder.result(), builder.operand(node.inputs[0]), builder.operand(node.inputs[1]),
-                builder.operand(node.inputs[3])},
-               {},
-               {builder.result(builder.graph().results(builder.current())[1])}});
-}
-
-void lower_gated_delta_rule(LaunchListBuilder& builder, const Node& node) {
-  const Value state = builder.graph().results(builder.current())[1];
-  builder.add(
-      {{"gated_delta_rule"},
-       group_per_head,
-       operands_in_order(builder, node),
-       {.number = node.attributes.scale, .mode = node.attributes.head_order == HeadOrder::kTiled ? 1U : 0U},
-       {builder.operand(node.inputs[4]), builder.result(state), builder.operand(node.inputs[6])}});
+void lower_keep_top_groups(LaunchListBuilder& builder, const Node& node) {
+  builder.add({{"keep_top_groups"},
+               [](const Arguments& with) -> std::size_t { return with.result.shape[1]; },
+               operands_in_order(builder, node),
+               {.count = static_cast<U32>(node.attributes.count)}});
 }
 
 /// One for each token and each batch of heads that share their keys.
@@ -337,13 +325,19 @@ void lower(LaunchListBuilder& builder, const Node& node) {
     case Op::kMatMul: return lower_matmul(builder, node);
     case Op::kAttention:
     case Op::kPagedAttention: return lower_attention(builder, node);
+    case Op::kHeadMatMul:
     case Op::kExpertMatMul: return lower_experts(builder, node);
     case Op::kSoftmax: return builder.add({{"softmax"}, group_per_row, operands_in_order(builder, node)});
     case Op::kTopK: return lower_top_k(builder, node);
     case Op::kWeightedSum:
       return builder.add({{"weighted_sum"}, group_per_chunk, operands_in_order(builder, node)});
     case Op::kCausalConv: return lower_causal_conv(builder, node);
-    case Op::kGatedDeltaRule: return lower_gated_delta_rule(builder, node);
+    case Op::kGatedDeltaRule:
+    case Op::kSelectiveScan: return lower_recurrence(builder, node);
+    case Op::kConcat: return builder.add({{"concat"}, group_per_chunk, operands_in_order(builder, node)});
+    case Op::kKeepTopGroups: return lower_keep_top_groups(builder, node);
+    case Op::kSelectSlots: return lower_select_slots(builder, node);
+    case Op::kSparseAttention: return lower_sparse_attention(builder, node);
     default: return builder.decline();
   }
 }

@@ -63,7 +63,8 @@ std::optional<TensorType> panels_for(const StorageRequest& request) {
   const auto uses = [&](Use use) { return std::count(request.uses.begin(), request.uses.end(), use); };
   const TensorType matrix = as_matrix(request.type);
   const int rank = request.type.shape.rank();
-  const auto products = uses({rank == 2 ? Op::kMatMul : Op::kExpertMatMul, 1});
+  const auto products =
+      rank == 2 ? uses({Op::kMatMul, 1}) : uses({Op::kExpertMatMul, 1}) + uses({Op::kHeadMatMul, 1});
   const auto gathers = rank == 2 ? uses({Op::kGatherRows, 0}) : 0;
   const bool suits = request.role == Op::kWeight && (rank == 2 || rank == 3) &&
                      is_weight_type(matrix.dtype) && fits_panels(matrix) && products > 0 &&

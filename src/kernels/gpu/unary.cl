@@ -4,6 +4,8 @@
 DEVICE float unary_function(U32 mode, float x) {
   if (mode == kUnaryExp) return exp(x);
   if (mode == kUnarySigmoid) return 1 / (1 + exp(-x));
+  if (mode == kUnarySquaredRelu) return x < 0 ? 0 : x * x;
+  if (mode == kUnarySignedSqrt) return x < 0 ? -sqrt(-x) : sqrt(x);
   return fmax(x, 0.0F) + log1p(exp(-fabs(x)));
 }
 

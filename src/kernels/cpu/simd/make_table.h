@@ -9,6 +9,7 @@
 #include "kernels/cpu/simd/float_decoders.h"
 #include "kernels/cpu/simd/matmul.h"
 #include "kernels/cpu/simd/recurrent.h"
+#include "kernels/cpu/simd/row_products.h"
 #include "kernels/cpu/simd/rowwise.h"
 #include "tensor/traits.h"
 
@@ -56,13 +57,19 @@ inline constexpr KernelTable kTable = {
     .matmul = any_matmul<V>,
     .float_matmul = float_matmul<V>,
     .attend = Attention<V>::attend,
+    .dot_rows = RowProducts<V>::dot_rows,
+    .add_rows = RowProducts<V>::add_rows,
     .convolve = Recurrent<V>::convolve,
-    .delta_rule = Recurrent<V>::delta_rule,
+    .delta_rule = Recurrent<V>::template scan<true>,
+    .selective_scan = Recurrent<V>::template scan<false>,
     .add = Rowwise<V>::add,
     .mul = Rowwise<V>::mul,
     .scale = Rowwise<V>::scale,
     .blend = Rowwise<V>::blend,
     .sigmoid = Rowwise<V>::sigmoid,
+    .soft_cap = Rowwise<V>::soft_cap,
+    .squared_relu = Rowwise<V>::squared_relu,
+    .exp_below = Rowwise<V>::exp_below,
     .activate = Rowwise<V>::activate,
     .clamp_and_gate = Rowwise<V>::clamp_and_gate,
     .normalize = Rowwise<V>::normalize,

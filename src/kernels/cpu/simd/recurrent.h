@@ -26,8 +26,9 @@ class Recurrent {
   }
 
   /// No column of the state depends on another. So a strip of columns is copied to where it fits the L1
-  /// cache, and goes through all the tokens there.
-  static void delta_rule(const DeltaRuleWork& work) {
+  /// cache, and goes through all the tokens there. Without the correction, this is the selective scan.
+  template <bool Corrects>
+  static void scan(const DeltaRuleWork& work) {
     for (std::int64_t column = 0; column < work.value_size; column += kStripColumns) {
       const std::int64_t count = smaller(kStripColumns, work.value_size - column);
       for (std::int64_t row = 0; row < work.key_size; ++row) {
@@ -35,7 +36,8 @@ class Recurrent {
         if (column == 0) fetch_row(work, row);
         load_strip(source, count, work.scratch + row * kStripColumns);
       }
-      for (std::int64_t i = 0; i < work.token_count; ++i) update_strip(work, work.tokens[i], column, count);
+      for (std::int64_t i = 0; i < work.token_count; ++i)
+        update_strip<Corrects>(work, work.tokens[i], column, count);
       for (std::int64_t row = 0; row < work.key_size; ++row)
         store_strip(work.scratch + row * kStripColumns, count, work.to + row * work.value_size + column);
     }
@@ -78,6 +80,7 @@ class Recurrent {
     }
   }
 
+  template <bool Corrects>
   static void update_strip(const DeltaRuleWork& work, const DeltaRuleToken& token, std::int64_t column,
                            std::int64_t count) {
     float* const strip = work.scratch;
@@ -89,17 +92,18 @@ class Recurrent {
     // What the state recalls for the key. Even and odd rows have sums of their own, to hide the latency.
     F even[kStripVectors] = {};
     F odd[kStripVectors] = {};
-    for (std::int64_t row = 0; row + 1 < rows; row += 2) {
+    for (std::int64_t row = 0; Corrects && row + 1 < rows; row += 2) {
       add_row(even, strip + row * kStripColumns, key[row]);
       add_row(odd, strip + (row + 1) * kStripColumns, key[row + 1]);
     }
-    if (rows % 2 == 1) add_row(even, strip + (rows - 1) * kStripColumns, key[rows - 1]);
+    if (Corrects && rows % 2 == 1) add_row(even, strip + (rows - 1) * kStripColumns, key[rows - 1]);
 
     float values[kStripColumns];
     load_strip(token.value + column, count, values);
     F delta[kStripVectors];
     KEEL_UNROLL for (std::int64_t i = 0; i < kStripVectors; ++i) {
-      delta[i] = V::fma(even[i] + odd[i], -decay, load_vector<F>(values + i * V::kLanes)) * token.beta;
+      const F value = load_vector<F>(values + i * V::kLanes);
+      delta[i] = (Corrects ? V::fma(even[i] + odd[i], -decay, value) : value) * token.beta;
     }
 
     F out[kStripVectors] = {};

@@ -32,6 +32,31 @@ class Rowwise {
         out, size, [=](F x, F y) { return V::fma(x, splat<F>(a_factor), y * b_factor); }, a, b);
   }
 
+  static void soft_cap(const float* x, float limit, float* out, std::int64_t size) {
+    const auto capped = [=](F z) {
+      const F y = z / limit;
+      const F e = decay<V>(-2.0F * larger(y, -y));
+      const F magnitude = limit * (1.0F - e) / (1.0F + e);
+      // Near 0 that difference loses digits, and the series does not.
+      const F square = y * y;
+      const F series =
+          z +
+          z * square * (-1.0F / 3 + square * (2.0F / 15 + square * (-17.0F / 315 + square * (62.0F / 2835))));
+      return square >= 0.0625F ? (y < 0.0F ? -magnitude : magnitude) : series;
+    };
+    map(out, size, capped, x);
+  }
+
+  static void squared_relu(const float* x, float* out, std::int64_t size) {
+    map(
+        out, size, [](F z) { return z < 0.0F ? F{} : z * z; }, x);
+  }
+
+  static void exp_below(const float* x, float max, float* out, std::int64_t size) {
+    map(
+        out, size, [=](F z) { return decay<V>(z - max); }, x);
+  }
+
   static void sigmoid(const float* x, float* out, std::int64_t size) {
     map(
         out, size, [](F z) { return 1.0F / (1.0F + exponential<V>(-z)); }, x);

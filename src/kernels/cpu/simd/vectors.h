@@ -110,6 +110,26 @@ KEEL_INLINE Vector exchange_lanes(Vector vector, std::integer_sequence<int, Lane
   return __builtin_shufflevector(vector, vector, (Lane ^ Distance)...);
 }
 
+/// The lanes of `a` and `b` in turn, from lane `First` on.
+template <int First, class Vector, int... Lane>
+KEEL_INLINE Vector interleave(Vector a, Vector b, std::integer_sequence<int, Lane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * static_cast<int>(sizeof...(Lane)))...);
+}
+
+/// Exchanges the rows and the columns of a square of vectors.
+template <int Lanes, class Vector>
+KEEL_INLINE void transpose(Vector (&rows)[Lanes]) {
+  constexpr std::make_integer_sequence<int, Lanes> kAll;
+  KEEL_UNROLL for (int round = 0; round < __builtin_ctz(Lanes); ++round) {
+    Vector mixed[Lanes];
+    KEEL_UNROLL for (int i = 0; i < Lanes; i += 2) {
+      mixed[i] = interleave<0>(rows[i / 2], rows[(i + Lanes) / 2], kAll);
+      mixed[i + 1] = interleave<Lanes / 2>(rows[i / 2], rows[(i + Lanes) / 2], kAll);
+    }
+    KEEL_UNROLL for (int i = 0; i < Lanes; ++i) rows[i] = mixed[i];
+  }
+}
+
 /// Lane i takes lane i ^ Distance.
 template <class V, int Distance, class Vector>
 KEEL_INLINE Vector exchange_lanes(Vector vector) {
