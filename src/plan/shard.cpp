@@ -111,6 +111,8 @@ class ShardBuilder {
     operands.reserve(node.inputs.size());
     for (const Value input : node.inputs)
       operands.push_back(find(input, needs_.operand_window(value, window, operands.size())));
+    // A rank may have a term of only one of two joined sums.
+    if (rules_.joins_sums(value) && !(operands[0] && operands[1])) return operands[operands[0] ? 0 : 1];
     const std::optional<Collective>& collective = rules_.collective(value);
     if (collective && collective->kind == Collective::Kind::kLookup) {
       operands[1] = feed({Feed::Kind::kIndices, exchanges_.size()}, fmt::format("indices of %{}", value.id),

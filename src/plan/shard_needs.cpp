@@ -17,7 +17,11 @@ Window hull(Window one, Window other, Window whole) {
 }  // namespace
 
 ShardNeeds::ShardNeeds(const Graph& graph, const ShardRules& rules, std::size_t rank)
-    : graph_(graph), rules_(rules), windows_(graph.nodes().size()), uses_result_(graph.nodes().size()) {
+    : graph_(graph),
+      rules_(rules),
+      rank_(rank),
+      windows_(graph.nodes().size()),
+      uses_result_(graph.nodes().size()) {
   // A state may be read before it is updated, which the walk learns too late. It then starts over.
   do {
     for (Value value{0}; value.id < std::ssize(windows_); ++value.id) {
@@ -70,7 +74,9 @@ Window ShardNeeds::operand_window(Value value, Window window, std::size_t operan
   if (def.sharding == Sharding::kScatter)
     return def.operands[operand].kind == OperandDef::Kind::kIndices || window.axis == 0 ? whole : window;
   const std::optional<Collective>& collective = rules_.collective(value);
-  if (rules_.is_partial(value) || (collective && collective->kind == Collective::Kind::kSum)) {
+  if (const std::optional<Collective>& term = rules_.deferred_sum(node.inputs[operand]))
+    return term->window(rank_);
+  if (rules_.deferred_sum(value) || (collective && collective->kind == Collective::Kind::kSum)) {
     if (operand == 0) return window;
     const bool is_weight = operand == 1 && is_matmul(node.op);
     return is_weight ? Window{graph_[node.inputs[1]].type.shape.rank() - 1, window.begin, window.size}
@@ -86,8 +92,10 @@ void ShardNeeds::want(Value value, Window window) {
     uses_result_[value.id] = true;
   } else if (node.op == Op::kState || graph_.updates_state(value)) {
     widen_state(node.layout.root, window);
-  } else {
-    windows_[value.id].insert(rules_.is_partial(value) ? window : rules_.cover(value, window));
+  } else if (!rules_.deferred_sum(value)) {
+    windows_[value.id].insert(rules_.cover(value, window));
+  } else if (window.size > 0) {
+    windows_[value.id].insert(window);
   }
 }
 

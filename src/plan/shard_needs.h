@@ -29,6 +29,7 @@ class ShardNeeds {
 
   const Graph& graph_;
   const ShardRules& rules_;
+  std::size_t rank_;
   std::vector<std::set<Window>> windows_;
   std::vector<bool> uses_result_;
   bool state_grew_ = false;

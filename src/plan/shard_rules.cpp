@@ -19,6 +19,12 @@ Grain on_multiples_of(Grain grain, std::int64_t unit) {
   return {std::lcm(grain.fine, unit), std::lcm(grain.coarse, unit)};
 }
 
+/// Whether a matmul's result is less than half as wide as its operand.
+bool is_narrow(const Graph& graph, const Node& matmul) {
+  return matmul.op == Op::kMatMul &&
+         2 * matmul.type.shape.row_size() < graph[matmul.inputs[0]].type.shape.row_size();
+}
+
 bool has_heads(const Node& node, std::size_t operand) {
   return op_def(node.op).operands[operand].head_axis != OperandDef::kNoHeads;
 }
@@ -55,23 +61,31 @@ std::int64_t values_after(const Shape& shape, int axis) {
 }
 
 ShardRules::ShardRules(const Graph& graph, std::span<const double> shares)
-    : graph_(graph),
-      apportioner_(shares),
-      splits_(graph.nodes().size()),
-      collectives_(graph.nodes().size()),
-      uses_(graph.nodes().size()),
-      is_partial_(graph.nodes().size()) {
+    : graph_(graph), apportioner_(shares), uses_(graph.nodes().size()), is_replicated_(graph.nodes().size()) {
   for (const Node& node : graph.nodes()) {
     for (const Value input : node.inputs) ++uses_[input.id];
   }
   for (const Value output : graph.outputs()) ++uses_[output.id];
-  for (Value value{0}; value.id < std::ssize(splits_); ++value.id) splits_[value.id] = apply(value);
+  apply_all();
+  for (std::size_t id = 0; id < splits_.size(); ++id) {
+    const std::optional<Split>& split = splits_[id];
+    if (split && collectives_[id] && is_narrow(graph, graph[split->matmul]))
+      is_replicated_[split->matmul.id] = true;
+  }
+  apply_all();
   std::vector<std::int64_t> root(shares.size() + 1);
   std::fill(root.begin() + (std::ranges::max_element(shares) - shares.begin()) + 1, root.end(), 1);
   for (const Value output : graph.outputs()) {
     gather(output);
     if (!collectives_[output.id]) collectives_[output.id] = {Collective::Kind::kBroadcast, 0, root};
   }
+}
+
+void ShardRules::apply_all() {
+  splits_.assign(uses_.size(), std::nullopt);
+  collectives_.assign(uses_.size(), std::nullopt);
+  deferred_sums_.assign(uses_.size(), std::nullopt);
+  for (Value value{0}; value.id < std::ssize(splits_); ++value.id) splits_[value.id] = apply(value);
 }
 
 std::optional<ShardRules::Split> ShardRules::split_of(Value value) const {
@@ -112,17 +126,41 @@ std::optional<ShardRules::Split> ShardRules::matmul(Value value) {
   }
   gather(x);
   gather(weight);
-  return is_weight ? std::optional(Split{last_axis(node), {}, has_experts ? Value() : weight}) : std::nullopt;
+  if (!is_weight || is_replicated_[value.id]) return std::nullopt;
+  return Split{last_axis(node), {}, has_experts ? Value() : weight, value};
+}
+
+bool ShardRules::can_defer_sum(Value value) const {
+  const std::optional<Collective>& sum = collectives_[value.id];
+  return sum && sum->kind == Collective::Kind::kSum && uses_[value.id] == 1;
 }
 
 /// Summing over the experts before summing over the ranks leaves one row for each token to exchange.
 void ShardRules::expert_sum(Value value) {
   const Value x = graph_[value].inputs[0];
   for (const Value operand : graph_[value].inputs) gather(operand);
-  std::optional<Collective>& sum = collectives_[x.id];
-  if (!sum || sum->kind != Collective::Kind::kSum || uses_[x.id] > 1) return;
-  collectives_[value.id] = std::exchange(sum, std::nullopt);
-  is_partial_[x.id] = true;
+  if (!can_defer_sum(x) || joins_sums(x)) return;
+  collectives_[value.id] = deferred_sums_[x.id] = std::exchange(collectives_[x.id], std::nullopt);
+}
+
+/// The windows of the joint sum only say which ranks have a term.
+bool ShardRules::join_sums(Value value) {
+  const Node& node = graph_[value];
+  const auto is_term = [&](Value x) {
+    return can_defer_sum(x) && !joins_sums(x) && graph_[x].type == node.type &&
+           graph_[x].extent == node.extent;
+  };
+  if (node.op != Op::kAdd || !std::ranges::all_of(node.inputs, is_term)) return false;
+  Collective joint{Collective::Kind::kSum, last_axis(node)};
+  for (const Value x : node.inputs) {
+    const std::optional<Collective>& own = deferred_sums_[x.id] =
+        std::exchange(collectives_[x.id], std::nullopt);
+    if (!own) continue;
+    joint.borders.resize(own->borders.size());
+    std::ranges::transform(joint.borders, own->borders, joint.borders.begin(), std::plus());
+  }
+  collectives_[value.id] = std::move(joint);
+  return true;
 }
 
 std::optional<ShardRules::Split> ShardRules::lookup(Value value) {
@@ -154,10 +192,13 @@ std::optional<ShardRules::Split> ShardRules::elementwise(const Node& node) {
 std::optional<ShardRules::Split> ShardRules::heads(const Node& node) const {
   std::optional<Split> split = split_of(node.inputs[0]);
   if (!split || split->axis != op_def(node.op).operands[0].head_axis) return std::nullopt;
-  if (heads_per_tile(graph_, node) > 0) return Split{kHeadAxis};
+  if (heads_per_tile(graph_, node) > 0) return Split{.axis = kHeadAxis, .matmul = split->matmul};
   const std::int64_t sharing = heads_sharing(graph_, node, 0);
   const std::int64_t coarse = std::lcm(split->grain.coarse * sharing, heads_per_group(graph_, node));
-  return Split{kHeadAxis, {split->grain.fine * sharing, coarse}, sharing == 1 ? split->weight : Value()};
+  return Split{kHeadAxis,
+               {split->grain.fine * sharing, coarse},
+               sharing == 1 ? split->weight : Value(),
+               split->matmul};
 }
 
 std::optional<ShardRules::Split> ShardRules::view(const Node& node) const {
@@ -185,7 +226,7 @@ std::optional<ShardRules::Split> ShardRules::reshape(const Node& node) const {
     if (to[axis] * unit != from[split->axis] * old_unit) continue;
     const Grain values =
         on_multiples_of({split->grain.fine * old_unit, split->grain.coarse * old_unit}, unit);
-    return Split{axis, {values.fine / unit, values.coarse / unit}};
+    return Split{axis, {values.fine / unit, values.coarse / unit}, {}, split->matmul};
   }
   return std::nullopt;
 }
@@ -199,7 +240,7 @@ std::optional<ShardRules::Split> ShardRules::apply(Value value) {
     case Sharding::kMatMul: return matmul(value);
     case Sharding::kExpertSum: expert_sum(value); return std::nullopt;
     case Sharding::kLookup: return lookup(value);
-    case Sharding::kElementwise: return elementwise(node);
+    case Sharding::kElementwise: return join_sums(value) ? std::nullopt : elementwise(node);
     case Sharding::kScatter:
       return std::nullopt;  // ShardNeeds finds the part of the state that a rank reads.
     case Sharding::kView: split = view(node); break;

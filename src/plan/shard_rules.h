@@ -15,14 +15,23 @@ namespace keel::plan {
 /// A value is *split* on an axis if a window of it follows from windows of its operands. That starts at a
 /// matmul, whose columns need only some rows of the weight. It ends at the next matmul, as a sum, or at an op
 /// without a rule, as a gather. Every other value is computed whole by the ranks that need it.
+///
+/// Two rules save exchanges. A narrow matmul whose result would only be gathered, such as a router, is
+/// computed whole by every rank. And two sums that are added, such as those of routed and shared experts,
+/// become one.
 class ShardRules {
  public:
   ShardRules(const Graph& graph, std::span<const double> shares);
 
   const std::optional<Collective>& collective(Value value) const { return collectives_[value.id]; }
   bool is_split(Value value) const { return splits_[value.id].has_value(); }
-  /// Whether each rank has a term of the value, which is summed only after the op that uses it.
-  bool is_partial(Value value) const { return is_partial_[value.id]; }
+  /// Set if each rank has a term of the value, which is summed only after the op that uses it. This is the
+  /// sum that was put off.
+  const std::optional<Collective>& deferred_sum(Value value) const { return deferred_sums_[value.id]; }
+  /// Whether the value adds two such terms, each of which has windows of its own.
+  bool joins_sums(Value value) const {
+    return graph_[value].op == Op::kAdd && deferred_sum(graph_[value].inputs[0]);
+  }
 
   /// The window that stands for all of a value.
   Window whole(Value value) const;
@@ -36,11 +45,15 @@ class ShardRules {
     int axis = 0;
     Grain grain;
     Value weight;  ///< The weight whose rows the axis counts, if there is one.
+    Value matmul;  ///< Where the split began.
   };
 
+  void apply_all();
   std::optional<Split> apply(Value value);
   std::optional<Split> matmul(Value value);
+  bool can_defer_sum(Value value) const;
   void expert_sum(Value value);
+  bool join_sums(Value value);
   std::optional<Split> lookup(Value value);
   std::optional<Split> elementwise(const Node& node);
   std::optional<Split> heads(const Node& node) const;
@@ -58,7 +71,8 @@ class ShardRules {
   std::vector<std::optional<Split>> splits_;
   std::vector<std::optional<Collective>> collectives_;
   std::vector<int> uses_;
-  std::vector<bool> is_partial_;
+  std::vector<std::optional<Collective>> deferred_sums_;
+  std::vector<bool> is_replicated_;  ///< Of the matmuls.
   std::map<std::int32_t, std::vector<std::int64_t>> row_borders_;
 };
 
