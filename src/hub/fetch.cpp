@@ -88,7 +88,8 @@ class Fetch {
 
     KEEL_ASSIGN(std::vector<std::string> missing, weight_files(revision.files, folder));
     std::erase_if(missing, [&](const std::string& name) { return cache_.has(revision.commit, name); });
-    if (!missing.empty() && revision.files.contains(kTokenizerFile)) KEEL_TRY(checks_.tokenizer(folder));
+    if (!missing.empty() && revision.files.contains(tokenizer_file(revision.files)))
+      KEEL_TRY(checks_.tokenizer(folder));
     for (const std::string& name : missing) KEEL_TRY(downloader.download(name));
     return folder;
   }

@@ -28,11 +28,15 @@ Status check_folder_files(const std::set<std::string>& files) {
     return unsupported(pickled ? "has PyTorch pickles (pytorch_model.bin), and Keel reads only safetensors"
                                : "has no model.safetensors");
   }
-  if (!files.contains(kTokenizerFile) &&
+  if (!files.contains(tokenizer_file(files)) &&
       (files.contains("tokenizer.model") || files.contains("vocab.json"))) {
     return unsupported("has a tokenizer in an older format, and Keel reads only tokenizer.json");
   }
   return {};
+}
+
+std::string tokenizer_file(const std::set<std::string>& files) {
+  return files.contains("tokenizer.json") ? "tokenizer.json" : "tiktoken.model";
 }
 
 std::vector<std::string> description_files(const std::set<std::string>& files) {
@@ -41,7 +45,7 @@ std::vector<std::string> description_files(const std::set<std::string>& files) {
                                     "special_tokens_map.json",
                                     "chat_template.jinja",
                                     "additional_chat_templates/tool_use.jinja",
-                                    kTokenizerFile};
+                                    tokenizer_file(files)};
   if (!files.contains(kWeightsFile)) names.emplace_back(kIndexFile);
   std::erase_if(names, [&](const std::string& name) { return !files.contains(name); });
   return names;

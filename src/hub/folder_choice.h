@@ -11,7 +11,6 @@
 namespace keel::hub {
 
 inline constexpr const char* kConfigFile = "config.json";
-inline constexpr const char* kTokenizerFile = "tokenizer.json";
 
 /// Fails, naming what the repository has instead, unless it holds a configuration and safetensors.
 Status check_folder_files(const std::set<std::string>& files);
@@ -21,5 +20,8 @@ std::vector<std::string> description_files(const std::set<std::string>& files);
 
 /// The safetensors files, all among `files`. The description files must be in `folder` already.
 Result<std::vector<std::string>> weight_files(const std::set<std::string>& files, const std::string& folder);
+
+/// The one to fetch, if the repository has it.
+std::string tokenizer_file(const std::set<std::string>& files);
 
 }  // namespace keel::hub

@@ -116,7 +116,8 @@ Status check_last_norms(const std::vector<formats::TensorInfo>& tensors,
 }
 
 Status import_tokenizer(const Folder& folder, std::int64_t vocab_size, formats::Metadata& metadata) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
+  for (const char* name :
+       {"tokenizer.json", "tiktoken.model", "tokenizer.model", "tekken.json", "vocab.json"}) {
     if (folder.names.contains(name))
       return import_hf_tokenizer(folder.path, static_cast<std::size_t>(vocab_size), metadata);
   }
