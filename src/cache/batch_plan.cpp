@@ -28,6 +28,13 @@ std::size_t BatchPlan::bytes(const models::DimensionSizes& sizes) {
   return total;
 }
 
+models::BatchView BatchPlan::view() const {
+  models::BatchView view{live};
+  for (std::size_t input = 0; input < buffers_.size(); ++input)
+    view.inputs.values[input] = reinterpret_cast<const std::int32_t*>(buffers_[input].data());
+  return view;
+}
+
 void BatchPlan::pack(std::byte* out) const {
   for (std::size_t input = 0; input < buffers_.size(); ++input)
     out = std::copy_n(buffers_[input].data(), input_bytes(input, live), out);

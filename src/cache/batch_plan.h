@@ -24,6 +24,8 @@ class BatchPlan {
   }
   const HostBuffer& buffer(models::Input input) const { return buffers_[static_cast<std::size_t>(input)]; }
 
+  models::BatchView view() const;
+
   /// Copy the live values to and from one run of `bytes(live)`.
   void pack(std::byte* out) const;
   void unpack(const std::byte* in);

@@ -118,6 +118,15 @@ Status CacheManager::add(BatchPlan& plan, const BatchItem& item) {
   page.tokens[offset] = item.token;
   page.size = offset + 1;
   plan[Input::kTokens][row] = item.token;
+  std::int32_t* previous = plan[Input::kPreviousTokens] + row * models::kTokenHistory;
+  for (std::int32_t back = 1; back <= models::kTokenHistory; ++back) {
+    if (back <= offset) {
+      previous[back - 1] = page.tokens[offset - back];
+    } else {
+      previous[back - 1] =
+          page.parent == kNoUnit ? -1 : store_.tree()[page.parent].tokens[kPageSlots + offset - back];
+    }
+  }
   plan[Input::kPositions][row] = point.position;
   plan[Input::kSlots][row] = point.page * kPageSlots + offset;
   plan[Input::kWindowSlots][row] = page.window_page * kPageSlots + offset;

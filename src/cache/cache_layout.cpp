@@ -19,8 +19,9 @@ CacheSpec CacheSpec::of(const models::ForwardPass& pass) {
   for (const Value parameter : pass.graph.parameters()) {
     const Node& node = pass.graph[parameter];
     if (node.op != Op::kState) continue;
-    const CacheKind kind = pass.caches.at(node.name);
-    spec.unit_bytes[kind] += node.type.bytes() / node.type.shape[0] * models::slots_per_unit(kind);
+    const auto [kind, slots_per_row] = pass.caches.at(node.name);
+    spec.unit_bytes[kind] +=
+        node.type.bytes() / node.type.shape[0] * (models::slots_per_unit(kind) / slots_per_row);
   }
   return spec;
 }

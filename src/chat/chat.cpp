@@ -156,11 +156,9 @@ class Prompter {
 };
 
 bool needs_checkpoints(const Model& model) {
-  return std::ranges::any_of(engine::ModelState::of(model).model.spec().layers,
-                             [](const models::LayerSpec& layer) {
-                               const auto* attention = layer.find<models::AttentionSpec>();
-                               return attention == nullptr || attention->window > 0;
-                             });
+  return std::ranges::any_of(
+      engine::ModelState::of(model).model.spec().layers,
+      [](const models::LayerSpec& layer) { return layer.is_recurrent() || layer.has_window(); });
 }
 
 /// Templates rewrite earlier turns in ways of their own, so the places where conversations part are found by

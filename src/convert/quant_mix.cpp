@@ -1,5 +1,7 @@
 #include "convert/quant_mix.h"
 
+#include <algorithm>
+
 #include "base/strings.h"
 #include "models/variants.h"
 
@@ -35,9 +37,17 @@ DType wanted_type(const formats::ModelFile& source, const ModelSpec& model, cons
                   DType requested) {
   const std::string_view name = tensor.name;
   if (is_of_other_modality(name)) return dtype_from_id(tensor.type_id).value_or(requested);
-  if (tensor.shape.rank() == 1 || name.ends_with(".bias") || name.ends_with(".ffn_gate_inp.weight") ||
-      name.ends_with(".ffn_gate_inp_shexp.weight") || name.ends_with(".ssm_conv1d.weight") ||
-      name == "position_embd.weight")
+  constexpr std::string_view kKeptInF32[] = {".bias",
+                                             ".ffn_gate_inp.weight",
+                                             ".ffn_gate_inp_shexp.weight",
+                                             "_conv1d.weight",
+                                             ".shortconv.conv.weight",
+                                             ".ssm_a",
+                                             ".ssm_d",
+                                             "norm.weight",
+                                             "position_embd.weight"};
+  if (tensor.shape.rank() == 1 ||
+      std::ranges::any_of(kKeptInF32, [&](std::string_view ending) { return name.ends_with(ending); }))
     return DType::kF32;
   if (!is_quantized(requested)) return requested;
   // Such experts were trained in that type.

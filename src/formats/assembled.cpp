@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "formats/safetensors/safetensors.h"
+#include "os/pages.h"
 #include "tensor/codecs.h"
 
 namespace keel::formats {
@@ -113,6 +114,81 @@ Result<TensorInfo> every_other(const TensorInfo& tensor, int parity) {
 Result<TensorInfo> each_value(const TensorInfo& tensor, float (*function)(float)) {
   return computed(tensor, tensor.shape,
                   [=](const std::vector<float>& values, std::int64_t i) { return function(values[i]); });
+}
+
+Result<TensorInfo> generated(const std::string& name, const Shape& shape,
+                             std::function<Status(std::span<float> values)> fill) {
+  const TensorType type{DType::kF32, shape};
+  KEEL_TRY(type.validate().within(name));
+  return assembled(
+      name, type,
+      [type, fill = std::move(fill)](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
+        KEEL_ASSIGN(HostBuffer all, HostBuffer::allocate(type.bytes()));
+        KEEL_TRY(fill({reinterpret_cast<float*>(all.mutable_data()), all.size() / sizeof(float)}));
+        std::copy_n(all.data() + first * type.row_bytes(), count * type.row_bytes(), out);
+        return {};
+      });
+}
+
+Result<std::vector<float>> read_floats(const TensorInfo& tensor) {
+  KEEL_ASSIGN(const TensorType type, tensor.type());
+  KEEL_ASSIGN(const HostBuffer bytes, read_rows(tensor, 0, type.shape.row_count()));
+  std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
+  dequantize(type.dtype, bytes.data(), values);
+  return values;
+}
+
+Result<TensorInfo> concatenate(std::vector<TensorInfo> parts) {
+  KEEL_ASSIGN(TensorType type, parts.front().type());
+  struct Parts {
+    std::vector<TensorInfo> matrices;
+    std::vector<std::int64_t> starts = {0};
+
+    std::size_t holder_of(std::int64_t row) const {
+      return std::ranges::upper_bound(starts, row) - starts.begin() - 1;
+    }
+  };
+  const auto all = std::make_shared<Parts>(Parts{std::move(parts)});
+  for (const TensorInfo& part : all->matrices) {
+    if (part.type_id != all->matrices[0].type_id || part.shape != Shape{part.shape[0], type.shape.row_size()})
+      return misfit(part);
+    all->starts.push_back(all->starts.back() + part.shape[0]);
+  }
+  type.shape[0] = all->starts.back();
+  TensorInfo whole = assembled(
+      all->matrices[0].name, type, [all](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
+        for (const std::int64_t end = first + count; first < end;) {
+          const std::size_t part = all->holder_of(first);
+          const std::int64_t taken = std::min(end, all->starts[part + 1]) - first;
+          KEEL_ASSIGN(const HostBuffer rows,
+                      read_rows(all->matrices[part], first - all->starts[part], taken));
+          out = std::copy_n(rows.data(), rows.size(), out);
+          if (rows.size() >= kHugePage) rows.evict();
+          first += taken;
+        }
+        return {};
+      });
+  whole.stored.prefetch = [all](std::int64_t row) {
+    const std::size_t part = all->holder_of(row);
+    prefetch_row(all->matrices[part], row - all->starts[part]);
+  };
+  return whole;
+}
+
+Result<TensorInfo> transposed(const TensorInfo& matrix) {
+  KEEL_ASSIGN(const TensorType source, matrix.type());
+  if (source.shape.rank() != 2) return misfit(matrix);
+  const TensorType type{is_float(source.dtype) ? source.dtype : DType::kF16,
+                        {source.shape[1], source.shape[0]}};
+  return assembled(matrix.name, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
+    KEEL_ASSIGN(const std::vector<float> values, read_floats(matrix));
+    std::vector<float> row(static_cast<std::size_t>(source.shape[0]));
+    for (std::int64_t column = first; column < first + count; ++column, out += type.row_bytes()) {
+      for (std::size_t i = 0; i < row.size(); ++i) row[i] = values[i * source.shape[1] + column];
+      quantize(type.dtype, row, out);
+    }
+    return {};
+  });
 }
 
 Result<TensorInfo> pick_rows(const TensorInfo& tensor, std::vector<Run> runs) {

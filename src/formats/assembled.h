@@ -4,8 +4,8 @@
 
 #include "formats/model_file.h"
 
-// Tensors that are made of others as they are read. None of these reads any bytes, and each keeps the name
-// of its first operand. A failure names the tensor whose type or shape does not fit.
+// Tensors that are made of others as they are read. Only `read_floats` reads any bytes, and each keeps the
+// name of its first operand. A failure names the tensor whose type or shape does not fit.
 
 namespace keel::formats {
 
@@ -18,6 +18,17 @@ Result<std::vector<TensorInfo>> matrices_of(const TensorInfo& tensor, int part =
 Result<TensorInfo> every_other(const TensorInfo& tensor, int parity);
 /// A function of each value, as F32.
 Result<TensorInfo> each_value(const TensorInfo& tensor, float (*function)(float));
+
+/// A small F32 tensor, all of whose values `fill` sets. They start as zeros.
+Result<TensorInfo> generated(const std::string& name, const Shape& shape,
+                             std::function<Status(std::span<float> values)> fill);
+/// All values of a tensor.
+Result<std::vector<float>> read_floats(const TensorInfo& tensor);
+
+/// Matrices of one type and width, one below the other.
+Result<TensorInfo> concatenate(std::vector<TensorInfo> parts);
+/// The transpose of a matrix. A block type becomes F16.
+Result<TensorInfo> transposed(const TensorInfo& matrix);
 
 /// Positions [first, first + size) of an axis.
 struct Run {

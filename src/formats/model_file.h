@@ -31,6 +31,7 @@ struct StoredTensor {
   std::int64_t interleaved_run = 0;
   /// If set, the tensor is made of others, and this gives its canonical rows in place of all the above.
   std::function<Result<HostBuffer>(std::int64_t first, std::int64_t count)> assemble;
+  std::function<void(std::int64_t row)> prefetch;  ///< May be set beside `assemble`; see `prefetch_row`.
 };
 
 struct TensorInfo {
@@ -90,6 +91,8 @@ class ModelFile {
 
 /// As `ModelFile::read`, for `count` rows from row `first`.
 Result<HostBuffer> read_rows(const TensorInfo& tensor, std::int64_t first, std::int64_t count);
+/// Starts to read one row from the disk, without the readahead that a page fault would bring. It must exist.
+void prefetch_row(const TensorInfo& tensor, std::int64_t row);
 
 /// Fails if two tensors of the file `name` share bytes, which would let a small file take any amount of
 /// memory to load.

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/errors.h"
 #include "formats/model_file.h"
+#include "os/pages.h"
 #include "tensor/codecs.h"
 #include "tensor/traits.h"
 
@@ -83,6 +84,12 @@ Result<HostBuffer> widen(const HostBuffer& bytes, DType dtype, std::int64_t coun
 }
 
 }  // namespace
+
+void prefetch_row(const TensorInfo& tensor, std::int64_t row) {
+  if (tensor.stored.prefetch) return tensor.stored.prefetch(row);
+  const std::size_t size = tensor.stored.bytes.size() / static_cast<std::size_t>(tensor.shape.row_count());
+  prefetch_pages(tensor.stored.bytes.bytes().subspan(static_cast<std::size_t>(row) * size, size));
+}
 
 Result<HostBuffer> read_rows(const TensorInfo& tensor, std::int64_t first, std::int64_t count) {
   const StoredTensor& stored = tensor.stored;

@@ -13,10 +13,12 @@
 namespace keel::models {
 namespace {
 
-constexpr std::array kArchitectures = {&kLlama,  &kMistral,  &kMixtral,   &kGranite, &kQwen2,
-                                       &kQwen3,  &kQwen3Moe, &kQwen3Next, &kQwen35,  &kQwen35Moe,
-                                       &kGemma3, &kPhi3,     &kGptOss,    &kGpt2};
-constexpr std::int64_t kMaxHeadSize = 1 << 16;
+constexpr std::array kArchitectures = {
+    &kLlama,    &kMistral, &kMixtral,   &kMistral3,  &kSmolLm3, &kGranite,   &kGraniteMoe,   &kGraniteHybrid,
+    &kQwen2,    &kQwen3,   &kQwen3Moe,  &kQwen3Next, &kQwen35,  &kQwen35Moe, &kQwen4,        &kQwen4Dense,
+    &kGemma3,   &kGemma4,  &kPhi3,      &kLfm2,      &kLfm2Moe, &kNemotronH, &kNemotronHMoe, &kDeepSeek2,
+    &kGlmFlash, &kGlm4Moe, &kMiniMaxM2, &kGptOss,    &kGpt2};
+constexpr std::string_view kKvHeadsKey = "attention.head_count_kv";
 
 Status unsupported_architecture(std::string_view name, const std::vector<std::string_view>& known) {
   return error(StatusCode::kUnsupported,
@@ -26,42 +28,79 @@ Status unsupported_architecture(std::string_view name, const std::vector<std::st
 
 AttentionSpec read_heads(Settings& keys, std::int64_t hidden_size) {
   AttentionSpec spec{.heads = keys.count("attention.head_count")};
-  spec.kv_heads = keys.count("attention.head_count_kv", spec.heads);
-  keys.require(spec.heads % spec.kv_heads == 0, "attention.head_count_kv",
-               fmt::format("must divide the {} heads", spec.heads));
   keys.require(keys.has("attention.key_length") || hidden_size % spec.heads == 0, "attention.head_count",
                fmt::format("must divide the width, {}", hidden_size));
   spec.head_size = keys.count("attention.key_length", hidden_size / spec.heads);
   keys.require(spec.head_size <= kMaxHeadSize, "attention.key_length",
                fmt::format("a head may have at most {} values", kMaxHeadSize));
-  keys.refuse(keys.count("attention.value_length", spec.head_size) != spec.head_size,
-              "attention.value_length", "keys and values of different sizes");
-  for (const std::string_view key : {"attention.key_length_swa", "attention.value_length_swa"})
-    keys.refuse(keys.count(key, spec.head_size) != spec.head_size, key, "layers of different sizes");
   spec.scale = 1 / std::sqrt(static_cast<float>(spec.head_size));
   return spec;
 }
 
-/// A model with experts in every layer need not state the size of a dense block.
-DenseSpec read_dense_size(Settings& keys) {
+std::vector<LayerSpec> read_layers(Settings& keys, std::size_t count, const AttentionSpec& attention,
+                                   bool varies) {
+  const auto sizes = [&](std::string_view key, std::optional<std::int64_t> fallback = {}) {
+    return varies ? keys.counts(key, count, fallback) : std::vector(count, keys.count(key, fallback));
+  };
+  // A model with experts in every layer need not state the size of a dense block.
   const bool has_only_experts =
       !keys.has("feed_forward_length") && keys.has("expert_count") && keys.has("expert_feed_forward_length");
-  return {keys.count(has_only_experts ? "expert_feed_forward_length" : "feed_forward_length")};
+  const std::vector<std::int64_t> dense =
+      sizes(has_only_experts ? "expert_feed_forward_length" : "feed_forward_length");
+  const std::vector<std::int64_t> kv_heads = sizes(kKvHeadsKey, attention.heads);
+  std::vector<LayerSpec> layers;
+  for (std::size_t layer = 0; layer < count; ++layer) {
+    keys.require(kv_heads[layer] == 0 || attention.heads % kv_heads[layer] == 0, kKvHeadsKey,
+                 fmt::format("must divide the {} heads", attention.heads));
+    AttentionSpec own = attention;
+    own.kv_heads = kv_heads[layer];
+    layers.push_back({own, DenseSpec{dense[layer]}});
+  }
+  return layers;
+}
+
+/// The sizes that the architecture has not read must be the usual ones, and none may be 0.
+void refuse_other_sizes(Settings& keys, const ModelSpec& model, std::int64_t head_size) {
+  const auto require_same = [&](std::string_view key, std::int64_t usual, std::string_view feature) {
+    if (!keys.is_read(key)) keys.refuse(keys.count(key, usual) != usual, key, feature);
+  };
+  require_same("attention.value_length", head_size, "keys and values of different sizes");
+  require_same("attention.key_length_swa", head_size, "layers of different sizes");
+  require_same("attention.value_length_swa", head_size, "layers of different sizes");
+  if (keys.is_read("rope.dimension_count"))
+    require_same("rope.dimension_count_swa", keys.count("rope.dimension_count", head_size),
+                 "layers of different sizes");
+  for (const LayerSpec& layer : model.layers) {
+    const auto* attention = layer.find<AttentionSpec>();
+    const auto* dense = layer.find<DenseSpec>();
+    keys.require(attention == nullptr || attention->kv_heads > 0, kKvHeadsKey, "must not hold 0");
+    keys.require(dense == nullptr || dense->size > 0, "feed_forward_length", "must not hold 0");
+  }
 }
 
 /// Converters may repeat the model's RoPE base for the window layers of an architecture that has only one.
 void refuse_unused_window_base(Settings& keys, const ModelSpec& model) {
-  const auto has_window = [](const LayerSpec& layer) {
-    const auto* attention = layer.find<AttentionSpec>();
-    return attention != nullptr && attention->window > 0;
-  };
-  if (std::ranges::none_of(model.layers, has_window) || model.ropes.size() > 1) return;
+  if (std::ranges::none_of(model.layers, &LayerSpec::has_window) || model.ropes.size() > 1) return;
   const float base = keys.positive("rope.freq_base", kDefaultRopeBase);
   keys.refuse(keys.positive("rope.freq_base_swa", base) != base, "rope.freq_base_swa",
               "a second RoPE base for this architecture");
 }
 
 }  // namespace
+
+void ImportedConfig::set_counts(std::string_view key, std::int64_t layers,
+                                const std::function<std::int64_t(std::int64_t)>& entry) {
+  std::vector<std::int32_t> list(static_cast<std::size_t>(layers));
+  for (std::int64_t layer = 0; layer < layers; ++layer) list[layer] = static_cast<std::int32_t>(entry(layer));
+  set(key, list);
+}
+
+void ImportedConfig::set_flags(std::string_view key, std::int64_t layers,
+                               const std::function<bool(std::int64_t)>& entry) {
+  std::vector<std::uint8_t> list(static_cast<std::size_t>(layers));
+  for (std::int64_t layer = 0; layer < layers; ++layer) list[layer] = entry(layer) ? 1 : 0;
+  set(key, {formats::ValueType::kBool, true, std::as_bytes(std::span(list))});
+}
 
 Result<const Architecture*> find_architecture(std::string_view name) {
   std::vector<std::string_view> known;
@@ -98,7 +137,6 @@ Result<Description> describe_model(const formats::Metadata& metadata) {
   model.hidden_size = keys.count("embedding_length");
   keys.refuse(keys.count_or("embedding_length_out", model.hidden_size) != model.hidden_size,
               "embedding_length_out", "embedding models");
-  const DenseSpec dense = read_dense_size(keys);
   const formats::MetadataValue* tokens = metadata.find("tokenizer.ggml.tokens");
   model.vocab_size = tokens != nullptr ? static_cast<std::int64_t>(tokens->size()) : keys.count("vocab_size");
   model.logit_cap = keys.nonzero("final_logit_softcapping", 0);
@@ -106,8 +144,11 @@ Result<Description> describe_model(const formats::Metadata& metadata) {
   const AttentionSpec attention = read_heads(keys, model.hidden_size);
   model.context_length = keys.count("context_length");
   KEEL_TRY(keys.status());
-  model.layers.assign(static_cast<std::size_t>(layers), {attention, dense});
+  model.layers =
+      read_layers(keys, static_cast<std::size_t>(layers), attention, architecture->varies_by_layer);
+  KEEL_TRY(keys.status());
   architecture->configure(keys, model);
+  refuse_other_sizes(keys, model, attention.head_size);
   refuse_unused_window_base(keys, model);
   keys.refuse_unread("", kInertGgufKeys);
   KEEL_TRY(keys.status());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -18,6 +19,7 @@ namespace keel::models {
 class ModelBuilder;
 
 inline constexpr std::int64_t kMaxLayers = 1 << 16;
+inline constexpr std::int64_t kMaxHeadSize = 1 << 16;
 
 /// A config.json in GGUF's terms.
 struct ImportedConfig {
@@ -33,14 +35,32 @@ struct ImportedConfig {
   bool rotates_partly = false;
   std::map<std::string_view, std::vector<float>> tensors;  ///< Vectors that the config stands for.
 
+  /// A tensor of a layer that the config turns on or off. A layer that has the tensor `beside` must agree.
+  struct OptionalTensor {
+    std::string_view name;
+    std::string_view beside;
+    std::string_view key;
+    bool is_present = false;
+  };
+  std::vector<OptionalTensor> optional_tensors;
+
+  /// Must be called before any key is set.
+  void set_architecture(std::string_view name) {
+    prefix = std::string(name) + ".";
+    metadata.set("general.architecture", name);
+  }
   void set_count(std::string_view key, std::int64_t count) { set(key, static_cast<std::uint32_t>(count)); }
+  /// Lists of `entry(layer)`.
+  void set_counts(std::string_view key, std::int64_t layers,
+                  const std::function<std::int64_t(std::int64_t)>& entry);
+  void set_flags(std::string_view key, std::int64_t layers, const std::function<bool(std::int64_t)>& entry);
   void set(std::string_view key, formats::MetadataValue value) {
     metadata.set(prefix + std::string(key), std::move(value));
   }
 };
 
 /// One Hugging Face module, whose `.weight` and `.bias` become those of `gguf_name`. A `#` in its name stands
-/// for the number of an expert.
+/// for the number of an expert or of a shard.
 struct HfModule {
   enum class Change : std::uint8_t {
     kNone,
@@ -48,14 +68,19 @@ struct HfModule {
     kTranspose,        ///< Conv1D holds [in, out].
     kAddOne,           ///< Gemma's norms hold their gain less 1.
     kWiden,            ///< To F32, for a router: rounding its input would change its choices.
-    kHalves,           ///< [experts, gate rows and then up rows, in], which become two tensors.
-    kAlternate,        ///< [experts, in, gate and up columns in turn], likewise; or MXFP4 blocks.
-    kTransposeEach,    ///< [experts, in, out]; or MXFP4 blocks.
+    kHalves,     ///< The rows of a gate and then of an up projection, also for each expert. They become two
+                 ///< tensors.
+    kAlternate,  ///< [experts, in, gate and up columns in turn], likewise; or MXFP4 blocks.
+    kTransposeEach,  ///< [experts, in, out]; or MXFP4 blocks.
+    kConvolution,    ///< [channels, 1, taps], which becomes an F32 matrix.
+    kShards,         ///< Runs of the rows of one matrix.
+    kSetting,        ///< An I64 vector, which becomes the key `gguf_name`.
   };
 
   std::string_view name;
   std::string_view gguf_name;
   Change change = Change::kNone;
+  std::string_view ending = ".weight";  ///< Of the GGUF name of anything but a bias.
 };
 
 /// What transformers takes for a key that config.json leaves out.
@@ -88,6 +113,9 @@ struct Architecture {
   std::span<const std::string_view> hf_model_types;
   const HfLayout* hf_layout;
   void (*import_config)(Settings& config, ImportedConfig& out);
+  /// Whether the KV heads and the size of the dense block may differ between layers. Either may then be 0,
+  /// and `configure` must replace such a part.
+  bool varies_by_layer = false;
 };
 
 extern const Architecture kLlama;
@@ -104,6 +132,21 @@ extern const Architecture kGemma3;
 extern const Architecture kPhi3;
 extern const Architecture kGptOss;
 extern const Architecture kGpt2;
+extern const Architecture kSmolLm3;
+extern const Architecture kMistral3;
+extern const Architecture kGraniteMoe;
+extern const Architecture kGraniteHybrid;
+extern const Architecture kNemotronH;
+extern const Architecture kNemotronHMoe;
+extern const Architecture kQwen4;
+extern const Architecture kGemma4;
+extern const Architecture kLfm2;
+extern const Architecture kLfm2Moe;
+extern const Architecture kDeepSeek2;
+extern const Architecture kGlmFlash;
+extern const Architecture kQwen4Dense;
+extern const Architecture kGlm4Moe;
+extern const Architecture kMiniMaxM2;
 
 /// A failure lists those that Keel runs.
 Result<const Architecture*> find_architecture(std::string_view name);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "formats/assembled.h"
 #include "models/variants.h"
 
 namespace keel::models {
@@ -14,6 +15,12 @@ bool same_sizes(const Shape& a, const Shape& b) {
     return std::find_if(shape.begin(), shape.end(), [](std::int64_t size) { return size != 1; });
   };
   return std::equal(start(a), a.end(), start(b), b.end());
+}
+
+Shape with_rows(std::int64_t rows, const Shape& row) {
+  std::vector<std::int64_t> sizes = {rows};
+  sizes.insert(sizes.end(), row.begin(), row.end());
+  return Shape(sizes);
 }
 
 }  // namespace
@@ -30,18 +37,54 @@ const LayerSpec* ModelBuilder::next_layer(Value x) {
   return entered ? &spec_.layers[static_cast<std::size_t>(layer_)] : nullptr;
 }
 
-Value ModelBuilder::input(Input which) {
-  const bool is_hidden = which == Input::kHidden;
-  const auto [name, dimension, width] = is_hidden ? InputInfo{"hidden", Dimension::kTokens, spec_.hidden_size}
-                                                  : kInputs[static_cast<std::size_t>(which)];
+void ModelBuilder::drop_unwanted_rows(bool forced) {
+  if (forced || capacity_.hidden_rows != Dimension::kTokens) output_rows_ = input(Input::kOutputRows);
+}
+
+Value ModelBuilder::wanted(Value x, std::string_view name) {
+  if (!output_rows_ || x.id > output_rows_.id) return x;
+  Value& gathered = wanted_[x.id];
+  if (!gathered) gathered = named(graph_.gather_rows(x, output_rows_), name);
+  return gathered;
+}
+
+Value ModelBuilder::declare_input(const std::string& name, const TensorType& type, Dimension dimension,
+                                  InputSource source) {
   if (const auto known = shared_.find(name); known != shared_.end()) return known->second;
-  const std::int64_t size = capacity_.pass[dimension];
-  inputs_.push_back(which);
-  return shared_[std::string(name)] =
-             graph_.input(name,
-                          {is_hidden ? DType::kF32 : DType::kI32,
-                           is_hidden || width > 1 ? Shape{size, width} : Shape{size}},
-                          {static_cast<std::int32_t>(dimension)});
+  inputs_.push_back(std::move(source));
+  return shared_[name] = graph_.input(name, type, {static_cast<std::int32_t>(dimension)});
+}
+
+Value ModelBuilder::input(Input which) {
+  if (which == Input::kHidden) {
+    return declare_input("hidden", {DType::kF32, {capacity_.pass[Dimension::kTokens], spec_.hidden_size}},
+                         Dimension::kTokens, which);
+  }
+  const InputInfo info = kInputs[static_cast<std::size_t>(which)];
+  const auto shape = [&](Dimension rows) {
+    return info.width > 1 ? Shape{capacity_.pass[rows], info.width} : Shape{capacity_.pass[rows]};
+  };
+  if (!output_rows_ || info.dimension != Dimension::kTokens)
+    return declare_input(std::string(info.name), {DType::kI32, shape(info.dimension)}, info.dimension, which);
+  const auto pick = [=](const BatchView& batch, std::byte* rows) {
+    for (std::int64_t row = 0; row < batch.live[Dimension::kOutputs]; ++row) {
+      std::copy_n(batch.inputs[which] + batch.inputs[Input::kOutputRows][row] * info.width, info.width,
+                  reinterpret_cast<std::int32_t*>(rows) + row * info.width);
+    }
+    return Status();
+  };
+  return declare_input(fmt::format("wanted {}", info.name), {DType::kI32, shape(Dimension::kOutputs)},
+                       Dimension::kOutputs,
+                       ComputedInput{Dimension::kOutputs, bytes_of(DType::kI32, info.width), pick});
+}
+
+Value ModelBuilder::computed_input(std::string name, const TensorType& row,
+                                   decltype(ComputedInput::fill) fill) {
+  const Dimension rows = output_rows_ ? Dimension::kOutputs : Dimension::kTokens;
+  if (output_rows_) name.insert(0, "wanted ");
+  const std::size_t bytes = row.validate().ok() ? row.bytes() : 0;
+  return declare_input(name, {row.dtype, with_rows(capacity_.pass[rows], row.shape)}, rows,
+                       ComputedInput{rows, bytes, std::move(fill)});
 }
 
 Result<DType> ModelBuilder::check_tensor(const std::string& name, const Shape& shape) {
@@ -77,9 +120,27 @@ Value ModelBuilder::weight(std::string_view name, const Shape& shape, bool as_fl
   return graph_.weight(full(name), {as_floats || shape.rank() == 1 ? DType::kF32 : *dtype, shape});
 }
 
-Value ModelBuilder::computed_weight(const std::string& name, std::int64_t size) {
+const formats::TensorInfo* ModelBuilder::claim_tensor(std::string_view name, const Shape& shape) {
+  return claim(name, shape) ? file_.find(full(name)) : nullptr;
+}
+
+Value ModelBuilder::derived_weight(Result<formats::TensorInfo> tensor) {
+  if (status_.ok()) status_ = tensor.status();
+  if (!status_.ok()) return {};
+  const std::string name = tensor->name;
   if (const auto known = shared_.find(name); known != shared_.end()) return known->second;
-  return shared_[name] = graph_.weight(name, {DType::kF32, {size}});
+  const TensorType type{static_cast<DType>(tensor->type_id), tensor->shape};
+  derived_weights_[name] = *std::move(tensor);
+  return shared_[name] = graph_.weight(name, type);
+}
+
+Value ModelBuilder::constant(const Shape& shape, float value) {
+  if (shape.row_size() == 0) return {};
+  return derived_weight(formats::generated(fmt::format("constant {} {}", value, to_string(shape)), shape,
+                                           [=](std::span<float> values) {
+                                             std::ranges::fill(values, value);
+                                             return Status();
+                                           }));
 }
 
 Value ModelBuilder::multiply(Value x, const std::string& name, std::int64_t width) {
@@ -91,11 +152,12 @@ Value ModelBuilder::add_bias(Value x, const std::string& name) {
   return named(graph_.add(x, weight(name + ".bias", {shape(x).row_size()})), name + "_biased");
 }
 
-Value ModelBuilder::cache(CacheKind kind, std::string_view name, const TensorType& slot) {
-  std::vector<std::int64_t> sizes = {capacity_.pools[kind] * slots_per_unit(kind)};
-  sizes.insert(sizes.end(), slot.shape.begin(), slot.shape.end());
-  caches_[full(name)] = kind;
-  return graph_.state(full(name), {slot.dtype, Shape(sizes)});
+Value ModelBuilder::cache(CacheKind kind, std::string_view name, const TensorType& row,
+                          std::int64_t slots_per_row) {
+  caches_[full(name)] = {kind, slots_per_row};
+  return graph_.state(
+      full(name),
+      {row.dtype, with_rows(capacity_.pools[kind] * slots_per_unit(kind) / slots_per_row, row.shape)});
 }
 
 CacheKind ModelBuilder::cache_kind_for(std::int64_t window) {
@@ -131,8 +193,9 @@ Result<ForwardPass> ModelBuilder::finish(Value logits) {
   for (Value& start : std::span(layer_starts_).subspan(1)) {
     while (!is_computation(graph[start].op)) ++start.id;
   }
-  return ForwardPass{std::move(graph), std::move(inputs_),      std::move(outputs), std::move(caches_),
-                     window_,          std::move(layer_starts_)};
+  return ForwardPass{
+      std::move(graph), std::move(inputs_),       std::move(outputs),          std::move(caches_),
+      window_,          std::move(layer_starts_), std::move(derived_weights_), table_bytes_};
 }
 
 }  // namespace keel::models

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <set>
 #include <string>
@@ -25,15 +26,30 @@ class ModelBuilder {
   const Capacity& capacity() const { return capacity_; }
   GraphBuilder& graph() { return graph_; }
   Shape shape(Value value) const { return graph_.type(value).shape; }
+  std::string full(std::string_view name) const { return prefix_ + std::string(name); }
   Value named(Value value, std::string_view name) { return graph_.name(value, full(name)); }
 
   /// Enters the next layer, whose input `x` must be the last value so far. Returns null after the last layer,
   /// and after a failure.
   const LayerSpec* next_layer(Value x);
   bool is_last_layer() const { return layer_ + 1 == std::ssize(spec_.layers); }
+  std::size_t layer_number() const { return static_cast<std::size_t>(layer_); }
 
-  /// Declares the input on its first use.
+  /// From here on, values have a row only for each token whose outputs are wanted. That is right once no
+  /// cache needs the others. Unless it is `forced`, nothing changes if every token's hidden state is wanted.
+  void drop_unwanted_rows(bool forced = false);
+  /// The value without the rows that have been dropped since it was made. If that is a new one, it gets the
+  /// name.
+  Value wanted(Value x, std::string_view name = "residual_wanted");
+
+  /// Declares the input on its first use. It has no rows that were dropped.
   Value input(Input which);
+  /// Likewise declares an input with a row of this type for each token that has not been dropped.
+  Value computed_input(std::string name, const TensorType& row, decltype(ComputedInput::fill) fill);
+  /// [tokens, width], of floats or of 32-bit integers. Each element of a row is `number(token's position, its
+  /// slot)`.
+  template <class Number>
+  Value input_by_position(const std::string& name, std::int64_t width, Number number);
   /// Declares Output::kHidden, if the capacity asks for it.
   void offer_hidden(Value hidden) { hidden_ = hidden; }
 
@@ -42,8 +58,16 @@ class ModelBuilder {
   std::optional<DType> claim(std::string_view name, const Shape& shape);
   /// A matrix keeps the file's type, unless `as_floats` is set. A vector is always F32.
   Value weight(std::string_view name, const Shape& shape, bool as_floats = false);
-  /// An F32 vector that the file does not hold, and that `Model::weight` computes. All layers share it.
-  Value computed_weight(const std::string& name, std::int64_t size);
+  /// The same, but it returns the tensor, for `derived_weight` or for `keep_in_file`. It is null on a
+  /// failure.
+  const formats::TensorInfo* claim_tensor(std::string_view name, const Shape& shape);
+  /// A weight that is made of the file's tensors, or of nothing, when it is loaded. Its name is taken as it
+  /// is, so layers that give the same name share the weight.
+  Value derived_weight(Result<formats::TensorInfo> tensor);
+  /// An F32 weight that has this value everywhere.
+  Value constant(const Shape& shape, float value);
+  /// Notes that a computed input reads rows of this table, which no device holds.
+  void keep_in_file(const formats::TensorInfo& table) { table_bytes_ += table.bytes; }
 
   /// Multiplies x by `NAME.weight`. Consecutive products of one x let a backend prepare that x once.
   Value multiply(Value x, const std::string& name, std::int64_t width);
@@ -53,8 +77,8 @@ class ModelBuilder {
     return add_bias(multiply(x, name, width), name);
   }
 
-  /// A state [slots, ...] of this layer, with `slot` as the type of one slot.
-  Value cache(CacheKind kind, std::string_view name, const TensorType& slot);
+  /// A state [rows, ...] of this layer. `slots_per_row` must divide a page.
+  Value cache(CacheKind kind, std::string_view name, const TensorType& row, std::int64_t slots_per_row = 1);
   /// The kind of cache for attention with this window. A window that no sequence outgrows needs no pool.
   CacheKind cache_kind_for(std::int64_t window);
 
@@ -62,7 +86,8 @@ class ModelBuilder {
   Result<ForwardPass> finish(Value logits);
 
  private:
-  std::string full(std::string_view name) const { return prefix_ + std::string(name); }
+  Value declare_input(const std::string& name, const TensorType& type, Dimension dimension,
+                      InputSource source);
   Result<DType> check_tensor(const std::string& name, const Shape& shape);
   Status check_all_claimed() const;
 
@@ -72,15 +97,37 @@ class ModelBuilder {
   GraphBuilder graph_;
   Status status_;
   std::set<const formats::TensorInfo*> claimed_;
-  std::map<std::string, Value, std::less<>> shared_;  ///< The inputs and the computed weights, by name.
+  std::map<std::string, Value, std::less<>> shared_;  ///< The inputs and the derived weights, by name.
   std::int64_t layer_ = -1;
   std::string prefix_;
 
-  std::vector<Input> inputs_;
+  Value output_rows_;  ///< Set once rows have been dropped. The values before it have them all.
+  std::map<std::int32_t, Value> wanted_;
+
+  std::vector<InputSource> inputs_;
+  std::map<std::string, formats::TensorInfo, std::less<>> derived_weights_;
+  std::uint64_t table_bytes_ = 0;
   Value hidden_;
-  std::map<std::string, CacheKind, std::less<>> caches_;
+  std::map<std::string, CacheInfo, std::less<>> caches_;
   std::int64_t window_ = 0;
   std::vector<Value> layer_starts_;
 };
+
+template <class Number>
+Value ModelBuilder::input_by_position(const std::string& name, std::int64_t width, Number number) {
+  using Element = decltype(number(0, 0));
+  static_assert(std::is_same_v<Element, float> || std::is_same_v<Element, std::int32_t>);
+  const auto fill = [=, is_narrow = static_cast<bool>(output_rows_)](const BatchView& batch,
+                                                                     std::byte* rows) {
+    for (std::int64_t row = 0; row < batch.live[is_narrow ? Dimension::kOutputs : Dimension::kTokens];
+         ++row) {
+      const std::int64_t token = is_narrow ? batch.inputs[Input::kOutputRows][row] : row;
+      std::fill_n(reinterpret_cast<Element*>(rows) + row * width, width,
+                  number(batch.inputs[Input::kPositions][token], batch.inputs[Input::kSlots][token]));
+    }
+    return Status();
+  };
+  return computed_input(name, {std::is_same_v<Element, float> ? DType::kF32 : DType::kI32, {width}}, fill);
+}
 
 }  // namespace keel::models

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "formats/model_file.h"
 #include "keel/graph/graph.h"
 
 // A model's graph, and what it declares about itself to the cache manager and to placement.
@@ -21,6 +24,8 @@ enum class Dimension : std::uint8_t {
 };
 inline constexpr std::size_t kDimensions = 4;
 
+inline constexpr std::int64_t kTokenHistory = 7;
+
 /// The inputs that a graph may ask for. All but kHidden are I32, and are in the plan of a micro-batch.
 enum class Input : std::uint8_t {
   kTokens,      ///< [T]
@@ -33,9 +38,11 @@ enum class Input : std::uint8_t {
   kWindowSlots,
   kWindowRanges,
   kWindowPageTable,
-  kStateSlots,  ///< [T, 2]: the slot of the recurrent state that each token reads, and the one that it
-                ///< writes.
-  kHidden,      ///< F32 [T, hidden size]: for an MTP head, the model's hidden state before each token.
+  kStateSlots,      ///< [T, 2]: the slot of the recurrent state that each token reads, and the one that it
+                    ///< writes.
+  kPreviousTokens,  ///< [T, kTokenHistory]: those before each token, the nearest first; -1 where there are
+                    ///< none.
+  kHidden,          ///< F32 [T, hidden size]: for an MTP head, the model's hidden state before each token.
 };
 
 struct InputInfo {
@@ -53,7 +60,8 @@ inline constexpr InputInfo kInputs[] = {{"tokens", Dimension::kTokens},
                                         {"window_slots", Dimension::kTokens},
                                         {"window_ranges", Dimension::kTokens, 2},
                                         {"window_page_table", Dimension::kWindowPages},
-                                        {"state_slots", Dimension::kTokens, 2}};
+                                        {"state_slots", Dimension::kTokens, 2},
+                                        {"previous_tokens", Dimension::kTokens, kTokenHistory}};
 
 enum class Output : std::uint8_t {
   kLogits,  ///< F32 [O, vocabulary]
@@ -81,6 +89,27 @@ template <class T>
 using ByCacheKind = EnumArray<CacheKind, kCacheKinds.size(), T>;
 using DimensionSizes = EnumArray<Dimension, kDimensions, std::int64_t>;
 
+/// The plan of a micro-batch, to read.
+struct BatchView {
+  DimensionSizes live;
+  EnumArray<Input, std::size(kInputs), const std::int32_t*> inputs;
+};
+
+/// An input that the host computes from the plan of each micro-batch.
+struct ComputedInput {
+  Dimension dimension;
+  std::size_t row_bytes;
+  /// Writes the live rows. Every rank of a job calls it for itself.
+  std::function<Status(const BatchView& batch, std::byte* rows)> fill;
+};
+using InputSource = std::variant<Input, ComputedInput>;
+
+struct CacheInfo {
+  CacheKind kind = CacheKind::kFull;
+  /// If it is above 1, a row sums up so many slots, and counts only once they have all been written.
+  std::int64_t slots_per_row = 1;
+};
+
 /// The slots in one unit of a pool: a page, or one state.
 constexpr std::int64_t slots_per_unit(CacheKind kind) {
   return kind == CacheKind::kRecurrent ? 1 : kPageSlots;
@@ -99,13 +128,16 @@ struct Capacity {
 /// Graphs for the same length and pools have the same nodes, weights and state, whatever their micro-batch.
 struct ForwardPass {
   Graph graph;
-  std::vector<Input> inputs;    ///< In the order of the graph's inputs.
-  std::vector<Output> outputs;  ///< Likewise.
-  /// Each state of the graph, by its name. Its first axis counts the slots.
-  std::map<std::string, CacheKind, std::less<>> caches;
+  std::vector<InputSource> inputs;  ///< In the order of the graph's inputs.
+  std::vector<Output> outputs;      ///< Likewise.
+  /// Each state of the graph, by its name. Its first axis counts the rows.
+  std::map<std::string, CacheInfo, std::less<>> caches;
   std::int64_t window = 0;  ///< Of the caches of the kind kWindow.
   /// The first node of each layer, and then of the output. The embedding is in layer 0.
   std::vector<Value> layer_starts;
+  /// The weights that the file does not hold as they are, by name.
+  std::map<std::string, formats::TensorInfo, std::less<>> derived_weights;
+  std::uint64_t table_bytes = 0;  ///< Of the tables that stay in the file, and are read by row.
 };
 
 }  // namespace keel::models

@@ -28,6 +28,7 @@ inline constexpr InertKey kInertGgufKeys[] = {
     {"n_deepstack_layers"},
     {"rope.dimension_sections"},
     {"rope.section_order"},
+    {"ple.image_token_id"},
     // These are read whenever the window or the kind of RoPE scaling that they refine is in use.
     {"attention.sliding_window_pattern"},
     {"rope.freq_base_swa"},
@@ -80,7 +81,7 @@ inline constexpr InertKey kInertForeignKeys[] = {
 inline constexpr InertKey kInertConfigKeys[] = {
     {"is_causal", "1", "embedding models"},
     {"is_encoder_decoder", "0", "encoder-decoder models"},
-    {"per_layer_config", "{}", "layers of different sizes"},
+    {"per_layer_config.", "-", "layers of different sizes"},
     {"attention_chunk_size", "0", "chunked attention"},
 };
 
@@ -100,6 +101,7 @@ inline constexpr InertKey kInertRopeKeys[] = {
     {"rope_parameters.short_factor"},
     {"rope_parameters.long_factor"},
     {"rope_parameters.finetuned"},
+    {"rope_parameters.max_position_embeddings"},
     {"rope_parameters.attn_factor"},  // Only vLLM reads it.
     {"rope_parameters.mrope_section"},
     {"rope_parameters.mrope_interleaved"},

@@ -1,47 +1,17 @@
 #include "models/model.h"
 
-#include <cmath>
-
 #include "base/errors.h"
 #include "base/strings.h"
+#include "formats/assembled.h"
+#include "keel/base/log.h"
 #include "keel/base/version.h"
 #include "models/architecture.h"
 #include "models/layers/attention.h"
-#include "models/layers/norms.h"
 #include "models/layers/rope.h"
 #include "models/prediction_head.h"
 #include "models/variants.h"
-#include "tensor/codecs.h"
 
 namespace keel::models {
-namespace {
-
-Result<std::vector<float>> read_floats(const formats::ModelFile& file, const formats::TensorInfo& tensor) {
-  KEEL_ASSIGN(const TensorType type, tensor.type());
-  KEEL_ASSIGN(const HostBuffer bytes, file.read(tensor));
-  std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
-  dequantize(type.dtype, bytes.data(), values);
-  return values;
-}
-
-Result<HostBuffer> rope_frequencies(const formats::ModelFile& file, std::vector<float> frequencies,
-                                    const formats::TensorInfo* tensor) {
-  if (tensor != nullptr) {
-    KEEL_ASSIGN(const std::vector<float> factors, read_floats(file, *tensor));
-    for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
-      frequencies[pair] /= factors[pair];
-      if (factors[pair] > 0 && std::isfinite(frequencies[pair])) continue;
-      KEEL_TRY(file.verify());
-      return error(
-          StatusCode::kBadData,
-          "{}: tensor {} holds {}, and every factor must be above 0. Download or convert the model again.",
-          file.path(), tensor->name, factors[pair]);
-    }
-  }
-  return HostBuffer::copy_of(std::as_bytes(std::span(frequencies)));
-}
-
-}  // namespace
 
 Result<Model> Model::create(formats::ModelFile file) {
   Result<Description> description = describe_model(file.metadata());
@@ -54,8 +24,10 @@ Result<Model> Model::create(formats::ModelFile file) {
   KEEL_TRY(description.status().within(file.path()));
   KEEL_ASSIGN(formats::ModelFile stacked, stack_experts(std::move(file)));
   Model model(std::move(stacked), *description->architecture, std::move(description->spec));
-  KEEL_TRY(model.graph({}).status());
+  KEEL_TRY(model.check_tensors());
   KEEL_TRY(model.file().origin().damage);
+  if (!model.spec_.short_context_cause.empty())
+    log_message(LogLevel::kWarning, model.spec_.short_context_cause);
   return model;
 }
 
@@ -71,9 +43,25 @@ Result<Model> Model::create_prediction_head(const formats::ModelFile& file, cons
   Result<formats::ModelFile> tensors = extract_prediction_head(file, own);
   KEEL_TRY(tensors.status().within(file.path()));
   Model head(*std::move(tensors), *description->architecture, describe_prediction_head(own));
-  KEEL_TRY(head.graph({}).status());
+  KEEL_TRY(head.check_tensors());
   KEEL_TRY(file.origin().damage);
   return head;
+}
+
+Status Model::check_tensors() {
+  KEEL_ASSIGN(ForwardPass pass, forward_pass({}));
+  derived_weights_ = std::move(pass.derived_weights);
+  table_bytes_ = pass.table_bytes;
+  if (file_.find(kLongRopeFactors) == nullptr) return {};
+  KEEL_ASSIGN(pass, forward_pass({.length = Settings::kMaxCount + 1}));
+  derived_weights_.merge(pass.derived_weights);
+  return {};
+}
+
+void Model::remember_contents(bool waits) const {
+  constexpr std::uint64_t kMostTableBytes = std::uint64_t{4} << 30;
+  if (table_bytes_ > kMostTableBytes) return;
+  for (const MappedFile& file : file_.origin().files) file.remember_contents(waits);
 }
 
 Result<ForwardPass> Model::forward_pass(const Capacity& capacity) const {
@@ -90,32 +78,23 @@ Result<Graph> Model::graph(const Capacity& capacity) const {
 }
 
 Result<HostBuffer> Model::weight(const Node& node) const {
-  if (node.name.starts_with(kL2NormGain)) {
-    const auto size = static_cast<std::size_t>(node.type.shape[0]);
-    const std::vector<float> gain(size, 1 / std::sqrt(static_cast<float>(size)));
-    return HostBuffer::copy_of(std::as_bytes(std::span(gain)));
-  }
-  if (node.name.starts_with(kOtherRopeFrequencies)) {
-    const auto rope =
-        parse_number<std::size_t>(std::string_view(node.name).substr(kOtherRopeFrequencies.size()));
-    return rope_frequencies(file_, spec_.ropes.at(rope.value_or(0)).frequencies, nullptr);
-  }
-  if (node.name == kRopeFrequencies || node.name == kLongRopeFrequencies) {
-    const formats::TensorInfo* factors =
-        file_.find(node.name == kRopeFrequencies ? kShortRopeFactors : kLongRopeFactors);
-    return rope_frequencies(file_, spec_.ropes.front().frequencies,
-                            factors != nullptr ? factors : file_.find(kRopeFactors));
-  }
+  if (derived_weights_.contains(node.name)) return weight_rows(node, 0, node.type.shape.row_count());
   const formats::TensorInfo* tensor = file_.find(node.name);
   if (tensor == nullptr) {
     return error(StatusCode::kNotFound, "{} has no weight {}", file_.path(), printable(node.name));
   }
   if (dtype_from_id(tensor->type_id) == node.type.dtype) return file_.read(*tensor);
-  KEEL_ASSIGN(const std::vector<float> values, read_floats(file_, *tensor));
+  KEEL_ASSIGN(const std::vector<float> values, formats::read_floats(*tensor));
   return HostBuffer::copy_of(std::as_bytes(std::span(values)));
 }
 
 Result<HostBuffer> Model::weight_rows(const Node& node, std::int64_t first, std::int64_t count) const {
+  if (const auto derived = derived_weights_.find(node.name); derived != derived_weights_.end()) {
+    Result<HostBuffer> rows = formats::read_rows(derived->second, first, count);
+    if (!rows.ok()) KEEL_TRY(file_.verify());
+    KEEL_TRY(rows.status().within(file_.path()));
+    return rows;
+  }
   const formats::TensorInfo* tensor = file_.find(node.name);
   if (tensor == nullptr || node.type.shape.rank() == 1) return weight(node);
   if (dtype_from_id(tensor->type_id) == node.type.dtype) return formats::read_rows(*tensor, first, count);

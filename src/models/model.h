@@ -40,6 +40,10 @@ class Model {
   /// Stands for the bytes that `weight` gives, as `StorageRequest::origin` asks.
   std::string weight_origin(const Node& node) const;
 
+  /// Takes the checksums with which the files may be touched later. It takes none if the model has gigabytes
+  /// of tables that are read by row, since that would read them whole.
+  void remember_contents(bool waits) const;
+
   /// Over the file's tensors that decoding uses, as llama-bench counts them.
   std::uint64_t weight_bytes() const;
   std::uint64_t parameter_count() const;
@@ -48,9 +52,14 @@ class Model {
   Model(formats::ModelFile file, const Architecture& architecture, ModelSpec spec)
       : file_(std::move(file)), architecture_(&architecture), spec_(std::move(spec)) {}
 
+  /// Builds a forward pass, which checks them, and keeps what is the same for all passes.
+  Status check_tensors();
+
   formats::ModelFile file_;
   const Architecture* architecture_;
   ModelSpec spec_;
+  decltype(ForwardPass::derived_weights) derived_weights_;
+  std::uint64_t table_bytes_ = 0;
 };
 
 }  // namespace keel::models

@@ -37,8 +37,17 @@ Status split_projection(formats::TensorInfo joint, std::int64_t size,
 
 }  // namespace
 
+void set_aside_prediction_layers(Settings& keys, ModelSpec& model) {
+  model.prediction_layers = keys.count_or("nextn_predict_layers", 0);
+  keys.require(model.prediction_layers < std::ssize(model.layers), "nextn_predict_layers",
+               "must be less than the number of layers");
+  if (keys.status().ok())
+    model.layers.resize(model.layers.size() - static_cast<std::size_t>(model.prediction_layers));
+}
+
 bool has_prediction_head(const formats::ModelFile& file, const ModelSpec& model) {
-  return model.prediction_layers > 0 && model.first<AttentionSpec>() != nullptr &&
+  return model.runs_prediction_head && model.prediction_layers > 0 &&
+         !std::ranges::all_of(model.layers, &LayerSpec::is_recurrent) &&
          file.find(prefix_of_head(model) + std::string(kJointProjection)) != nullptr;
 }
 
@@ -75,7 +84,8 @@ Result<formats::ModelFile> extract_prediction_head(const formats::ModelFile& fil
 }
 
 ModelSpec describe_prediction_head(ModelSpec model) {
-  model.layers = {{*model.first<AttentionSpec>(), model.layers.back().ffn}};
+  model.layers = {
+      {std::ranges::find_if_not(model.layers, &LayerSpec::is_recurrent)->mixer, model.layers.back().ffn}};
   model.prediction_layers = 0;
   model.is_prediction_head = true;
   return model;

@@ -2,11 +2,15 @@
 
 #include "formats/model_file.h"
 #include "models/builder.h"
+#include "models/settings.h"
 
 // An MTP head is one more layer, which predicts the token after the next. It takes the next token and the
 // model's hidden state before that token. Keel runs it as a model of its own, with that one layer.
 
 namespace keel::models {
+
+/// Takes the layers that predict later tokens from the end of `model.layers`.
+void set_aside_prediction_layers(Settings& keys, ModelSpec& model);
 
 bool has_prediction_head(const formats::ModelFile& file, const ModelSpec& model);
 /// Whether the file is one of those that llama.cpp's converter writes for a head alone.

@@ -114,6 +114,41 @@ std::int64_t Settings::count(std::string_view key, std::optional<std::int64_t> f
   return status_.ok() ? number : 1;
 }
 
+std::int64_t Settings::count_up_to(std::string_view key, std::int64_t most,
+                                   std::optional<std::int64_t> fallback) {
+  const std::int64_t number = count(key, fallback);
+  require(number <= most, key, fmt::format("must be at most {}", most));
+  return status_.ok() ? number : 1;
+}
+
+std::vector<std::int64_t> Settings::integers(std::string_view key, std::int64_t most) {
+  const MetadataValue* list = metadata_.find(read(key));
+  std::vector<std::int64_t> numbers;
+  const auto whole = []<class T>(const T& value) -> std::int64_t {
+    if constexpr (std::is_same_v<T, double>) {
+      return value >= 0 && value < 0x1p53 && value == std::floor(value) ? static_cast<std::int64_t>(value)
+                                                                        : -1;
+    } else if constexpr (std::is_integral_v<T>) {
+      return static_cast<std::int64_t>(value);
+    } else {
+      return -1;
+    }
+  };
+  for (std::size_t i = 0; list != nullptr && i < list->size(); ++i)
+    numbers.push_back(std::visit(whole, list->element(i)));
+  const auto fits = [=](std::int64_t number) { return number >= 0 && number <= most; };
+  require(std::ranges::all_of(numbers, fits), key, fmt::format("must hold whole numbers from 0 to {}", most));
+  return status_.ok() ? numbers : std::vector<std::int64_t>();
+}
+
+std::vector<std::int64_t> Settings::counts(std::string_view key, std::size_t layers,
+                                           std::optional<std::int64_t> fallback) {
+  std::vector<std::int64_t> numbers = has(key) ? integers(key) : std::vector{count(key, fallback)};
+  require(numbers.size() == 1 || numbers.size() == layers, key, "must have an entry for each layer");
+  numbers.resize(layers, status_.ok() ? numbers.front() : 1);
+  return numbers;
+}
+
 float Settings::positive(std::string_view key, std::optional<double> fallback) {
   const auto number = static_cast<float>(take(metadata_.real(read(key), fallback), 1.0));
   require(std::isnormal(number) && number > 0, key, "must be a finite number above 0");

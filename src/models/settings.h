@@ -39,10 +39,23 @@ class Settings {
 
   /// This does not count as reading the key.
   bool has(std::string_view key) const { return metadata_.contains(full(key)); }
+  bool is_read(std::string_view key) const { return read_.contains(full(key)); }
+  /// The first key, unless only the second is there.
+  std::string_view either(std::string_view first, std::string_view second) const {
+    return has(first) || !has(second) ? first : second;
+  }
   /// From 1 to kMaxCount. It may be given once per layer, if all layers agree.
   std::int64_t count(std::string_view key, std::optional<std::int64_t> fallback = {});
   /// The same, but a value of 0 also means `unset`.
   std::int64_t count_or(std::string_view key, std::int64_t unset);
+  /// One for each of so many layers, from 0 to kMaxCount. A single number stands for all of them.
+  std::vector<std::int64_t> counts(std::string_view key, std::size_t layers,
+                                   std::optional<std::int64_t> fallback = {});
+  /// Whole numbers from 0 to `most`. A single one is a list of one, and an absent key an empty list.
+  std::vector<std::int64_t> integers(std::string_view key, std::int64_t most = kMaxCount);
+  /// The same as `count`, with a lower limit.
+  std::int64_t count_up_to(std::string_view key, std::int64_t most,
+                           std::optional<std::int64_t> fallback = {});
   /// A finite number above 0.
   float positive(std::string_view key, std::optional<double> fallback = {});
   /// A finite number; where it is absent or 0, `unset`.

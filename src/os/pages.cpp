@@ -126,6 +126,12 @@ Pages take_from_slab(std::size_t size) {
 
 }  // namespace
 
+void prefetch_pages(std::span<const std::byte> bytes) {
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % page_size();
+  if (!bytes.empty())
+    madvise(const_cast<std::byte*>(bytes.data() - lead), lead + bytes.size(), MADV_WILLNEED);
+}
+
 void zero_pages(std::span<std::byte> bytes) {
   const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
   const std::size_t lead = std::min(round_up(start, page_size()) - start, bytes.size());

@@ -21,6 +21,9 @@ Pages allocate_pages(std::size_t size);
 /// Sets bytes of a writable HostBuffer to zero, and gives the whole pages among them back to the system.
 void zero_pages(std::span<std::byte> bytes);
 
+/// Asks the system to read the pages of a mapped file that hold these bytes. It does not wait.
+void prefetch_pages(std::span<const std::byte> bytes);
+
 std::size_t page_size();
 
 }  // namespace keel

@@ -32,6 +32,12 @@ class CacheTensors {
   struct Part {
     std::size_t device;
     Tensor tensor;
+    std::int64_t slots_per_row;
+
+    std::size_t row_bytes() const;
+    std::size_t slot_bytes() const;
+    /// The rows that the range holds whole.
+    Result<Tensor> view(const CacheRange& range) const;
   };
 
   /// Calls `submit(queue, tensor, view of the range, offset in the bytes)` for each tensor.

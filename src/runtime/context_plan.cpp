@@ -43,9 +43,18 @@ Status validate(const ContextOptions& options) {
 Status check_cache_type(const ModelState& model, DType dtype) {
   if (dtype != DType::kF16 && dtype != DType::kQ8_0)
     return {StatusCode::kInvalidArgument, "key_type and value_type must be F16 or Q8_0"};
-  const auto* attention = model.model.spec().first<models::AttentionSpec>();
-  const std::int64_t head_size = attention != nullptr ? attention->head_size : 0;
-  if (head_size % info(dtype).block_size == 0) return {};
+  std::int64_t head_size = 0;
+  const auto check = [&](std::int64_t size) {
+    head_size = size % info(dtype).block_size == 0 ? head_size : size;
+  };
+  for (const models::LayerSpec& layer : model.model.spec().layers) {
+    if (const auto* attention = layer.find<models::AttentionSpec>()) check(attention->head_size);
+    if (const auto* latent = layer.find<models::LatentAttentionSpec>()) {
+      check(latent->kv_rank);
+      check(latent->kv_rank + latent->rotated_size);
+    }
+  }
+  if (head_size == 0) return {};
   return error(
       StatusCode::kUnsupported,
       "a {} KV cache needs a head size that is a multiple of {}, and this model's is {}. Use an F16 cache.",
@@ -88,7 +97,7 @@ Result<ContextPlan> try_layout(ModelState& model, CacheLayout layout, double fac
     units = std::min(static_cast<std::int64_t>(static_cast<double>(units) * factor), kMaxPages);
   KEEL_ASSIGN(ContextPlan plan, build_graphs(model.model, layout));
   const std::uint64_t host_bytes =
-      MicroBatch::host_bytes(layout, model.model.spec()) +
+      MicroBatch::host_bytes(layout, plan.pass.inputs, model.model.spec()) +
       bytes_of(DType::kF32, std::int64_t{layout.draft_rows} * model.info.vocab_size);
   KEEL_ASSIGN(plan.proposal, model.placement.propose(plan.graphs, plan.pass.layer_starts, host_bytes));
   return plan;
@@ -167,6 +176,8 @@ Status out_of_memory(const DeviceList& list, const ContextPlan& candidate, std::
 Status check_trained_length(const ModelState& model, std::int32_t length) {
   const std::int32_t trained = model.info.context_length;
   if (length <= trained) return {};
+  if (const std::string& cause = model.model.spec().short_context_cause; !cause.empty())
+    return error(StatusCode::kOutOfRange, "a context of {} tokens is too long. {}", length, cause);
   if (model.model.spec().context_is_hard_limit) {
     return error(StatusCode::kOutOfRange,
                  "a context of {} tokens is beyond the {} positions that this {} model has learned. Use a "

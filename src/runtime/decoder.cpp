@@ -24,7 +24,7 @@ Result<std::unique_ptr<Decoder>> Decoder::create(const Model& model, const Conte
     made->slot_->exchange(std::move(runtime));
     std::erase_if(state->slots, [](const auto& slot) { return slot.expired(); });
     state->slots.push_back(made->slot_);
-    for (const MappedFile& file : state->model.file().origin().files) file.remember_contents(false);
+    state->model.remember_contents(false);
     return made;
   });
   if (state->job) KEEL_TRY(guarded([&] { return state->job->agree(decoder.status()); }));
@@ -139,6 +139,7 @@ Status Decoder::fill(MicroBatch& micro_batch, const Call& call, std::size_t firs
       cache_.checkpoint(item.sequence, *kind);
   }
   cache_.finish_pass(micro_batch.plan());
+  KEEL_TRY(micro_batch.compute_inputs());
   return replication_.announce(micro_batch.plan());
 }
 

@@ -29,6 +29,12 @@ std::size_t logits_bytes(const CacheLayout& layout, const models::ModelSpec& mod
   return bytes_of(DType::kF32, model.vocab_size * layout.options.pass_logits);
 }
 
+std::size_t computed_bytes(const CacheLayout& layout, const models::InputSource& source) {
+  const auto* input = std::get_if<models::ComputedInput>(&source);
+  return input != nullptr ? input->row_bytes * static_cast<std::size_t>(capacity_of(layout)[input->dimension])
+                          : 0;
+}
+
 std::size_t hidden_input_bytes(const CacheLayout& layout, const models::ModelSpec& model) {
   return model.is_prediction_head ? bytes_of(DType::kF32, model.hidden_size * layout.options.pass_tokens) : 0;
 }
@@ -41,7 +47,7 @@ std::size_t hidden_output_bytes(const CacheLayout& layout, const models::ModelSp
 
 }  // namespace
 
-Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, std::span<const models::Input> inputs,
+Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, std::span<const models::InputSource> inputs,
                                       const models::ModelSpec& model) {
   MicroBatch micro_batch;
   micro_batch.capacity_ = capacity_of(layout);
@@ -51,9 +57,16 @@ Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, std::span<const
   if (model.is_prediction_head) {
     KEEL_ASSIGN(micro_batch.hidden_input_, HostBuffer::allocate(hidden_input_bytes(layout, model)));
   }
-  for (const models::Input input : inputs)
-    micro_batch.inputs_.push_back(input == models::Input::kHidden ? micro_batch.hidden_input_
-                                                                  : micro_batch.plan_.buffer(input));
+  for (const models::InputSource& source : inputs) {
+    HostBuffer& buffer = micro_batch.inputs_.emplace_back();
+    if (const auto* input = std::get_if<models::Input>(&source)) {
+      buffer =
+          *input == models::Input::kHidden ? micro_batch.hidden_input_ : micro_batch.plan_.buffer(*input);
+      continue;
+    }
+    KEEL_ASSIGN(buffer, HostBuffer::allocate(computed_bytes(layout, source)));
+    micro_batch.computed_inputs_.emplace_back(std::get<models::ComputedInput>(source), buffer);
+  }
   KEEL_ASSIGN(micro_batch.outputs_.emplace_back(), HostBuffer::allocate(logits_bytes(layout, model)));
   if (layout.hidden_rows) {
     KEEL_ASSIGN(micro_batch.outputs_.emplace_back(),
@@ -62,8 +75,11 @@ Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, std::span<const
   return micro_batch;
 }
 
-std::uint64_t MicroBatch::host_bytes(const CacheLayout& layout, const models::ModelSpec& model) {
-  return BatchPlan::bytes(capacity_of(layout)) + logits_bytes(layout, model) +
+std::uint64_t MicroBatch::host_bytes(const CacheLayout& layout, std::span<const models::InputSource> inputs,
+                                     const models::ModelSpec& model) {
+  std::uint64_t computed = 0;
+  for (const models::InputSource& source : inputs) computed += computed_bytes(layout, source);
+  return computed + BatchPlan::bytes(capacity_of(layout)) + logits_bytes(layout, model) +
          hidden_input_bytes(layout, model) + hidden_output_bytes(layout, model);
 }
 
@@ -71,6 +87,11 @@ bool MicroBatch::has_room_for(const BatchItem& item) const {
   const auto has_room = [&](models::Dimension which) { return plan_.live[which] < capacity_[which]; };
   return has_room(models::Dimension::kTokens) &&
          (!item.wants_logits || has_room(models::Dimension::kOutputs));
+}
+
+Status MicroBatch::compute_inputs() {
+  for (auto& [input, buffer] : computed_inputs_) KEEL_TRY(input.fill(plan_.view(), buffer.mutable_data()));
+  return {};
 }
 
 exec::Runner::Request MicroBatch::request() const {

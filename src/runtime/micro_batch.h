@@ -16,15 +16,19 @@ namespace keel::engine {
 class MicroBatch {
  public:
   /// `inputs` are those that the model's graph declares.
-  static Result<MicroBatch> create(const CacheLayout& layout, std::span<const models::Input> inputs,
+  static Result<MicroBatch> create(const CacheLayout& layout, std::span<const models::InputSource> inputs,
                                    const models::ModelSpec& model);
   /// What `create` allocates.
-  static std::uint64_t host_bytes(const CacheLayout& layout, const models::ModelSpec& model);
+  static std::uint64_t host_bytes(const CacheLayout& layout, std::span<const models::InputSource> inputs,
+                                  const models::ModelSpec& model);
 
   BatchPlan& plan() { return plan_; }
   std::size_t size() const { return static_cast<std::size_t>(plan_.live[models::Dimension::kTokens]); }
   void clear() { plan_.live = {}; }
   bool has_room_for(const BatchItem& item) const;
+
+  /// Fills the inputs that the model computes from the plan, which must be complete.
+  Status compute_inputs();
 
   /// For the smallest of a ContextPlan's graphs that holds the tokens. It points into this object.
   exec::Runner::Request request() const;
@@ -42,6 +46,7 @@ class MicroBatch {
   BatchPlan plan_;
   std::vector<HostBuffer> inputs_;  ///< The buffers that the graph takes.
   HostBuffer hidden_input_;
+  std::vector<std::pair<models::ComputedInput, HostBuffer>> computed_inputs_;
   std::vector<HostBuffer> outputs_;  ///< The logits, and then any hidden states.
   models::DimensionSizes capacity_;
   std::size_t vocab_size_ = 0;

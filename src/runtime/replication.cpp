@@ -109,6 +109,7 @@ Status Replication::follow(Runtime& runtime,
     packed_.resize(BatchPlan::bytes(message.live));
     KEEL_TRY(broadcast(packed_));
     micro_batch.plan().unpack(packed_.data());
+    KEEL_TRY(micro_batch.compute_inputs());
     KEEL_TRY(check(micro_batch, runtime.runner->run(micro_batch.request())));
   }
 }

@@ -86,6 +86,15 @@ std::vector<std::string> describe_fallbacks(const Graph& graph, std::span<const 
   return lines;
 }
 
+Result<HostBuffer> input_values(const models::InputSource& source, const engine::BatchPlan& plan,
+                                std::size_t bytes) {
+  if (const auto* input = std::get_if<models::Input>(&source))
+    return HostBuffer::copy_of(plan.buffer(*input).bytes().first(bytes));
+  KEEL_ASSIGN(HostBuffer values, HostBuffer::allocate(bytes));
+  KEEL_TRY(std::get<models::ComputedInput>(source).fill(plan.view(), values.mutable_data()));
+  return values;
+}
+
 /// What the passes have found so far.
 struct Findings {
   std::size_t agreed = 0;
@@ -107,14 +116,20 @@ struct Findings {
     // The comparison runs a graph at its capacity.
     for (std::size_t i = 0; i < models::kDimensions; ++i)
       capacity.pass.values[i] = std::max<std::int64_t>(plan.live.values[i], 1);
-    KEEL_ASSIGN(const Graph graph, model.graph(capacity));
+    KEEL_ASSIGN(const models::ForwardPass pass, model.forward_pass(capacity));
+    const Graph& graph = pass.graph;
+    std::map<std::string, HostBuffer> inputs;
+    for (const Value parameter : graph.parameters()) {
+      const Node& node = graph[parameter];
+      if (node.op != Op::kInput) continue;
+      KEEL_ASSIGN(HostBuffer values, input_values(pass.inputs[inputs.size()], plan, node.type.bytes()));
+      inputs[node.name] = std::move(values);
+    }
     std::map<std::string, Bytes> states = std::move(last.states);
-    const exec::WeightSource source = [&](const Node& node) {
+    const exec::WeightSource source = [&](const Node& node) -> Result<HostBuffer> {
       if (node.op == Op::kWeight) return model.weight(node);
       if (node.op == Op::kState) return HostBuffer::copy_of(states[node.name]);
-      const auto* input = std::ranges::find(models::kInputs, node.name, &models::InputInfo::name);
-      return HostBuffer::copy_of(
-          plan.buffer(static_cast<models::Input>(input - models::kInputs)).bytes().first(node.type.bytes()));
+      return inputs.at(node.name);
     };
     KEEL_ASSIGN(last, conformance::find_divergence(graph, source, device, show_progress));
     agreed += last.agreed;

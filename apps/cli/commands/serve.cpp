@@ -204,7 +204,7 @@ void remember_local_files(const Model& model) {
   const engine::ModelState& state = engine::ModelState::of(model);
   const auto is_local = [](const Device& device) { return device.info().address.empty(); };
   if (!std::ranges::all_of(state.placement.list().devices, is_local)) return;
-  for (const MappedFile& file : state.model.file().origin().files) file.remember_contents(true);
+  state.model.remember_contents(true);
 }
 
 Status serve(CommandLine& line) {

@@ -51,6 +51,13 @@ Result<TensorInfo> read_tensor(const MappedFile& file, const HostBuffer& data, s
       return damaged(fmt::format("has {} bytes, which does not fit its shape, {}", size, to_string(shape)));
     return TensorInfo{std::string(name), kByteType, shape, size, {.bytes = data.slice(range->front(), size)}};
   }
+  if (*type_name == "I64" && name.find(".ple_embedding.") != std::string_view::npos) {
+    const auto count = static_cast<std::int64_t>(size / sizeof(std::int64_t));
+    if (*sizes != std::vector{count})
+      return damaged(fmt::format("has {} bytes, which does not fit its shape", size));
+    return TensorInfo{
+        std::string(name), kLongType, {count}, size, {.bytes = data.slice(range->front(), size)}};
+  }
   const std::optional<DType> dtype = dtype_from_name(*type_name);
   if (!dtype || !is_float(*dtype)) {
     return error(StatusCode::kUnsupported,

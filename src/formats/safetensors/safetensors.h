@@ -11,6 +11,8 @@ namespace keel::formats {
 
 /// GGUF's id for I8. The two parts of an MXFP4 tensor, NAME_blocks and NAME_scales, are listed with it.
 inline constexpr std::uint32_t kByteType = 24;
+/// Likewise for I64, which only the constants of a hash may have.
+inline constexpr std::uint32_t kLongType = 27;
 
 /// Tensors under their own names, and the files that hold them.
 struct Safetensors {

@@ -52,7 +52,8 @@ void configure_gemma3(Settings& keys, ModelSpec& model) {
   }
   configure_decoder(keys, model, {.base = 1e6}, 6);
   model.embedding_scale = std::sqrt(static_cast<float>(model.hidden_size));
-  model.ropes.push_back(read_plain_rope(keys, "rope.freq_base_swa", model.ropes.front()));
+  model.ropes.push_back(
+      read_plain_rope(keys, "rope.freq_base_swa", std::ssize(model.ropes.front().frequencies)));
   model.for_each_attention(
       [](AttentionSpec& attention, std::size_t /*layer*/) { attention.rope = attention.window > 0 ? 1 : 0; });
 }

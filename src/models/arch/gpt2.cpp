@@ -30,14 +30,14 @@ void configure_gpt2(Settings& keys, ModelSpec& model) {
 }
 
 Value gpt2_forward(ModelBuilder& b) {
+  const auto gelu = [&](Value up) { return b.graph().activate(up, Activation::kGelu); };
   auto [x, table] = embed_tokens(b);
   x = add_learned_positions(b, x);
   while (const LayerSpec* layer = b.next_layer(x)) {
     const AttentionSpec& attention = *layer->find<AttentionSpec>();
     const Qkv heads = project_qkv(b, attention, layer_norm(b, x, "attn_norm"));
     x = add_mixer(b, x, attend(b, attention, heads), "attn_output");
-    x = add_ffn(b, x,
-                plain_ffn(b, *layer->find<DenseSpec>(), layer_norm(b, x, "ffn_norm"), Activation::kGelu));
+    x = add_ffn(b, x, plain_ffn(b, *layer->find<DenseSpec>(), layer_norm(b, x, "ffn_norm"), gelu));
   }
   return logits(b, layer_norm(b, x, "output_norm"), table);
 }

@@ -22,4 +22,9 @@ void import_qwen_hybrid_experts(Settings& config, ImportedConfig& out);
 extern const HfLayout kQwenHybridLayout;
 Status rearrange_qwen_hybrid(const ModelSpec& model, std::vector<formats::TensorInfo>& tensors);
 
+void import_qwen35_config(Settings& config, ImportedConfig& out);
+void import_qwen35moe_config(Settings& config, ImportedConfig& out);
+extern const HfLayout kQwen35Layout;
+Status rearrange_qwen35(const ModelSpec& model, std::vector<formats::TensorInfo>& tensors);
+
 }  // namespace keel::models

@@ -47,18 +47,6 @@ Result<formats::TensorInfo> tile_heads(const formats::TensorInfo& tensor, const 
                     : formats::pick_rows(tensor, std::move(runs));
 }
 
-Status rearrange_qwen35(const ModelSpec& model, std::vector<formats::TensorInfo>& tensors) {
-  KEEL_TRY(rearrange_qwen_hybrid(model, tensors));
-  const auto* spec = model.first<DeltaNetSpec>();
-  if (spec == nullptr || spec->value_heads == spec->key_heads) return {};
-  for (formats::TensorInfo& tensor : tensors) {
-    KEEL_ASSIGN(tensor, tile_heads(tensor, *spec));
-  }
-  return {};
-}
-
-constexpr HfLayout kQwen35Layout = {"model.",           "layers.",       kQwen35Modules,
-                                    &kQwenHybridLayout, kQwen35Defaults, rearrange_qwen35};
 constexpr HfLayout kQwen35MoeLayout = {"model.",           "layers.",          kQwen35Modules,
                                        &kQwenHybridLayout, kQwen35MoeDefaults, rearrange_qwen35};
 
@@ -83,6 +71,21 @@ void import_rope_sections(Settings& config, ImportedConfig& out) {
   out.set("rope.dimension_sections", sections);
 }
 
+}  // namespace
+
+Status rearrange_qwen35(const ModelSpec& model, std::vector<formats::TensorInfo>& tensors) {
+  KEEL_TRY(rearrange_qwen_hybrid(model, tensors));
+  const auto* spec = model.first<DeltaNetSpec>();
+  if (spec == nullptr || spec->value_heads == spec->key_heads) return {};
+  for (formats::TensorInfo& tensor : tensors) {
+    KEEL_ASSIGN(tensor, tile_heads(tensor, *spec));
+  }
+  return {};
+}
+
+const HfLayout kQwen35Layout = {"model.",           "layers.",       kQwen35Modules,
+                                &kQwenHybridLayout, kQwen35Defaults, rearrange_qwen35};
+
 void import_qwen35_config(Settings& config, ImportedConfig& out) {
   import_qwen_hybrid_config(config, out);
   import_rope_sections(config, out);
@@ -94,8 +97,6 @@ void import_qwen35moe_config(Settings& config, ImportedConfig& out) {
   import_rope_sections(config, out);
   import_qwen_hybrid_experts(config, out);
 }
-
-}  // namespace
 
 const Architecture kQwen35 = {"qwen35",          configure_qwen35, qwen_hybrid_forward,
                               kQwen35ModelTypes, &kQwen35Layout,   import_qwen35_config};

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "formats/assembled.h"
 #include "models/arch/qwen.h"
+#include "models/layers/convolution.h"
 #include "models/layers/delta_net.h"
 #include "models/prediction_head.h"
 
@@ -22,9 +23,9 @@ constexpr HfModule kQwenHybridModules[] = {
     {"post_attention_layernorm", "post_attention_norm", HfModule::Change::kAddOne},
     {"self_attn.q_norm", "attn_q_norm", HfModule::Change::kAddOne},
     {"self_attn.k_norm", "attn_k_norm", HfModule::Change::kAddOne},
-    {"linear_attn.conv1d", "ssm_conv1d", HfModule::Change::kWiden},
+    {"linear_attn.conv1d", "ssm_conv1d", HfModule::Change::kConvolution},
     {"linear_attn.dt", "ssm_dt"},
-    {"linear_attn.A_log", "ssm_a"},
+    {"linear_attn.A_log", "ssm_a", HfModule::Change::kNone, ""},
     {"linear_attn.norm", "ssm_norm"},
     {"linear_attn.out_proj", "ssm_out"},
     {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
@@ -38,15 +39,11 @@ constexpr HfModule kQwenHybridModules[] = {
 };
 
 DeltaNetSpec read_delta_net(Settings& keys, HeadOrder head_order) {
-  const auto size = [&](std::string_view key) {
-    const std::int64_t count = keys.count(key);
-    keys.require(count <= kMaxDeltaNetSize, key, fmt::format("must be at most {}", kMaxDeltaNetSize));
-    return count;
-  };
+  const auto size = [&](std::string_view key) { return keys.count_up_to(key, kMaxDeltaNetSize); };
   DeltaNetSpec spec{.key_heads = size("ssm.group_count"),
                     .value_heads = size("ssm.time_step_rank"),
                     .key_size = size("ssm.state_size"),
-                    .conv_taps = size("ssm.conv_kernel"),
+                    .conv_taps = read_conv_taps(keys, "ssm.conv_kernel"),
                     .head_order = head_order};
   const std::int64_t value_width = keys.count("ssm.inner_size");
   spec.value_size = value_width / spec.value_heads;
@@ -54,7 +51,6 @@ DeltaNetSpec read_delta_net(Settings& keys, HeadOrder head_order) {
                fmt::format("must be a multiple of the {} value heads", spec.value_heads));
   keys.require(spec.value_heads % spec.key_heads == 0, "ssm.group_count",
                fmt::format("must divide the {} value heads", spec.value_heads));
-  keys.require(spec.conv_taps >= 2, "ssm.conv_kernel", "must be at least 2");
   return spec;
 }
 
@@ -67,12 +63,10 @@ void configure_qwen_hybrid(Settings& keys, ModelSpec& model, HeadOrder head_orde
   const std::vector<bool> recurrent = keys.flags(kRecurrentLayersKey);
   keys.require(!keys.has(kRecurrentLayersKey) || recurrent.size() == model.layers.size(), kRecurrentLayersKey,
                "must have an entry for each layer");
-  model.prediction_layers = keys.count_or("nextn_predict_layers", 0);
-  keys.require(model.prediction_layers < std::ssize(model.layers), "nextn_predict_layers",
-               "must be less than the number of layers");
+  set_aside_prediction_layers(keys, model);
+  model.runs_prediction_head = true;
   if (!keys.status().ok()) return;
 
-  model.layers.resize(model.layers.size() - static_cast<std::size_t>(model.prediction_layers));
   for (std::size_t number = 0; number < model.layers.size(); ++number) {
     if (recurrent.empty() ? (number + 1) % interval != 0 : recurrent[number])
       model.layers[number].mixer = delta_net;
@@ -85,7 +79,10 @@ void configure_qwen_hybrid_experts(Settings& keys, ModelSpec& model) {
   const std::int64_t shared_size =
       keys.count_or("expert_shared_feed_forward_length", model.first<DenseSpec>()->size);
   configure_experts(keys, model, keys.count("expert_used_count"));
-  for (LayerSpec& layer : model.layers) std::get<ExpertsSpec>(layer.ffn).shared_size = shared_size;
+  model.for_each_experts([&](ExpertsSpec& experts) {
+    experts.shared_size = shared_size;
+    experts.has_shared_gate = true;
+  });
 }
 
 Value qwen_hybrid_forward(ModelBuilder& b) {
@@ -121,9 +118,8 @@ void import_qwen_hybrid_config(Settings& config, ImportedConfig& out) {
 
   const std::span<const std::string> types = config.texts("layer_types");
   if (std::ssize(types) != config.count("num_hidden_layers")) return;  // The caller refuses another length.
-  std::vector<std::uint8_t> recurrent;
-  for (const std::string& type : types) recurrent.push_back(type == "linear_attention" ? 1 : 0);
-  out.set(kRecurrentLayersKey, {formats::ValueType::kBool, true, std::as_bytes(std::span(recurrent))});
+  out.set_flags(kRecurrentLayersKey, std::ssize(types),
+                [&](std::int64_t layer) { return types[layer] == "linear_attention"; });
 }
 
 void import_qwen_hybrid_experts(Settings& config, ImportedConfig& out) {
@@ -134,11 +130,8 @@ void import_qwen_hybrid_experts(Settings& config, ImportedConfig& out) {
 
 Status rearrange_qwen_hybrid(const ModelSpec& /*model*/, std::vector<formats::TensorInfo>& tensors) {
   for (formats::TensorInfo& tensor : tensors) {
-    if (tensor.name.ends_with(".ssm_conv1d.weight") && tensor.shape.rank() == 3 && tensor.shape[1] == 1)
-      tensor.shape = {tensor.shape[0], tensor.shape[2]};
-    if (!tensor.name.ends_with(".ssm_a.weight")) continue;
+    if (!tensor.name.ends_with(".ssm_a")) continue;
     KEEL_ASSIGN(tensor, formats::each_value(tensor, [](float a_log) { return -std::exp(a_log); }));
-    tensor.name.erase(tensor.name.rfind('.'));
   }
   return {};
 }

@@ -1,6 +1,7 @@
 #include "models/hf/config.h"
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "models/hf/flatten.h"
 #include "models/inert_keys.h"
 
@@ -16,8 +17,11 @@ Status unsupported_rope(const Json& rope) {
 Status add_rope(const Json& rope, formats::Metadata& flat) {
   if (!rope.is_null() && !rope.is_object()) return unsupported_rope(rope);
   for (const auto& [name, value] : rope.members()) {
-    if (value.is_object()) return unsupported_rope(rope);
-    if (!value.is_null()) flatten_value(value, fmt::format("rope_parameters.{}", name), flat);
+    for (const auto& [inner, setting] : value.members()) {
+      if (!setting.is_null()) flatten_value(setting, fmt::format("rope_parameters.{}.{}", name, inner), flat);
+    }
+    if (!value.is_null() && !value.is_object())
+      flatten_value(value, fmt::format("rope_parameters.{}", name), flat);
   }
   return {};
 }
@@ -41,6 +45,13 @@ Status add_gemma3_rope(const Json& by_layer, const Json& scaling, formats::Metad
 
 Result<formats::Metadata> flatten_config(const Json& config, const Architecture& architecture) {
   formats::Metadata flat = flatten(config);
+  for (const auto& [layer, settings] : config["per_layer_config"].members()) {
+    const std::optional<std::uint32_t> number = parse_number<std::uint32_t>(layer);
+    const std::string group = "per_layer_config." + (number ? std::to_string(*number) : std::string(layer));
+    if (!settings.is_object()) flatten_value(settings, group, flat);
+    for (const auto& [name, value] : settings.members())
+      flatten_value(value, fmt::format("{}.{}", group, name), flat);
+  }
   // As in transformers, the older name wins.
   const Json scaling = config["rope_scaling"];
   const bool has_scaling = !scaling.is_null() && !(scaling.is_object() && scaling.members().empty());
@@ -75,10 +86,15 @@ Status check_is_plain_language_model(const Json& config, const Architecture& arc
   return {};
 }
 
-std::string_view hf_layer_type(const LayerSpec& layer) {
+bool is_of_hf_type(const LayerSpec& layer, std::string_view type) {
+  if (layer.find<ShortConvSpec>() != nullptr) return type == "conv";
+  if (layer.is_recurrent())
+    return type == "linear_attention" || (type == "mamba" && layer.find<Mamba2Spec>() != nullptr);
+  if (std::holds_alternative<std::monostate>(layer.mixer)) return type == "mlp" || type == "moe";
+  if (layer.has_window()) return type == "sliding_attention";
   const auto* attention = layer.find<AttentionSpec>();
-  if (attention == nullptr) return "linear_attention";
-  return attention->window > 0 ? "sliding_attention" : "full_attention";
+  return type == "full_attention" || type == "attention" ||
+         (type == "indexed_attention" && attention != nullptr && attention->indexer);
 }
 
 /// Not every architecture reads `layer_types`, and none may contradict it.
@@ -87,7 +103,7 @@ void check_layer_types(Settings& config, const ModelSpec& model) {
   if (types.empty()) return;
   config.require(types.size() == model.layers.size(), "layer_types", "must have an entry for each layer");
   for (std::size_t layer = 0; layer < std::min(types.size(), model.layers.size()); ++layer) {
-    if (types[layer] == hf_layer_type(model.layers[layer])) continue;
+    if (is_of_hf_type(model.layers[layer], types[layer])) continue;
     return config.refuse(true, "layer_types",
                          fmt::format("a layer of type '{}' with this config", printable(types[layer])));
   }
@@ -103,6 +119,10 @@ Result<HfConfig> import_hf_config(const Json& config) {
         "it names no model_type, so the architecture is unknown. Use a folder that transformers saved.");
   }
   KEEL_ASSIGN(const Architecture* architecture, find_hf_architecture(*model_type));
+  // A model that also takes images may have a text part of another architecture.
+  if (const std::optional<std::string_view> text_type = config["text_config"]["model_type"].string()) {
+    KEEL_ASSIGN(architecture, find_hf_architecture(*text_type));
+  }
   KEEL_TRY(check_is_plain_language_model(config, *architecture));
   KEEL_ASSIGN(
       formats::Metadata flat,
@@ -111,12 +131,13 @@ Result<HfConfig> import_hf_config(const Json& config) {
   if (const std::optional<bool> tied = config["tie_word_embeddings"].boolean())
     flat.set("tie_word_embeddings", *tied);
 
-  ImportedConfig imported{.prefix = std::string(architecture->name) + "."};
-  imported.metadata.set("general.architecture", architecture->name);
+  ImportedConfig imported;
+  imported.set_architecture(architecture->name);
   imported.metadata.set("general.type", "model");
   Settings settings(flat, "");
-  imported.set_count("vocab_size", settings.count("vocab_size"));
+  const std::int64_t vocab_size = settings.count("vocab_size");
   architecture->import_config(settings, imported);
+  imported.set_count("vocab_size", vocab_size);
   settings.refuse_unless_inert(kInertConfigKeys);
   settings.refuse_unread("rope_parameters.", kInertRopeKeys);
   KEEL_TRY(settings.status());

@@ -1,5 +1,7 @@
 #include "models/hf/flatten.h"
 
+#include <cmath>
+
 namespace keel::models {
 namespace {
 
@@ -9,6 +11,8 @@ void add_list(const Json& list, const std::string& key, formats::Metadata& flat)
   std::vector<std::string> texts;
   for (const Json& element : elements) {
     if (const auto number = element.real()) numbers.push_back(*number);
+    // The parser reads Python's Infinity as null, and transformers now writes it as an object.
+    if (element.is_null() || element["__float__"].string() == "Infinity") numbers.push_back(INFINITY);
     if (const auto text = element.string()) texts.emplace_back(*text);
   }
   if (elements.empty()) return;

@@ -15,28 +15,20 @@ std::string_view name_in_head(std::string_view name) {
   return "";
 }
 
-bool has_projection(const HfLayout* layout) {
-  for (; layout != nullptr; layout = layout->base) {
-    if (std::ranges::count(layout->modules, "nextn.eh_proj", &HfModule::gguf_name) > 0) return true;
-  }
-  return false;
-}
-
-}  // namespace
-
-void import_hf_prediction_head(std::vector<formats::TensorInfo>& saved, HfConfig& config) {
+/// Gives the tensors `mtp.*` the names of a layer after the last, or drops them.
+void rename_separate_head(std::vector<formats::TensorInfo>& saved, const HfConfig& config) {
   constexpr std::string_view kFirstLayer = "layers.0.";
-  const bool keeps =
-      has_projection(config.layout) && std::ranges::any_of(saved, [](const formats::TensorInfo& tensor) {
-        return name_in_head(tensor.name) == "fc.weight";
-      });
+  const bool keeps = config.description.spec.runs_prediction_head &&
+                     std::ranges::any_of(saved, [](const formats::TensorInfo& tensor) {
+                       return name_in_head(tensor.name) == "fc.weight";
+                     });
   std::erase_if(saved, [&](const formats::TensorInfo& tensor) {
     const std::string_view name = name_in_head(tensor.name);
     return !name.empty() && (!keeps || (name.starts_with("layers.") && !name.starts_with(kFirstLayer)));
   });
   if (!keeps) return;
 
-  ModelSpec& model = config.description.spec;
+  const ModelSpec& model = config.description.spec;
   for (formats::TensorInfo& tensor : saved) {
     std::string_view name = name_in_head(tensor.name);
     if (name.empty()) continue;
@@ -44,14 +36,36 @@ void import_hf_prediction_head(std::vector<formats::TensorInfo>& saved, HfConfig
     tensor.name = fmt::format("{}{}.{}", config.layout->layers, model.layers.size(),
                               name == "norm.weight" ? "head_norm.weight" : name);
   }
-  model.prediction_layers = 1;
-  config.imported.set_count("nextn_predict_layers", 1);
-  config.imported.set_count("block_count", std::ssize(model.layers) + 1);
-  std::vector<std::uint8_t> recurrent(model.layers.size() + 1);
-  for (std::size_t i = 0; i < model.layers.size(); ++i)
-    recurrent[i] = model.layers[i].find<AttentionSpec>() == nullptr ? 1 : 0;
-  config.imported.set("attention.recurrent_layers",
-                      {formats::ValueType::kBool, true, std::as_bytes(std::span(recurrent))});
+}
+
+bool holds_projection(const std::vector<formats::TensorInfo>& saved, const HfLayout& layout,
+                      std::int64_t layer) {
+  const std::string own = fmt::format("{}{}.eh_proj.weight", layout.layers, layer);
+  const std::string renamed = fmt::format("{}{}.fc.weight", layout.layers, layer);
+  return std::ranges::any_of(saved, [&](const formats::TensorInfo& tensor) {
+    return tensor.name.ends_with(own) || tensor.name == renamed;
+  });
+}
+
+}  // namespace
+
+void import_hf_prediction_head(std::vector<formats::TensorInfo>& saved, HfConfig& config) {
+  constexpr std::int64_t kMostHeads = 16;
+  rename_separate_head(saved, config);
+  ModelSpec& model = config.description.spec;
+  const std::int64_t layers = std::ssize(model.layers);
+  std::int64_t heads = 0;
+  while (model.runs_prediction_head && heads < kMostHeads &&
+         holds_projection(saved, *config.layout, layers + heads))
+    ++heads;
+  if (heads == 0) return;
+  model.prediction_layers = heads;
+  config.imported.set_count("nextn_predict_layers", heads);
+  config.imported.set_count("block_count", layers + heads);
+  if (!config.imported.metadata.contains(config.imported.prefix + "ssm.conv_kernel")) return;
+  config.imported.set_flags("attention.recurrent_layers", layers + heads, [&](std::int64_t layer) {
+    return layer < layers && model.layers[layer].is_recurrent();
+  });
 }
 
 }  // namespace keel::models

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <tuple>
 
+#include "base/byte_order.h"
 #include "base/errors.h"
 #include "base/strings.h"
 #include "formats/assembled.h"
+#include "formats/safetensors/safetensors.h"
 
 namespace keel::models {
 namespace {
@@ -32,8 +35,8 @@ struct Place {
     return std::tuple(module == nullptr, layer, module != nullptr ? module->name : "", part == Part::kBias);
   }
   std::string gguf_name(std::string_view stem) const {
-    return fmt::format("{}{}.{}", layer ? fmt::format("blk.{}.", *layer) : "", stem,
-                       part == Part::kBias ? "bias" : "weight");
+    return fmt::format("{}{}{}", layer ? fmt::format("blk.{}.", *layer) : "", stem,
+                       part == Part::kBias ? ".bias" : module->ending);
   }
 };
 
@@ -67,8 +70,8 @@ bool matches(std::string_view pattern, std::string_view name, Place& place) {
   const std::size_t mark = pattern.find('#');
   if (mark == std::string_view::npos) return pattern == name;
   if (!take_prefix(name, pattern.substr(0, mark))) return false;
-  const std::size_t dot = name.find('.');
-  if (dot == std::string_view::npos || name.substr(dot) != pattern.substr(mark + 1)) return false;
+  const std::size_t dot = std::min(name.find('.'), name.size());
+  if (name.substr(dot) != pattern.substr(mark + 1)) return false;
   place.expert = parse_number<std::uint32_t>(name.substr(0, dot));
   return place.expert.has_value();
 }
@@ -76,7 +79,8 @@ bool matches(std::string_view pattern, std::string_view name, Place& place) {
 Place locate(std::string_view name, const HfLayout& layout) {
   constexpr std::string_view kTextPart = "language_model.";  // Of a model that also takes images.
   Place place;
-  for (const std::string_view prefix : {kTextPart, layout.root, kTextPart}) take_prefix(name, prefix);
+  for (const std::string_view prefix : {kTextPart, layout.root, std::string_view("model."), kTextPart})
+    take_prefix(name, prefix);
   if (take_prefix(name, layout.layers)) {
     const std::size_t dot = name.find('.');
     place.layer = parse_number<std::uint32_t>(name.substr(0, dot));
@@ -115,12 +119,13 @@ Result<TensorInfo> join_parts(std::span<const Saved> parts) {
     std::vector<TensorInfo> matrices;
     for (const Saved& part : parts) {
       if (part.place.expert != matrices.size()) {
-        return error(StatusCode::kBadData, "tensor {} does not follow expert {}. Download the model again.",
+        return error(StatusCode::kBadData, "tensor {} does not follow number {}. Download the model again.",
                      printable(part.tensor.name), std::ssize(matrices) - 1);
       }
       matrices.push_back(part.tensor);
     }
-    return formats::stack(std::move(matrices));
+    return place.module->change == Change::kShards ? formats::concatenate(std::move(matrices))
+                                                   : formats::stack(std::move(matrices));
   }
   if (parts.size() == 2 && place.part == Place::Part::kBlocks)
     return formats::join_mxfp4(first, parts[1].tensor);
@@ -138,6 +143,8 @@ Result<TensorInfo> join_parts(std::span<const Saved> parts) {
 
 Result<TensorInfo> gate_or_up(const TensorInfo& both, Change change, int which) {
   if (change == Change::kAlternate) return formats::every_other(both, which);
+  if (both.shape.rank() == 2 && both.shape[0] % 2 == 0)
+    return formats::pick_rows(both, {{which * both.shape[0] / 2, both.shape[0] / 2}});
   KEEL_ASSIGN(std::vector<TensorInfo> matrices, formats::matrices_of(both, which, 2));
   return formats::stack(std::move(matrices));
 }
@@ -147,20 +154,43 @@ Status translate(std::span<const Saved> parts, std::int64_t head_size, std::vect
   const Change change = place.module->change;
   KEEL_ASSIGN(TensorInfo tensor, join_parts(parts));
   if (change == Change::kHalves || change == Change::kAlternate) {
+    const std::string_view gate = place.module->gguf_name;
+    const std::string up = fmt::format("ffn_up{}", gate.substr(std::string_view("ffn_gate").size()));
     for (const int which : {0, 1}) {
       KEEL_ASSIGN(out.emplace_back(), gate_or_up(tensor, change, which));
-      out.back().name = place.gguf_name(which == 0 ? place.module->gguf_name : "ffn_up_exps");
+      out.back().name = place.gguf_name(which == 0 ? gate : up);
     }
     return {};
   }
   if (change == Change::kInterleaveHeads) tensor.stored.interleaved_run = head_size;
   if (change == Change::kTranspose) transpose(tensor);
-  if (tensor.shape.rank() == 1 || place.part == Place::Part::kBias || change == Change::kWiden) widen(tensor);
+  if (change == Change::kConvolution && tensor.shape.rank() == 3 && tensor.shape[1] == 1)
+    tensor.shape = {tensor.shape[0], tensor.shape[2]};
+  if (tensor.shape.rank() == 1 || place.part == Place::Part::kBias || change == Change::kWiden ||
+      change == Change::kConvolution)
+    widen(tensor);
   if (change == Change::kAddOne) {
     KEEL_ASSIGN(tensor, formats::each_value(tensor, [](float gain) { return gain + 1; }));
   }
-  tensor.name = place.gguf_name(place.module->gguf_name);
+  // Only an MTP head has an embedding inside a layer.
+  const bool is_of_head = place.layer && place.module->gguf_name == "token_embd";
+  tensor.name = place.gguf_name(is_of_head ? "nextn.embed_tokens" : place.module->gguf_name);
   out.push_back(std::move(tensor));
+  return {};
+}
+
+Status import_setting(const Saved& saved, ImportedConfig& config) {
+  const TensorInfo& tensor = saved.tensor;
+  if (tensor.type_id != formats::kLongType) {
+    return error(StatusCode::kBadData,
+                 "tensor {} has the type {}, and must be I64. Download the model again.",
+                 printable(tensor.name), tensor.type_name());
+  }
+  std::vector<std::uint64_t> numbers(static_cast<std::size_t>(tensor.shape[0]));
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    numbers[i] =
+        load<std::uint64_t>(tensor.stored.bytes.data() + i * sizeof(std::uint64_t), std::endian::little);
+  config.set(saved.place.module->gguf_name, numbers);
   return {};
 }
 
@@ -203,8 +233,11 @@ Status resolve_head(std::vector<TensorInfo>& tensors, bool tied) {
 /// transformers would drop a bias that the config does not call for, so the two must agree.
 Status check_biases(std::span<const TensorInfo> tensors, const ImportedConfig& config) {
   for (const TensorInfo& tensor : tensors) {
+    const auto is_this = [&](const ImportedConfig::OptionalTensor& each) {
+      return tensor.name.ends_with(each.name);
+    };
     if (!tensor.name.starts_with("blk.") || !tensor.name.ends_with(".bias") ||
-        tensor.name.ends_with(".ssm_dt.bias"))
+        tensor.name.ends_with(".ssm_dt.bias") || std::ranges::any_of(config.optional_tensors, is_this))
       continue;
     const bool is_of_attention = tensor.name.find(".attn_") != std::string::npos;
     if (is_of_attention ? config.has_attention_biases : config.has_ffn_biases) continue;
@@ -216,16 +249,37 @@ Status check_biases(std::span<const TensorInfo> tensors, const ImportedConfig& c
   return {};
 }
 
+Status check_optional_tensors(std::span<const TensorInfo> tensors, const ImportedConfig& config) {
+  std::set<std::string_view> names;
+  for (const TensorInfo& tensor : tensors) names.insert(tensor.name);
+  for (const auto& [name, beside, key, is_present] : config.optional_tensors) {
+    for (const std::string_view other : names) {
+      if (!other.ends_with(beside)) continue;
+      const std::string own = fmt::format("{}{}", other.substr(0, other.size() - beside.size()), name);
+      if (names.contains(own) == is_present) continue;
+      return error(StatusCode::kUnsupported,
+                   "the weights {} {}, but config.json describes a model {} it ({}). Use the config that "
+                   "belongs to them.",
+                   is_present ? "lack" : "hold", own, is_present ? "with" : "without", key);
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 bool is_hf_buffer(std::string_view name) {
+  constexpr std::string_view kOtherModalities[] = {
+      "vision_tower.", "visual.",      "vision_embedder.",       "embed_vision.",
+      "audio_tower.",  "embed_audio.", "multi_modal_projector.", "mm_projector."};
   take_prefix(name, "model.");
   return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
-         name.ends_with(".attn.masked_bias") || name.starts_with("vision_tower.") ||
-         name.starts_with("multi_modal_projector.") || name.starts_with("visual.");
+         name.ends_with(".attn.masked_bias") ||
+         std::ranges::any_of(kOtherModalities,
+                             [&](std::string_view start) { return name.starts_with(start); });
 }
 
-Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved, const HfConfig& config) {
+Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved, HfConfig& config) {
   std::vector<Saved> placed;
   placed.reserve(saved.size());
   for (TensorInfo& tensor : saved) placed.push_back({locate(tensor.name, *config.layout), std::move(tensor)});
@@ -250,6 +304,10 @@ Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved,
       tensors.push_back(std::move(next++->tensor));
       continue;
     }
+    if (next->place.module->change == Change::kSetting) {
+      KEEL_TRY(import_setting(*next++, config.imported));
+      continue;
+    }
     const auto end = std::find_if(
         next, placed.end(), [&](const Saved& other) { return other.place.target() != next->place.target(); });
     KEEL_TRY(translate({next, end}, attention != nullptr ? attention->head_size : 0, tensors));
@@ -257,6 +315,7 @@ Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved,
   }
   if (config.layout->rearrange != nullptr) KEEL_TRY(config.layout->rearrange(model, tensors));
   KEEL_TRY(check_biases(tensors, config.imported));
+  KEEL_TRY(check_optional_tensors(tensors, config.imported));
   KEEL_TRY(resolve_head(tensors, config.imported.tied));
   return tensors;
 }

@@ -8,12 +8,14 @@
 
 namespace keel::models {
 
-/// Whether a saved tensor is a cache of constants, such as a causal mask, or serves only to read images.
+/// Whether a saved tensor is a cache of constants, such as a causal mask, or serves only to read images or
+/// sound.
 bool is_hf_buffer(std::string_view name);
 
 /// The tensors under GGUF's names and conventions, layer by layer. One that the architecture does not
-/// know keeps its name. Reads no weights, except to see whether a tied head is saved twice.
+/// know keeps its name, and one that is a setting goes into the metadata. Reads no weights, except to see
+/// whether a tied head is saved twice.
 Result<std::vector<formats::TensorInfo>> import_hf_tensors(std::vector<formats::TensorInfo> saved,
-                                                           const HfConfig& config);
+                                                           HfConfig& config);
 
 }  // namespace keel::models

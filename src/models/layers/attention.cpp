@@ -1,7 +1,10 @@
 #include "models/layers/attention.h"
 
-#include <fmt/core.h>
+#include <algorithm>
+#include <cmath>
 
+#include "base/errors.h"
+#include "formats/assembled.h"
 #include "models/layers/norms.h"
 #include "models/layers/rope.h"
 
@@ -12,15 +15,33 @@ bool has_two_factor_sets(const ModelBuilder& b) {
   return b.file().find(kLongRopeFactors) != nullptr || b.file().find(kShortRopeFactors) != nullptr;
 }
 
-Value rotate(ModelBuilder& b, const AttentionSpec& spec, Value heads, std::string_view name) {
-  if (!spec.rope) return heads;
-  const Rope& rope = b.spec().ropes[*spec.rope];
-  const bool is_long = has_two_factor_sets(b) && b.capacity().length > rope.short_context;
-  const std::string source = *spec.rope > 0 ? fmt::format("{}{}", kOtherRopeFrequencies, *spec.rope)
-                                            : std::string(is_long ? kLongRopeFrequencies : kRopeFrequencies);
-  const Value positions = b.input(Input::kPositions);
-  const Value frequencies = b.computed_weight(source, std::ssize(rope.frequencies));
-  return b.named(b.graph().rope(heads, positions, frequencies, rope.pairing, rope.magnitude), name);
+Status divide_by_factors(std::span<float> frequencies, const formats::TensorInfo& tensor) {
+  KEEL_ASSIGN(const std::vector<float> factors, formats::read_floats(tensor));
+  for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
+    frequencies[pair] /= factors[pair];
+    if (factors[pair] > 0 && std::isfinite(frequencies[pair])) continue;
+    return error(StatusCode::kBadData,
+                 "tensor {} holds {}, and every factor must be above 0. Download or convert the model again.",
+                 tensor.name, factors[pair]);
+  }
+  return {};
+}
+
+/// Those of the first RoPE are divided by the file's factors. Of LongRoPE's two sets, the context picks one.
+Value frequencies_of(ModelBuilder& b, std::size_t number) {
+  const Rope& rope = b.spec().ropes[number];
+  const bool is_long = number == 0 && has_two_factor_sets(b) && b.capacity().length > rope.short_context;
+  const formats::TensorInfo* tensor = b.file().find(is_long ? kLongRopeFactors : kShortRopeFactors);
+  if (tensor == nullptr) tensor = b.file().find(kRopeFactors);
+  const auto fill = [frequencies = rope.frequencies, factors = number == 0 && tensor != nullptr
+                                                                   ? std::optional(*tensor)
+                                                                   : std::nullopt](std::span<float> values) {
+    std::ranges::copy(frequencies, values.begin());
+    return factors ? divide_by_factors(values, *factors) : Status();
+  };
+  std::string name = is_long ? "rope.long_frequencies" : "rope.frequencies";
+  if (number > 0) name += fmt::format(".{}", number);
+  return b.derived_weight(formats::generated(name, {std::ssize(rope.frequencies)}, fill));
 }
 
 }  // namespace
@@ -66,25 +87,43 @@ Qkv norm_heads(ModelBuilder& b, Qkv heads) {
   return heads;
 }
 
-Value attend(ModelBuilder& b, const AttentionSpec& spec, const Qkv& heads, Value sinks) {
-  GraphBuilder& graph = b.graph();
+Value rotate(ModelBuilder& b, std::optional<std::size_t> rope, Value heads, std::string_view name,
+             Value positions) {
+  if (!rope) return heads;
+  if (!positions) positions = b.input(Input::kPositions);
+  const Rope& own = b.spec().ropes[*rope];
+  return b.named(b.graph().rope(heads, positions, frequencies_of(b, *rope), own.pairing, own.magnitude),
+                 name);
+}
+
+Value store_rows(ModelBuilder& b, CacheKind kind, Value rows, DType dtype, const std::string& name) {
+  const Value slots = b.input(kind == CacheKind::kFull ? Input::kSlots : Input::kWindowSlots);
+  const Value cache = b.cache(kind, name + "_cache", {dtype, {b.shape(rows)[1], b.shape(rows)[2]}});
+  return b.named(b.graph().scatter_rows(cache, slots, rows), name + "_store");
+}
+
+KvCache store_kv(ModelBuilder& b, const AttentionSpec& spec, const Qkv& heads) {
   const CacheKind kind = b.cache_kind_for(spec.window);
-  const bool is_full = kind == CacheKind::kFull;
-  const Value slots = b.input(is_full ? Input::kSlots : Input::kWindowSlots);
+  const Value keys = store_rows(b, kind, rotate(b, spec.rope, heads.k, "k_rope"), b.capacity().key_type, "k");
+  return {kind, keys, store_rows(b, kind, heads.v, b.capacity().value_type, "v")};
+}
+
+Value attend_to(ModelBuilder& b, const KvCache& cache, Value queries, float scale, Value sinks) {
+  const bool is_full = cache.kind == CacheKind::kFull;
   const Value ranges = b.input(is_full ? Input::kRanges : Input::kWindowRanges);
   const Value page_table = b.input(is_full ? Input::kPageTable : Input::kWindowPageTable);
-  const auto store = [&](Value rows, DType dtype, const std::string& name) {
-    const Value cache = b.cache(kind, name + "_cache", {dtype, {spec.kv_heads, spec.head_size}});
-    return b.named(graph.scatter_rows(cache, slots, rows), name + "_store");
-  };
-  const Value q = rotate(b, spec, heads.q, "q_rope");
-  const Value k = rotate(b, spec, heads.k, "k_rope");
-  const Value keys = store(k, b.capacity().key_type, "k");
-  const Value values = store(heads.v, b.capacity().value_type, "v");
-  const Value mixed =
-      b.named(graph.paged_attention(q, keys, values, ranges, page_table, sinks, spec.scale), "attn");
-  if (!spec.has_output_gate) return mixed;
-  return b.named(graph.mul(mixed, graph.unary(heads.gate, Unary::kSigmoid)), "attn_gated");
+  return b.named(
+      b.graph().paged_attention(queries, cache.keys, cache.values, ranges, page_table, sinks, scale), "attn");
+}
+
+Value apply_output_gate(ModelBuilder& b, Value mixed, const Qkv& heads) {
+  if (!heads.gate) return mixed;
+  return b.named(b.graph().mul(b.graph().unary(heads.gate, Unary::kSigmoid), mixed), "attn_gated");
+}
+
+Value attend(ModelBuilder& b, const AttentionSpec& spec, const Qkv& heads, Value sinks) {
+  const Value queries = rotate(b, spec.rope, heads.q, "q_rope");
+  return apply_output_gate(b, attend_to(b, store_kv(b, spec, heads), queries, spec.scale, sinks), heads);
 }
 
 }  // namespace keel::models

@@ -76,6 +76,11 @@ void configure_experts(Settings& keys, ModelSpec& model, std::int64_t divisor) {
   for (LayerSpec& layer : model.layers) layer.ffn = experts;
 }
 
+void remove_rope(ModelSpec& model) {
+  model.ropes.clear();
+  model.for_each_attention([](AttentionSpec& attention, std::size_t /*layer*/) { attention.rope.reset(); });
+}
+
 Value decoder_forward(ModelBuilder& b) {
   auto [x, table] = embed_tokens(b);
   while (const LayerSpec* layer = b.next_layer(x)) {
@@ -87,21 +92,24 @@ Value decoder_forward(ModelBuilder& b) {
   return logits(b, rms_norm(b, x, "output_norm"), table);
 }
 
-void import_attention_config(Settings& config, ImportedConfig& out) {
+std::int64_t import_sizes(Settings& config, ImportedConfig& out, std::optional<std::int64_t> layers) {
   const std::int64_t hidden_size = config.count("hidden_size");
   const std::int64_t heads = config.count("num_attention_heads");
   const std::int64_t head_size = config.count("head_dim", hidden_size / heads);
-  const std::int64_t context_length = config.count("max_position_embeddings", 2048);
-  out.set_count("block_count", config.count("num_hidden_layers"));
-  out.set_count("context_length", context_length);
+  out.set_count("block_count", layers ? *layers : count_layers(config));
+  out.set_count("context_length", context_length_of(config));
   out.set_count("embedding_length", hidden_size);
   out.set_count("attention.head_count", heads);
-  out.set_count("attention.head_count_kv", config.count("num_key_value_heads", heads));
+  out.set_count("attention.head_count_kv", count_kv_heads(config));
   out.set_count("attention.key_length", head_size);
   out.set_count("attention.value_length", head_size);
   out.set("attention.layer_norm_rms_epsilon", config.positive("rms_norm_eps", 1e-6));
   out.tied = config.flag("tie_word_embeddings", false);
-  import_rope(config, head_size, context_length, out);
+  return head_size;
+}
+
+void import_attention_config(Settings& config, ImportedConfig& out) {
+  import_rope(config, import_sizes(config, out), context_length_of(config), out);
 }
 
 void import_decoder_config(Settings& config, ImportedConfig& out) {
@@ -109,10 +117,9 @@ void import_decoder_config(Settings& config, ImportedConfig& out) {
   out.set_count("feed_forward_length", config.count("intermediate_size"));
 }
 
-void require_silu(Settings& config) {
-  const std::string_view activation = config.text("hidden_act", "silu");
-  config.refuse(activation != "silu" && activation != "swish", "hidden_act",
-                "that activation for this architecture");
+void require_silu(Settings& config, std::string_view key) {
+  const std::string_view activation = config.text(key, "silu");
+  config.refuse(activation != "silu" && activation != "swish", key, "that activation for this architecture");
 }
 
 void import_experts(Settings& config, std::string_view count_key, ImportedConfig& out) {
@@ -129,10 +136,7 @@ LayerTest by_layer_types(Settings& config, LayerTest otherwise) {
 
 void import_window(Settings& config, const LayerTest& is_windowed, ImportedConfig& out) {
   if (!config.has("sliding_window")) return;
-  const std::int64_t layers = config.count("num_hidden_layers");
-  config.require(layers <= kMaxLayers, "num_hidden_layers", fmt::format("must be at most {}", kMaxLayers));
-  if (!config.status().ok()) return;
-
+  const std::int64_t layers = count_layers(config);
   std::vector<std::uint8_t> windowed(static_cast<std::size_t>(layers));
   for (std::int64_t layer = 0; layer < layers; ++layer) windowed[layer] = is_windowed(layer) ? 1 : 0;
   if (std::ranges::count(windowed, 1) == 0) return;
@@ -143,7 +147,7 @@ void import_window(Settings& config, const LayerTest& is_windowed, ImportedConfi
   const std::int64_t period = first_global == windowed.end() ? 0 : first_global - windowed.begin() + 1;
   for (std::int64_t layer = 0; layer < layers; ++layer) {
     if (has_window(layer, period) == (windowed[layer] == 1)) continue;
-    return out.set(kPatternKey, {formats::ValueType::kBool, true, std::as_bytes(std::span(windowed))});
+    return out.set_flags(kPatternKey, layers, is_windowed);
   }
   out.set_count(kPatternKey, period);
 }

@@ -21,13 +21,28 @@ void configure_decoder(Settings& keys, ModelSpec& model, const RopeDefaults& rop
 /// `divisor`.
 void configure_experts(Settings& keys, ModelSpec& model, std::int64_t divisor = 1);
 
+/// Takes RoPE from every layer.
+void remove_rope(ModelSpec& model);
+
 Value decoder_forward(ModelBuilder& b);
 
-/// The sizes, except that of a dense feed-forward block, and RoPE.
+inline std::int64_t count_layers(Settings& config) {
+  return config.count_up_to("num_hidden_layers", kMaxLayers);
+}
+inline std::int64_t count_kv_heads(Settings& config) {
+  return config.count("num_key_value_heads", config.count("num_attention_heads"));
+}
+inline std::int64_t context_length_of(Settings& config) {
+  return config.count("max_position_embeddings", 2048);
+}
+
+/// The sizes, except that of a dense feed-forward block. Returns the size of a head.
+std::int64_t import_sizes(Settings& config, ImportedConfig& out, std::optional<std::int64_t> layers = {});
+/// Those, and RoPE.
 void import_attention_config(Settings& config, ImportedConfig& out);
 /// The same with that size.
 void import_decoder_config(Settings& config, ImportedConfig& out);
-void require_silu(Settings& config);
+void require_silu(Settings& config, std::string_view key = "hidden_act");
 void import_experts(Settings& config, std::string_view count_key, ImportedConfig& out);
 
 /// Says whether a layer has the sliding window.

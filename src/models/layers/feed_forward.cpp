@@ -21,29 +21,51 @@ Value gate_and_up(ModelBuilder& b, const DenseSpec& spec, Value x, const Gate& c
   return b.named(combine(b.graph(), gate, up), "ffn_act" + suffix);
 }
 
-/// Each token's experts, and their routing weights.
-std::pair<Value, Value> route(ModelBuilder& b, const ExpertsSpec& spec, Value x) {
-  GraphBuilder& graph = b.graph();
-  const std::int64_t tokens = b.shape(x)[0];
-  Value scores = b.linear(x, "ffn_gate_inp", spec.count);
-  const Value chosen = b.named(graph.top_k(scores, spec.used), "experts");
-  if (!spec.normalize_routing_weights) scores = graph.softmax(scores);
-  Value routing_weights = graph.gather_within(graph.reshape(scores, {tokens, spec.count, 1}), chosen);
-  routing_weights = graph.reshape(routing_weights, {tokens, spec.used});
-  return {chosen, spec.normalize_routing_weights ? b.named(graph.softmax(routing_weights), "expert_shares")
-                                                 : routing_weights};
-}
-
-Value routed_experts(ModelBuilder& b, const ExpertsSpec& spec, Value x, const Gate& combine) {
+/// Its gate, one sigmoid for each token, comes before the last product. A tensor split can then sum that
+/// product together with the routed experts.
+Value shared_expert(ModelBuilder& b, const ExpertsSpec& spec, Value x, const Gate& combine) {
   GraphBuilder& graph = b.graph();
   const std::int64_t hidden_size = b.spec().hidden_size;
-  const auto [chosen, routing_weights] = route(b, spec, x);
-  const auto multiply = [&, experts = chosen](Value rows, const std::string& name, std::int64_t width) {
-    const Value matrices = b.weight(name + ".weight", {spec.count, width, b.shape(rows).row_size()});
-    return b.named(graph.expert_matmul(rows, matrices, experts), name);
+  Value weight;
+  if (spec.has_shared_gate) {
+    const Value row = b.weight("ffn_gate_inp_shexp.weight", {1, hidden_size}, true);
+    weight = graph.unary(b.named(graph.matmul(x, row), "ffn_gate_inp_shexp"), Unary::kSigmoid);
+  }
+  const Value hidden = gate_and_up(b, {spec.shared_size}, x, combine, "_shexp");
+  return b.linear(weight ? graph.mul(hidden, weight) : hidden, "ffn_down_shexp", hidden_size);
+}
+
+}  // namespace
+
+Value plain_ffn(ModelBuilder& b, const DenseSpec& spec, Value x, const std::function<Value(Value)>& activate,
+                const std::string& suffix) {
+  const Value hidden = b.named(activate(b.linear(x, "ffn_up" + suffix, spec.size)), "ffn_act" + suffix);
+  return b.linear(hidden, "ffn_down" + suffix, b.spec().hidden_size);
+}
+
+Gate gated_by(Activation activation) {
+  return [=](GraphBuilder& graph, Value gate, Value up) { return graph.gated(gate, up, activation); };
+}
+
+Value dense_ffn(ModelBuilder& b, const DenseSpec& spec, Value x, const Gate& combine) {
+  return b.linear(gate_and_up(b, spec, x, combine), "ffn_down", b.spec().hidden_size);
+}
+
+Value multiply_by_experts(ModelBuilder& b, const ExpertsSpec& spec, const Routing& routing, Value rows,
+                          const std::string& name, std::int64_t width) {
+  const Value matrices = b.weight(name + ".weight", {spec.count, width, b.shape(rows).row_size()});
+  return b.named(b.graph().expert_matmul(rows, matrices, routing.experts), name);
+}
+
+Value routed_experts(ModelBuilder& b, const ExpertsSpec& spec, const Routing& routing, Value x,
+                     const Gate& combine) {
+  GraphBuilder& graph = b.graph();
+  const std::int64_t hidden_size = b.spec().hidden_size;
+  const auto multiply = [&](Value rows, const std::string& name, std::int64_t width) {
+    return multiply_by_experts(b, spec, routing, rows, name, width);
   };
-  const auto biases = [&, experts = chosen](const std::string& name, std::int64_t width) {
-    return graph.gather_within(b.weight(name + ".bias", {1, spec.count, width}), experts);
+  const auto biases = [&](const std::string& name, std::int64_t width) {
+    return graph.gather_within(b.weight(name + ".bias", {1, spec.count, width}), routing.experts);
   };
 
   const Value rows = graph.reshape(x, {b.shape(x)[0], 1, hidden_size});
@@ -62,41 +84,21 @@ Value routed_experts(ModelBuilder& b, const ExpertsSpec& spec, Value x, const Ga
     up = graph.add(up, biases("ffn_up_exps", spec.size));
   }
   const Value results = multiply(b.named(combine(graph, gate, up), "ffn_act"), "ffn_down_exps", hidden_size);
-  const Value mixed = b.named(graph.weighted_sum(results, routing_weights), "ffn_mixed");
+  const Value mixed = b.named(graph.weighted_sum(results, routing.weights), "ffn_mixed");
   if (!b.spec().requires_biases) return mixed;
   // The biases have a sum of their own, so that a tensor split can mix before it exchanges.
-  return graph.add(mixed, graph.weighted_sum(biases("ffn_down_exps", hidden_size), routing_weights));
-}
-
-/// A sigmoid of one number for each token weighs its result.
-Value shared_expert(ModelBuilder& b, std::int64_t size, Value x, const Gate& combine) {
-  GraphBuilder& graph = b.graph();
-  const std::int64_t hidden_size = b.spec().hidden_size;
-  const Value result = b.linear(gate_and_up(b, {size}, x, combine, "_shexp"), "ffn_down_shexp", hidden_size);
-  // A tensor split does not divide a view, so this costs no exchange.
-  const Value row = graph.reshape(b.weight("ffn_gate_inp_shexp.weight", {hidden_size}), {1, hidden_size});
-  return graph.mul(result, graph.unary(b.named(graph.matmul(x, row), "ffn_gate_inp_shexp"), Unary::kSigmoid));
-}
-
-}  // namespace
-
-Value plain_ffn(ModelBuilder& b, const DenseSpec& spec, Value x, Activation activation) {
-  const Value hidden = b.named(b.graph().activate(b.linear(x, "ffn_up", spec.size), activation), "ffn_act");
-  return b.linear(hidden, "ffn_down", b.spec().hidden_size);
+  return graph.add(mixed, graph.weighted_sum(biases("ffn_down_exps", hidden_size), routing.weights));
 }
 
 Value experts_ffn(ModelBuilder& b, const ExpertsSpec& spec, Value x, const Gate& combine) {
-  const Value routed = routed_experts(b, spec, x, combine);
-  return spec.shared_size == 0 ? routed
-                               : b.graph().add(routed, shared_expert(b, spec.shared_size, x, combine));
+  const Value routed = routed_experts(b, spec, route(b, spec, x), x, combine);
+  return spec.shared_size == 0 ? routed : b.graph().add(routed, shared_expert(b, spec, x, combine));
 }
 
 Value gated_ffn(ModelBuilder& b, const LayerSpec& layer, Value x, Activation activation) {
-  const Gate combine = [=](GraphBuilder& graph, Value gate, Value up) {
-    return graph.gated(gate, up, activation);
-  };
-  if (const auto* experts = layer.find<ExpertsSpec>()) return experts_ffn(b, *experts, x, combine);
-  return b.linear(gate_and_up(b, *layer.find<DenseSpec>(), x, combine), "ffn_down", b.spec().hidden_size);
+  if (const auto* experts = layer.find<ExpertsSpec>())
+    return experts_ffn(b, *experts, x, gated_by(activation));
+  return dense_ffn(b, *layer.find<DenseSpec>(), x, gated_by(activation));
 }
 
 }  // namespace keel::models

@@ -7,8 +7,6 @@ namespace {
 
 Value scaled(ModelBuilder& b, Value x, float factor) { return factor == 1 ? x : b.graph().scale(x, factor); }
 
-bool needs_every_token(const ModelBuilder& b) { return b.capacity().hidden_rows == Dimension::kTokens; }
-
 Value add_branch(ModelBuilder& b, Value x, Value branch, std::string_view norm) {
   if (!norm.empty()) branch = rms_norm(b, branch, norm);
   return b.graph().add(x, scaled(b, branch, b.spec().residual_scale));
@@ -28,15 +26,17 @@ Value add_learned_positions(ModelBuilder& b, Value x) {
   return b.graph().add(x, b.named(b.graph().gather_rows(table, b.input(Input::kPositions)), "position_embd"));
 }
 
-Value add_mixer(ModelBuilder& b, Value x, Value heads, const std::string& matrix, std::string_view norm) {
+Value project_heads(ModelBuilder& b, Value heads, const std::string& matrix) {
+  if (b.is_last_layer()) b.drop_unwanted_rows();
+  heads = b.wanted(heads, "attn_wanted");
   const Shape shape = b.shape(heads);
-  Value mixed = b.graph().reshape(heads, {shape[0], shape[1] * shape[2]});
-  if (b.is_last_layer() && !needs_every_token(b)) {
-    const Value wanted = b.input(Input::kOutputRows);
-    mixed = b.named(b.graph().gather_rows(mixed, wanted), "attn_wanted");
-    x = b.named(b.graph().gather_rows(x, wanted), "residual_wanted");
-  }
-  return b.named(add_branch(b, x, b.linear(mixed, matrix, b.spec().hidden_size), norm), "attn_out");
+  return b.linear(b.graph().reshape(heads, {shape[0], shape[1] * shape[2]}), matrix, b.spec().hidden_size);
+}
+
+Value add_mixer(ModelBuilder& b, Value x, Value heads, const std::string& matrix, std::string_view norm) {
+  if (b.is_last_layer()) b.drop_unwanted_rows();
+  x = b.wanted(x);  // Before the product, which a backend may then fuse with the addition.
+  return b.named(add_branch(b, x, project_heads(b, heads, matrix), norm), "attn_out");
 }
 
 Value add_ffn(ModelBuilder& b, Value x, Value branch, std::string_view norm) {
@@ -46,8 +46,8 @@ Value add_ffn(ModelBuilder& b, Value x, Value branch, std::string_view norm) {
 Value logits(ModelBuilder& b, Value normed, Value table) {
   const ModelSpec& spec = b.spec();
   b.offer_hidden(normed);
-  if (needs_every_token(b))
-    normed = b.named(b.graph().gather_rows(normed, b.input(Input::kOutputRows)), "hidden_wanted");
+  b.drop_unwanted_rows(true);
+  normed = b.wanted(normed, "hidden_wanted");
   const Value head =
       b.has("output.weight") ? b.weight("output.weight", {spec.vocab_size, spec.hidden_size}) : table;
   // Scaling before the product touches `hidden_size` values per row, not `vocab_size`.

@@ -16,8 +16,10 @@ struct Embedding {
 Embedding embed_tokens(ModelBuilder& b);
 Value add_learned_positions(ModelBuilder& b, Value x);
 
-/// Projects a mixer's heads [tokens, heads, size] with the named matrix, and adds the result to x. In the
-/// last layer, only the rows whose outputs are wanted go on.
+/// Projects a mixer's heads [tokens, heads, size] with the named matrix. In the last layer, only the rows
+/// whose outputs are wanted go on.
+Value project_heads(ModelBuilder& b, Value heads, const std::string& matrix);
+/// Does that, and adds the result to x.
 Value add_mixer(ModelBuilder& b, Value x, Value heads, const std::string& matrix, std::string_view norm = {});
 Value add_ffn(ModelBuilder& b, Value x, Value branch, std::string_view norm = {});
 

@@ -119,8 +119,6 @@ Rope read_rope(Settings& keys, std::int64_t head_size, std::int64_t context_leng
                           keys.count("rope.dimension_count", head_size)};
   keys.require(spectrum.rotated % 2 == 0 && spectrum.rotated <= head_size, "rope.dimension_count",
                fmt::format("RoPE needs an even number of values, at most the head size, {}", head_size));
-  keys.refuse(keys.count("rope.dimension_count_swa", spectrum.rotated) != spectrum.rotated,
-              "rope.dimension_count_swa", "layers of different sizes");
   const std::string_view type = keys.text("rope.scaling.type", "linear");
   keys.refuse(type != "none" && type != "linear" && type != "yarn" && type != "longrope", "rope.scaling.type",
               "that RoPE scaling");
@@ -139,6 +137,7 @@ Rope read_rope(Settings& keys, std::int64_t head_size, std::int64_t context_leng
     return rope;
   }
   Yarn yarn{factor, static_cast<double>(rope.short_context)};
+  rope.yarn_log = static_cast<float>(std::log(std::max(factor, 1.0)));
   yarn.whole_pairs = keys.flag("rope.scaling.yarn_truncate", defaults.yarn_truncates);
   yarn.fast_turns = keys.positive("rope.scaling.yarn_beta_fast", yarn.fast_turns);
   yarn.slow_turns = keys.positive("rope.scaling.yarn_beta_slow", yarn.slow_turns);
@@ -155,10 +154,10 @@ Rope read_rope(Settings& keys, std::int64_t head_size, std::int64_t context_leng
   return rope;
 }
 
-Rope read_plain_rope(Settings& keys, std::string_view base_key, const Rope& like) {
-  const Spectrum spectrum{read_base(keys, base_key), 2 * std::ssize(like.frequencies)};
+Rope read_plain_rope(Settings& keys, std::string_view base_key, std::int64_t pairs) {
+  const Spectrum spectrum{read_base(keys, base_key), 2 * pairs};
   return {.frequencies = spectrum.per_pair([&](std::int64_t pair) { return spectrum.frequency(pair); }),
-          .pairing = like.pairing};
+          .pairing = RopePairing::kHalves};
 }
 
 void import_rope(Settings& config, std::int64_t head_size, std::int64_t context_length, ImportedConfig& out) {

@@ -23,8 +23,8 @@ struct RopeDefaults {
 /// The rotation that GGUF's `rope.*` keys describe: plain, linear or YaRN.
 Rope read_rope(Settings& keys, std::int64_t head_size, std::int64_t context_length,
                const RopeDefaults& defaults);
-/// A rotation of as many pairs as `like` has, unscaled, from the base under this key.
-Rope read_plain_rope(Settings& keys, std::string_view base_key, const Rope& like);
+/// A rotation of so many pairs of halves, unscaled, from the base under this key.
+Rope read_plain_rope(Settings& keys, std::string_view base_key, std::int64_t pairs);
 
 /// Translates a config's RoPE settings. What GGUF has no keys for, such as llama3 scaling, becomes
 /// one factor per frequency.

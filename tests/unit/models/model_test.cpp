@@ -59,9 +59,9 @@ TEST_F(ModelTest, DeclaresItsCachesAndItsLayers) {
   const Model model = must(create(test::generate_model(test::spec_of_kind("window_hybrid"))));
   const ForwardPass pass = must(model.forward_pass({.length = 101}));
   EXPECT_EQ(pass.window, 100);
-  EXPECT_EQ(pass.caches.at("blk.0.delta_state"), CacheKind::kRecurrent);
-  EXPECT_EQ(pass.caches.at("blk.1.k_cache"), CacheKind::kWindow);
-  EXPECT_EQ(must(model.forward_pass({.length = 100})).caches.at("blk.1.k_cache"), CacheKind::kFull);
+  EXPECT_EQ(pass.caches.at("blk.0.delta_state").kind, CacheKind::kRecurrent);
+  EXPECT_EQ(pass.caches.at("blk.1.k_cache").kind, CacheKind::kWindow);
+  EXPECT_EQ(must(model.forward_pass({.length = 100})).caches.at("blk.1.k_cache").kind, CacheKind::kFull);
   ASSERT_EQ(pass.layer_starts.size(), 3U);
   EXPECT_EQ(pass.graph[pass.layer_starts[1]].name, "blk.1.attn_norm");
   EXPECT_EQ(pass.graph[pass.layer_starts[2]].name, "output_norm");
@@ -94,7 +94,7 @@ TEST_F(ModelTest, ProductsOfOneValueAreAdjacentAndTheLastLayerComputesOnlyWanted
       order,
       "attn_norm attn_q attn_k attn_v attn_q_biased attn_k_biased attn_v_biased q_rope k_rope k_store "
       "v_store attn "
-      "attn_wanted* residual_wanted* attn_output* attn_output_biased* attn_out* ffn_norm* ffn_gate* ffn_up* "
+      "residual_wanted* attn_wanted* attn_output* attn_output_biased* attn_out* ffn_norm* ffn_gate* ffn_up* "
       "ffn_gate_biased* ffn_up_biased* ffn_act* ffn_down* ffn_down_biased* ffn_out* ");
 }
 
