@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tools.oracle.configs import CONFIGS
 from tools.oracle.programs import Keel, ProgramError
 from tools.oracle.report import Report
 
@@ -36,8 +37,9 @@ def parse_arguments() -> argparse.Namespace:
         help="for perplexity and tokenizing (default: %(default)s)",
     )
     parser.add_argument("--chunks", type=int, default=4, help="of 512 tokens, to score (default: 4)")
-    parser.add_argument(
-        "--record", action="store_true", help="rewrite the values in tests/integration/recorded"
+    parser.add_argument("--tiny", action="append", choices=CONFIGS, metavar="NAME", help="only this tiny model")
+    parser.add_argument("--llama-cpp-source", type=Path, help="also check the files that its converter writes")
+    parser.add_argument("--record", action="store_true", help="rewrite the values in tests/integration/recorded"
     )
     arguments = parser.parse_args()
     if not shutil.which(arguments.keel):
@@ -50,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     # These load PyTorch, which --help does not need.
-    from tools.oracle import converted, divergence, real, tiny
+    from tools.oracle import converted, converter, divergence, real, tiny
 
     checks = arguments.only or CHECKS
     keel = Keel(arguments.keel, arguments.device)
@@ -59,10 +61,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="keel-oracle-") as scratch_name:
         scratch = Path(scratch_name)
         if "tiny" in checks:
-            for name in tiny.CONFIGS:
-                with report.failing_on(ProgramError, name):
+            for name in arguments.tiny or CONFIGS:
+                with report.failing_on((ProgramError, KeyError, ValueError, AssertionError), name):
                     tiny.check(name, keel, scratch, report, record)
                     converted.check_logits(name, keel, scratch, report)
+                    if arguments.llama_cpp_source:
+                        converter.check(name, arguments.llama_cpp_source, keel, scratch, report)
             with report.failing_on(ProgramError, "MXFP4"):
                 tiny.check_mxfp4(keel, scratch, report)
         for name in (arguments.model or MODELS) if set(checks) != {"tiny"} else ():

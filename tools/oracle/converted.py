@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tools.oracle import byte_tokenizer, tiny
+from tools.oracle.configs import CONFIGS
 from tools.oracle.divergence import MAX_RATIO
 from tools.oracle.programs import Keel, llama_measure, llama_perplexity, llama_program
 from tools.oracle.reference import nmse
@@ -19,14 +20,21 @@ WITHIN_LLAMA_CPP: dict[str, dict[str, object]] = {
     "qwen2": {"use_sliding_window": False},
     "phi3": {"sliding_window": None},
     "gemma3": {"query_pre_attn_scalar": 16},
+    # Nor does it read these biases.
+    "lfm2": {"conv_bias": False},
+    "glm4_flash": {"attention_bias": False, "q_lora_rank": 24},
+    "granitehybrid_dense": {"mamba_proj_bias": False, "position_embedding_type": "nope"},
 }
+NOT_IN_LLAMA_CPP = ("qwen4_dense",)
 
 
 def check_logits(name: str, keel: Keel, scratch: Path, report: Report) -> None:
     folder = scratch / name / "converted"  # llama.cpp expects certain tokens of a model named after phi3.
     tokens = {"vocab_size": byte_tokenizer.SIZE, "bos_token_id": byte_tokenizer.BOS}
-    config = tiny.CONFIGS[name] | tokens | {"eos_token_id": byte_tokenizer.EOS}
-    if "text_config" in config:
+    config = CONFIGS[name] | tokens | {"eos_token_id": byte_tokenizer.EOS}
+    if "vocab_size_per_layer_input" in config:
+        config["vocab_size_per_layer_input"] = byte_tokenizer.SIZE
+    if "text_config" in config or name in NOT_IN_LLAMA_CPP:
         return
     tiny.write_model(folder, config | WITHIN_LLAMA_CPP.get(name, {}))
     byte_tokenizer.write_tokenizer(folder)
