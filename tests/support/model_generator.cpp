@@ -176,19 +176,7 @@ class Generator {
   }
 
   void add_tensor(const std::string& name, const TensorType& type, float mean, float spread) {
-    Noise noise(spec_.seed, name);
-    std::vector<std::byte> bytes(type.bytes());
-    if (can_quantize(type.dtype) && info(type.dtype).block_size <= 32) {  // Random blocks take less time.
-      std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
-      for (float& value : values) value = mean + spread * noise.value();
-      quantize(type.dtype, values, bytes.data());
-    } else {
-      const std::size_t block_bytes = info(type.dtype).block_bytes;
-      for (std::size_t start = 0; start < bytes.size(); start += block_bytes) {
-        randomize_block(type.dtype, std::span(bytes).subspan(start, block_bytes), spread, noise);
-      }
-    }
-    draft_.tensors.push_back({name, type, std::move(bytes)});
+    draft_.add_noise(spec_.seed, name, type, mean, spread);
   }
 
   void add_matrix(const std::string& name, std::int64_t rows, std::int64_t columns) {
@@ -294,22 +282,34 @@ void write_gguf(const std::string& path, const formats::Metadata& metadata,
 
 }  // namespace
 
-ModelSpec spec_of_kind(std::string_view kind) {
-  const bool has_state = kind.ends_with("hybrid") || kind == "all_recurrent";
-  return {.architecture = has_state ? "qwen35" : "llama",
-          .context_length = 4096,
-          .tied = false,
-          .window = kind.find("window") != std::string_view::npos ? 100 : 0,
-          .period = kind.starts_with("all_") ? 3 : 2};
+ModelDraft generate_model(const ModelSpec& spec) {
+  std::optional<ModelDraft> family = generate_family(spec);
+  return family ? *std::move(family) : Generator(spec).generate();
 }
-
-ModelDraft generate_model(const ModelSpec& spec) { return Generator(spec).generate(); }
 
 ModelDraft::Tensor& ModelDraft::tensor(std::string_view name) {
   for (Tensor& candidate : tensors) {
     if (candidate.name == name) return candidate;
   }
   throw std::invalid_argument("the draft has no tensor " + std::string(name));
+}
+
+void ModelDraft::add_noise(std::uint64_t seed, const std::string& name, const TensorType& type, float mean,
+                           float spread) {
+  Noise noise(seed, name);
+  std::vector<std::byte> bytes(type.bytes());
+  if (can_quantize(type.dtype) && info(type.dtype).block_size <= 32) {  // Random blocks take less time.
+    std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
+    for (float& value : values) value = mean + spread * noise.value();
+    quantize(type.dtype, values, bytes.data());
+  } else {
+    const std::size_t block_bytes = info(type.dtype).block_bytes;
+    for (std::size_t start = 0; start < bytes.size(); start += block_bytes) {
+      randomize_block(type.dtype, std::span(bytes).subspan(start, block_bytes), spread, noise);
+    }
+  }
+  erase(name);
+  tensors.push_back({name, type, std::move(bytes)});
 }
 
 void ModelDraft::fill(std::string_view name, const Shape& shape, float value) {

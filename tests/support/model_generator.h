@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,7 +17,7 @@
 namespace keel::test {
 
 struct ModelSpec {
-  std::string architecture = "llama";  ///< "llama", "granite", "gpt2" or "qwen35".
+  std::string architecture = "llama";  ///< "llama", "granite", "gpt2", "qwen35", or that of a kind below.
   /// Of the matrices. Those whose rows are not whole blocks are F16, so the 256-value types need a
   /// `width` and an `ffn_size` that are multiples of 256.
   DType type = DType::kF32;
@@ -38,15 +39,20 @@ struct ModelSpec {
   /// The last layer of each period has full attention. The others have the window, or in "qwen35" a delta
   /// net.
   std::int64_t period = 2;
-  bool has_prediction_head = false;  ///< An MTP head, in "qwen35".
+  bool has_prediction_head = false;  ///< An MTP head, in "qwen35" or "deepseek2".
   /// If set, the letters from A to H get by far the largest logits, so that guesses are often right. It needs
   /// F32 weights that are not tied.
   bool favours_letters = false;
 };
 
 /// The kinds of model that the cache tells apart: "dense", "window", "hybrid", "all_window", "all_recurrent"
-/// and "window_hybrid". Their context holds 4,096 tokens.
+/// and "window_hybrid"; and those of kLayerKinds. Their context holds 4,096 tokens.
 ModelSpec spec_of_kind(std::string_view kind);
+/// One family for each further kind of layer. They all have the sizes of `spec_of_kind`.
+inline constexpr const char* kLayerKinds[] = {"latent", "mamba", "short_conv", "sparse", "shared_kv"};
+/// These kinds, and those of kLayerKinds. Under ThreadSanitizer, which would see the same threads, only
+/// these.
+std::vector<std::string> with_layer_kinds(std::vector<std::string> kinds);
 
 /// A model in memory, to be changed before it is written.
 struct ModelDraft {
@@ -62,6 +68,9 @@ struct ModelDraft {
   Tensor& tensor(std::string_view name);
   /// Adds or replaces an F32 tensor that holds one value throughout.
   void fill(std::string_view name, const Shape& shape, float value);
+  /// Adds or replaces a tensor of noise, which depends only on the seed and the name.
+  void add_noise(std::uint64_t seed, const std::string& name, const TensorType& type, float mean,
+                 float spread);
   void erase(std::string_view name);
 
   /// Returns `path`.
@@ -73,6 +82,9 @@ struct ModelDraft {
 /// The same bits on every host. For one seed, the types with blocks of at most 32 that `quantize` writes
 /// round the same weights.
 ModelDraft generate_model(const ModelSpec& spec);
+
+/// For the architectures of kLayerKinds, and otherwise nothing. `generate_model` calls it.
+std::optional<ModelDraft> generate_family(const ModelSpec& spec);
 
 /// Writes a GGUF file and returns `path`.
 inline std::string write_model(const std::string& path, const ModelSpec& spec = {}) {

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "formats/json_file.h"
+#include "os/files.h"
 #include "support/engine_helpers.h"
 #include "support/paths.h"
 
@@ -38,7 +39,10 @@ std::string safetensors(const Json& shapes) {
       shape.push_back(std::to_string(size));
       count *= size;
     }
-    const float centre = shape.size() == 1 && name.ends_with(".weight") ? 1 : 0;
+    const float centre = shape.size() == 1 && (name.ends_with(".weight") || name.ends_with("scale") ||
+                                               name.ends_with("scalar"))
+                             ? 1
+                             : 0;
     const std::size_t begin = data.size();
     for (std::uint64_t i = 0; i < count; ++i) append_little_endian(centre + noise(entries.size(), i), data);
     entries.push_back(fmt::format(R"("{}":{{"dtype":"F32","shape":[{}],"data_offsets":[{},{}]}})", name,
@@ -86,6 +90,12 @@ RecordedModel::RecordedModel(const std::string& name)
   std::filesystem::copy_file(source_path("tests/integration/recorded/") + name + "/config.json",
                              folder / "config.json");
   folder.write("model.safetensors", safetensors(expected["tensors"]));
+}
+
+void RecordedModel::set_in_config(std::string_view key, std::string_view value) const {
+  // Of two members with one name, the later counts.
+  const std::string text = must(read_file(folder / "config.json", Json::kMaxBytes));
+  folder.write("config.json", fmt::format(R"({}, "{}": {}}})", text.substr(0, text.rfind('}')), key, value));
 }
 
 }  // namespace keel::test

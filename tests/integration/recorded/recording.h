@@ -27,6 +27,8 @@ std::string safetensors(const Json& shapes);
 /// A tiny model as transformers saves it.
 struct RecordedModel {
   explicit RecordedModel(const std::string& name);
+  /// `value` is JSON.
+  void set_in_config(std::string_view key, std::string_view value) const;
 
   const Json expected;
   const TempDir folder;

@@ -1,6 +1,8 @@
 // Every architecture against transformers, past its window and its original context, wherever it can run.
 
 #include "base/errors.h"
+#include "models/model.h"
+#include "models/open.h"
 #include "recording.h"
 #include "support/engine_helpers.h"
 #include "support/paths.h"
@@ -55,6 +57,24 @@ TEST_P(TinyModel, FromTheConvertedFile) {
   EXPECT_LE(error_of(keel(logits_command(converted, "--device cpu"))), kMaxNmse);
 }
 
+TEST_P(TinyModel, AQuantizedFileRoundsOnlyWhatIsMultipliedOrLookedUp) {
+  const std::string converted = scratch / "model.gguf";
+  output_of({"convert", "-m", model.folder.path(), "--type", "q8_0", "--out", converted});
+  const models::Model opened = must(models::Model::create(must(models::open_model(converted))));
+  const Graph graph = must(opened.graph({}));
+  for (const formats::TensorInfo& tensor : opened.file().tensors()) {
+    const auto node = std::ranges::find(graph.nodes(), tensor.name, &Node::name);
+    const bool takes_floats = node == graph.nodes().end() ? tensor.name != "per_layer_token_embd.weight"
+                                                          : node->type.dtype == DType::kF32;
+    EXPECT_TRUE(!takes_floats || dtype_from_id(tensor.type_id) == DType::kF32) << tensor.name;
+  }
+  // Rounding may change the choice of an expert, but the first token has the fewest chances of that.
+  const std::vector<Token> first = {integers(model.expected["tokens"]).front()};
+  EXPECT_LE(
+      normalized_error(logits_of(open_on(converted), first), logits_of(open_on(model.folder.path()), first)),
+      0.01);
+}
+
 TEST_P(TinyModel, OnAWorker) {
   if (!has_workers()) GTEST_SKIP() << "built without gRPC";
   const WorkerProcess worker;
@@ -79,11 +99,12 @@ TEST_P(TinyModel, OnTheStandInForCuda) {
 }
 
 #ifdef KEEL_MPIRUN
-TEST_P(TinyModel, OnTwoRanks) {
+TEST_P(TinyModel, OnThreeUnevenRanks) {
   Arguments job =
-      words("--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader -n 2",
+      words("--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader -n 3",
             {program_path()});
-  std::ranges::copy(logits_command(model.folder.path(), "--device cpu -sm tensor"), std::back_inserter(job));
+  std::ranges::copy(logits_command(model.folder.path(), "--device cpu -sm tensor -ts 3,1,2"),
+                    std::back_inserter(job));
   const Launch mpirun{.program = KEEL_MPIRUN,
                       .environment = {{"ASAN_OPTIONS", "detect_leaks=0"}, {"HWLOC_PLUGINS_PATH", ""}}};
   EXPECT_LE(error_of(keel(job, mpirun)), kMaxNmse);
@@ -94,7 +115,10 @@ INSTANTIATE_TEST_SUITE_P(, TinyModel,
                          ::testing::Values("llama", "llama3", "granite", "gpt2", "mistral", "mixtral",
                                            "qwen2", "qwen3", "qwen3moe", "qwen3next", "qwen35", "qwen35moe",
                                            "qwen35_with_vision", "gemma3", "gemma3_with_vision", "phi3",
-                                           "gpt_oss"),
+                                           "gpt_oss", "smollm3", "mistral3", "gemma4", "gemma4_moe", "qwen4",
+                                           "qwen4_dense", "lfm2", "lfm2moe", "deepseek2", "glm4_flash",
+                                           "glm4moe", "minimax_m2", "granitemoe", "granitehybrid",
+                                           "granitehybrid_dense", "nemotron_h", "nemotron_h_moe"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

@@ -125,8 +125,8 @@ TEST_P(CacheKinds, SharesPagesInEverySplit) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, CacheKinds,
-                         ::testing::Values("dense", "window", "hybrid", "all_window", "all_recurrent",
-                                           "window_hybrid"),
+                         ::testing::ValuesIn(with_layer_kinds({"dense", "window", "hybrid", "all_window",
+                                                               "all_recurrent", "window_hybrid"})),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

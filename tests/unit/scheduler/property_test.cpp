@@ -198,8 +198,9 @@ TEST_P(RandomWorkload, GivesTheBitsOfLoneRunsAndLeaksNoPage) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, RandomWorkload, ::testing::Values("dense", "window", "hybrid", "window_hybrid"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(
+    , RandomWorkload, ::testing::ValuesIn(with_layer_kinds({"dense", "window", "hybrid", "window_hybrid"})),
+    [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace keel::test

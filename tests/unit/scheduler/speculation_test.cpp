@@ -15,7 +15,7 @@ namespace {
 ModelSpec guessable(std::string_view kind) {
   ModelSpec spec = spec_of_kind(kind);
   spec.favours_letters = true;
-  spec.has_prediction_head = kind == "hybrid";
+  spec.has_prediction_head = kind == "hybrid" || kind == "latent";
   return spec;
 }
 
@@ -117,6 +117,8 @@ std::vector<KindAndDrafter> kinds_and_drafters() {
   for (const char* kind : {"dense", "window", "hybrid", "window_hybrid"}) {
     for (const char* drafter : {"ngram", "grammar", "draft-simple"}) all.emplace_back(kind, drafter);
   }
+  for (const std::string& kind : with_layer_kinds({}))
+    all.emplace_back(kind, kind == "latent" ? "draft-mtp" : "ngram");
   return all;
 }
 
