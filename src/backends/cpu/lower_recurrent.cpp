@@ -10,6 +10,9 @@
 namespace keel::cpu {
 namespace {
 
+/// One head's rows lie a whole token apart, which is too far for the processor to fetch them ahead by itself.
+constexpr std::int64_t kTokensAhead = 8;
+
 /// A state [slots, heads, rows, size], and the slots that each token reads and writes.
 struct RecurrentState {
   Op op;
@@ -67,6 +70,10 @@ void lower_causal_conv(Compiler& compiler, Value value) {
     for (std::int64_t token = 0; token < out.entries(run); ++token) {
       KEEL_ASSIGN(const auto inputs, state.locate(run, token, head));
       const std::int64_t row = token * heads + head;
+      if (token + kTokensAhead < out.entries(run)) {
+        x.prefetch(run, row + kTokensAhead * heads);
+        out.prefetch(run, row + kTokensAhead * heads);
+      }
       convolve({x.floats(run, row, scratch + taps * size), scratch, taps, size, inputs[0], inputs[1],
                 out.row<float>(run, row)});
     }
@@ -98,6 +105,10 @@ void lower_recurrence(Compiler& compiler, Value value) {
   const auto load = [=, order = node.attributes.head_order](const Run& run, std::int64_t token,
                                                             std::int64_t head, float* copy) {
     const std::int64_t key_row = token * key_heads + key_head_of(head, heads, key_heads, order);
+    if (token + kTokensAhead < out.entries(run)) {
+      values.prefetch(run, (token + kTokensAhead) * heads + head);
+      out.prefetch(run, token * heads + head);
+    }
     queries.copy_row(run, key_row, reinterpret_cast<std::byte*>(copy));
     keys.copy_row(run, key_row, reinterpret_cast<std::byte*>(copy + key_size));
     values.copy_row(run, token * heads + head, reinterpret_cast<std::byte*>(copy + 2 * key_size));

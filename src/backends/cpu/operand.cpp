@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/byte_order.h"
+#include "kernels/cpu/simd/vectors.h"
 #include "tensor/codecs.h"
 
 namespace keel::cpu {
@@ -48,6 +49,10 @@ const float* Operand::floats(const Run& run, std::int64_t index, float* scratch)
       dequantize(dtype_, address(run, start + i * last_stride()), {scratch + i, 1});
   }
   return scratch;
+}
+
+void Operand::prefetch(const Run& run, std::int64_t index) const {
+  kernels::prefetch(address(run, 0), bytes_of(dtype_, row_offset(index)), bytes_of(dtype_, row_size()));
 }
 
 void Operand::copy_row(const Run& run, std::int64_t index, std::byte* out) const {

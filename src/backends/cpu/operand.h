@@ -46,6 +46,8 @@ class Operand {
   const float* floats(const Run& run, std::int64_t index, float* scratch) const;
   /// Copies a row's canonical bytes.
   void copy_row(const Run& run, std::int64_t index, std::byte* out) const;
+  /// Asks the cache for a row, taking it to be dense.
+  void prefetch(const Run& run, std::int64_t index) const;
   /// Rounds floats into a row of a contiguous value.
   void set_row(const Run& run, std::int64_t index, const float* values,
                const kernels::KernelTable& table) const;

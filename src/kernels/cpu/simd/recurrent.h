@@ -25,21 +25,30 @@ class Recurrent {
     }
   }
 
-  /// No column of the state depends on another. So a strip of columns is copied to where it fits the L1
-  /// cache, and goes through all the tokens there. Without the correction, this is the selective scan.
+  /// No column of the state depends on another. So a strip of columns goes through all the tokens, and lies
+  /// between them where it fits the L1 cache. Without the correction, this is the selective scan.
   template <bool Corrects>
   static void scan(const DeltaRuleWork& work) {
-    for (std::int64_t column = 0; column < work.value_size; column += kStripColumns) {
-      const std::int64_t count = smaller(kStripColumns, work.value_size - column);
-      for (std::int64_t row = 0; row < work.key_size; ++row) {
-        const float* source = work.from + row * work.value_size + column;
+    const std::int64_t size = work.value_size;
+    const Strip scratch{work.scratch, kStripColumns, work.scratch, kStripColumns};
+    for (std::int64_t column = 0; column < size; column += kStripColumns) {
+      const std::int64_t count = smaller(kStripColumns, size - column);
+      // The first token reads the state where it lies, unless it reads it twice, and the last one writes it.
+      const bool copies_in = Corrects || count < kStripColumns;
+      const bool copies_out = count < kStripColumns;
+      for (std::int64_t row = 0; copies_in && row < work.key_size; ++row) {
         if (column == 0) fetch_row(work, row);
-        load_strip(source, count, work.scratch + row * kStripColumns);
+        load_strip(work.from + row * size + column, count, work.scratch + row * kStripColumns);
       }
-      for (std::int64_t i = 0; i < work.token_count; ++i)
-        update_strip<Corrects>(work, work.tokens[i], column, count);
-      for (std::int64_t row = 0; row < work.key_size; ++row)
-        store_strip(work.scratch + row * kStripColumns, count, work.to + row * work.value_size + column);
+      for (std::int64_t i = 0; i < work.token_count; ++i) {
+        Strip strip = scratch;
+        if (i == 0 && !copies_in) strip = {work.from + column, size, strip.to, strip.to_stride};
+        if (i + 1 == work.token_count && !copies_out)
+          strip = {strip.from, strip.from_stride, work.to + column, size};
+        update_strip<Corrects>(work, strip, work.tokens[i], column, count);
+      }
+      for (std::int64_t row = 0; copies_out && row < work.key_size; ++row)
+        store_strip(work.scratch + row * kStripColumns, count, work.to + row * size + column);
     }
   }
 
@@ -47,6 +56,14 @@ class Recurrent {
   static constexpr int kStripVectors = 4;
   static constexpr std::int64_t kStripColumns = std::int64_t{kStripVectors} * V::kLanes;
   static_assert(kStripColumns <= kMostStripColumns);
+
+  /// Where a token reads and writes the rows of a strip.
+  struct Strip {
+    const float* from;
+    std::int64_t from_stride;
+    float* to;
+    std::int64_t to_stride;
+  };
 
   /// The first strip brings in whole rows, so that memory is read in order.
   KEEL_INLINE static void fetch_row(const DeltaRuleWork& work, std::int64_t row) {
@@ -81,9 +98,8 @@ class Recurrent {
   }
 
   template <bool Corrects>
-  static void update_strip(const DeltaRuleWork& work, const DeltaRuleToken& token, std::int64_t column,
-                           std::int64_t count) {
-    float* const strip = work.scratch;
+  static void update_strip(const DeltaRuleWork& work, const Strip strip, const DeltaRuleToken& token,
+                           std::int64_t column, std::int64_t count) {
     const std::int64_t rows = work.key_size;
     const float* const key = token.key;
     const float* const query = token.query;
@@ -93,10 +109,10 @@ class Recurrent {
     F even[kStripVectors] = {};
     F odd[kStripVectors] = {};
     for (std::int64_t row = 0; Corrects && row + 1 < rows; row += 2) {
-      add_row(even, strip + row * kStripColumns, key[row]);
-      add_row(odd, strip + (row + 1) * kStripColumns, key[row + 1]);
+      add_row(even, strip.from + row * strip.from_stride, key[row]);
+      add_row(odd, strip.from + (row + 1) * strip.from_stride, key[row + 1]);
     }
-    if (Corrects && rows % 2 == 1) add_row(even, strip + (rows - 1) * kStripColumns, key[rows - 1]);
+    if (Corrects && rows % 2 == 1) add_row(even, strip.from + (rows - 1) * strip.from_stride, key[rows - 1]);
 
     float values[kStripColumns];
     load_strip(token.value + column, count, values);
@@ -108,12 +124,13 @@ class Recurrent {
 
     F out[kStripVectors] = {};
     for (std::int64_t row = 0; row < rows; ++row) {
+      if (!Corrects && strip.from == work.from) fetch_row(work, row);
       const F k = splat<F>(key[row]);
       const F q = splat<F>(query[row]);
       KEEL_UNROLL for (std::int64_t i = 0; i < kStripVectors; ++i) {
-        float* place = strip + row * kStripColumns + i * V::kLanes;
-        const F updated = V::fma(k, delta[i], load_vector<F>(place) * decay);
-        store_vector(place, updated);
+        const F old = load_vector<F>(strip.from + row * strip.from_stride + i * V::kLanes);
+        const F updated = V::fma(k, delta[i], old * decay);
+        store_vector(strip.to + row * strip.to_stride + i * V::kLanes, updated);
         out[i] = V::fma(q, updated, out[i]);
       }
     }
