@@ -52,6 +52,9 @@ DType wanted_type(const formats::ModelFile& source, const ModelSpec& model, cons
   if (!is_quantized(requested)) return requested;
   // Such experts were trained in that type.
   if (tensor.shape.rank() == 3 && dtype_from_id(tensor.type_id) == DType::kMXFP4) return DType::kMXFP4;
+  // These matrices are small, and they steer every layer or choose what attention sees.
+  if (name == "per_layer_model_proj.weight" || name.find(".indexer.") != std::string_view::npos)
+    return DType::kQ8_0;
   const bool is_mix = info(requested).block_size > 32;
   // The head's rounding errors go straight into the logits.
   const std::string_view head =

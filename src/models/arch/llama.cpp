@@ -13,6 +13,8 @@ constexpr HfModule kLlamaModules[] = {
 }  // namespace
 
 void configure_llama(Settings& keys, ModelSpec& model) {
+  // Devstral 2's files carry this key, which has no effect on this architecture in llama.cpp.
+  keys.nonzero("rope.scaling.yarn_log_multiplier", 0);
   configure_decoder(keys, model, {RopePairing::kAdjacent});
   if (keys.nonzero("expert_count", 0) != 0) configure_experts(keys, model);
 }

@@ -123,7 +123,8 @@ Result<HfConfig> import_hf_config(const Json& config) {
   if (const std::optional<std::string_view> text_type = config["text_config"]["model_type"].string()) {
     KEEL_ASSIGN(architecture, find_hf_architecture(*text_type));
   }
-  KEEL_TRY(check_is_plain_language_model(config, *architecture));
+  for (const Json& part : {config, config["text_config"]})
+    KEEL_TRY(check_is_plain_language_model(part, *architecture));
   KEEL_ASSIGN(
       formats::Metadata flat,
       flatten_config(config["text_config"].is_object() ? config["text_config"] : config, *architecture));

@@ -115,6 +115,17 @@ TEST(LatentAttention, TakesAQuantizedCache) {
                          StatusCode::kUnsupported, {"multiple of 32", "is 40"}));
 }
 
+TEST(Devstral, ALlamaFileMayCarryYarnsMultiplier) {
+  VariantFile file("llama");
+  file.draft.erase("rope_freqs.weight");
+  file.draft.metadata.set("llama.rope.scaling.type", "yarn");
+  file.draft.metadata.set("llama.rope.scaling.factor", 64.0F);
+  const std::vector<Token> tokens = some_tokens(16, 23);
+  const std::vector<float> expected = logits_of(open_on(file.write()), tokens);
+  file.draft.metadata.set("llama.rope.scaling.yarn_log_multiplier", 1.0F);
+  EXPECT_TRUE(same_bits(logits_of(open_on(file.write()), tokens), expected));
+}
+
 TEST(Gemma4, LayersThatShareACacheMayKeepTheirOwnMatrices) {
   VariantFile file("gemma4");
   for (const auto& [layer, size] : {std::pair<std::string, std::int64_t>{"blk.2.", 8}, {"blk.3.", 16}}) {
