@@ -16,6 +16,10 @@ class Footprint:
         return round(1.1 * (self.weight_bytes + self.cache_bytes_per_token * cached_tokens) + 100e6)
 
 
+def largest(by_layer: int | list[int]) -> int:
+    return max(by_layer) if isinstance(by_layer, list) else by_layer
+
+
 def read_footprint(keel: Path, model: Path) -> Footprint:
     rows = run(keel, "inspect", "-m", model, "-o", "json").json_rows()
     metadata = {row["name"]: row["value"] for row in rows if row["kind"] == "metadata"}
@@ -23,13 +27,14 @@ def read_footprint(keel: Path, model: Path) -> Footprint:
     prefix = f"{metadata.get('general.architecture')}."
     keys = {name.removeprefix(prefix): value for name, value in metadata.items()}
     try:
-        heads = keys["attention.head_count"]
+        heads = largest(keys["attention.head_count"])
         head_size = keys["embedding_length"] // heads
         per_head = keys.get("attention.key_length", head_size) + keys.get("attention.value_length", head_size)
-        values = keys["block_count"] * keys.get("attention.head_count_kv", heads) * per_head
+        layers = keys["block_count"] - sum(name.endswith(".ssm_a") for name in tensors)
+        values = layers * largest(keys.get("attention.head_count_kv", heads)) * per_head
     except KeyError as failure:
         raise BenchError(f"{model} has no {prefix}{failure.args[0]}") from failure
-    total = sum(tensors.values())
+    total = sum(tensors.values()) - tensors.get("per_layer_token_embd.weight", 0)  # That stays in the file.
     gathered = tensors.get("token_embd.weight", 0) if "output.weight" in tensors else 0
     experts = sum(size for name, size in tensors.items() if name.endswith("_exps.weight"))
     unused = (

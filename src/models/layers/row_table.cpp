@@ -22,6 +22,7 @@ Value rows_from_file(ModelBuilder& b, const formats::TensorInfo* table, std::int
       KEEL_ASSIGN(const HostBuffer bytes, formats::read_rows(tensor, row, 1));
       dequantize(static_cast<DType>(tensor.type_id), bytes.data(), {values, static_cast<std::size_t>(size)});
       values += size;
+      bytes.evict();  // Or the process would come to hold the whole table.
     }
     return {};
   };
