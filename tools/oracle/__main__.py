@@ -37,9 +37,14 @@ def parse_arguments() -> argparse.Namespace:
         help="for perplexity and tokenizing (default: %(default)s)",
     )
     parser.add_argument("--chunks", type=int, default=4, help="of 512 tokens, to score (default: 4)")
-    parser.add_argument("--tiny", action="append", choices=CONFIGS, metavar="NAME", help="only this tiny model")
-    parser.add_argument("--llama-cpp-source", type=Path, help="also check the files that its converter writes")
-    parser.add_argument("--record", action="store_true", help="rewrite the values in tests/integration/recorded"
+    parser.add_argument(
+        "--tiny", action="append", choices=CONFIGS, metavar="NAME", help="only this tiny model"
+    )
+    parser.add_argument(
+        "--llama-cpp-source", type=Path, help="also check the files that its converter writes"
+    )
+    parser.add_argument(
+        "--record", action="store_true", help="rewrite the values in tests/integration/recorded"
     )
     arguments = parser.parse_args()
     if not shutil.which(arguments.keel):

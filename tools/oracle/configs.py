@@ -78,24 +78,28 @@ GRANITE_SCALES: dict[str, object] = {
     "attention_multiplier": 0.125,
     "logits_scaling": 2.0,
 }
-GRANITE_HYBRID = LLAMA | GRANITE_SCALES | {
-    "model_type": "granitemoehybrid",
-    "architectures": ["GraniteMoeHybridForCausalLM"],
-    "num_hidden_layers": 3,
-    "layer_types": ["mamba", "attention", "mamba"],
-    "position_embedding_type": "nope",
-    "intermediate_size": 32,
-    "shared_intermediate_size": 96,
-    "num_local_experts": 5,
-    "num_experts_per_tok": 2,
-    "mamba_expand": 2,
-    "mamba_n_heads": 8,
-    "mamba_d_head": 16,
-    "mamba_n_groups": 1,
-    "mamba_d_state": 16,
-    "mamba_d_conv": 4,
-    "mamba_chunk_size": 16,
-}
+GRANITE_HYBRID = (
+    LLAMA
+    | GRANITE_SCALES
+    | {
+        "model_type": "granitemoehybrid",
+        "architectures": ["GraniteMoeHybridForCausalLM"],
+        "num_hidden_layers": 3,
+        "layer_types": ["mamba", "attention", "mamba"],
+        "position_embedding_type": "nope",
+        "intermediate_size": 32,
+        "shared_intermediate_size": 96,
+        "num_local_experts": 5,
+        "num_experts_per_tok": 2,
+        "mamba_expand": 2,
+        "mamba_n_heads": 8,
+        "mamba_d_head": 16,
+        "mamba_n_groups": 1,
+        "mamba_d_state": 16,
+        "mamba_d_conv": 4,
+        "mamba_chunk_size": 16,
+    }
+)
 NEMOTRON = LLAMA | {
     "model_type": "nemotron_h",
     "num_hidden_layers": 4,
@@ -245,19 +249,24 @@ CONFIGS: dict[str, dict[str, object]] = {
         "sliding_window": 8,
         "rope_scaling": YARN | {"truncate": False},
     },
-    "smollm3": LLAMA | {"model_type": "smollm3", "num_hidden_layers": 4, "pad_token_id": 0, "rope_theta": 500.0},
-    "mistral3": LLAMA | {
+    "smollm3": LLAMA
+    | {"model_type": "smollm3", "num_hidden_layers": 4, "pad_token_id": 0, "rope_theta": 500.0},
+    "mistral3": LLAMA
+    | {
         "model_type": "ministral3",
         "head_dim": 16,
-        "rope_parameters": YARN | {"rope_theta": 1000.0, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5},
+        "rope_parameters": YARN
+        | {"rope_theta": 1000.0, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5},
     },
-    "gemma4": GEMMA4 | {
+    "gemma4": GEMMA4
+    | {
         "num_kv_shared_layers": 2,
         "use_double_wide_mlp": True,
         "hidden_size_per_layer_input": 16,
         "vocab_size_per_layer_input": VOCABULARY,
     },
-    "gemma4_moe": GEMMA4 | {
+    "gemma4_moe": GEMMA4
+    | {
         "num_hidden_layers": 2,
         "layer_types": ["sliding_attention", "full_attention"],
         "attention_k_eq_v": True,
@@ -268,7 +277,8 @@ CONFIGS: dict[str, dict[str, object]] = {
         "moe_intermediate_size": 32,
     },
     "qwen4": QWEN4 | SHARED_EXPERTS | NGRAMS | {"model_type": "qwen4_moe_text", "num_experts": 5},
-    "qwen4_dense": QWEN4 | {
+    "qwen4_dense": QWEN4
+    | {
         "model_type": "qwen4_text",
         "num_hidden_layers": 2,
         "layer_types": ["linear_attention", "full_attention"],
@@ -277,19 +287,22 @@ CONFIGS: dict[str, dict[str, object]] = {
         "indexer_compress_ratio": 2,
     },
     "lfm2": LFM2 | {"model_type": "lfm2", "block_ff_dim": 140, "block_multiple_of": 32, "conv_bias": True},
-    "lfm2moe": LFM2 | {
+    "lfm2moe": LFM2
+    | {
         "model_type": "lfm2_moe",
         "num_dense_layers": 1,
         "num_experts": 5,
         "num_experts_per_tok": 2,
         "moe_intermediate_size": 32,
     },
-    "deepseek2": LATENT | {
+    "deepseek2": LATENT
+    | {
         "model_type": "deepseek_v3",
         "scoring_func": "sigmoid",
         "rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0},
     },
-    "glm4_flash": LATENT | {
+    "glm4_flash": LATENT
+    | {
         "model_type": "glm4_moe_lite",
         "num_hidden_layers": 2,
         "q_lora_rank": None,
@@ -297,8 +310,11 @@ CONFIGS: dict[str, dict[str, object]] = {
         "topk_group": 1,
         "attention_bias": True,
     },
-    "glm4moe": ROUTED | {"model_type": "glm4_moe", "head_dim": 32, "attention_bias": True, "use_qk_norm": True},
-    "minimax_m2": LLAMA | EXPERTS | {
+    "glm4moe": ROUTED
+    | {"model_type": "glm4_moe", "head_dim": 32, "attention_bias": True, "use_qk_norm": True},
+    "minimax_m2": LLAMA
+    | EXPERTS
+    | {
         "model_type": "minimax_m2",
         "head_dim": 16,
         "rotary_dim": 8,
@@ -307,9 +323,13 @@ CONFIGS: dict[str, dict[str, object]] = {
         "num_local_experts": 5,
         "scoring_func": "sigmoid",
     },
-    "granitemoe": LLAMA | GRANITE_SCALES | EXPERTS | {"model_type": "granitemoe", "intermediate_size": 64, "num_local_experts": 5},
+    "granitemoe": LLAMA
+    | GRANITE_SCALES
+    | EXPERTS
+    | {"model_type": "granitemoe", "intermediate_size": 64, "num_local_experts": 5},
     "granitehybrid": GRANITE_HYBRID,
-    "granitehybrid_dense": GRANITE_HYBRID | {
+    "granitehybrid_dense": GRANITE_HYBRID
+    | {
         "position_embedding_type": "rope",
         "intermediate_size": 96,
         "num_local_experts": 0,
@@ -318,7 +338,9 @@ CONFIGS: dict[str, dict[str, object]] = {
         "mamba_proj_bias": True,
     },
     "nemotron_h": NEMOTRON | {"hybrid_override_pattern": "M*M-", "mlp_bias": True},
-    "nemotron_h_moe": ROUTED | NEMOTRON | {
+    "nemotron_h_moe": ROUTED
+    | NEMOTRON
+    | {
         "hybrid_override_pattern": "ME*M",
         "moe_shared_expert_intermediate_size": 96,
         "moe_latent_size": 32,

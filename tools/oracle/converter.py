@@ -15,7 +15,12 @@ from tools.oracle.report import Report, write_json
 # The converter knows the 35B's architecture only under the name of its forerunner.
 ARCHITECTURES = {"Qwen4MoeForCausalLM": "Qwen4ExpForCausalLM"}
 # It needs these fields, which transformers does not.
-USUAL: dict[str, dict[str, object]] = {"gpt2": {"n_ctx": 64}, "glm4_flash": {"scoring_func": "sigmoid"}, "nemotron_h": {"mamba_d_head": 16}, "nemotron_h_moe": {"mamba_d_head": 16},}
+USUAL: dict[str, dict[str, object]] = {
+    "gpt2": {"n_ctx": 64},
+    "glm4_flash": {"scoring_func": "sigmoid"},
+    "nemotron_h": {"mamba_d_head": 16},
+    "nemotron_h_moe": {"mamba_d_head": 16},
+}
 
 
 def convert(source: Path, folder: Path, out: Path) -> None:
@@ -51,7 +56,10 @@ def check(name: str, source: Path, keel: Keel, scratch: Path, report: Report) ->
     expected = Reference(folder).logits(tiny.TOKENS)
     saved = json.loads((folder / "saved/config.json").read_text())
     architecture = saved["architectures"][0]
-    write_json(folder / "config.json", saved | config | {"architectures": [ARCHITECTURES.get(architecture, architecture)]})
+    write_json(
+        folder / "config.json",
+        saved | config | {"architectures": [ARCHITECTURES.get(architecture, architecture)]},
+    )
     convert(source, folder, folder / "model.gguf")
     actual = keel.write_logits(folder / "model.gguf", tiny.TOKENS, scratch / "logits.npy")
     report.add_nmse(f"tiny {name}, from llama.cpp's converter", nmse(actual, expected))
