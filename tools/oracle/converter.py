@@ -34,8 +34,12 @@ def convert(source: Path, folder: Path, out: Path) -> None:
     model_class.no_mtp = True
     vocabulary = {str(token): token for token in range(config["vocab_size"])}
     write_json(folder / "tokenizer.json", {"model": {"vocab": vocabulary}, "added_tokens": []})
-    # Read through transformers, Qwen4's layer types get names that the converter does not know.
-    own = {"hparams": config} if "indexer_budget" in config else {}
+    # Read through transformers, Qwen4's layer types get names that the converter does not know, and a dense
+    # Nemotron H gets fields that make the converter look for experts.
+    is_dense_nemotron = "-" in config.get("hybrid_override_pattern", "")
+    if is_dense_nemotron:
+        config = {key: value for key, value in config.items() if "expert" not in key}
+    own = {"hparams": config} if "indexer_budget" in config or is_dense_nemotron else {}
     model = model_class(folder, gguf.LlamaFileType.ALL_F32, out, **own)
     writer = getattr(model, "impl", model)
 
