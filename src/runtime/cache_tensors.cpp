@@ -9,7 +9,7 @@ namespace keel::engine {
 namespace {
 
 /// A tensor split gives its parts of a state names of their own.
-const std::string& whole_name(const Proposal& proposal, const std::string& name) {
+std::string whole_name(const Proposal& proposal, const std::string& name) {
   for (const plan::RankPlan& rank : proposal.ranks) {
     const std::map<std::string, plan::Slice>& slices = rank.shards.back().slices;
     if (const auto found = slices.find(name); found != slices.end()) return found->second.whole.name;
