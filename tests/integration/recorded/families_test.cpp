@@ -30,6 +30,35 @@ void add_copy_of_layer(const RecordedModel& recorded, std::string_view source, s
                         safetensors(must(Json::parse("{" + join(shapes, ",") + "}", "shapes"))));
 }
 
+/// The two parts of a recorded model's safetensors file.
+struct SavedTensors {
+  explicit SavedTensors(const RecordedModel& recorded) {
+    const std::string file = safetensors(recorded.expected["tensors"]);
+    header = file.substr(8, load<std::uint64_t>(file.data(), std::endian::little));
+    data = file.substr(8 + header.size());
+  }
+
+  static std::string little_endian(std::uint64_t number) {
+    std::string bytes(8, '\0');
+    store(bytes.data(), number, std::endian::little);
+    return bytes;
+  }
+
+  /// The type must have 8 bytes.
+  void add(std::string_view name, std::string_view type, const std::vector<std::uint64_t>& values) {
+    header.insert(1, fmt::format(R"("{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}},)", name, type,
+                                 values.size(), data.size(), data.size() + 8 * values.size()));
+    for (const std::uint64_t value : values) data += little_endian(value);
+  }
+
+  void write(const RecordedModel& recorded) const {
+    recorded.folder.write("model.safetensors", little_endian(header.size()) + header + data);
+  }
+
+  std::string header;
+  std::string data;
+};
+
 TEST(LatentAttention, EarlyFilesHaveOneMatrixForKeysAndValues) {
   constexpr std::int64_t kHeads = 4;
   constexpr std::int64_t kRank = 32;
@@ -196,23 +225,10 @@ TEST(Qwen4, AFileWithoutItsBlockSizeRunsOnlyWithinTheBudget) {
 
 TEST(Qwen4, AFolderHasTheConstantsOfItsHashAmongItsTensors) {
   const RecordedModel recorded("qwen4");
-  const std::string old = safetensors(recorded.expected["tensors"]);
-  const auto header_size = load<std::uint64_t>(old.data(), std::endian::little);
-  const std::size_t data_size = old.size() - 8 - header_size;
-  const std::string header =
-      old.substr(8, header_size - 1) +
-      fmt::format(
-          R"(,"model.layers.0.ple.ple_embedding.layer_multipliers":{{"dtype":"I64","shape":[3],"data_offsets":[{},{}]}}}})",
-          data_size, data_size + 24);
   const std::vector<std::uint64_t> multipliers = {3, 5, (std::uint64_t{1} << 55) + 1};
-  const auto little_endian = [](std::uint64_t number) {
-    std::string bytes(8, '\0');
-    store(bytes.data(), number, std::endian::little);
-    return bytes;
-  };
-  std::string file = little_endian(header.size()) + header + old.substr(8 + header_size);
-  for (const std::uint64_t multiplier : multipliers) file += little_endian(multiplier);
-  recorded.folder.write("model.safetensors", file);
+  SavedTensors saved(recorded);
+  saved.add("model.layers.0.ple.ple_embedding.layer_multipliers", "I64", multipliers);
+  saved.write(recorded);
   EXPECT_EQ(model_in(recorded.folder.path()).spec().ngrams.value_or(models::NgramSpec()).multipliers,
             multipliers);
 }
@@ -246,6 +262,29 @@ TEST(Families, TakeEitherSpellingOfAStepWithoutLimit) {
     const RecordedModel recorded("nemotron_h");
     recorded.set_in_config("time_step_limit", limit);
     EXPECT_LE(logit_error(open_on(recorded.folder.path()), recorded.expected), kMaxNmse);
+  }
+}
+
+TEST(Families, RunTheTextPartOfAFolderWithTowers) {
+  const std::tuple<const char*, const char*, const char*, std::vector<std::string>> cases[] = {
+      {"gemma4",
+       "gemma4",
+       "model.language_model.",
+       {"model.vision_tower", "model.audio_tower", "model.embed_vision", "model.embed_audio"}},
+      {"qwen4", "qwen4_exp", "model.language_model.", {"model.visual"}},
+      {"mistral3", "mistral3", "language_model.model.", {"vision_tower", "multi_modal_projector"}},
+      {"deepseek2", "kimi_k25", "language_model.model.", {"vision_tower", "mm_projector"}}};
+  for (const auto& [name, wrapper, prefix, towers] : cases) {
+    const RecordedModel recorded(name);
+    const std::string text = must(read_file(recorded.folder / "config.json", 1 << 20));
+    recorded.folder.write("config.json",
+                          fmt::format(R"({{"model_type": "{}", "text_config": {}}})", wrapper, text));
+    SavedTensors saved(recorded);
+    for (std::size_t at = 0; (at = saved.header.find("\"model.", at)) != std::string::npos; ++at)
+      saved.header.replace(at + 1, 6, prefix);
+    for (const std::string& tower : towers) saved.add(tower + ".weight", "F64", {1});
+    saved.write(recorded);
+    EXPECT_LE(logit_error(open_on(recorded.folder.path()), recorded.expected), kMaxNmse) << name;
   }
 }
 
