@@ -172,7 +172,7 @@ std::optional<CallFormat> probe_calls(Prober& prober,
   }
   if (const std::vector<std::string_view> atoms = atoms_of(format.after_name.front());
       atoms.size() == 3 && is_tag(atoms[0]) && atoms[1][0] == kWordHole)
-    format.after_name.emplace_back(std::string(atoms[2]));
+    format.after_name.emplace_back(atoms[2]);
 
   const std::string two = prober.after_question(prober.calling(2));
   if (const auto between = reader.before(reader.after(two), 1)) format.between = with_holes(*between);

@@ -164,8 +164,9 @@ class GbnfParser {
       return letter == 'n' ? U'\n' : letter == 'r' ? U'\r' : U'\t';
     const std::size_t digits = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
     std::uint32_t code = 0;
-    if (digits == 0 || rest_.size() < digits ||
-        std::from_chars(rest_.data(), rest_.data() + digits, code, 16).ptr != rest_.data() + digits ||
+    const std::string_view hex = rest_.substr(0, digits);
+    if (digits == 0 || hex.size() < digits ||
+        std::from_chars(hex.data(), hex.data() + hex.size(), code, 16).ptr != hex.data() + hex.size() ||
         code > kLastCodePoint || (code >= 0xD800 && code <= 0xDFFF))
       return wrong("an escape is not valid");
     rest_.remove_prefix(digits);

@@ -43,7 +43,7 @@ class JsonSyntax {
   /// what is between them from `character` and `any_character`.
   RuleId string(const std::function<RuleId()>& characters);
   /// One of the characters, as a string holds it.
-  RuleId character(const CharacterSet& set);
+  RuleId character(const CharacterSet& given);
   RuleId any_character() const { return quotings_[quoting_].any_character; }
 
   RuleId any_string(Bounds length = {});

@@ -90,9 +90,9 @@ Status make_private_folder(const std::string& path) {
   for (std::size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
     const std::string part = path.substr(0, end);
-    if (!is_folder(part) && mkdir(part.c_str(), 0700) != 0 && (errno != EEXIST || !is_folder(part)))
-      return errno == EEXIST ? error(StatusCode::kIoError, "{} is not a folder", part)
-                             : file_failure("create", part);
+    if (is_folder(part) || mkdir(part.c_str(), 0700) == 0) continue;
+    if (errno != EEXIST) return file_failure("create", part);
+    if (!is_folder(part)) return error(StatusCode::kIoError, "{} is not a folder", part);
   }
   return {};
 }

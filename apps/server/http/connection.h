@@ -117,6 +117,7 @@ class Connection {
     const Clock::time_point deadline = Clock::now() + kBodyTime;
     await(deadline, [&](auto done) {
       beast::error_code error;
+      // NOLINTNEXTLINE(bugprone-unused-return-value,cert-err33-c): the result is in `error` too.
       stream_->socket().shutdown(asio::socket_base::shutdown_send, error);
       done(error, 0);
     });
@@ -125,7 +126,7 @@ class Connection {
     } while (Clock::now() < deadline && read_some(kLingerSilence));
   }
 
-  void release_body() { all_held_bytes_ -= std::exchange(held_, 0); }
+  void release_body() { all_held_bytes -= std::exchange(held_, 0); }
 
   Reply refusal_for(const RequestHead& head, beast::error_code error) {
     if (error == http::error::header_limit || error == http::error::buffer_overflow)
@@ -148,8 +149,9 @@ class Connection {
       auto [error, bytes] = await(
           deadline, [&](auto done) { http::async_read_some(*stream_, buffer_, parser, std::move(done)); });
       held_ += bytes;
+      const std::size_t all_held = all_held_bytes += bytes;
       // Small bodies always get in.
-      if ((all_held_bytes_ += bytes) > kMaxHeldBytes && held_ > kMaxHeadBytes) error = http::error::bad_alloc;
+      if (all_held > kMaxHeldBytes && held_ > kMaxHeadBytes) error = http::error::bad_alloc;
       if (error) return refusal_for(head, error);
     }
     if (const std::string coding = ascii_lower(head.header("content-encoding"));
@@ -209,7 +211,7 @@ class Connection {
   }
 
   /// Of the bodies that are still arriving, on all connections.
-  static inline std::atomic<std::size_t> all_held_bytes_ = 0;
+  static inline std::atomic<std::size_t> all_held_bytes = 0;
 
   std::shared_ptr<beast::tcp_stream> stream_;
   Handler& handler_;

@@ -12,7 +12,6 @@ namespace keel::test {
 namespace {
 
 using namespace engine;
-using models::Dimension;
 using models::Input;
 using Hash = std::uint64_t;
 

@@ -31,7 +31,7 @@ class Recovery : public ::testing::Test {
   }
 
   static constexpr std::size_t kVocabulary = 300;
-  static constexpr ContextOptions kSmall{.length = 32, .pass_tokens = 4};
+  const ContextOptions small{.length = 32, .pass_tokens = 4};
   const TempDir folder;
   const std::string path = write_model(folder / "model.gguf", {.layers = 4});
   const std::vector<Token> tokens = some_tokens(30);
@@ -43,7 +43,7 @@ TEST_F(Recovery, RebuildsEverySequenceOfEveryContext) {
   LocalWorker second;
   const Model model = open_on_workers({&first, &second});
   Context one = must(Context::create(model, {.length = 32, .sequences = 2, .pass_tokens = 4}));
-  Context other = must(Context::create(model, kSmall));
+  Context other = must(Context::create(model, small));
   must(one.decode(part(0, 5, 1)));
   must(one.decode(part(20, 29, 1)));
   must(one.truncate(1, 5));
@@ -78,7 +78,7 @@ TEST_F(Recovery, OfATensorSplitKeepsItsBits) {
   LocalWorker second;
   const ModelOptions options{.threads = 1, .split = SplitMode::kTensor};
   const std::vector<float> split = logits_of(open_on(path, "cpu,cpu", options), tokens);
-  Context context = must(Context::create(open_on_workers({&first, &second}, options), kSmall));
+  Context context = must(Context::create(open_on_workers({&first, &second}, options), small));
   must(context.decode(part(0, 9)));
   second.cut_at_the_clients();
   EXPECT_TRUE(same_bits(logits_of(context, part(9, 30)), std::span(split).subspan(9 * kVocabulary)));
@@ -86,7 +86,7 @@ TEST_F(Recovery, OfATensorSplitKeepsItsBits) {
 
 TEST_F(Recovery, InTheMiddleOfABatchDeliversEachRowOnce) {
   LocalWorker worker;
-  Context context = must(Context::create(open_on_workers({&worker}), kSmall));
+  Context context = must(Context::create(open_on_workers({&worker}), small));
   const CapturedLog log;
   std::vector<float> rows;
   must(context.decode(part(0, 30), [&](std::size_t item, std::span<const float> logits) {
@@ -100,7 +100,7 @@ TEST_F(Recovery, InTheMiddleOfABatchDeliversEachRowOnce) {
 
 TEST_F(Recovery, TakesOverTheMemoryOfTheSessionThatWasLost) {
   LocalWorker worker("cpu:threads=1:memory=1M");  // One copy of the weights takes over half.
-  Context context = must(Context::create(open_on_workers({&worker}), kSmall));
+  Context context = must(Context::create(open_on_workers({&worker}), small));
   for (std::size_t done = 0; done < 9; done += 3) {
     EXPECT_TRUE(continues(context, done, done + 3));
     worker.cut_at_the_clients();
@@ -140,7 +140,7 @@ TEST_F(Recovery, PlansAgainForAWorkerThatComesBackSmaller) {
       must(engine::DeviceList::adopt({must(staying.open()), must(before.open())}, options));
   list.openers = {[&] { return staying.open(); }, [&] { return after.open(); }};
   Context context =
-      must(Context::create(must(engine::ModelState::open(path, std::move(list), options)), kSmall));
+      must(Context::create(must(engine::ModelState::open(path, std::move(list), options)), small));
   must(context.decode(part(0, 9)));
   before.cut_at_the_clients();
   EXPECT_TRUE(continues(context, 9, 30));
@@ -148,7 +148,7 @@ TEST_F(Recovery, PlansAgainForAWorkerThatComesBackSmaller) {
 
 TEST_F(Recovery, ThatFailsLosesNothingAndIsTriedAgain) {
   LocalWorker worker;
-  Context context = must(Context::create(open_on_workers({&worker}, {.reconnect_seconds = 0}), kSmall));
+  Context context = must(Context::create(open_on_workers({&worker}, {.reconnect_seconds = 0}), small));
   must(context.decode(part(0, 6)));
   worker.accepts = false;
   worker.cut_at_the_clients();
@@ -162,8 +162,8 @@ TEST_F(Recovery, ThatFailsLosesNothingAndIsTriedAgain) {
 
 TEST_F(Recovery, CanBeCancelledOrTurnedOff) {
   LocalWorker worker;
-  Context waiting = must(Context::create(open_on_workers({&worker}, {.reconnect_seconds = 3600}), kSmall));
-  Context strict = must(Context::create(open_on_workers({&worker}, {.recover = false}), kSmall));
+  Context waiting = must(Context::create(open_on_workers({&worker}, {.reconnect_seconds = 3600}), small));
+  Context strict = must(Context::create(open_on_workers({&worker}, {.recover = false}), small));
   worker.cut_at_the_clients();
   EXPECT_TRUE(fails_with(strict.decode(part(0, 1)), StatusCode::kUnavailable, {"local:1"}));
   worker.accepts = false;
@@ -179,7 +179,7 @@ TEST_F(Recovery, ServesContextsOnSeveralThreads) {
   threads.reserve(3);
   for (int i = 0; i < 3; ++i) {
     threads.emplace_back([&, i] {
-      Context context = must(Context::create(model, kSmall));
+      Context context = must(Context::create(model, small));
       for (std::size_t done = 0; done < tokens.size(); ++done) {
         if (i == 0 && done == 10) {
           leaving.accepts = false;

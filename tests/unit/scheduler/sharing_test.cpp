@@ -104,6 +104,7 @@ TEST_F(Sharing, ThreadsSubmitStepAndCancelAtOnce) {
   std::vector<Answer> answers(4);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(answers.size());
     for (unsigned i = 0; i < answers.size(); ++i) {
       threads.emplace_back([&, i] {
         for (int round = 0; round < 5; ++round) {
