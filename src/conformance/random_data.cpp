@@ -12,17 +12,40 @@
 namespace keel::conformance {
 namespace {
 
-/// Gives a field that is a floating-point scale a random value near `scale`, and leaves any other as it is.
-void randomize_scale(FieldKind kind, float scale, Random& random, std::byte* field) {
-  switch (kind) {
-    case FieldKind::kF16Scale: store(field, f32_to_f16(scale * random.unit())); break;
+/// A code of E4M3 with an exponent near that of `size`, as far as the type reaches.
+std::byte random_e4m3(float size, Random& random) {
+  const std::int64_t exponent = std::clamp<std::int64_t>(std::ilogb(size) + 7, 1, 13) + random.between(-1, 1);
+  return static_cast<std::byte>(exponent << 3 | (random.next() & 0x87));
+}
+
+/// Gives the floats of a field random values near `scale`, and leaves any other field as it is.
+void randomize_floats(const BlockField& field, float scale, Random& random, std::byte* bytes) {
+  switch (field.kind) {
+    case FieldKind::kF16Scale: store(bytes, f32_to_f16(scale * random.unit())); break;
+    case FieldKind::kF32Scale: store(bytes, scale * random.unit()); break;
     case FieldKind::kE8M0Scale:
-      *field = static_cast<std::byte>(128 + std::ilogb(scale) + random.between(-1, 1));
+      *bytes = static_cast<std::byte>(128 + std::ilogb(scale) + random.between(-1, 1));
+      break;
+    case FieldKind::kE4M3Scales:
+      std::generate_n(bytes, field.size, [&] { return random_e4m3(scale, random) & std::byte{0x7F}; });
+      break;
+    case FieldKind::kSpreadScale:
+      for (unsigned half = f32_to_f16(scale * random.unit()), at = 0; at < field.size; half >>= 4, at += 2)
+        store(bytes + at,
+              static_cast<std::uint16_t>((load<std::uint16_t>(bytes + at) & 0xFFFU) | half << 12));
+      break;
+    case FieldKind::kE4M3Values:
+      // In a block with a scale, the values take the widest range that no permitted rounding changes.
+      std::generate_n(bytes, field.size, [&] {
+        return random_e4m3(
+            field.offset == 0 ? scale : std::ldexp(1.0F, static_cast<int>(random.between(-1, 7))), random);
+      });
       break;
     case FieldKind::kBytes:
     case FieldKind::kShorts:
     case FieldKind::kWords:
-    case FieldKind::kFifthBits: break;
+    case FieldKind::kFifthBits:
+    case FieldKind::kBytesAndWords: break;
   }
 }
 
@@ -32,17 +55,28 @@ Bytes random_blocks(const TensorType& type, float scale, Random& random) {
   const BlockFields& fields = traits_of(type.dtype).fields;
   for (std::size_t block = 0; block < bytes.size(); block += fields.bytes()) {
     for (const BlockField& field : fields)
-      randomize_scale(field.kind, scale, random, &bytes[block + field.offset]);
+      randomize_floats(field, scale, random, &bytes[block + field.offset]);
   }
   return bytes;
 }
 
-float magnitude_at_unit_scale(DType dtype) {
-  std::vector<float> values(4096);
+float measure_at_unit_scale(DType dtype) {
+  constexpr std::size_t kBlocks = 256;
+  std::vector<float> values(kBlocks * info(dtype).block_size);
   Random random(0);
   dequantize(dtype, random_blocks({dtype, {std::ssize(values)}}, 1, random).data(), values);
   return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0F) /
                    static_cast<float>(values.size()));
+}
+
+float magnitude_at_unit_scale(DType dtype) {
+  static const auto magnitudes = [] {
+    std::array<float, std::size(kDTypes)> all{};
+    std::ranges::transform(kDTypes, all.begin(),
+                           [](DType each) { return is_quantized(each) ? measure_at_unit_scale(each) : 1; });
+    return all;
+  }();
+  return magnitudes[std::ranges::find(kDTypes, dtype) - std::begin(kDTypes)];
 }
 
 }  // namespace
@@ -82,7 +116,7 @@ Bytes random_tensor(const TensorType& type, float magnitude, Random& random) {
 
 void fill_codes(DType dtype, std::byte pattern, std::byte* block) {
   for (const BlockField& field : traits_of(dtype).fields) {
-    if (!field.is_float_scale()) std::fill_n(block + field.offset, field.size, pattern);
+    if (!field.holds_floats()) std::fill_n(block + field.offset, field.size, pattern);
   }
 }
 

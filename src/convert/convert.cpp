@@ -35,7 +35,8 @@ struct FileType {
 };
 /// The files that mix several types. The id of a file of one type is in that type's traits.
 constexpr FileType kMixes[] = {{11, "Q3_K_S"}, {12, "Q3_K_M"}, {13, "Q3_K_L"}, {14, "Q4_K_S"},
-                               {15, "Q4_K_M"}, {16, "Q5_K_S"}, {17, "Q5_K_M"}, {21, "Q2_K_S"}};
+                               {15, "Q4_K_M"}, {16, "Q5_K_S"}, {17, "Q5_K_M"}, {21, "Q2_K_S"},
+                               {22, "IQ3_XS"}, {27, "IQ3_M"},  {29, "IQ2_M"}};
 
 std::vector<FileType> file_types() {
   std::vector<FileType> types(std::begin(kMixes), std::end(kMixes));
@@ -53,6 +54,7 @@ Result<std::vector<GgufWriter::Tensor>> choose_types(const ModelFile& source, co
   for (const TensorInfo& tensor : source.tensors()) {
     KEEL_ASSIGN(const TensorType old_type, tensor.type());
     DType dtype = requested ? wanted_type(source, model, tensor, *requested) : old_type.dtype;
+    if (!is_gguf_type(dtype)) dtype = DType::kBF16;
     if (tensor.shape.row_size() % info(dtype).block_size != 0) dtype = with_small_blocks(dtype);
     if (tensor.shape.row_size() % info(dtype).block_size != 0) {
       dtype = DType::kF16;

@@ -34,6 +34,12 @@ constexpr std::uint16_t f32_to_f16(float value) {
   return static_cast<std::uint16_t>(sign | half);
 }
 
+/// The E4M3 of the OCP's FP8 standard, which has NaN and no infinity. Exact.
+constexpr float e4m3_to_f32(std::uint8_t code) {
+  const unsigned magnitude = (code & 0x7FU) == 0x7F ? 0x7E00U : (code & 0x7FU) << 7;
+  return f16_to_f32(static_cast<std::uint16_t>((code & 0x80U) << 8 | magnitude)) * 256;
+}
+
 constexpr float bf16_to_f32(std::uint16_t half) { return std::bit_cast<float>(std::uint32_t{half} << 16); }
 
 /// Rounds to nearest, ties to even. NaN stays NaN.

@@ -11,7 +11,8 @@ void swap_byte_order(DType dtype, std::span<std::byte> blocks) {
     for (const BlockField& field : type.fields) {
       const std::size_t width = field.number_size();
       std::byte* const first = blocks.data() + start + field.offset;
-      for (std::size_t at = 0; width > 1 && at < field.size; at += width)
+      const std::size_t gap = field.kind == FieldKind::kBytesAndWords ? 4 : 0;
+      for (std::size_t at = gap; width > 1 && at < field.size; at += width + gap)
         std::reverse(first + at, first + at + width);
     }
   }

@@ -18,12 +18,17 @@ enum class DTypeRole : std::uint8_t {
 };
 
 enum class FieldKind : std::uint8_t {
-  kBytes,      ///< Codes or integer scales that are packed into bytes, and so have no byte order.
-  kShorts,     ///< Numbers of 16 bits.
-  kWords,      ///< Numbers of 32 bits.
-  kFifthBits,  ///< One number of 32 bits, whose bit i is the fifth bit of code i.
-  kF16Scale,   ///< One scale or minimum in F16.
-  kE8M0Scale,  ///< One scale that is a power of two, stored as a biased exponent.
+  kBytes,          ///< Codes or integer scales that are packed into bytes, and so have no byte order.
+  kShorts,         ///< Numbers of 16 bits.
+  kWords,          ///< Numbers of 32 bits.
+  kFifthBits,      ///< One number of 32 bits, whose bit i is the fifth bit of code i.
+  kF16Scale,       ///< One scale or minimum in F16.
+  kE8M0Scale,      ///< One scale that is a power of two, stored as a biased exponent.
+  kF32Scale,       ///< One scale in F32.
+  kE4M3Scales,     ///< Scales in E4M3, whose sign bits are ignored.
+  kSpreadScale,    ///< Four numbers of 16 bits, whose top nibbles together are one scale in F16.
+  kE4M3Values,     ///< Values in E4M3.
+  kBytesAndWords,  ///< Four packed bytes and a number of 32 bits, in turn.
 };
 
 /// One member of a block's struct.
@@ -32,14 +37,20 @@ struct BlockField {
   std::size_t size = 0;    ///< In bytes.
   std::size_t offset = 0;  ///< From the start of the block. BlockFields computes it.
 
-  constexpr bool is_float_scale() const {
+  /// Whether some of its bit patterns are not finite numbers, or far from the others in size.
+  constexpr bool holds_floats() const {
     switch (kind) {
       case FieldKind::kBytes:
       case FieldKind::kShorts:
       case FieldKind::kWords:
-      case FieldKind::kFifthBits: break;
+      case FieldKind::kFifthBits:
+      case FieldKind::kBytesAndWords: break;
       case FieldKind::kF16Scale:
-      case FieldKind::kE8M0Scale: return true;
+      case FieldKind::kE8M0Scale:
+      case FieldKind::kF32Scale:
+      case FieldKind::kE4M3Scales:
+      case FieldKind::kSpreadScale:
+      case FieldKind::kE4M3Values: return true;
     }
     return false;
   }
@@ -48,11 +59,16 @@ struct BlockField {
   constexpr std::size_t number_size() const {
     switch (kind) {
       case FieldKind::kBytes:
-      case FieldKind::kE8M0Scale: break;
+      case FieldKind::kE8M0Scale:
+      case FieldKind::kE4M3Scales:
+      case FieldKind::kE4M3Values: break;
       case FieldKind::kShorts:
-      case FieldKind::kF16Scale: return 2;
+      case FieldKind::kF16Scale:
+      case FieldKind::kSpreadScale: return 2;
       case FieldKind::kWords:
-      case FieldKind::kFifthBits: return 4;
+      case FieldKind::kFifthBits:
+      case FieldKind::kF32Scale:
+      case FieldKind::kBytesAndWords: return 4;
     }
     return 1;
   }
@@ -136,6 +152,8 @@ constexpr const DTypeTraits& traits_of(DType dtype) {
 }
 
 constexpr bool is_weight_type(DType dtype) { return traits_of(dtype).role == DTypeRole::kWeight; }
+/// Whether GGUF defines the type. No file may hold any other.
+constexpr bool is_gguf_type(DType dtype) { return dtype != DType::kF8_B64; }
 
 /// Every type, in the order of their ids.
 inline constexpr std::array kDTypes = {

@@ -28,11 +28,27 @@ enum class DType : std::uint16_t {
   kQ4_K = 12,
   kQ5_K = 13,
   kQ6_K = 14,
+  kIQ2_XXS = 16,
+  kIQ2_XS = 17,
+  kIQ3_XXS = 18,
+  kIQ1_S = 19,
   kIQ4_NL = 20,
+  kIQ3_S = 21,
+  kIQ2_S = 22,
   kIQ4_XS = 23,
   kI32 = 26,
+  kIQ1_M = 29,
   kBF16 = 30,
+  kTQ1_0 = 34,
+  kTQ2_0 = 35,
   kMXFP4 = 39,
+  kNVFP4 = 40,
+  kQ1_0 = 41,
+  kQ2_0 = 42,
+  kF8_E4M3 = 43,
+  /// An F32 scale and 64 values in E4M3. It holds the FP8 weights of a Hugging Face folder, and GGUF lacks
+  /// it.
+  kF8_B64 = 255,
 };
 
 /// The name and the block size of a type.
@@ -54,11 +70,13 @@ std::optional<DType> dtype_from_id(std::uint32_t id) noexcept;
 /// Finds the type with this name, in upper or lower case, if Keel supports it.
 std::optional<DType> dtype_from_name(std::string_view name) noexcept;
 
-/// Whether this is a block type.
-inline bool is_quantized(DType dtype) noexcept { return info(dtype).block_size > 1; }
 /// Whether this is F32, F16 or BF16.
 constexpr bool is_float(DType dtype) noexcept {
   return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16;
+}
+/// Whether this is a block type or F8_E4M3. Ops only read such a type, and only by rows.
+inline bool is_quantized(DType dtype) noexcept {
+  return info(dtype).block_size > 1 || dtype == DType::kF8_E4M3;
 }
 
 /// The number of bytes that `count` consecutive values take. `count` must be a multiple of the block size.

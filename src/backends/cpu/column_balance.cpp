@@ -16,17 +16,18 @@ namespace {
 constexpr float kLargestRatio = 24;
 constexpr std::size_t kSampledRows = 32;
 
-/// The ratio of the largest to the smallest column of one run, in some of the rows.
-float ratio_in_run(DType dtype, const std::byte* first, std::size_t columns, std::size_t rows,
-                   std::size_t stride) {
-  std::array<float, kernels::kSlice> sizes{};
-  std::array<float, kernels::kSlice> values{};
+constexpr std::size_t kSpan = 2 * kernels::kSlice;  ///< Whole blocks of every type that matters.
+
+/// The summed magnitudes of at most kSpan columns, in some of the rows.
+std::array<float, kSpan> column_sizes(DType dtype, const std::byte* first, std::size_t columns,
+                                      std::size_t rows, std::size_t stride) {
+  std::array<float, kSpan> sizes{};
+  std::array<float, kSpan> values{};
   for (std::size_t row = 0; row < rows; ++row) {
     dequantize(dtype, first + row * stride, std::span(values).first(columns));
     for (std::size_t column = 0; column < values.size(); ++column) sizes[column] += std::abs(values[column]);
   }
-  const auto [smallest, largest] = std::ranges::minmax(std::span(sizes).first(columns));
-  return largest == 0 ? 1 : largest / smallest;
+  return sizes;
 }
 
 /// The runs' squared errors add up, so a few uneven runs in a long row do no harm. Published models have
@@ -36,11 +37,16 @@ bool are_rows_balanced(const TensorType& type, const std::byte* first, std::size
   const std::size_t stride = rows / sampled * type.row_bytes();
   const std::int64_t depth = type.shape.row_size();
   float squares = 0;
-  for (std::int64_t column = 0; column < depth; column += kernels::kSlice) {
-    const auto columns = static_cast<std::size_t>(std::min<std::int64_t>(kernels::kSlice, depth - column));
-    const float ratio =
-        ratio_in_run(type.dtype, first + bytes_of(type.dtype, column), columns, sampled, stride);
-    squares += ratio * ratio * static_cast<float>(columns);
+  for (std::int64_t column = 0; column < depth; column += kSpan) {
+    const auto columns = std::min(kSpan, static_cast<std::size_t>(depth - column));
+    const auto sizes =
+        column_sizes(type.dtype, first + bytes_of(type.dtype, column), columns, sampled, stride);
+    for (std::size_t start = 0; start < columns; start += kernels::kSlice) {
+      const std::span run(&sizes[start], std::min<std::size_t>(kernels::kSlice, columns - start));
+      const auto [smallest, largest] = std::ranges::minmax(run);
+      const float ratio = largest == 0 ? 1 : largest / smallest;
+      squares += ratio * ratio * static_cast<float>(run.size());
+    }
   }
   return squares <= kLargestRatio * kLargestRatio * static_cast<float>(depth);
 }
@@ -48,7 +54,7 @@ bool are_rows_balanced(const TensorType& type, const std::byte* first, std::size
 }  // namespace
 
 void ColumnBalance::observe(const TensorType& type, std::size_t offset, std::span<const std::byte> bytes) {
-  if (type.dtype != DType::kF16 && type.dtype != DType::kBF16) return;
+  if (!matters_for(type.dtype)) return;
   const auto height = static_cast<std::size_t>(type.shape[type.shape.rank() - 2]);
   const std::size_t row_bytes = type.row_bytes();
   const std::size_t end = (offset + bytes.size()) / row_bytes;

@@ -123,6 +123,7 @@ class ExpertStep final : public Step {
              .tokens = batch.count,
              .out = batch.count == 1 ? results_[i].row<float>(run, batch.last_use)
                                      : run.address<float>(*product.sorted) + batch.first * product.rows,
+             .out_stride = product.rows,
              .scratch = scratch});
       }
     }

@@ -44,6 +44,7 @@ class MatMulStep final : public Step {
                                    .activations = run.address(*product.activations),
                                    .tokens = tokens,
                                    .out = results_[i].row<float>(run, 0),
+                                   .out_stride = product.rows,
                                    .scratch = scratch});
       }
       begin -= ceil_div(product.rows, unit);

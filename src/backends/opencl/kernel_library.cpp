@@ -52,7 +52,7 @@ Result<const Kernel*> KernelLibrary::get(const gpu::Variant& variant) {
 
 Result<Kernel> KernelLibrary::build(const gpu::Variant& variant, std::size_t group) const {
   const std::string source =
-      std::string(gpu::embedded_file("opencl_prelude.cl")) + gpu::kernel_source(variant.kernel);
+      std::string(gpu::embedded_file("kernels/gpu/opencl_prelude.cl")) + gpu::kernel_source(variant.kernel);
   const std::string options =
       fmt::format("-w -DGROUP={} -DVECTOR={} -DHAS_FMA={:d} -DHAS_FP16={:d} -DHAS_SUBGROUPS={:d}{}{}", group,
                   variant.scalar ? 1 : hardware_.vector, hardware_.fma, hardware_.fp16, hardware_.subgroups,

@@ -9,6 +9,7 @@
 #include "formats/gguf/ggml_types.h"
 #include "formats/gguf/gguf.h"
 #include "formats/wrong_file.h"
+#include "tensor/traits.h"
 
 namespace keel::formats {
 namespace {
@@ -182,6 +183,8 @@ class Parser {
     KEEL_ASSIGN(tensor.shape, shape());
     KEEL_ASSIGN(tensor.type_id, number<std::uint32_t>());
     KEEL_ASSIGN(const auto offset, number<std::uint64_t>());
+    if (const std::optional<DType> own = dtype_from_id(tensor.type_id); own && !is_gguf_type(*own))
+      tensor.type_id = UINT32_MAX;  // In a file, that id is some other program's.
     if (const std::optional<DTypeInfo> type = ggml_type(tensor.type_id)) {
       if (tensor.shape.row_size() % type->block_size != 0) {
         return damaged(fmt::format("has the shape {}, whose rows are not whole {} blocks of {}",

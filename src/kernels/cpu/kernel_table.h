@@ -24,7 +24,8 @@ struct MatMulWork {
   const std::byte* activations;  ///< From `prepare`.
   std::int64_t tokens;
   float* out;
-  std::byte* scratch;  ///< `scratch_bytes`, 64-byte aligned.
+  std::int64_t out_stride;  ///< From one token's results to the next one's.
+  std::byte* scratch;       ///< `scratch_bytes`, 64-byte aligned.
 };
 
 struct MatMulKernels {
@@ -39,7 +40,7 @@ struct MatMulKernels {
   std::size_t scratch_bytes;
   int (*streams)(std::int64_t tokens);
   int rows_per_tile;
-  /// Whether it holds F16 or BF16 weights in fixed point, which is accurate only if their columns are
+  /// Whether it holds F16, BF16 or FP8 weights in fixed point, which is accurate only if their columns are
   /// balanced.
   bool is_fixed_point = false;
 
@@ -131,7 +132,7 @@ struct KernelTable {
 
   /// Requires `is_weight_type(weights)`.
   const MatMulKernels& (*matmul)(DType weights);
-  /// For F16 and BF16, the kernels that multiply in F32.
+  /// For F16, BF16 and FP8, the kernels that multiply in F32.
   const MatMulKernels& (*float_matmul)(DType weights);
 
   void (*attend)(const AttentionWork& work);

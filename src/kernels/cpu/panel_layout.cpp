@@ -12,16 +12,18 @@ namespace {
 
 /// The size of the pieces in which a field of a block type is interleaved.
 constexpr std::size_t piece_width(const BlockField& field) {
+  if (field.kind == FieldKind::kE4M3Values) return 2;
   return field.kind == FieldKind::kBytes ? 4 : field.number_size();
 }
 
-constexpr bool has_whole_pieces(const BlockFields& fields) {
-  return std::ranges::all_of(fields,
-                             [](const BlockField& field) { return field.size % piece_width(field) == 0; });
+constexpr bool has_whole_pieces(const DTypeTraits& type) {
+  return type.info.block_size == 1 || std::ranges::all_of(type.fields, [](const BlockField& field) {
+           return field.size % piece_width(field) == 0;
+         });
 }
 
-#define KEEL_DTYPE(name, ...)                                       \
-  static_assert(has_whole_pieces(traits_of(DType::k##name).fields), \
+#define KEEL_DTYPE(name, ...)                                \
+  static_assert(has_whole_pieces(traits_of(DType::k##name)), \
                 "The packed bytes of " #name " are not whole words, which a CPU panel needs");
 #include "tensor/dtypes.def"
 
@@ -77,7 +79,7 @@ void interleave(const std::byte* rows, std::size_t row_bytes, std::size_t row_co
       std::memcpy(out + done * lanes + row * Width, rows + row * row_bytes + done, Width);
     }
   }
-  // An odd BF16 row ends in half a pair.
+  // An odd row of BF16 or E4M3 ends in half a pair.
   for (std::size_t row = 0; done < size && row < row_count; ++row) {
     std::memcpy(out + done * lanes + row * Width, rows + row * row_bytes + done, size - done);
   }
@@ -115,11 +117,12 @@ void restore_fifth_bits(std::byte* word) {
 PanelLayout::PanelLayout(DType dtype, std::int64_t depth, int lanes)
     : lanes_(lanes),
       row_bytes_(bytes_of(dtype, depth)),
-      block_bytes_(is_quantized(dtype) ? info(dtype).block_bytes : bytes_of(dtype, kSlice)),
+      block_bytes_(info(dtype).block_size > 1 ? info(dtype).block_bytes : bytes_of(dtype, kSlice)),
       block_count_(ceil_div(row_bytes_, block_bytes_)),
       fifth_bits_(traits_of(dtype).fields.find(FieldKind::kFifthBits)) {
-  if (!is_quantized(dtype)) {
-    runs_[run_count_++] = {0, block_bytes_, dtype == DType::kBF16 ? 4 : info(dtype).block_bytes};
+  if (info(dtype).block_size == 1) {
+    const bool has_pairs = dtype == DType::kBF16 || dtype == DType::kF8_E4M3;
+    runs_[run_count_++] = {0, block_bytes_, (has_pairs ? 2 : 1) * info(dtype).block_bytes};
     return;
   }
   for (const BlockField& field : traits_of(dtype).fields) {

@@ -18,7 +18,7 @@ inline constexpr int kSlice = 32;
 ///
 /// A block's fields keep their order, so the field at byte n of a block is at byte n * lanes of the panel's
 /// block. Packed bytes are interleaved in words of four, and other fields number by number. The block of a
-/// float type is kSlice values, padded with zeros at the end of a row, and BF16 is interleaved in pairs.
+/// float type is kSlice values, padded with zeros at the end of a row, and BF16 and E4M3 go in pairs.
 /// Fifth bits are permuted, so that the bit of value i becomes bit i / 4 of byte i % 4.
 class PanelLayout {
  public:

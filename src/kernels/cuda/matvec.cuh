@@ -10,7 +10,7 @@ constexpr U32 kAcross = kPanelRows / 4;
 constexpr U32 kMatVecWarps = kMatVecThreads / kWarp;
 constexpr U32 kBlockSlices = BLOCK_VALUES / kSlice;
 /// A warp takes one part of four blocks. A K-quant has four parts, so that few rows still fill a card.
-constexpr U32 kBlockParts = kBlockSlices > 1 ? 4 : 1;
+constexpr U32 kBlockParts = kBlockSlices > 4 ? 4 : kBlockSlices;
 /// Small blocks are taken in twos, to have enough loads under way.
 constexpr int kBlocksAtOnce = WHOLE_SLICES && kBlockSlices == 1 ? 2 : 1;
 /// Of a longer row, one piece is staged after another, for each panel again.

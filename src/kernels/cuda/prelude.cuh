@@ -138,6 +138,8 @@ struct HalfScale {
   each([](U32 one) { return static_cast<float>(static_cast<I32>(one)); }, words)
 #define WHERE(condition, yes, no) \
   each([](U32 holds, U32 one, U32 other) { return holds != 0 ? one : other; }, Words(condition), yes, no)
+#define TABLE __device__ const
+#define LOOK_UP(table, indices) each([](U32 index) -> U32 { return (table)[index]; }, indices)
 #define LOAD_WEIGHTS(Type, pointer) load_weights<Type>(pointer)
 #define LOAD_LANES(pointer) load_lanes(pointer)
 #define LOAD_HALVES(pointer) floats_of_halves(load_lanes(pointer))

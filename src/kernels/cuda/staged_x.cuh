@@ -98,11 +98,11 @@ DEVICE void store_quarter(StagedSlice* slice, U32 quarter, const Eight& x) {
       load_lanes(x.values + 4 * half);
 }
 
-DEVICE Floats add_slice(Floats sum, Block block, U32 /*first*/, const StagedSlice& x) {
+DEVICE Floats add_slice(Floats sum, Block block, U32 first, const StagedSlice& x) {
   UNROLL for (U32 i = 0; i < kSlice; i += 4) {
     const Floats four = x.values[i / 4];
     UNROLL for (U32 next = 0; next < 4; ++next) {
-      sum = MULTIPLY_ADD(value_of(block, i, next), Floats(four.lane[next]), sum);
+      sum = MULTIPLY_ADD(value_of(block, first + i, next), Floats(four.lane[next]), sum);
     }
   }
   return sum;

@@ -1,6 +1,6 @@
 keel_add_layer(gpu_kernels USES plan)
 
-file(GLOB kernels CONFIGURE_DEPENDS *.cl)
+file(GLOB kernels CONFIGURE_DEPENDS *.cl ${PROJECT_SOURCE_DIR}/src/tensor/grids/*.inc)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 set(dtype_table ${PROJECT_SOURCE_DIR}/src/tensor/dtypes.def)
 add_custom_command(OUTPUT ${embedded}

@@ -61,10 +61,29 @@ DEVICE Scales scales(Floats scale, Floats bias) {
   return both;
 }
 
-#if defined(TYPE_F32) || defined(TYPE_F16) || defined(TYPE_BF16)
+/// The magnitude of the E4M3 number in the low bits, with 480 for NaN. It needs no subnormal floats.
+DEVICE Floats e4m3_magnitude(Words code) {
+  const Words exponent = code >> 3 & 15U;
+  const Words significand = WHERE(exponent != 0U, (code & 7U) | 8U, (code & 7U) << 1);
+  return FLOATS_OF_INTEGERS(significand << exponent) * 0x1p-10F;
+}
+
+#if defined(TYPE_F32) || defined(TYPE_F16) || defined(TYPE_BF16) || defined(TYPE_F8_E4M3) || defined(TYPE_F8_B64)
 #define WHOLE_SLICES 0
 
 DEVICE Scales scales_of(Block b, U32 i) { return scales(FLOATS(1), FLOATS(0)); }
+
+/// The E4M3 number at this offset in a block of whole words.
+DEVICE Floats e4m3_at(Block b, U32 offset) {
+#if VECTOR == 1
+  const Words code = piece(b, offset & ~3U, 4)[offset & 3];  // A canonical row may end within the word.
+#else
+  const Words code = word(b, offset & ~3U) >> (8 * (offset & 3));
+#endif
+  const Floats magnitude = e4m3_magnitude(code);
+  const Floats value = magnitude * FLOATS_OF_BITS((code & 0x80U) << 24 | 0x3F800000U);
+  return value + FLOATS_OF_BITS(WHERE((code & 0x7FU) != 0x7FU, WORDS(0), WORDS(0x7FC00000U)));
+}
 
 DEVICE Floats value_of(Block b, U32 i, U32 next) {
 #if defined(TYPE_F32)
@@ -75,6 +94,10 @@ DEVICE Floats value_of(Block b, U32 i, U32 next) {
 #elif defined(TYPE_BF16)
   const Words pair = word(b, 2 * i + next / 2 * 4);
   return FLOATS_OF_BITS(next % 2 == 0 ? pair << 16 : pair & 0xFFFF0000U);
+#elif defined(TYPE_F8_E4M3)
+  return e4m3_at(b, i + next);
+#elif defined(TYPE_F8_B64)
+  return FLOATS_OF_BITS(word(b, 0)) * e4m3_at(b, 4 + i + next);
 #endif
 }
 
@@ -93,20 +116,21 @@ DEVICE Floats odd_half(Block b) { return floats_of_halves(odd_piece(b)); }
 DEVICE Floats half_in(Block b, U32 offset, U32 which) {
   return floats_of_halves(word(b, offset) >> (16 * which));
 }
-/// The `index`-th group of `width` bits in one byte of a block whose words start at 0.
+/// The `index`-th group of `width` bits from one byte on. It must end within that byte's word.
 DEVICE Words bits(Block b, U32 offset, U32 width, U32 index) {
-  return word(b, offset & ~3U) >> (8 * (offset & 3) + width * index) & ((1U << width) - 1);
+  const U32 in_word = (offset - HEAD_BYTES) & 3;
+  return word(b, offset - in_word) >> (8 * in_word + width * index) & ((1U << width) - 1);
 }
+/// Moves each of the low four bits to the lowest bit of a byte. The multiplication spreads them out.
+DEVICE Words bits_to_bytes(Words four_bits) { return (four_bits & 15U) * 0x00204081U & EACH_BYTE; }
 /// The `index`-th group of `width` bits in each of four bytes. Each result stays in its own byte.
 DEVICE Words four(Block b, U32 offset, U32 width, U32 index) {
   return word(b, offset) >> (width * index) & (((1U << width) - 1) * EACH_BYTE);
 }
 /// Values 0 to 15 are the low nibbles of 16 bytes, and 16 to 31 the high ones.
 DEVICE Words nibbles(Block b, U32 offset, U32 i) { return four(b, offset + i % 16, 4, i / 16); }
-/// The fifth bits of four codes, each at bit 4 of its own byte. The multiplication spreads them out.
-DEVICE Words fifth_bits(Block b, U32 offset, U32 i) {
-  return ((word(b, offset) >> i & 15U) * 0x00204081U & EACH_BYTE) << 4;
-}
+/// The fifth bits of four codes, each at bit 4 of its own byte.
+DEVICE Words fifth_bits(Block b, U32 offset, U32 i) { return bits_to_bytes(word(b, offset) >> i) << 4; }
 /// K-quants: each run of 32 bytes holds 8 / width runs of 32 values, lowest bits first.
 DEVICE Words plane(Block b, U32 offset, U32 width, U32 i) {
   const U32 runs = 8 / width;
@@ -209,8 +233,47 @@ DEVICE Scales scales_of(Block b, U32 i) {
 }
 DEVICE Words codes_of(Block b, U32 i) { return nibbles(b, 8 + 16 * (i / 32), i % 32); }
 
+#elif defined(TYPE_NVFP4)
+#define LEVEL_TABLE MXFP4_LEVELS
+DEVICE Scales scales_of(Block b, U32 i) {
+  const Words code = bits(b, i / 16, 8, 0);
+  return scales(e4m3_magnitude(WHERE(code != 0x7FU, code, WORDS(0))) * 0.5F, FLOATS(0));
+}
+DEVICE Words codes_of(Block b, U32 i) { return four(b, 4 + i / 16 * 8 + i % 8, 4, i / 8 % 2); }
+
+#elif defined(TYPE_Q1_0)
+DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 1); }
+DEVICE Words codes_of(Block b, U32 i) { return bits_to_bytes(bits(b, 2 + i / 8, 4, i / 4 % 2)) << 1; }
+
+#elif defined(TYPE_Q2_0)
+DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 1); }
+DEVICE Words codes_of(Block b, U32 i) {
+  const Words packed = bits(b, 2 + i / 4, 8, 0);
+  const Words halves = packed | packed << 12;
+  return (halves | halves << 6) & (3 * EACH_BYTE);
+}
+
+#elif defined(TYPE_TQ2_0)
+DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 1); }
+DEVICE Words codes_of(Block b, U32 i) { return plane(b, 0, 2, i); }
+
+#elif defined(TYPE_TQ1_0)
+DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 1); }
+/// Each byte is a fraction of 256, whose digits in base 3 are codes. Two bytes at a time have room to multiply.
+DEVICE Words digits_of(Words fractions, U32 power) {
+  return ((fractions & 0x00FF00FFU) * power & 0x00FF00FFU) * 3U & 0x03000300U;
+}
+DEVICE Words codes_of(Block b, U32 i) {
+  const U32 start = i < 160 ? 0 : i < 240 ? 32 : 48;
+  const U32 run = i < 160 ? 32 : i < 240 ? 16 : 4;
+  const U32 digit = (i - 5 * start) / run;
+  const U32 power = digit == 4 ? 81 : 0x1B090301U >> (8 * digit) & 255;
+  const Words fractions = word(b, start + (i - 5 * start) % run);
+  return digits_of(fractions, power) >> 8 | digits_of(fractions >> 8, power);
+}
+
 #else
-#error "This weight type has no GPU decoder."
+#include "kernels/gpu/grid_decoders.cl"
 #endif
 
 DEVICE Floats level_of(Words code) {

@@ -6,8 +6,8 @@
 
 DEVICE Block block_of(GLOBAL const U8* buffer, View view, U32 row, U32 column) {
   if (view.in_panels) return block_in_panels(buffer, view, view.first_row + row, column);
-  const Block block = {
-      buffer + view.offset + (U64)((row_start(view, row) + column) / BLOCK_VALUES) * BLOCK_BYTES, 1, 0};
+  const U64 first = row_start(view, row) + column - column % BLOCK_VALUES;
+  const Block block = {buffer + view.offset + first * BLOCK_BYTES / BLOCK_VALUES, 1, 0};
   return block;
 }
 #endif
@@ -36,12 +36,16 @@ KERNEL(gather) {
   FOR_TASKS(task, ceil_div(chunk.size, 4)) {
     const U32 column = chunk.first + 4 * task;
     const Block block = block_of(a, args.a, chunk.row, column);
+#if WHOLE_SLICES
     const Quad quad = decode(block, scales_of(block, column % BLOCK_VALUES), column % BLOCK_VALUES);
     UNROLL for (U32 next = 0; next < 4; ++next) {
-      if (WHOLE_SLICES || column + next < args.result.shape[3]) {
-        store_element(result, args.result, out + column + next, quad.values[next]);
-      }
+      store_element(result, args.result, out + column + next, quad.values[next]);
     }
+#else
+    for (U32 next = 0; next < 4 && column + next < args.result.shape[3]; ++next) {
+      store_element(result, args.result, out + column + next, value_of(block, column % BLOCK_VALUES, next));
+    }
+#endif
   }
 #else
   const U32 in = row_start(args.a, chunk.row);

@@ -73,6 +73,19 @@ typedef WIDE(uchar) Bytes;
 #define FLOATS_OF_INTEGERS(words) WIDE(convert_float)(WIDE(as_int)(words))
 #define WHERE(condition, yes, no) ((condition) ? (yes) : (no))  // Lane by lane.
 
+// A constant array, and its entries at the indices in the lanes.
+#define TABLE static __constant
+#if VECTOR == 1
+#define LOOK_UP(table, i) ((U32)table[i])
+#else
+#define LOOK_UP_FOUR(table, i) table[(i).x], table[(i).y], table[(i).z], table[(i).w]
+#if VECTOR == 4
+#define LOOK_UP(table, i) ((Words)(LOOK_UP_FOUR(table, i)))
+#else
+#define LOOK_UP(table, i) ((Words)(LOOK_UP_FOUR(table, (i).lo), LOOK_UP_FOUR(table, (i).hi)))
+#endif
+#endif
+
 /// The F16 numbers in the low halves of the words.
 DEVICE Floats floats_of_halves(Words words) {
   const Shorts bits = WIDE(convert_ushort)(words);

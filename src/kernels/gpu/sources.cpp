@@ -8,7 +8,7 @@ namespace keel::gpu {
 namespace {
 
 void append_file(std::string_view name, std::set<std::string_view>& seen, std::string& source) {
-  constexpr std::string_view kInclude = "#include \"kernels/gpu/";
+  constexpr std::string_view kInclude = "#include \"";
   if (!seen.insert(name).second) return;
   for (const std::string_view line : split(embedded_file(name), '\n')) {
     if (line.starts_with(kInclude)) {
@@ -22,7 +22,7 @@ void append_file(std::string_view name, std::set<std::string_view>& seen, std::s
 }  // namespace
 
 std::string kernel_source(std::string_view kernel) {
-  const std::string name = std::string(kernel) + ".cl";
+  const std::string name = "kernels/gpu/" + std::string(kernel) + ".cl";
   std::set<std::string_view> seen;
   std::string source;
   append_file(name, seen, source);

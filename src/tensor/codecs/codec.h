@@ -33,6 +33,7 @@ class BlockReader {
     return load<T>(bytes_ + offset);
   }
   float half(int offset) const { return f16_to_f32(at<std::uint16_t>(offset)); }
+  int byte(int offset) const { return at<std::uint8_t>(offset); }
   /// The `index`-th group of `width` bits in one byte.
   int bits(int offset, int width, int index) const {
     return (at<std::uint8_t>(offset) >> (width * index)) & ((1 << width) - 1);

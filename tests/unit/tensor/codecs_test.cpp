@@ -44,11 +44,15 @@ Bytes encode(DType dtype, const std::vector<float>& values) {
 
 TEST(Codecs, DecodeExactlyAsTheGgufPackageDoes) {
   const std::vector<std::pair<DType, std::uint32_t>> recorded = {
-      {DType::kQ4_0, 0x2EEADF2B},  {DType::kQ4_1, 0x462FF459},   {DType::kQ5_0, 0x14E12EDB},
-      {DType::kQ5_1, 0x02DC5945},  {DType::kQ8_0, 0x5BBED925},   {DType::kQ2_K, 0x95D2D6F3},
-      {DType::kQ3_K, 0x154E2581},  {DType::kQ4_K, 0xCCC6AA13},   {DType::kQ5_K, 0xF5548929},
-      {DType::kQ6_K, 0x63C8D825},  {DType::kIQ4_NL, 0x4EA1D841}, {DType::kIQ4_XS, 0x20D522E8},
-      {DType::kMXFP4, 0xC039E385},
+      {DType::kQ4_0, 0x2EEADF2B},    {DType::kQ4_1, 0x462FF459},    {DType::kQ5_0, 0x14E12EDB},
+      {DType::kQ5_1, 0x02DC5945},    {DType::kQ8_0, 0x5BBED925},    {DType::kQ2_K, 0x95D2D6F3},
+      {DType::kQ3_K, 0x154E2581},    {DType::kQ4_K, 0xCCC6AA13},    {DType::kQ5_K, 0xF5548929},
+      {DType::kQ6_K, 0x63C8D825},    {DType::kIQ4_NL, 0x4EA1D841},  {DType::kIQ4_XS, 0x20D522E8},
+      {DType::kMXFP4, 0xC039E385},   {DType::kIQ2_XXS, 0x3632A239}, {DType::kIQ2_XS, 0xB0209FFF},
+      {DType::kIQ3_XXS, 0x2633CB4D}, {DType::kIQ1_S, 0x2454194F},   {DType::kIQ3_S, 0x36D7C758},
+      {DType::kIQ2_S, 0x5C0673A7},   {DType::kIQ1_M, 0x0139ABC9},   {DType::kTQ1_0, 0x28E29AD7},
+      {DType::kTQ2_0, 0x4DB7DA61},   {DType::kNVFP4, 0x2ED53833},   {DType::kQ1_0, 0x5F5679C5},
+      {DType::kQ2_0, 0x96DFBC5E},    {DType::kF8_E4M3, 0x28607C34},
   };
   for (const auto& [dtype, expected] : recorded) {
     std::vector<float> values(8 * static_cast<std::size_t>(info(dtype).block_size));
@@ -98,6 +102,9 @@ TEST(Codecs, SwapOnlyTheMultiByteFields) {
   EXPECT_EQ(moved(DType::kQ2_K), (std::vector{81, 80, 83, 82}));
   EXPECT_EQ(moved(DType::kQ6_K), (std::vector{209, 208}));
   EXPECT_TRUE(moved(DType::kMXFP4).empty());
+  const std::vector<int> alternating = moved(DType::kIQ2_XXS);
+  EXPECT_EQ(std::vector(alternating.begin(), alternating.begin() + 8),
+            (std::vector{1, 0, 9, 8, 7, 6, 17, 16}));
 }
 
 TEST(Half, EveryValueSurvivesAndEveryMidpointRoundsToEven) {

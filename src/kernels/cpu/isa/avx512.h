@@ -63,6 +63,21 @@ struct Avx512Base : Vectors<16> {
   KEEL_INLINE static Words look_up(Table table, Words nibbles) {
     return as<Words>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(as<__m128i>(table)), as<__m512i>(nibbles)));
   }
+
+  /// A larger table is faster to read from memory, one entry at a time.
+  static constexpr std::size_t kMostPermutedShorts = 1024;
+  /// Replaces each index by its entry in a table of `Size` numbers.
+  template <std::size_t Size>
+  KEEL_INLINE static Shorts permute_shorts(const std::uint16_t* table, Shorts indices) {
+    if constexpr (Size == 64) {
+      return as<Shorts>(_mm512_permutex2var_epi16(load_vector<__m512i>(table), as<__m512i>(indices),
+                                                  load_vector<__m512i>(table + 32)));
+    } else {
+      const Shorts low = permute_shorts<Size / 2>(table, indices);
+      const Shorts high = permute_shorts<Size / 2>(table + Size / 2, indices);
+      return (indices & static_cast<std::uint16_t>(Size / 2)) != 0 ? high : low;
+    }
+  }
 };
 
 }  // namespace keel::kernels

@@ -24,7 +24,6 @@ struct Portable : Vectors<4> {
   static constexpr int kAttentionRows = 4;
 
   using SignedShorts = std::int16_t __attribute__((vector_size(16)));
-  using Bytes = std::uint8_t __attribute__((vector_size(16)));
 
   KEEL_INLINE static Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 

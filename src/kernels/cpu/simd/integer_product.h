@@ -6,8 +6,8 @@
 namespace keel::kernels {
 
 /// The arithmetic of blocks of 32 values, which are `scale()` * (code - offset), plus `bias()` if `Biased`.
-/// Each group of activations has a scale of its own.
-template <class V, class Dots, bool Biased>
+/// Each group of activations has a scale of its own. If `ScaledByGroup`, the weights have `scale(group)`.
+template <class V, class Dots, bool Biased, bool ScaledByGroup = false>
 class IntegerProduct {
   using F = Floats<V>;
   static constexpr int kGroups = kSlice / Dots::kSize;
@@ -29,16 +29,20 @@ class IntegerProduct {
 
   struct Unpacked {
     typename Dot::Codes step_codes[kValues / 4];
-    F factors[Biased ? 2 : 1];
+    F factors[ScaledByGroup ? kGroups : 1 + Biased];
 
     KEEL_INLINE typename Dot::Codes codes(int step) const { return step_codes[step]; }
-    KEEL_INLINE F scale() const { return factors[0]; }
+    KEEL_INLINE F scale(int group = 0) const { return factors[group]; }
     KEEL_INLINE F bias() const { return factors[1]; }
 
     template <class Source>
     KEEL_INLINE void fill(const Source& source) {
       KEEL_UNROLL for (int step = 0; step < kValues / 4; ++step) step_codes[step] = source.codes(step);
-      factors[0] = source.scale();
+      if constexpr (ScaledByGroup) {
+        KEEL_UNROLL for (int group = 0; group < kGroups; ++group) factors[group] = source.scale(group);
+      } else {
+        factors[0] = source.scale();
+      }
       if constexpr (Biased) factors[1] = source.bias();
     }
   };
@@ -62,8 +66,12 @@ class IntegerProduct {
       for_tile<Tokens, Panels>([&](int t, int p) KEEL_LAMBDA {
         const F dot = to_floats<V>(Dot::total(dots[t][p]));
         const F scale = splat<F>(x[t].scales[group]);
-        unscaled[t][p] = group == 0 ? dot * scale : V::fma(dot, scale, unscaled[t][p]);
-        if (group == kGroups - 1) sums[t][p] = V::fma(unscaled[t][p], weights[p].scale(), sums[t][p]);
+        if constexpr (ScaledByGroup) {
+          sums[t][p] = V::fma(dot * scale, weights[p].scale(group), sums[t][p]);
+        } else {
+          unscaled[t][p] = group == 0 ? dot * scale : V::fma(dot, scale, unscaled[t][p]);
+          if (group == kGroups - 1) sums[t][p] = V::fma(unscaled[t][p], weights[p].scale(), sums[t][p]);
+        }
         if constexpr (Biased)
           sums[t][p] = V::fma(weights[p].bias(), splat<F>(x[t].groups[group].sum), sums[t][p]);
       });

@@ -5,8 +5,8 @@
 
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/simd/attention.h"
-#include "kernels/cpu/simd/block_decoders.h"
 #include "kernels/cpu/simd/float_decoders.h"
+#include "kernels/cpu/simd/grid_decoders.h"
 #include "kernels/cpu/simd/matmul.h"
 #include "kernels/cpu/simd/recurrent.h"
 #include "kernels/cpu/simd/row_products.h"
@@ -18,10 +18,10 @@ namespace keel::kernels {
 /// The matmul kernels of a weight type other than F32, and null for any other id.
 template <class V, DType Type>
 consteval const MatMulKernels* narrow_matmul_or_null() {
+  using Floating = FloatDecoderOf<V, Type>;
   if constexpr (Type == DType::kF32 || !is_weight_type(Type)) {
     return nullptr;
-  } else if constexpr (is_float(Type)) {
-    using Floating = std::conditional_t<Type == DType::kF16, F16Decoder<V>, BF16Decoder<V>>;
+  } else if constexpr (!std::is_void_v<Floating>) {
     using Decoder = std::conditional_t<V::kShortsBeatFloats, FixedPointDecoder<V, Floating>, Floating>;
     return &MatMul<V, Decoder>::kKernels;
   } else {
@@ -48,6 +48,8 @@ const MatMulKernels& any_matmul(DType weights) {
 
 template <class V>
 const MatMulKernels& float_matmul(DType weights) {
+  if (weights == DType::kF8_E4M3) return MatMul<V, F8Decoder<V, false>>::kKernels;
+  if (weights == DType::kF8_B64) return MatMul<V, F8Decoder<V, true>>::kKernels;
   return weights == DType::kF16 ? MatMul<V, F16Decoder<V>>::kKernels : MatMul<V, BF16Decoder<V>>::kKernels;
 }
 

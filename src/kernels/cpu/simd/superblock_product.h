@@ -44,6 +44,10 @@ class SuperblockProduct {
     template <class Source>
     KEEL_INLINE void fill(const Source& source) {
       KEEL_UNROLL for (int step = 0; step < kValues / 4; ++step) step_codes[step] = source.codes(step);
+      fill_scales(source);
+    }
+    template <class Source>
+    KEEL_INLINE void fill_scales(const Source& source) {
       factors[0] = source.scale();
       KEEL_UNROLL for (int group = 0; group < kGroups; ++group) {
         multiples[group] = source.multiple(group);

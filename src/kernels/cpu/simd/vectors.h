@@ -32,6 +32,7 @@ struct Vectors {
   typedef std::uint32_t Words __attribute__((vector_size(4 * Lanes)));
   typedef std::uint16_t Shorts __attribute__((vector_size(4 * Lanes)));
   typedef std::int16_t SignedShorts __attribute__((vector_size(4 * Lanes)));
+  typedef std::uint8_t Bytes __attribute__((vector_size(4 * Lanes)));
   typedef std::uint64_t Longs __attribute__((vector_size(4 * Lanes)));
   // NOLINTEND(modernize-use-using)
 };
@@ -44,6 +45,8 @@ template <class V>
 using Words = typename V::Words;
 template <class V>
 using Shorts = typename V::Shorts;
+template <class V>
+using Bytes = typename V::Bytes;
 
 /// The same bits as another type.
 template <class To, class From>
