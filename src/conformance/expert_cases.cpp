@@ -69,6 +69,14 @@ void add_routing(GraphCases& cases) {
           [=](ScenarioBuilder& b) { return b.top_k(x(b), ceil_div(sizes[2], 7)); });
     }
   }
+  for (const std::int32_t count : {1, 2, 4, 16, 32, 128, 1024}) {
+    for (const Form form : kForms) {
+      add(fmt::format("hadamard/F32/{}/{}", count, to_string(form)), kSumTolerance, [=](ScenarioBuilder& b) {
+        return b.hadamard(
+            b.activations(b.tokens(count == 4 ? 0 : 2), Sizes{2, 5 * std::int64_t{count}}, form), count);
+      });
+    }
+  }
   add("maximum/F32/awkward", kExact, [](ScenarioBuilder& b) {
     const Value scores = awkward_scores(b);
     return b.maximum(scores, random_vector(b, 5));

@@ -168,6 +168,13 @@ Status norm_rule(const OpArguments& in, std::span<Node> /*out*/) {
 
 Status softmax_rule(const OpArguments& in, std::span<Node> /*out*/) { return require_f32_rows(in[0]); }
 
+Status hadamard_rule(const OpArguments& in, std::span<Node> /*out*/) {
+  KEEL_TRY(require_f32_rows(in[0]));
+  const std::int64_t count = in.attributes.count;
+  return require(count > 0 && (count & (count - 1)) == 0 && in[0].type.shape.row_size() % count == 0,
+                 "count must be a power of two that divides the rows");
+}
+
 Status top_k_rule(const OpArguments& in, std::span<Node> out) {
   KEEL_TRY(require_f32_rows(in[0]));
   const std::int64_t k = in.requested.shape.row_size();
@@ -400,6 +407,7 @@ constexpr OpDef kOps[] = {
     {Op::kSparseAttention, "sparse_attention",
      {{"q", kValue, 1}, {"k", kValue, 1}, {"v", kValue, 1}, {"slots", kIndices}},
      {kScale}, sparse_attention_rule, kHeads},
+    {Op::kHadamard, "hadamard", {{"x"}}, {kCount}, hadamard_rule, kRows},
 };
 // clang-format on
 

@@ -126,11 +126,9 @@ Result<Description> describe_model(const formats::Metadata& metadata) {
   KEEL_TRY(check_is_model(metadata));
   KEEL_ASSIGN(const std::string_view name, metadata.string("general.architecture"));
   KEEL_ASSIGN(const Architecture* architecture, find_architecture(name));
-  Settings foreign_keys(metadata, "");
-  foreign_keys.refuse_unless_inert(kInertForeignKeys);
-  KEEL_TRY(foreign_keys.status());
 
   ModelSpec model{.architecture = std::string(name)};
+  KEEL_ASSIGN(model.rotation, read_rotation(metadata));
   Settings keys(metadata, model.architecture + ".");
   const std::int64_t layers = keys.count("block_count");
   keys.require(layers <= kMaxLayers, "block_count", fmt::format("must be at most {}", kMaxLayers));

@@ -143,8 +143,8 @@ Value ModelBuilder::constant(const Shape& shape, float value) {
                                            }));
 }
 
-Value ModelBuilder::multiply(Value x, const std::string& name, std::int64_t width) {
-  return named(graph_.matmul(x, weight(name + ".weight", {width, shape(x).row_size()})), name);
+void ModelBuilder::fail(Status failure) {
+  if (status_.ok()) status_ = std::move(failure);
 }
 
 Value ModelBuilder::add_bias(Value x, const std::string& name) {
@@ -190,6 +190,7 @@ Result<ForwardPass> ModelBuilder::finish(Value logits) {
   std::vector<Output> outputs = {Output::kLogits};
   if (capacity_.hidden_rows) outputs.push_back(Output::kHidden);
   KEEL_TRY(check_all_claimed());
+  KEEL_TRY(check_all_rotated());
   for (Value& start : std::span(layer_starts_).subspan(1)) {
     while (!is_computation(graph[start].op)) ++start.id;
   }

@@ -69,8 +69,17 @@ class ModelBuilder {
   /// Notes that a computed input reads rows of this table, which no device holds.
   void keep_in_file(const formats::TensorInfo& table) { table_bytes_ += table.bytes; }
 
+  // The next four apply all that belongs to a matrix: its rotation, its `NAME.scale`, and adapters.
+
   /// Multiplies x by `NAME.weight`. Consecutive products of one x let a backend prepare that x once.
   Value multiply(Value x, const std::string& name, std::int64_t width);
+  /// As `GraphBuilder::expert_matmul`, with the `count` matrices of `NAME.weight`.
+  Value multiply_by_experts(Value x, Value experts, const std::string& name, std::int64_t count,
+                            std::int64_t width);
+  /// The rows of the token embedding.
+  Value look_up(Value table, Value tokens);
+  /// Multiplies x by `output.weight`, or if the file has none by the token embedding.
+  Value multiply_by_head(Value x, Value table);
   /// Adds `NAME.bias`, if the file has it or the model requires it.
   Value add_bias(Value x, const std::string& name);
   Value linear(Value x, const std::string& name, std::int64_t width) {
@@ -86,6 +95,21 @@ class ModelBuilder {
   Result<ForwardPass> finish(Value logits);
 
  private:
+  /// A matrix, and how it is used.
+  struct Product {
+    std::string name;  ///< Without ".weight".
+    Value weight;
+    Value experts;         ///< If set, it chooses among the matrices of the weight.
+    bool is_tied = false;  ///< Whether the weight is the token embedding.
+  };
+  Value apply(const Product& product, Value x);
+  Value raw_product(const Product& product, Value x, Value weight);
+  Value rotated(const std::string& weight_name, Value x);
+  Value flip_signs(Value x);
+  Value apply_scale(const Product& product, Value result);
+  Status check_all_rotated() const;
+  void fail(Status failure);
+
   Value declare_input(const std::string& name, const TensorType& type, Dimension dimension,
                       InputSource source);
   Result<DType> check_tensor(const std::string& name, const Shape& shape);
@@ -103,6 +127,8 @@ class ModelBuilder {
 
   Value output_rows_;  ///< Set once rows have been dropped. The values before it have them all.
   std::map<std::int32_t, Value> wanted_;
+  std::map<std::int32_t, Value> rotated_;  ///< By the value before its rotation.
+  std::set<std::string> multiplied_;       ///< The full names of the matrices so far.
 
   std::vector<InputSource> inputs_;
   std::map<std::string, formats::TensorInfo, std::less<>> derived_weights_;

@@ -71,11 +71,6 @@ inline constexpr InertKey kInertGgufKeys[] = {
     {"leading_dense_block_count", "0", "dense layers among those with experts"},
 };
 
-/// Outside that prefix, a GGUF file may hold any description of itself. These keys are the exceptions.
-inline constexpr InertKey kInertForeignKeys[] = {
-    {"prism.hadamard.", "0", "weights that are stored with a Hadamard rotation"},
-};
-
 /// transformers passes over the fields of config.json that a model's class does not have, and so does Keel.
 /// These are the ones that it applies to every class.
 inline constexpr InertKey kInertConfigKeys[] = {

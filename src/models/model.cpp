@@ -42,7 +42,7 @@ Result<Model> Model::create_prediction_head(const formats::ModelFile& file, cons
   }
   Result<formats::ModelFile> tensors = extract_prediction_head(file, own);
   KEEL_TRY(tensors.status().within(file.path()));
-  Model head(*std::move(tensors), *description->architecture, describe_prediction_head(own));
+  Model head(*std::move(tensors), *description->architecture, describe_prediction_head(file, own));
   KEEL_TRY(head.check_tensors());
   KEEL_TRY(file.origin().damage);
   return head;

@@ -15,7 +15,8 @@ constexpr std::string_view kJointProjection = "nextn.eh_proj.weight";
 constexpr std::pair<std::string_view, std::string_view> kHeadOverrides[] = {
     {"nextn.embed_tokens.weight", "token_embd.weight"},
     {"nextn.shared_head_norm.weight", "output_norm.weight"},
-    {"nextn.shared_head_head.weight", "output.weight"}};
+    {"nextn.shared_head_head.weight", "output.weight"},
+    {"nextn.shared_head_head.scale", "output.scale"}};
 
 std::string prefix_of_head(const ModelSpec& model) { return fmt::format("blk.{}.", model.layers.size()); }
 
@@ -33,6 +34,18 @@ Status split_projection(formats::TensorInfo joint, std::int64_t size,
   KEEL_ASSIGN(out["nextn.e_proj.weight"], formats::pick_columns(joint, {{0, size}}));
   KEEL_ASSIGN(out["nextn.h_proj.weight"], formats::pick_columns(joint, {{size, size}}));
   return {};
+}
+
+/// Keeps the matrices that the head has, under the names that they have there.
+void rename_rotated(const formats::ModelFile& file, const std::string& prefix, Rotation& rotation) {
+  const bool has_own_output = file.find(prefix + "nextn.shared_head_head.weight") != nullptr;
+  if (file.find(prefix + "nextn.embed_tokens.weight") != nullptr) rotation.has_embedding = false;
+  for (const std::string& name : std::exchange(rotation.matrices, {})) {
+    if (name.starts_with(prefix)) rotation.matrices.insert("blk.0." + name.substr(prefix.size()));
+    if (!has_own_output &&
+        (name == "output.weight" || (name == "token_embd.weight" && rotation.has_embedding)))
+      rotation.matrices.insert(name);
+  }
 }
 
 }  // namespace
@@ -64,14 +77,17 @@ Result<formats::ModelFile> extract_prediction_head(const formats::ModelFile& fil
   for (const auto& [own, shared] : kHeadOverrides) {
     if (const formats::TensorInfo* tensor = file.find(shared)) picked[std::string(shared)] = *tensor;
   }
+  if (file.find(prefix + "nextn.shared_head_head.weight") != nullptr) picked.erase("output.scale");
   for (const formats::TensorInfo& tensor : file.tensors()) {
     if (tensor.name.starts_with("rope_")) picked[tensor.name] = tensor;
-    if (!tensor.name.starts_with(prefix)) continue;
+    if (!tensor.name.starts_with(prefix) || tensor.name.ends_with(".input_scale")) continue;
     const std::string name = tensor.name.substr(prefix.size());
     const auto* const replaced =
         std::ranges::find(kHeadOverrides, name, [](const auto& names) { return names.first; });
     if (name == kJointProjection) {
       KEEL_TRY(split_projection(tensor, model.hidden_size, picked));
+    } else if (name == "nextn.eh_proj.scale") {
+      picked["nextn.e_proj.scale"] = picked["nextn.h_proj.scale"] = tensor;
     } else if (replaced != std::end(kHeadOverrides)) {
       picked[std::string(replaced->second)] = tensor;
     } else {
@@ -83,7 +99,8 @@ Result<formats::ModelFile> extract_prediction_head(const formats::ModelFile& fil
   return formats::ModelFile::create(file.origin(), {}, std::move(tensors));
 }
 
-ModelSpec describe_prediction_head(ModelSpec model) {
+ModelSpec describe_prediction_head(const formats::ModelFile& file, ModelSpec model) {
+  if (model.rotation) rename_rotated(file, prefix_of_head(model), *model.rotation);
   model.layers = {
       {std::ranges::find_if_not(model.layers, &LayerSpec::is_recurrent)->mixer, model.layers.back().ffn}};
   model.prediction_layers = 0;

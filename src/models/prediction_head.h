@@ -19,7 +19,7 @@ bool is_only_prediction_head(const formats::ModelFile& file);
 /// The head's tensors as layer 0, with the embedding and the output's tensors that it uses.
 Result<formats::ModelFile> extract_prediction_head(const formats::ModelFile& file, const ModelSpec& model);
 /// The head has the model's attention, and the feed-forward block of its last layer.
-ModelSpec describe_prediction_head(ModelSpec model);
+ModelSpec describe_prediction_head(const formats::ModelFile& file, ModelSpec model);
 
 /// In a head, mixes the hidden states into the embedded tokens. In any other model it changes nothing.
 Value join_hidden_states(ModelBuilder& b, Value embedded);

@@ -9,6 +9,7 @@
 #include "keel/graph/graph.h"
 
 // A model's hyperparameters: those of the whole, and a spec for each layer.
+#include "models/rotation.h"
 
 namespace keel::models {
 
@@ -179,6 +180,7 @@ struct ModelSpec {
   std::int64_t layer_embedding_size = 0;  ///< If not 0, each token has such an embedding for every layer.
   StreamsSpec streams;
   std::optional<NgramSpec> ngrams;
+  std::optional<Rotation> rotation;
   /// Further layers in the file, which predict later tokens (MTP). Only a drafter runs the first of them.
   std::int64_t prediction_layers = 0;
   bool runs_prediction_head = false;  ///< Whether the architecture can run that layer.

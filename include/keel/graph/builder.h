@@ -104,6 +104,12 @@ class GraphBuilder {
   Value layer_norm(Value x, Value weight, Value bias, float epsilon) noexcept {
     return append(Op::kLayerNorm, {x, weight, bias}, {.epsilon = epsilon});
   }
+  /// The normalized Walsh-Hadamard transform of each run of `count` elements in a row, where `count` is a
+  /// power of two. Element i of a run becomes the sum over j of (-1)^popcount(i & j) * x[j], divided by
+  /// sqrt(count).
+  Value hadamard(Value x, std::int32_t count) noexcept {
+    return append(Op::kHadamard, {x}, {.count = count});
+  }
   /// e^x / sum(e^x), over each row. A row in which every element is minus infinity gives zeros.
   Value softmax(Value x) noexcept { return append(Op::kSoftmax, {x}); }
   /// Returns I32 [..., k]: the positions of the k largest elements of each row, the largest first. Of equal

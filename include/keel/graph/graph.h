@@ -59,6 +59,7 @@ enum class Op : std::uint16_t {
   kSelectiveScan = 36,
   kSelectSlots = 37,
   kSparseAttention = 38,
+  kHadamard = 39,
 };
 
 /// The op's name, such as "rms_norm", or "unknown".

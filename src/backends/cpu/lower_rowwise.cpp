@@ -70,6 +70,7 @@ RowFunction elementwise_function(Compiler& compiler, Value value, std::int64_t s
       case Op::kGated: table->activate(with.activation, x, y, out, size); break;
       case Op::kClampedGated: table->clamp_and_gate(x, y, with.scale, with.limit, out, size); break;
       case Op::kSoftCap: table->soft_cap(x, with.limit, out, size); break;
+      case Op::kHadamard: table->hadamard(x, with.count, out, size); break;
       case Op::kDiv: std::transform(x, x + size, y, out, std::divides()); break;
       case Op::kMaximum:
         std::transform(x, x + size, y, out, [](float u, float v) { return std::fmax(u, v); });

@@ -11,37 +11,43 @@ bool can_share_activations(const Graph& graph, const Node& a, const Node& b) {
          (a.inputs[2] == b.inputs[2] && graph[a.inputs[1]].type.shape[0] == graph[b.inputs[1]].type.shape[0]);
 }
 
-/// The matmul `first`, and those of its kind and its x that follow it with only parameters and views between.
-std::vector<Value> matmuls_from(const Graph& graph, Value first) {
-  std::vector<Value> values;
-  for (Value next = first; static_cast<std::size_t>(next.id) < graph.nodes().size(); ++next.id) {
-    const Node& node = graph[next];
-    if (!is_computation(node.op)) continue;
-    if (!can_share_activations(graph, graph[first], node)) break;
-    const Value weight = graph[node.inputs[1]].layout.root;
-    if (weight.id >= first.id && !is_parameter(graph[weight].op)) break;
-    values.push_back(next);
+/// For each node, the nodes that have it as an operand. An output has a user that is no node.
+using Users = std::vector<std::vector<Value>>;
+
+Users find_users(const Graph& graph) {
+  Users users(graph.nodes().size());
+  for (Value value{0}; value.id < std::ssize(users); ++value.id) {
+    for (const Value input : graph[value].inputs) users[input.id].push_back(value);
+  }
+  for (const Value output : graph.outputs()) users[output.id].emplace_back();
+  return users;
+}
+
+/// The matmul `first`, and the later ones of its kind and its x that can run with it. Other ops may stand
+/// between them, such as a matrix's scale or an adapter.
+std::vector<Value> matmuls_from(const Graph& graph, const Users& users, Value first) {
+  const auto is_ready = [&](Value operand) {
+    const Value root = graph[operand].layout.root;
+    return graph[root].op != Op::kState && (root.id < first.id || is_parameter(graph[root].op));
+  };
+  std::vector<Value> values = {first};
+  const Value x = graph[first].inputs[0];
+  for (const Value next : users[x.id]) {
+    if (next.id > values.back().id && can_share_activations(graph, graph[first], graph[next]) &&
+        is_ready(x) && is_ready(graph[next].inputs[1]))
+      values.push_back(next);
   }
   return values;
 }
 
-/// How often each node is an operand or an output.
-std::vector<std::size_t> count_uses(const Graph& graph) {
-  std::vector<std::size_t> uses(graph.nodes().size());
-  for (const Node& node : graph.nodes()) {
-    for (const Value input : node.inputs) ++uses[static_cast<std::size_t>(input.id)];
-  }
-  for (const Value output : graph.outputs()) ++uses[static_cast<std::size_t>(output.id)];
-  return uses;
-}
-
 /// The matmuls that come straight after x, if their activations are all its uses.
-std::vector<Value> sole_consumers(const Graph& graph, Value x, std::size_t uses) {
+std::vector<Value> sole_consumers(const Graph& graph, const Users& users, Value x) {
   for (Value next{x.id + 1}; static_cast<std::size_t>(next.id) < graph.nodes().size(); ++next.id) {
     const Node& node = graph[next];
     if (!is_computation(node.op)) continue;
     if (node.op != Op::kMatMul || node.inputs[0] != x) break;
-    if (std::vector<Value> values = matmuls_from(graph, next); values.size() == uses) return values;
+    if (std::vector<Value> values = matmuls_from(graph, users, next); values.size() == users[x.id].size())
+      return values;
     break;
   }
   return {};
@@ -53,9 +59,9 @@ bool goes_by_rows(Op op) {
 }
 
 /// The longest RowChain that starts at `first`, with only parameters and views between its ops.
-std::vector<Value> chain_from(const Graph& graph, Value first, std::span<const std::size_t> uses) {
+std::vector<Value> chain_from(const Graph& graph, const Users& users, Value first) {
   std::vector<Value> chain = {first};
-  for (Value next{first.id + 1}; next.id < std::ssize(graph.nodes()) && uses[chain.back().id] == 1;
+  for (Value next{first.id + 1}; next.id < std::ssize(graph.nodes()) && users[chain.back().id].size() == 1;
        ++next.id) {
     const Node& node = graph[next];
     if (!is_computation(node.op)) continue;
@@ -65,22 +71,26 @@ std::vector<Value> chain_from(const Graph& graph, Value first, std::span<const s
   return chain;
 }
 
-/// Lowers the chain, and any matmuls that are all the uses of its result. Returns the last value that it
-/// took.
-Value lower_chain(Compiler& compiler, RowChain chain, std::span<const std::size_t> uses) {
+/// Lowers the chain, and any matmuls that are all the uses of its result. Returns those.
+std::vector<Value> lower_chain(Compiler& compiler, const Users& users, RowChain chain) {
   compiler.begin(chain.back());
-  const std::vector<Value> matmuls = sole_consumers(compiler.graph(), chain.back(), uses[chain.back().id]);
+  std::vector<Value> matmuls = sole_consumers(compiler.graph(), users, chain.back());
   matmuls.empty() ? lower_rowwise(compiler, chain) : lower_matmuls(compiler, matmuls, chain);
-  return matmuls.empty() ? chain.back() : matmuls.back();
+  return matmuls;
 }
 
 }  // namespace
 
 void lower_graph(Compiler& compiler) {
   const Graph& graph = compiler.graph();
-  const std::vector<std::size_t> uses = count_uses(graph);
+  const Users users = find_users(graph);
+  std::vector<bool> is_lowered(graph.nodes().size());
+  const auto mark = [&](std::span<const Value> values) {
+    for (const Value each : values) is_lowered[each.id] = true;
+  };
   RopeTables rope_tables;
   for (Value value{0}; static_cast<std::size_t>(value.id) < graph.nodes().size(); ++value.id) {
+    if (is_lowered[value.id]) continue;
     compiler.begin(value);
     switch (graph[value].op) {
       case Op::kInput:
@@ -101,8 +111,14 @@ void lower_graph(Compiler& compiler) {
       case Op::kGated:
       case Op::kClampedGated:
       case Op::kSoftCap:
+      case Op::kHadamard:
       case Op::kRmsNorm:
-      case Op::kLayerNorm: value = lower_chain(compiler, chain_from(graph, value, uses), uses); break;
+      case Op::kLayerNorm: {
+        const std::vector<Value> chain = chain_from(graph, users, value);
+        mark(chain);
+        mark(lower_chain(compiler, users, chain));
+        break;
+      }
       case Op::kGatherRows: lower_gather(compiler, value); break;
       case Op::kScatterRows: lower_scatter(compiler, value); break;
       case Op::kRope: lower_rope(compiler, value, rope_tables); break;
@@ -122,10 +138,10 @@ void lower_graph(Compiler& compiler) {
       case Op::kHeadMatMul: lower_expert_matmuls(compiler, {&value, 1}); break;
       case Op::kExpertMatMul:
       case Op::kMatMul: {
-        const std::vector<Value> values = matmuls_from(graph, value);
+        const std::vector<Value> values = matmuls_from(graph, users, value);
         graph[value].op == Op::kMatMul ? lower_matmuls(compiler, values, {})
                                        : lower_expert_matmuls(compiler, values);
-        value = values.back();
+        mark(values);
         break;
       }
     }

@@ -23,8 +23,9 @@ struct RowSource {
   std::function<const float*(const Run& run, std::int64_t row, float* scratch, float* out)> compute;
 };
 
-/// A run of norms, and element-wise ops but cast. Each after the first has the one before as its first
-/// operand, and is its only use. So a row goes through all of them while it is in the cache.
+/// A run of norms, Hadamard transforms, and element-wise ops but cast. Each after the first has the one
+/// before as its first operand, and is its only use. So a row goes through all of them while it is in the
+/// cache.
 using RowChain = std::span<const Value>;
 
 /// The rows of the chain's last value. The next step must be the one that uses the result.

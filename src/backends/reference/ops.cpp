@@ -1,6 +1,7 @@
 #include "backends/reference/ops.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -106,6 +107,20 @@ Status rope(const Attributes& attributes, Inputs in, const View& result) {
       a = attributes.scale * rotated;
     }
     result.set_row(r, x);
+  }
+  return {};
+}
+
+Status hadamard(const View& x, std::size_t count, const View& result) {
+  for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
+    const Row row = x.row(r);
+    Row sums(row.size());
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      for (std::size_t j = 0; j < count; ++j)
+        sums[i] += (std::popcount(i & j) % 2 == 0 ? 1 : -1) * row[i - i % count + j];
+      sums[i] /= std::sqrt(static_cast<double>(count));
+    }
+    result.set_row(r, sums);
   }
   return {};
 }
@@ -258,6 +273,7 @@ Status evaluate(const Node& node, Inputs in, std::span<const View> results) {
     case Op::kPagedAttention: return attention(node, in, result);
     case Op::kDiv: return elementwise(in, result, [](double a, double b) { return a / b; });
     case Op::kMaximum: return elementwise(in, result, [](double a, double b) { return std::fmax(a, b); });
+    case Op::kHadamard: return hadamard(in[0], static_cast<std::size_t>(node.attributes.count), result);
     case Op::kSoftmax: return softmax(in[0], result);
     case Op::kTopK: return top_k(in[0], result);
     case Op::kGatherWithin: return gather_within(in[0], in[1], result);

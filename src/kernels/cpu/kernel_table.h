@@ -168,6 +168,8 @@ struct KernelTable {
   /// not be x.
   void (*rotate)(RopePairing pairing, const float* x, const float* cosines, const float* sines, float* out,
                  std::int64_t size);
+  /// As `GraphBuilder::hadamard`.
+  void (*hadamard)(const float* x, std::int64_t count, float* out, std::int64_t size);
   void (*to_f16)(const float* x, std::uint16_t* out, std::int64_t size);
 };
 

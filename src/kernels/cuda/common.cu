@@ -18,6 +18,7 @@ using namespace four_lanes;
 #include "kernels/gpu/concat.cl"
 #include "kernels/gpu/elementwise.cl"
 #include "kernels/gpu/gather.cl"
+#include "kernels/gpu/hadamard.cl"
 #include "kernels/gpu/keep_top_groups.cl"
 #include "kernels/gpu/merge_parts.cl"
 #include "kernels/gpu/rearrange.cl"
@@ -60,6 +61,7 @@ SHARED_ENTRY(keel_rope, rope)
 SHARED_ENTRY(keel_scatter, scatter)
 SHARED_ENTRY_WITH(keel_select_slots, select_slots, PASS_EXTRA(0))
 SHARED_ENTRY(keel_sinks, sinks)
+SHARED_ENTRY(keel_hadamard, hadamard)
 SHARED_ENTRY(keel_softmax, softmax)
 SHARED_ENTRY(keel_sparse_attention, sparse_attention)
 SHARED_ENTRY(keel_top_k, top_k)

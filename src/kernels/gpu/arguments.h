@@ -25,8 +25,9 @@ enum {
   kTileRows = 64,
   kTileTokens = 64,
 
-  kAttentionHeads = 4,    ///< Heads that share one reading of their keys and values.
-  kAttentionChunk = 128,  ///< Slots whose scores are held at once.
+  kAttentionHeads = 4,     ///< Heads that share one reading of their keys and values.
+  kAttentionChunk = 128,   ///< Slots whose scores are held at once.
+  kHadamardValues = 4096,  ///< The longest Hadamard transform.
   kMostContextParts = 16,
   kLeastContextPart = 256,
   kSlotsInPage = 256,

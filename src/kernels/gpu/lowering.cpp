@@ -154,6 +154,12 @@ void lower_top_k(LaunchListBuilder& builder, const Node& node) {
   builder.add({{"top_k"}, group_per_row, operands_in_order(builder, node)});
 }
 
+void lower_hadamard(LaunchListBuilder& builder, const Node& node) {
+  const auto count = static_cast<U32>(node.attributes.count);
+  if (count > kHadamardValues) return builder.decline();
+  builder.add({{"hadamard"}, group_per_row, operands_in_order(builder, node), {.count = count}});
+}
+
 void lower_keep_top_groups(LaunchListBuilder& builder, const Node& node) {
   builder.add({{"keep_top_groups"},
                [](const Arguments& with) -> std::size_t { return with.result.shape[1]; },
@@ -328,6 +334,7 @@ void lower(LaunchListBuilder& builder, const Node& node) {
     case Op::kHeadMatMul:
     case Op::kExpertMatMul: return lower_experts(builder, node);
     case Op::kSoftmax: return builder.add({{"softmax"}, group_per_row, operands_in_order(builder, node)});
+    case Op::kHadamard: return lower_hadamard(builder, node);
     case Op::kTopK: return lower_top_k(builder, node);
     case Op::kWeightedSum:
       return builder.add({{"weighted_sum"}, group_per_chunk, operands_in_order(builder, node)});

@@ -53,8 +53,7 @@ Value dense_ffn(ModelBuilder& b, const DenseSpec& spec, Value x, const Gate& com
 
 Value multiply_by_experts(ModelBuilder& b, const ExpertsSpec& spec, const Routing& routing, Value rows,
                           const std::string& name, std::int64_t width) {
-  const Value matrices = b.weight(name + ".weight", {spec.count, width, b.shape(rows).row_size()});
-  return b.named(b.graph().expert_matmul(rows, matrices, routing.experts), name);
+  return b.multiply_by_experts(rows, routing.experts, name, spec.count, width);
 }
 
 Value routed_experts(ModelBuilder& b, const ExpertsSpec& spec, const Routing& routing, Value x,

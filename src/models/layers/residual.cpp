@@ -17,8 +17,7 @@ Value add_branch(ModelBuilder& b, Value x, Value branch, std::string_view norm) 
 Embedding embed_tokens(ModelBuilder& b) {
   const Value tokens = b.input(Input::kTokens);
   const Value table = b.weight("token_embd.weight", {b.spec().vocab_size, b.spec().hidden_size});
-  return {b.named(scaled(b, b.graph().gather_rows(table, tokens), b.spec().embedding_scale), "embedding"),
-          table};
+  return {b.named(scaled(b, b.look_up(table, tokens), b.spec().embedding_scale), "embedding"), table};
 }
 
 Value add_learned_positions(ModelBuilder& b, Value x) {
@@ -48,10 +47,8 @@ Value logits(ModelBuilder& b, Value normed, Value table) {
   b.offer_hidden(normed);
   b.drop_unwanted_rows(true);
   normed = b.wanted(normed, "hidden_wanted");
-  const Value head =
-      b.has("output.weight") ? b.weight("output.weight", {spec.vocab_size, spec.hidden_size}) : table;
   // Scaling before the product touches `hidden_size` values per row, not `vocab_size`.
-  Value result = b.named(b.graph().matmul(scaled(b, normed, spec.logit_scale), head), "logits");
+  Value result = b.named(b.multiply_by_head(scaled(b, normed, spec.logit_scale), table), "logits");
   if (b.has("output.bias")) result = b.add_bias(result, "output");
   return spec.logit_cap > 0 ? b.named(b.graph().soft_cap(result, spec.logit_cap), "logits_capped") : result;
 }

@@ -76,6 +76,7 @@ inline constexpr KernelTable kTable = {
     .clamp_and_gate = Rowwise<V>::clamp_and_gate,
     .normalize = Rowwise<V>::normalize,
     .rotate = Rowwise<V>::rotate,
+    .hadamard = Rowwise<V>::hadamard,
     .to_f16 = Rowwise<V>::to_f16,
 };
 

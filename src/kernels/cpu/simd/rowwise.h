@@ -118,6 +118,22 @@ class Rowwise {
     map(out + half, half, turn, x + half, x, cosines + half, sines + half);
   }
 
+  static void hadamard(const float* x, std::int64_t count, float* out, std::int64_t size) {
+    const float factor = 1 / __builtin_sqrtf(static_cast<float>(count));
+    map(
+        out, size, [=](F values) { return butterflies<1>(values * factor, count); }, x);
+    for (std::int64_t distance = V::kLanes; distance < count; distance *= 2) {
+      for (float* run = out; run < out + size; run += 2 * distance) {
+        for (float* low = run; low < run + distance; low += V::kLanes) {
+          const F a = load_vector<F>(low);
+          const F b = load_vector<F>(low + distance);
+          store_vector(low, a + b);
+          store_vector(low + distance, a - b);
+        }
+      }
+    }
+  }
+
   static void to_f16(const float* x, std::uint16_t* out, std::int64_t size) {
     std::int64_t i = 0;
     for (; i + V::kLanes <= size; i += V::kLanes) V::store_f16(out + i, load_vector<F>(x + i));
@@ -128,6 +144,19 @@ class Rowwise {
   }
 
  private:
+  /// The stages of a Hadamard transform whose pairs lie within a vector.
+  template <int Distance>
+  KEEL_INLINE static F butterflies(F values, std::int64_t count) {
+    if constexpr (Distance < V::kLanes) {
+      F signs;
+      KEEL_UNROLL for (int lane = 0; lane < V::kLanes; ++lane) signs[lane] =
+          (lane & Distance) != 0 ? -1.0F : 1.0F;
+      if (Distance < count)
+        return butterflies<2 * Distance>(V::fma(values, signs, exchange_lanes<V, Distance>(values)), count);
+    }
+    return values;
+  }
+
   template <class Function, class... Pointers>
   KEEL_INLINE static void map(float* out, std::int64_t size, Function function, Pointers... in) {
     std::int64_t i = 0;
