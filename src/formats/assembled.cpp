@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 
 #include "base/errors.h"
-#include "formats/safetensors/safetensors.h"
-#include "os/pages.h"
 #include "tensor/codecs.h"
 
 namespace keel::formats {
-namespace {
 
 Status misfit(const TensorInfo& tensor) {
   return error(StatusCode::kBadData,
@@ -17,24 +15,27 @@ Status misfit(const TensorInfo& tensor) {
                printable(tensor.name), tensor.type_name(), to_string(tensor.shape));
 }
 
-/// `fill(first, count, out)` writes those rows.
-template <class Fill>
-TensorInfo assembled(const std::string& name, const TensorType& type, const Fill& fill) {
-  TensorInfo tensor{name, static_cast<std::uint32_t>(type.dtype), type.shape, type.bytes()};
-  tensor.stored.assemble = [row_bytes = type.row_bytes(), fill](std::int64_t first,
-                                                                std::int64_t count) -> Result<HostBuffer> {
+TensorInfo assembled(const TensorInfo& source, const TensorType& type, FillRows fill) {
+  TensorInfo tensor{source.name,  static_cast<std::uint32_t>(type.dtype), type.shape, type.bytes(), {},
+                    source.labels};
+  // Copies of the tensor share the function, and with it all that it holds.
+  tensor.stored.assemble = [row_bytes = type.row_bytes(),
+                            shared = std::make_shared<const FillRows>(std::move(fill))](
+                               std::int64_t first, std::int64_t count) -> Result<HostBuffer> {
     KEEL_ASSIGN(HostBuffer rows, HostBuffer::allocate(static_cast<std::size_t>(count) * row_bytes));
-    KEEL_TRY(fill(first, count, rows.mutable_data()));
+    KEEL_TRY((*shared)(first, count, rows.mutable_data()));
     return rows;
   };
   return tensor;
 }
 
+namespace {
+
 /// Value i of the result is `value(source's values, i)`.
 template <class Compute>
 Result<TensorInfo> computed(const TensorInfo& source, const Shape& shape, Compute value) {
   KEEL_ASSIGN(const TensorType type, source.type());
-  return assembled(source.name, {DType::kF32, shape},
+  return assembled(source, {DType::kF32, shape},
                    [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
                      KEEL_ASSIGN(const HostBuffer rows, read_rows(source, first, count));
                      std::vector<float> values(static_cast<std::size_t>(count * type.shape.row_size()));
@@ -55,25 +56,14 @@ std::int64_t total_size(std::span<const Run> runs) {
 
 Result<TensorInfo> stack(std::vector<TensorInfo> parts) {
   const TensorInfo& model = parts.front();
-  KEEL_ASSIGN(const TensorType part_type, model.type());
   for (const TensorInfo& part : parts) {
     if (part.type_id != model.type_id || part.shape != model.shape || part.shape.rank() != 2)
       return misfit(part);
   }
-  const std::int64_t height = model.shape[0];
-  const TensorType type{part_type.dtype, {std::ssize(parts), height, model.shape[1]}};
-  const auto shared = std::make_shared<const std::vector<TensorInfo>>(std::move(parts));
-  return assembled(
-      shared->front().name, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
-        for (const std::int64_t end = first + count; first < end;) {
-          const std::int64_t taken = std::min(end - first, height - first % height);
-          KEEL_ASSIGN(const HostBuffer rows, read_rows((*shared)[first / height], first % height, taken));
-          out = std::copy_n(rows.data(), rows.size(), out);
-          rows.evict();
-          first += taken;
-        }
-        return {};
-      });
+  const Shape shape = {std::ssize(parts), model.shape[0], model.shape[1]};
+  KEEL_ASSIGN(TensorInfo stacked, concatenate(std::move(parts)));
+  stacked.shape = shape;
+  return stacked;
 }
 
 Result<std::vector<TensorInfo>> matrices_of(const TensorInfo& tensor, int part, int parts) {
@@ -87,6 +77,14 @@ Result<std::vector<TensorInfo>> matrices_of(const TensorInfo& tensor, int part, 
     matrices[i].shape = {shape[1] / parts, shape[2]};
     matrices[i].bytes = bytes;
     matrices[i].stored.bytes = tensor.stored.bytes.slice((i * parts + part) * bytes, bytes);
+    if (!tensor.stored.assemble) continue;
+    const auto start = static_cast<std::int64_t>(i * parts + part) * shape[1] / parts;
+    matrices[i].stored.assemble = [=](std::int64_t first, std::int64_t count) {
+      return read_rows(tensor, start + first, count);
+    };
+    matrices[i].stored.prefetch = [=](std::int64_t first, std::int64_t count) {
+      prefetch_rows(tensor, start + first, count);
+    };
   }
   return matrices;
 }
@@ -98,7 +96,7 @@ Result<TensorInfo> every_other(const TensorInfo& tensor, int parity) {
   if (type.shape.rank() == 2)
     return computed(tensor, type.shape,
                     [=](const std::vector<float>& values, std::int64_t i) { return values[2 * i + parity]; });
-  return assembled(tensor.name, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
+  return assembled(tensor, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
     const std::size_t row_bytes = type.row_bytes();
     for (const std::int64_t end = first + count; first < end;) {
       const std::int64_t taken = std::min(end - first, type.shape[1]);
@@ -111,7 +109,7 @@ Result<TensorInfo> every_other(const TensorInfo& tensor, int parity) {
   });
 }
 
-Result<TensorInfo> each_value(const TensorInfo& tensor, float (*function)(float)) {
+Result<TensorInfo> each_value(const TensorInfo& tensor, const std::function<float(float)>& function) {
   return computed(tensor, tensor.shape,
                   [=](const std::vector<float>& values, std::int64_t i) { return function(values[i]); });
 }
@@ -121,7 +119,7 @@ Result<TensorInfo> generated(const std::string& name, const Shape& shape,
   const TensorType type{DType::kF32, shape};
   KEEL_TRY(type.validate().within(name));
   return assembled(
-      name, type,
+      {name}, type,
       [type, fill = std::move(fill)](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
         KEEL_ASSIGN(HostBuffer all, HostBuffer::allocate(type.bytes()));
         KEEL_TRY(fill({reinterpret_cast<float*>(all.mutable_data()), all.size() / sizeof(float)}));
@@ -144,8 +142,16 @@ Result<TensorInfo> concatenate(std::vector<TensorInfo> parts) {
     std::vector<TensorInfo> matrices;
     std::vector<std::int64_t> starts = {0};
 
-    std::size_t holder_of(std::int64_t row) const {
-      return std::ranges::upper_bound(starts, row) - starts.begin() - 1;
+    /// Calls `visit(matrix, first, count)` for each part of these rows.
+    Status for_rows(std::int64_t first, std::int64_t count,
+                    const std::function<Status(const TensorInfo&, std::int64_t, std::int64_t)>& visit) const {
+      for (const std::int64_t end = first + count; first < end;) {
+        const std::size_t part = std::ranges::upper_bound(starts, first) - starts.begin() - 1;
+        const std::int64_t taken = std::min(end, starts[part + 1]) - first;
+        KEEL_TRY(visit(matrices[part], first - starts[part], taken));
+        first += taken;
+      }
+      return {};
     }
   };
   const auto all = std::make_shared<Parts>(Parts{std::move(parts)});
@@ -155,23 +161,25 @@ Result<TensorInfo> concatenate(std::vector<TensorInfo> parts) {
     all->starts.push_back(all->starts.back() + part.shape[0]);
   }
   type.shape[0] = all->starts.back();
-  TensorInfo whole = assembled(
-      all->matrices[0].name, type, [all](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
-        for (const std::int64_t end = first + count; first < end;) {
-          const std::size_t part = all->holder_of(first);
-          const std::int64_t taken = std::min(end, all->starts[part + 1]) - first;
-          KEEL_ASSIGN(const HostBuffer rows,
-                      read_rows(all->matrices[part], first - all->starts[part], taken));
-          out = std::copy_n(rows.data(), rows.size(), out);
-          if (rows.size() >= kHugePage) rows.evict();
-          first += taken;
-        }
-        return {};
+  TensorInfo whole =
+      assembled(all->matrices[0], type, [all](std::int64_t first, std::int64_t count, std::byte* out) {
+        return all->for_rows(first, count,
+                             [&](const TensorInfo& part, std::int64_t from, std::int64_t taken) -> Status {
+                               KEEL_ASSIGN(const HostBuffer rows, read_rows(part, from, taken));
+                               out = std::copy_n(rows.data(), rows.size(), out);
+                               rows.evict();
+                               return {};
+                             });
       });
-  whole.stored.prefetch = [all](std::int64_t row) {
-    const std::size_t part = all->holder_of(row);
-    prefetch_row(all->matrices[part], row - all->starts[part]);
+  whole.stored.prefetch = [all](std::int64_t first, std::int64_t count) {
+    std::ignore =
+        all->for_rows(first, count, [](const TensorInfo& part, std::int64_t from, std::int64_t taken) {
+          prefetch_rows(part, from, taken);
+          return Status();
+        });
   };
+  for (const TensorInfo& part : std::span(all->matrices).subspan(1))
+    whole.labels.insert(whole.labels.end(), part.labels.begin(), part.labels.end());
   return whole;
 }
 
@@ -180,7 +188,7 @@ Result<TensorInfo> transposed(const TensorInfo& matrix) {
   if (source.shape.rank() != 2) return misfit(matrix);
   const TensorType type{is_float(source.dtype) ? source.dtype : DType::kF16,
                         {source.shape[1], source.shape[0]}};
-  return assembled(matrix.name, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
+  return assembled(matrix, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
     KEEL_ASSIGN(const std::vector<float> values, read_floats(matrix));
     std::vector<float> row(static_cast<std::size_t>(source.shape[0]));
     for (std::int64_t column = first; column < first + count; ++column, out += type.row_bytes()) {
@@ -209,7 +217,7 @@ Result<TensorInfo> pick_rows(const TensorInfo& tensor, std::vector<Run> runs) {
     tensor.stored.bytes.evict();
     return {};
   };
-  return assembled(tensor.name, type, fill);
+  return assembled(tensor, type, fill);
 }
 
 Result<TensorInfo> pick_columns(const TensorInfo& tensor, std::vector<Run> runs) {
@@ -231,33 +239,7 @@ Result<TensorInfo> pick_columns(const TensorInfo& tensor, std::vector<Run> runs)
     rows.evict();
     return {};
   };
-  return assembled(tensor.name, type, fill);
-}
-
-Result<TensorInfo> join_mxfp4(const TensorInfo& codes, const TensorInfo& exponents) {
-  constexpr std::size_t kCodeBytes = 16;
-  const Shape& blocks = exponents.shape;
-  if (exponents.type_id != kByteType || blocks.rank() != 3) return misfit(exponents);
-  if (codes.type_id != kByteType || codes.shape != Shape{blocks[0], blocks[1], blocks[2], kCodeBytes})
-    return misfit(codes);
-  const TensorType type{DType::kMXFP4, {blocks[0], blocks[1], 32 * blocks[2]}};
-  return assembled(codes.name, type,
-                   [=, pairs = codes.stored.bytes, scales = exponents.stored.bytes](
-                       std::int64_t first, std::int64_t count, std::byte* out) {
-                     const auto begin = static_cast<std::size_t>(first * blocks[2]);
-                     const auto size = static_cast<std::size_t>(count * blocks[2]);
-                     for (std::size_t block = begin; block < begin + size; ++block) {
-                       const std::byte* in = pairs.data() + block * kCodeBytes;
-                       const auto code = [&](std::size_t i) {
-                         return in[i / 2] >> (i % 2 * 4) & std::byte{15};
-                       };
-                       *out++ = scales.data()[block];
-                       for (std::size_t i = 0; i < kCodeBytes; ++i)
-                         *out++ = code(i) | code(i + kCodeBytes) << 4;
-                     }
-                     pairs.slice(begin * kCodeBytes, size * kCodeBytes).evict();
-                     return Status();
-                   });
+  return assembled(tensor, type, fill);
 }
 
 }  // namespace keel::formats

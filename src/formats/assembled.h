@@ -9,15 +9,22 @@
 
 namespace keel::formats {
 
+/// Writes `count` canonical rows, from row `first` on.
+using FillRows = std::function<Status(std::int64_t first, std::int64_t count, std::byte* out)>;
+/// A tensor with the name and the labels of `source`.
+TensorInfo assembled(const TensorInfo& source, const TensorType& type, FillRows fill);
+/// The failure for a tensor whose type or shape does not fit.
+Status misfit(const TensorInfo& tensor);
+
 /// Tensors of one type and shape, along a new first axis.
 Result<TensorInfo> stack(std::vector<TensorInfo> parts);
-/// The matrices of a stored tensor [count, rows, columns]: of each, the `part`-th of `parts` equal runs of
+/// The matrices of a tensor [count, rows, columns]: of each, the `part`-th of `parts` equal runs of
 /// rows.
 Result<std::vector<TensorInfo>> matrices_of(const TensorInfo& tensor, int part = 0, int parts = 1);
 /// Of [count, 2n, columns], the even or the odd rows. Of [count, 2n], those columns, as F32.
 Result<TensorInfo> every_other(const TensorInfo& tensor, int parity);
 /// A function of each value, as F32.
-Result<TensorInfo> each_value(const TensorInfo& tensor, float (*function)(float));
+Result<TensorInfo> each_value(const TensorInfo& tensor, const std::function<float(float)>& function);
 
 /// A small F32 tensor, all of whose values `fill` sets. They start as zeros.
 Result<TensorInfo> generated(const std::string& name, const Shape& shape,
@@ -39,9 +46,5 @@ struct Run {
 Result<TensorInfo> pick_rows(const TensorInfo& tensor, std::vector<Run> runs);
 /// The same for the last axis of a tensor. The runs must be whole blocks.
 Result<TensorInfo> pick_columns(const TensorInfo& tensor, std::vector<Run> runs);
-
-/// From bytes [count, rows, blocks, 16], with two neighbouring codes in each, and exponents [count, rows,
-/// blocks].
-Result<TensorInfo> join_mxfp4(const TensorInfo& codes, const TensorInfo& exponents);
 
 }  // namespace keel::formats

@@ -31,7 +31,8 @@ struct StoredTensor {
   std::int64_t interleaved_run = 0;
   /// If set, the tensor is made of others, and this gives its canonical rows in place of all the above.
   std::function<Result<HostBuffer>(std::int64_t first, std::int64_t count)> assemble;
-  std::function<void(std::int64_t row)> prefetch;  ///< May be set beside `assemble`; see `prefetch_row`.
+  /// May be set beside `assemble`; see `prefetch_rows`.
+  std::function<void(std::int64_t first, std::int64_t count)> prefetch;
 };
 
 struct TensorInfo {
@@ -42,6 +43,9 @@ struct TensorInfo {
   /// The size of the canonical bytes; 0 if the type is unknown.
   std::uint64_t bytes = 0;
   StoredTensor stored;
+  /// Labels that an importer may give to saved tensors. A tensor that is made of those has all their labels,
+  /// so the importer can find what belongs to it.
+  std::vector<std::string> labels;
 
   /// "Q4_K", "IQ2_XXS", or "type 137".
   std::string type_name() const;
@@ -91,8 +95,8 @@ class ModelFile {
 
 /// As `ModelFile::read`, for `count` rows from row `first`.
 Result<HostBuffer> read_rows(const TensorInfo& tensor, std::int64_t first, std::int64_t count);
-/// Starts to read one row from the disk, without the readahead that a page fault would bring. It must exist.
-void prefetch_row(const TensorInfo& tensor, std::int64_t row);
+/// Starts to read rows from the disk, without the readahead that a page fault would bring. They must exist.
+void prefetch_rows(const TensorInfo& tensor, std::int64_t first, std::int64_t count);
 
 /// Fails if two tensors of the file `name` share bytes, which would let a small file take any amount of
 /// memory to load.

@@ -85,10 +85,11 @@ Result<HostBuffer> widen(const HostBuffer& bytes, DType dtype, std::int64_t coun
 
 }  // namespace
 
-void prefetch_row(const TensorInfo& tensor, std::int64_t row) {
-  if (tensor.stored.prefetch) return tensor.stored.prefetch(row);
+void prefetch_rows(const TensorInfo& tensor, std::int64_t first, std::int64_t count) {
+  if (tensor.stored.prefetch) return tensor.stored.prefetch(first, count);
   const std::size_t size = tensor.stored.bytes.size() / static_cast<std::size_t>(tensor.shape.row_count());
-  prefetch_pages(tensor.stored.bytes.bytes().subspan(static_cast<std::size_t>(row) * size, size));
+  prefetch_pages(tensor.stored.bytes.bytes().subspan(static_cast<std::size_t>(first) * size,
+                                                     static_cast<std::size_t>(count) * size));
 }
 
 Result<HostBuffer> read_rows(const TensorInfo& tensor, std::int64_t first, std::int64_t count) {

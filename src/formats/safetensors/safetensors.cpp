@@ -1,6 +1,7 @@
 #include "formats/safetensors/safetensors.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/byte_order.h"
@@ -31,6 +32,26 @@ std::optional<std::vector<std::int64_t>> read_sizes(const Json& array) {
   return array.is_array() ? std::optional(sizes) : std::nullopt;
 }
 
+/// A type of integers, and the words of which a tensor's name must hold one to have that type.
+struct RawType {
+  std::string_view name;
+  std::uint32_t id;
+  std::size_t bytes;
+  std::array<std::string_view, 5> words;
+};
+
+const RawType* find_raw_type(std::string_view type_name, std::string_view tensor_name) {
+  static constexpr RawType kRawTypes[] = {
+      {"U8", kByteType, 1, {"_blocks", "_scales", ".weight"}},
+      {"I32", static_cast<std::uint32_t>(DType::kI32), 4, {".qweight", ".qzeros", "g_idx", ".weight_"}},
+      {"I64", kLongType, 8, {".ple_embedding.", ".weight_shape"}}};
+  const auto is_in_name = [&](std::string_view word) {
+    return !word.empty() && tensor_name.find(word) != std::string_view::npos;
+  };
+  const RawType* found = std::ranges::find(kRawTypes, type_name, &RawType::name);
+  return found != std::end(kRawTypes) && std::ranges::any_of(found->words, is_in_name) ? found : nullptr;
+}
+
 Result<TensorInfo> read_tensor(const MappedFile& file, const HostBuffer& data, std::string_view name,
                                const Json& entry) {
   const auto damaged = [&](std::string_view what) {
@@ -45,21 +66,19 @@ Result<TensorInfo> read_tensor(const MappedFile& file, const HostBuffer& data, s
   if (std::cmp_greater(range->back(), data.size())) return truncated(file, "tensor " + printable(name));
 
   const auto size = static_cast<std::size_t>(range->back() - range->front());
-  if (*type_name == "U8" && (name.ends_with("_blocks") || name.ends_with("_scales"))) {
-    const Shape shape(*sizes);
-    if (!TensorType{DType::kF32, shape}.validate().ok() || std::cmp_not_equal(shape.element_count(), size))
+  if (const RawType* raw = find_raw_type(*type_name, name)) {
+    const Shape shape = sizes->empty() ? Shape{1} : Shape(*sizes);
+    if (!TensorType{DType::kF32, shape}.validate().ok() || size % raw->bytes != 0 ||
+        std::cmp_not_equal(shape.element_count(), size / raw->bytes))
       return damaged(fmt::format("has {} bytes, which does not fit its shape, {}", size, to_string(shape)));
-    return TensorInfo{std::string(name), kByteType, shape, size, {.bytes = data.slice(range->front(), size)}};
-  }
-  if (*type_name == "I64" && name.find(".ple_embedding.") != std::string_view::npos) {
-    const auto count = static_cast<std::int64_t>(size / sizeof(std::int64_t));
-    if (*sizes != std::vector{count})
-      return damaged(fmt::format("has {} bytes, which does not fit its shape", size));
-    return TensorInfo{
-        std::string(name), kLongType, {count}, size, {.bytes = data.slice(range->front(), size)}};
+    return TensorInfo{std::string(name),
+                      raw->id,
+                      shape,
+                      size,
+                      {.bytes = data.slice(range->front(), size), .byte_order = std::endian::little}};
   }
   const std::optional<DType> dtype = dtype_from_name(*type_name);
-  if (!dtype || !is_float(*dtype)) {
+  if (!dtype || (!is_float(*dtype) && dtype != DType::kF8_E4M3)) {
     return error(StatusCode::kUnsupported,
                  "{}: tensor {} has the unsupported type {}. Use the model's F32, F16 or BF16 weights, or a "
                  "GGUF of it.",

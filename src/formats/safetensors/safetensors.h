@@ -9,9 +9,9 @@
 
 namespace keel::formats {
 
-/// GGUF's id for I8. The two parts of an MXFP4 tensor, NAME_blocks and NAME_scales, are listed with it.
+/// GGUF's id for I8. The parts of quantized weights that have the type U8 are listed with it.
 inline constexpr std::uint32_t kByteType = 24;
-/// Likewise for I64, which only the constants of a hash may have.
+/// Likewise for I64, which only shapes and the constants of a hash may have.
 inline constexpr std::uint32_t kLongType = 27;
 
 /// Tensors under their own names, and the files that hold them.
@@ -21,7 +21,8 @@ struct Safetensors {
   Status damage;  ///< As in `ModelFile::Origin`.
 };
 
-/// Whether to leave a tensor out, whatever its type. All others must be F32, F16 or BF16.
+/// Whether to leave a tensor out, whatever its type. All others must hold floats, or be parts of quantized
+/// weights.
 using TensorFilter = std::function<bool(std::string_view name)>;
 
 /// Maps one .safetensors file, or all that a .safetensors.index.json lists.

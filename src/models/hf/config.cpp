@@ -64,16 +64,7 @@ Result<formats::Metadata> flatten_config(const Json& config, const Architecture&
   return flat;
 }
 
-Status check_is_plain_language_model(const Json& config, const Architecture& architecture) {
-  for (const std::string_view key : {"quantization_config", "quantization"}) {
-    if (config[key].is_null() ||
-        (&architecture == &kGptOss && config[key]["quant_method"].string() == "mxfp4"))
-      continue;
-    return error(
-        StatusCode::kUnsupported,
-        "unsupported model: it has a {} ({}). Use the model's F32, F16 or BF16 weights, or a GGUF of it.",
-        key, printable(config[key]["quant_method"].string().value_or(config[key].excerpt())));
-  }
+Status check_is_language_model(const Json& config) {
   for (const Json& entry : config["architectures"].elements()) {
     const std::string_view name = entry.string().value_or("");
     if (name.find("For") != std::string_view::npos && !name.ends_with("ForCausalLM") &&
@@ -123,8 +114,13 @@ Result<HfConfig> import_hf_config(const Json& config) {
   if (const std::optional<std::string_view> text_type = config["text_config"]["model_type"].string()) {
     KEEL_ASSIGN(architecture, find_hf_architecture(*text_type));
   }
-  for (const Json& part : {config, config["text_config"]})
-    KEEL_TRY(check_is_plain_language_model(part, *architecture));
+  HfQuantization quantization;
+  for (const Json& part : {config, config["text_config"]}) {
+    KEEL_TRY(check_is_language_model(part));
+    // MLX uses the second name.
+    KEEL_TRY(read_hf_quantization(
+        part[part["quantization_config"].is_null() ? "quantization" : "quantization_config"], quantization));
+  }
   KEEL_ASSIGN(
       formats::Metadata flat,
       flatten_config(config["text_config"].is_object() ? config["text_config"] : config, *architecture));
@@ -145,7 +141,8 @@ Result<HfConfig> import_hf_config(const Json& config) {
   KEEL_ASSIGN(Description description, describe_model(imported.metadata));
   check_layer_types(settings, description.spec);
   KEEL_TRY(settings.status());
-  return HfConfig{std::move(imported), std::move(description), architecture->hf_layout};
+  return HfConfig{std::move(imported), std::move(description), architecture->hf_layout,
+                  std::move(quantization)};
 }
 
 }  // namespace keel::models

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "models/architecture.h"
+#include "models/hf/quantization.h"
 
 namespace keel::models {
 
@@ -11,6 +12,7 @@ struct HfConfig {
   ImportedConfig imported;
   Description description;
   const HfLayout* layout;
+  HfQuantization quantization;
 };
 
 /// Translates and checks a config.json.

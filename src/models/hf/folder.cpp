@@ -158,9 +158,12 @@ Result<formats::ModelFile> open_hf_folder(const std::string& path) {
   KEEL_TRY(config.status().within(folder / "config.json"));
 
   KEEL_ASSIGN(formats::Safetensors weights, formats::open_safetensors(weights_path, is_hf_buffer));
+  const Result<MatrixFactors> factors = join_quantized(weights.tensors, config->quantization);
+  KEEL_TRY(factors.status().within(path));
   import_hf_prediction_head(weights.tensors, *config);
   auto tensors = import_hf_tensors(std::move(weights.tensors), *config);
   KEEL_TRY(tensors.status().within(path));
+  KEEL_TRY(add_matrix_scales(*tensors, *factors).within(path));
   const std::int64_t vocab_size = config->description.spec.vocab_size;
   KEEL_TRY(check_vocab_size(*tensors, vocab_size).within(path));
   if (weights.damage.ok()) weights.damage = check_last_norms(*tensors, weights.files);

@@ -6,10 +6,12 @@
 #include <tuple>
 
 #include "base/byte_order.h"
+#include "base/checked.h"
 #include "base/errors.h"
 #include "base/strings.h"
 #include "formats/assembled.h"
 #include "formats/safetensors/safetensors.h"
+#include "formats/safetensors/small_floats.h"
 
 namespace keel::models {
 namespace {
@@ -104,6 +106,26 @@ void transpose(TensorInfo& matrix) {
   matrix.stored.transposed = true;
 }
 
+Result<TensorInfo> interleave_heads(TensorInfo tensor, std::int64_t head_size) {
+  if (!tensor.stored.assemble) {
+    tensor.stored.interleaved_run = head_size;
+    return tensor;
+  }
+  if (head_size % 2 != 0 || tensor.shape[0] % head_size != 0) return formats::misfit(tensor);
+  KEEL_ASSIGN(const TensorType type, tensor.type());
+  return formats::assembled(
+      tensor, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
+        const std::int64_t start = first - first % head_size;
+        KEEL_ASSIGN(const HostBuffer heads,
+                    formats::read_rows(tensor, start, round_up(first + count - start, head_size)));
+        for (std::int64_t row = first - start; row < first + count - start; ++row) {
+          const std::int64_t source = row - row % head_size + row % head_size / 2 + row % 2 * (head_size / 2);
+          out = std::copy_n(heads.data() + source * type.row_bytes(), type.row_bytes(), out);
+        }
+        return {};
+      });
+}
+
 void widen(TensorInfo& tensor) {
   const auto dtype = static_cast<DType>(tensor.type_id);
   if (dtype == DType::kF32 || !is_float(dtype) || tensor.stored.assemble) return;
@@ -136,6 +158,7 @@ Result<TensorInfo> join_parts(std::span<const Saved> parts) {
   const Change change = place.module->change;
   if (place.part == Place::Part::kBias || (change != Change::kAlternate && change != Change::kTransposeEach))
     return first;
+  if (first.stored.assemble) return formats::misfit(first);
   KEEL_ASSIGN(std::vector<TensorInfo> matrices, formats::matrices_of(first));
   std::ranges::for_each(matrices, transpose);
   return formats::stack(std::move(matrices));
@@ -162,8 +185,11 @@ Status translate(std::span<const Saved> parts, std::int64_t head_size, std::vect
     }
     return {};
   }
-  if (change == Change::kInterleaveHeads) tensor.stored.interleaved_run = head_size;
-  if (change == Change::kTranspose) transpose(tensor);
+  if (change == Change::kInterleaveHeads) {
+    KEEL_ASSIGN(tensor, interleave_heads(std::move(tensor), head_size));
+  }
+  // A quantized matrix or an adapter's is [out, in], even for a Conv1D.
+  if (change == Change::kTranspose && !tensor.stored.assemble) transpose(tensor);
   if (change == Change::kConvolution && tensor.shape.rank() == 3 && tensor.shape[1] == 1)
     tensor.shape = {tensor.shape[0], tensor.shape[2]};
   if (tensor.shape.rank() == 1 || place.part == Place::Part::kBias || change == Change::kWiden ||
@@ -181,7 +207,7 @@ Status translate(std::span<const Saved> parts, std::int64_t head_size, std::vect
 
 Status import_setting(const Saved& saved, ImportedConfig& config) {
   const TensorInfo& tensor = saved.tensor;
-  if (tensor.type_id != formats::kLongType) {
+  if (tensor.type_id != formats::kLongType || tensor.shape.rank() != 1) {
     return error(StatusCode::kBadData,
                  "tensor {} has the type {}, and must be I64. Download the model again.",
                  printable(tensor.name), tensor.type_name());

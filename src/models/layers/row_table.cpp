@@ -16,7 +16,7 @@ Value rows_from_file(ModelBuilder& b, const formats::TensorInfo* table, std::int
     for (std::int64_t token = 0; token < batch.live[Dimension::kTokens]; ++token)
       choose(batch, token, std::span(rows).subspan(token * count, count));
     // The disk gets all the requests before the first is waited for.
-    for (const std::int64_t row : rows) formats::prefetch_row(tensor, row);
+    for (const std::int64_t row : rows) formats::prefetch_rows(tensor, row, 1);
     auto* values = reinterpret_cast<float*>(out);
     for (const std::int64_t row : rows) {
       KEEL_ASSIGN(const HostBuffer bytes, formats::read_rows(tensor, row, 1));
