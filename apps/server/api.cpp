@@ -36,7 +36,7 @@ constexpr Route kPosted[] = {{"/chat/completions", read_chat_completion, "messag
                              {"/tokenize", tokenize},
                              {"/detokenize", detokenize},
                              {"/apply-template", apply_template}};
-constexpr std::string_view kLookedUp[] = {"/health", "/metrics", "/models", "/props"};
+constexpr std::string_view kLookedUp[] = {"/health", "/lora-adapters", "/metrics", "/models", "/props"};
 constexpr std::string_view kModelPath = "/models/";
 constexpr std::string_view kResponsePath = "/responses/";
 
@@ -168,6 +168,7 @@ Reply Api::look_up(const RequestHead& head, bool has_key) {
   const std::string_view endpoint = endpoint_of(head);
   if (endpoint == "/health") return health(has_key);
   if (endpoint == "/metrics") return metrics();
+  if (endpoint == "/lora-adapters") return json_reply(200, list_adapters(served_));
   if (endpoint == "/props") return json_reply(200, properties(served_, dispatcher_.activity()));
   if (endpoint.starts_with(kResponsePath))
     return stored_response(head, endpoint.substr(kResponsePath.size()));

@@ -35,6 +35,7 @@ Result<Call> read_infill(const Caller& caller, Fields& fields);
 Result<Call> tokenize(const Caller& caller, Fields& fields);
 Result<Call> detokenize(const Caller& caller, Fields& fields);
 Result<Call> apply_template(const Caller& caller, Fields& fields);
+JsonValue list_adapters(const ServedModel& served);
 JsonValue properties(const ServedModel& served, const Activity& activity);
 
 // Parts of those that others share.

@@ -75,6 +75,26 @@ Status read_caching(Fields& fields, GenerationRequest& request) {
   return {};
 }
 
+/// As in llama-server, an adapter that the list leaves out does not apply, and an empty list changes nothing.
+Status read_adapters(Fields& fields, const Model& model, GenerationRequest& request) {
+  const Json given = fields.take("lora");
+  const std::int64_t count = std::ssize(model.info().adapters);
+  const auto wrong = [&] {
+    return fields.wrong(
+        count == 0 ? "empty, since the server has no adapters"
+                   : fmt::format(R"(a list such as [{{"id": 0, "scale": 0.5}}], with ids below {})", count));
+  };
+  if (!given.is_null() && !given.is_array()) return wrong();
+  for (const Json& entry : given.elements()) {
+    const std::int64_t id = entry["id"].integer().value_or(-1);
+    const std::optional<double> scale = entry["scale"].real();
+    if (id < 0 || id >= count || !scale) return wrong();
+    request.adapter_scales.resize(model.info().adapters.size());
+    request.adapter_scales[id] = static_cast<float>(*scale);
+  }
+  return {};
+}
+
 /// A switch, or the name of a level.
 Status read_switch(Fields& fields, const Json& value, ChatRequest& chat) {
   if (value.boolean()) chat.reasons = value.boolean();
@@ -133,6 +153,7 @@ Status read_settings(Fields& fields, const Model& model, Call& call) {
   // A request that gives llama.cpp's window asks for llama.cpp's penalties.
   if (!fields.take("repeat_last_n").is_null()) request.openai_penalties = false;
   KEEL_TRY(read_caching(fields, request));
+  KEEL_TRY(read_adapters(fields, model, request));
   for (const std::string_view name : {"stop", "stop_sequences"})
     KEEL_TRY(read_stops(fields, name, request.stop));
   return fields.read("stream", call.streams);

@@ -115,6 +115,11 @@ typedef int32_t keel_token;
 
 enum { KEEL_SPLIT_LAYER = 0, KEEL_SPLIT_NONE = 1, KEEL_SPLIT_TENSOR = 2 };
 
+typedef struct keel_adapter {
+  const char* path;  ///< A LoRA adapter, as a GGUF file or a PEFT folder.
+  float scale;       ///< It applies unless a request has `adapter_scales`.
+} keel_adapter;
+
 /// A field that is zero takes its default.
 typedef struct keel_model_options {
   size_t size;
@@ -130,6 +135,8 @@ typedef struct keel_model_options {
   int32_t threads;
   bool deterministic;      ///< Refuses a device whose logits depend on the micro-batch size.
   keel_progress progress;  ///< Follows the download in `keel_model_fetch`.
+  const keel_adapter* adapters;
+  size_t adapter_count;
 } keel_model_options;
 
 typedef struct keel_model_info {
@@ -292,6 +299,9 @@ typedef struct keel_request {
   /// If not null, this takes the place of the prompt, and the output is divided into reasoning, text and
   /// calls.
   const struct keel_chat* chat;
+  /// If not null, a scale for each of the model's adapters. At most 8 may differ from 0.
+  const float* adapter_scales;
+  size_t adapter_scale_count;
 } keel_request;
 
 /// A function that the model may call.

@@ -105,6 +105,7 @@ class Placement:
         deterministic: bool,
         /,
     ) -> None: ...
+    def add_adapter(self, path: bytes, scale: float, /) -> None: ...
 
 class Sampling: ...
 
@@ -115,6 +116,7 @@ class Request:
     sampling: Sampling
     max_tokens: int
     stop: Sequence[str]
+    adapter_scales: Sequence[float]
     show_special: bool
     def follow(self, schema: str, gbnf: str, /) -> None: ...
 

@@ -19,7 +19,8 @@ _SPLITS = ("none", "layer", "tensor")
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(:\w+)?(?<!\.gguf)")
 _LEAST_CONTEXT = 4096
 _MOST_SEQUENCES = 8
-_NOT_SAMPLING = ("max_tokens", "stop", "json_schema", "grammar", "show_special")
+_Path = str | os.PathLike[str]
+_NOT_SAMPLING = ("adapter_scales", "max_tokens", "stop", "json_schema", "grammar", "show_special")
 
 
 class ContextFullWarning(UserWarning):
@@ -43,6 +44,7 @@ class Options(TypedDict, total=False):
     repeat_last_n: int | None
     frequency_penalty: float | None
     presence_penalty: float | None
+    adapter_scales: Sequence[float] | None
 
 
 class ChatOptions(Options, total=False):
@@ -96,6 +98,9 @@ class Model:
     `speculation` is "auto", "none" or a list of drafters, and `draft_model` is the path of a small model that
     drafts for this one. On the CPU they change only the speed.
 
+    `adapters` are LoRA adapters, as GGUF files or PEFT folders. A mapping gives each a scale other than 1. The
+    option `adapter_scales` replaces those scales for one call.
+
     `progress(task, done, total)` is called during long tasks, in place of the progress line on the terminal.
     It can cancel the task by raising an exception.
     """
@@ -117,6 +122,7 @@ class Model:
         cache_folder: str | os.PathLike[str] = "",
         speculation: str | Sequence[str] = "auto",
         draft_model: str | os.PathLike[str] = "",
+        adapters: _Path | Sequence[_Path] | Mapping[_Path, float] = (),
         progress: Observer | None = None,
     ) -> None:
         if split not in _SPLITS:
@@ -126,10 +132,14 @@ class Model:
                 raise InvalidArgumentError(f"{name} must be from 1 to 2^31 - 1, not {size}")
         if cache_bytes is not None and not 0 <= cache_bytes < 2**63:
             raise InvalidArgumentError(f"cache_bytes must be from 0 to 2^63 - 1, not {cache_bytes}")
+        if isinstance(adapters, str | os.PathLike):
+            adapters = [adapters]
+        scaled = list(adapters.items()) if isinstance(adapters, Mapping) else [(each, 1.0) for each in adapters]
         for name, path in (
             ("the model's name", source),
             ("cache_folder", cache_folder),
             ("draft_model", draft_model),
+            *(("an adapter's path", each) for each, _ in scaled),
         ):
             if b"\0" in os.fsencode(path):
                 raise InvalidArgumentError(f"{name} holds a zero byte")
@@ -143,6 +153,8 @@ class Model:
             shares,
             deterministic,
         )
+        for path, scale in scaled:
+            placement.add_adapter(os.fsencode(path), scale)
         with observing(progress) as report:
             self._model = _keel.Model.open(os.fsencode(source), on_hub, placement, report)
         self._context = context
@@ -309,6 +321,7 @@ class Model:
         request.sampling = sampling
         request.max_tokens = -1 if limit is None else min(limit, 2**31 - 1)
         request.stop = _listed(options.get("stop") or ())
+        request.adapter_scales = list(options.get("adapter_scales") or ())
         request.show_special = bool(options.get("show_special"))
         return request
 

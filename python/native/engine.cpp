@@ -27,6 +27,7 @@ struct Placement {
   int split;
   std::vector<float> shares;
   bool deterministic;
+  std::vector<AdapterOptions> adapters;
 };
 
 Result<Model> open_model(std::string_view name, bool on_hub, const Placement& given,
@@ -35,6 +36,7 @@ Result<Model> open_model(std::string_view name, bool on_hub, const Placement& gi
                        .split = static_cast<SplitMode>(given.split),
                        .shares = given.shares,
                        .deterministic = given.deterministic};
+  options.adapters = given.adapters;
   KEEL_ASSIGN(const auto named, DeviceSpec::parse_list(given.devices));
   KEEL_ASSIGN(const auto remote, list_remote_devices(given.workers, {given.secret}));
   KEEL_ASSIGN(options.devices, resolve_devices(named, remote));
@@ -93,8 +95,10 @@ void bind_chat(nb::module_& module) {
 
 void bind_model(nb::module_& module) {
   nb::class_<Placement>(module, "Placement")
-      .def(
-          nb::init<std::string, std::vector<std::string>, std::string, int, int, std::vector<float>, bool>());
+      .def(nb::init<std::string, std::vector<std::string>, std::string, int, int, std::vector<float>, bool>())
+      .def("add_adapter", [](Placement& self, const nb::bytes& path, float scale) {
+        self.adapters.push_back({std::string(view_of(path)), scale});
+      });
 
   nb::class_<Model>(module, "Model")
       .def_static(
@@ -155,6 +159,7 @@ void bind_generator(nb::module_& module) {
       .def_rw("reasoning_budget", &GenerationRequest::reasoning_budget)
       .def_rw("sampling", &GenerationRequest::sampling)
       .def_rw("max_tokens", &GenerationRequest::max_tokens)
+      .def_rw("adapter_scales", &GenerationRequest::adapter_scales)
       .def_rw("stop", &GenerationRequest::stop)
       .def_rw("show_special", &GenerationRequest::show_special)
       .def("follow", [](GenerationRequest& self, const std::string& schema, const std::string& gbnf) {

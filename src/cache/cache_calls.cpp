@@ -127,6 +127,8 @@ Status CacheManager::add(BatchPlan& plan, const BatchItem& item) {
           page.parent == kNoUnit ? -1 : store_.tree()[page.parent].tokens[kPageSlots + offset - back];
     }
   }
+  std::ranges::copy(own.scope.adapters.words,
+                    plan[Input::kAdapters] + row * std::ssize(own.scope.adapters.words));
   plan[Input::kPositions][row] = point.position;
   plan[Input::kSlots][row] = point.page * kPageSlots + offset;
   plan[Input::kWindowSlots][row] = page.window_page * kPageSlots + offset;

@@ -10,6 +10,7 @@
 #include "cache/unit_pool.h"
 #include "keel/engine/model.h"
 #include "keel/graph/graph.h"
+#include "models/adapter_mix.h"
 
 namespace keel::engine {
 
@@ -18,9 +19,11 @@ struct CacheScope {
   /// With a salt, the pages stay cached when their sequences have ended. Without one, they are freed.
   std::shared_ptr<const std::string> salt;
   std::uint64_t owner = 0;  ///< Tells scopes without a salt apart.
+  models::AdapterMix adapters;
 
   bool keeps() const { return salt != nullptr; }
   bool operator==(const CacheScope& other) const {
+    if (adapters != other.adapters) return false;
     return salt && other.salt ? *salt == *other.salt : salt == other.salt && owner == other.owner;
   }
 };

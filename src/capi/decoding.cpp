@@ -71,6 +71,8 @@ Result<GenerationRequest> request_of(const keel_request* request, const Model& m
     settled.stop.emplace_back(stop);
   }
   if (given.cache_salt != nullptr) settled.cache_salt = given.cache_salt;
+  KEEL_ASSIGN(const auto scales, span_of(given.adapter_scales, given.adapter_scale_count, "adapter_scales"));
+  settled.adapter_scales.assign(scales.begin(), scales.end());
   if (given.chat != nullptr) return chat_request_of(given, model, std::move(settled));
   if (given.json_schema != nullptr && given.gbnf != nullptr)
     return Status(StatusCode::kInvalidArgument, "a text can follow a schema or a grammar, but not both");

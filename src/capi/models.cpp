@@ -24,6 +24,11 @@ Result<ModelOptions> model_options_of(const keel_model_options& given) {
                        .split = kModes[given.split],
                        .shares = {shares.begin(), shares.end()},
                        .deterministic = given.deterministic};
+  KEEL_ASSIGN(const auto adapters, span_of(given.adapters, given.adapter_count, "adapters"));
+  for (const keel_adapter& adapter : adapters) {
+    KEEL_TRY(need(adapter.path, "an adapter's path"));
+    options.adapters.push_back({adapter.path, adapter.scale});
+  }
   const std::vector<std::string_view> addresses = list_items(or_empty(given.workers));
   const std::vector<std::string> workers(addresses.begin(), addresses.end());
   KEEL_ASSIGN(const auto named, DeviceSpec::parse_list(or_empty(given.devices)));

@@ -12,10 +12,11 @@ constexpr std::size_t kSample = 64;
 
 /// Biases and sinks may be zeros, and so may Gemma's norms in a folder, which hold their gain less 1. So may
 /// the last projection of a branch, in a layer that was added and not trained, and the groups and zero
-/// points of a quantized weight.
+/// points of a quantized weight, and the second matrix of an untrained adapter.
 bool may_be_zeros(const TensorInfo& tensor) {
-  constexpr std::string_view kWords[] = {"bias",   "sinks",  "norm", "ffn_down", "attn_output", "down_proj",
-                                         "o_proj", "c_proj", ".w2.", "g_idx",    "zero_point"};
+  constexpr std::string_view kWords[] = {"bias",       "sinks",  "norm",   "ffn_down", "attn_output",
+                                         "down_proj",  "o_proj", "c_proj", ".w2.",     "g_idx",
+                                         "zero_point", "lora_b", "lora_B"};
   const bool is_gguf_norm = tensor.name.ends_with("norm.weight") &&
                             (tensor.name.starts_with("blk.") || tensor.name.starts_with("output_"));
   return !is_gguf_norm && std::ranges::any_of(kWords, [&](std::string_view word) {

@@ -19,7 +19,7 @@ Status check_folder_files(const std::set<std::string>& files) {
   };
   if (!files.contains(kConfigFile) && files.contains("adapter_config.json")) {
     return {StatusCode::kUnsupported,
-            "this is a LoRA adapter, not a model. Merge it into its base model first."};
+            "this is a LoRA adapter, not a model. Download it, and give it as an adapter of its base model."};
   }
   if (!files.contains(kConfigFile)) return unsupported("has neither a GGUF model nor a config.json");
   if (!files.contains(kWeightsFile) && !files.contains(kIndexFile)) {

@@ -122,6 +122,15 @@ Result<const Architecture*> find_hf_architecture(std::string_view model_type) {
   return unsupported_architecture(model_type, known);
 }
 
+std::vector<const HfLayout*> hf_layouts_of(std::string_view name) {
+  std::vector<const HfLayout*> layouts;
+  for (const Architecture* architecture : kArchitectures) {
+    if (architecture->name == name && architecture->hf_layout != nullptr)
+      layouts.push_back(architecture->hf_layout);
+  }
+  return layouts;
+}
+
 Result<Description> describe_model(const formats::Metadata& metadata) {
   KEEL_TRY(check_is_model(metadata));
   KEEL_ASSIGN(const std::string_view name, metadata.string("general.architecture"));

@@ -151,6 +151,8 @@ extern const Architecture kMiniMaxM2;
 /// A failure lists those that Keel runs.
 Result<const Architecture*> find_architecture(std::string_view name);
 Result<const Architecture*> find_hf_architecture(std::string_view model_type);
+/// The layouts of all model types that become this GGUF architecture.
+std::vector<const HfLayout*> hf_layouts_of(std::string_view name);
 
 /// The architecture and the hyperparameters that the keys describe, checked without any tensor.
 struct Description {

@@ -25,8 +25,9 @@ Shape with_rows(std::int64_t rows, const Shape& row) {
 
 }  // namespace
 
-ModelBuilder::ModelBuilder(const formats::ModelFile& file, const ModelSpec& spec, const Capacity& capacity)
-    : file_(file), spec_(spec), capacity_(capacity) {
+ModelBuilder::ModelBuilder(const formats::ModelFile& file, const ModelSpec& spec, const Capacity& capacity,
+                           std::span<const Adapter> adapters)
+    : file_(file), spec_(spec), capacity_(capacity), adapters_(adapters) {
   for (const std::int64_t size : capacity.pass.values) graph_.extent(size);
 }
 
@@ -191,6 +192,7 @@ Result<ForwardPass> ModelBuilder::finish(Value logits) {
   if (capacity_.hidden_rows) outputs.push_back(Output::kHidden);
   KEEL_TRY(check_all_claimed());
   KEEL_TRY(check_all_rotated());
+  KEEL_TRY(check_all_adapted());
   for (Value& start : std::span(layer_starts_).subspan(1)) {
     while (!is_computation(graph[start].op)) ++start.id;
   }

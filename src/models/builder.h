@@ -8,6 +8,7 @@
 
 #include "formats/model_file.h"
 #include "keel/graph/builder.h"
+#include "models/adapter.h"
 #include "models/forward_pass.h"
 #include "models/spec.h"
 
@@ -19,7 +20,8 @@ namespace keel::models {
 /// until `finish`. Inside a layer, a name such as "attn_q" stands for `blk.N.attn_q`.
 class ModelBuilder {
  public:
-  ModelBuilder(const formats::ModelFile& file, const ModelSpec& spec, const Capacity& capacity);
+  ModelBuilder(const formats::ModelFile& file, const ModelSpec& spec, const Capacity& capacity,
+               std::span<const Adapter> adapters = {});
 
   const formats::ModelFile& file() const { return file_; }
   const ModelSpec& spec() const { return spec_; }
@@ -110,6 +112,18 @@ class ModelBuilder {
   Status check_all_rotated() const;
   void fail(Status failure);
 
+  /// What all adapters add to one matrix. The weights are not set if none changes it.
+  struct JoinedAdapters {
+    Value a;
+    Value b;
+    std::vector<std::int64_t> ranks;  ///< Of each adapter, in their order.
+  };
+  JoinedAdapters join_adapters(const std::string& matrix, const Shape& whole);
+  Value scale_ranks(Value reduced, std::span<const std::int64_t> ranks);
+  Value adapt(const Product& product, Value x, Value result);
+  Value adapt_embedding(Value table, Value tokens, Value rows);
+  Status check_all_adapted() const;
+
   Value declare_input(const std::string& name, const TensorType& type, Dimension dimension,
                       InputSource source);
   Result<DType> check_tensor(const std::string& name, const Shape& shape);
@@ -118,6 +132,7 @@ class ModelBuilder {
   const formats::ModelFile& file_;
   const ModelSpec& spec_;
   Capacity capacity_;
+  std::span<const Adapter> adapters_;
   GraphBuilder graph_;
   Status status_;
   std::set<const formats::TensorInfo*> claimed_;
@@ -129,6 +144,7 @@ class ModelBuilder {
   std::map<std::int32_t, Value> wanted_;
   std::map<std::int32_t, Value> rotated_;  ///< By the value before its rotation.
   std::set<std::string> multiplied_;       ///< The full names of the matrices so far.
+  std::set<std::string> adapted_;
 
   std::vector<InputSource> inputs_;
   std::map<std::string, formats::TensorInfo, std::less<>> derived_weights_;

@@ -38,15 +38,14 @@ Value ModelBuilder::look_up(Value table, Value tokens) {
     }
     rows = flip_signs(graph_.hadamard(rows, rotation->size));
   }
-  return rows;
+  return adapt_embedding(table, tokens, rows);
 }
 
 Value ModelBuilder::apply(const Product& product, Value x) {
   if (!product.weight) return {};
   const std::string name = product.is_tied ? std::string(kTokenEmbedding) : full(product.name + ".weight");
   multiplied_.insert(name);
-  const Value result = apply_scale(product, raw_product(product, rotated(name, x), product.weight));
-  return result;
+  return adapt(product, x, apply_scale(product, raw_product(product, rotated(name, x), product.weight)));
 }
 
 Value ModelBuilder::raw_product(const Product& product, Value x, Value weight) {

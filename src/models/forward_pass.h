@@ -10,6 +10,7 @@
 
 #include "formats/model_file.h"
 #include "keel/graph/graph.h"
+#include "models/adapter_mix.h"
 
 // A model's graph, and what it declares about itself to the cache manager and to placement.
 
@@ -42,6 +43,7 @@ enum class Input : std::uint8_t {
                     ///< writes.
   kPreviousTokens,  ///< [T, kTokenHistory]: those before each token, the nearest first; -1 where there are
                     ///< none.
+  kAdapters,        ///< [T, 16]: the AdapterMix of each token.
   kHidden,          ///< F32 [T, hidden size]: for an MTP head, the model's hidden state before each token.
 };
 
@@ -61,7 +63,8 @@ inline constexpr InputInfo kInputs[] = {{"tokens", Dimension::kTokens},
                                         {"window_ranges", Dimension::kTokens, 2},
                                         {"window_page_table", Dimension::kWindowPages},
                                         {"state_slots", Dimension::kTokens, 2},
-                                        {"previous_tokens", Dimension::kTokens, kTokenHistory}};
+                                        {"previous_tokens", Dimension::kTokens, kTokenHistory},
+                                        {"adapters", Dimension::kTokens, 2 * AdapterMix::kMostAdapters}};
 
 enum class Output : std::uint8_t {
   kLogits,  ///< F32 [O, vocabulary]

@@ -1,5 +1,7 @@
 #include "models/model.h"
 
+#include <cmath>
+
 #include "base/errors.h"
 #include "base/strings.h"
 #include "formats/assembled.h"
@@ -48,6 +50,24 @@ Result<Model> Model::create_prediction_head(const formats::ModelFile& file, cons
   return head;
 }
 
+Status Model::add_adapters(std::span<const AdapterOptions> adapters) {
+  for (const auto& [path, scale] : adapters) {
+    if (!std::isfinite(scale))
+      return error(kInvalid, "the scale of the adapter {} must be a finite number", path);
+    KEEL_ASSIGN(Adapter adapter, Adapter::open(path, spec_));
+    adapter.scale = scale;
+    adapters_.push_back(std::move(adapter));
+  }
+  return adapters.empty() ? Status() : check_tensors();
+}
+
+Status Model::verify() const {
+  for (const Adapter& adapter : adapters_) {
+    for (const MappedFile& file : adapter.files) KEEL_TRY(file.verify());
+  }
+  return file_.verify();
+}
+
 Status Model::check_tensors() {
   KEEL_ASSIGN(ForwardPass pass, forward_pass({}));
   derived_weights_ = std::move(pass.derived_weights);
@@ -65,7 +85,7 @@ void Model::remember_contents(bool waits) const {
 }
 
 Result<ForwardPass> Model::forward_pass(const Capacity& capacity) const {
-  ModelBuilder builder(file_, spec_, capacity);
+  ModelBuilder builder(file_, spec_, capacity, adapters_);
   claim_rope_factors(builder);
   Result<ForwardPass> pass = builder.finish(architecture_->forward(builder));
   KEEL_TRY(pass.status().within(file_.path()));

@@ -6,7 +6,9 @@
 
 #include "formats/model_file.h"
 #include "keel/base/host_buffer.h"
+#include "keel/engine/adapter_options.h"
 #include "keel/graph/graph.h"
+#include "models/adapter.h"
 #include "models/forward_pass.h"
 #include "models/spec.h"
 
@@ -22,6 +24,12 @@ class Model {
   static Result<Model> create(formats::ModelFile file);
   /// The MTP head of the model that `spec` describes, from that model's file or from a file of its own.
   static Result<Model> create_prediction_head(const formats::ModelFile& file, const ModelSpec& spec);
+
+  /// Opens adapters, and checks that they fit. Every later forward pass applies them.
+  Status add_adapters(std::span<const AdapterOptions> adapters);
+  std::span<const Adapter> adapters() const { return adapters_; }
+  /// Fails if a file of the model or of an adapter has changed.
+  Status verify() const;
 
   const formats::ModelFile& file() const { return file_; }
   const ModelSpec& spec() const { return spec_; }
@@ -58,6 +66,7 @@ class Model {
   formats::ModelFile file_;
   const Architecture* architecture_;
   ModelSpec spec_;
+  std::vector<Adapter> adapters_;
   decltype(ForwardPass::derived_weights) derived_weights_;
   std::uint64_t table_bytes_ = 0;
 };

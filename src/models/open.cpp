@@ -61,7 +61,7 @@ Status check_is_model(const formats::Metadata& metadata) {
   KEEL_ASSIGN(const std::string_view architecture, metadata.string("general.architecture", ""));
   std::string_view kind;
   if (type == "adapter" || metadata.contains("adapter.type")) {
-    kind = "a LoRA adapter, not a whole model. Give its base model, or merge the two with llama-export-lora";
+    kind = "a LoRA adapter, not a whole model. Give its base model, and this as an adapter";
   } else if (type == "mmproj" || architecture == "clip") {
     kind =
         "a multimodal projector (mmproj), not a language model. Give the main GGUF file that it comes with";

@@ -211,7 +211,7 @@ Status Placement::load_weights(const models::Model& model, const Proposal& propo
       proposal.plan, list_.devices, [&](const Node& weight) { return slices.read(weight); }, weights_,
       {[&](const Node& weight) { return slices.origin(weight); }, on_progress,
        [&](const Node& weight) { return slices.row_reader(weight); }});
-  KEEL_TRY(model.file().verify());
+  KEEL_TRY(model.verify());
   KEEL_TRY(weights.status());
   weights_ = *std::move(weights);
   return {};

@@ -31,6 +31,8 @@ ModelInfo describe(const models::Model& model, const Result<text::Tokenizer>& to
   const engine::DeviceList& list = placement.list();
   for (const Device& device : std::span(list.devices).first(list.listed))
     info.devices.push_back(device.info());
+  for (const models::Adapter& adapter : model.adapters())
+    info.adapters.push_back({adapter.path, adapter.scale});
   if (!tokenizer.ok()) return info;
   if (tokenizer->adds_bos() && tokenizer->bos() != text::kNoToken) info.first_token = tokenizer->bos();
   for (const Token token : tokenizer->end_tokens()) {
@@ -59,6 +61,7 @@ Result<Model> engine::ModelState::open(const std::string& path, DeviceList devic
   KEEL_ASSIGN(Placement placement, Placement::create(std::move(devices), options));
   KEEL_ASSIGN(formats::ModelFile file, models::open_model(path, options.metadata));
   KEEL_ASSIGN(models::Model model, models::Model::create(std::move(file)));
+  KEEL_TRY(model.add_adapters(options.adapters));
 
   Result<text::Tokenizer> tokenizer = models::load_tokenizer(model.file().metadata());
   if (!tokenizer.ok()) {

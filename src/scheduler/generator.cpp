@@ -150,6 +150,10 @@ class Stream::Engine {
         engine::Task::create(model_, given, engine::is_constrained(given) ? &token_index() : nullptr));
     engine::CheckpointPlan checkpoints(given.fork_points, static_cast<std::int32_t>(given.prompt.size()));
     engine::CacheScope scope;
+    if (!given.adapter_scales.empty()) {
+      KEEL_ASSIGN(scope.adapters, models::AdapterMix::of(given.adapter_scales,
+                                                         engine::ModelState::of(model_).model.adapters()));
+    }
     if (given.shares_cache) scope.salt = std::make_shared<const std::string>(given.cache_salt);
     group.push_back({std::move(task), scope, std::move(checkpoints), std::chrono::steady_clock::now()});
     return {};

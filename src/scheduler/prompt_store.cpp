@@ -34,7 +34,7 @@ std::optional<Entry> longest(std::span<const Entry> entries, CacheKind kind,
 
 std::int32_t common_of(const std::optional<Entry>& entry) { return entry ? entry->common : 0; }
 
-/// The graph, and the values of the weights that it computes from the model's settings.
+/// The graph, and the values of the weights that it computes from the model's settings and adapters.
 Result<std::string> describe_model(const models::Model& model, const ContextOptions& options) {
   // The length decides only which layers have a window and which RoPE factors apply, and the graph shows
   // both.
@@ -46,7 +46,8 @@ Result<std::string> describe_model(const models::Model& model, const ContextOpti
     const Node& node = pass.graph[parameter];
     if (node.op != Op::kWeight || model.file().find(node.name) != nullptr) continue;
     KEEL_ASSIGN(const HostBuffer values, model.weight(node));
-    text.append(reinterpret_cast<const char*>(values.data()), values.size());
+    KEEL_ASSIGN(const std::string digest, sha256(values.bytes()));
+    text += digest;
   }
   return text;
 }
@@ -64,7 +65,7 @@ Result<std::unique_ptr<PromptStore>> PromptStore::open(Decoder& decoder) {
   return store;
 }
 
-Result<PromptStore::Cursor> PromptStore::start(std::int32_t sequence, std::string_view salt) {
+Result<PromptStore::Cursor> PromptStore::start(std::int32_t sequence, const CacheScope& scope) {
   if (identity_.empty()) {
     KEEL_ASSIGN(const std::string model,
                 describe_model(decoder_.model().model, decoder_.cache().layout().options));
@@ -74,7 +75,12 @@ Result<PromptStore::Cursor> PromptStore::start(std::int32_t sequence, std::strin
                     files_, model, devices);
     KEEL_ASSIGN(identity_, sha256(std::as_bytes(std::span(all))));
   }
-  KEEL_ASSIGN(std::string prefix, DiskTier::first_prefix(identity_, salt));
+  // The identity covers the adapters' weights, but not their scales.
+  std::string salt;
+  const std::span<const models::Adapter> adapters = decoder_.model().model.adapters();
+  for (std::size_t i = 0; i < adapters.size(); ++i)
+    salt += fmt::format("{} ", scope.adapters.scale_of(i, adapters[i].scale));
+  KEEL_ASSIGN(std::string prefix, DiskTier::first_prefix(identity_, salt + *scope.salt));
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   return Cursor{sequence, {std::move(prefix)}, now.count()};
 }

@@ -50,7 +50,7 @@ class PromptStore {
 
   /// The devices may have changed. Earlier cursors must not be used again.
   void forget_devices() { identity_.clear(); }
-  Result<Cursor> start(std::int32_t sequence, std::string_view salt);
+  Result<Cursor> start(std::int32_t sequence, const CacheScope& scope);
 
   /// Looks for entries that take the sequence to at least position `least` within the tokens.
   Result<std::optional<Restoration>> find(Cursor& cursor, std::span<const Token> tokens, std::int32_t least);

@@ -125,7 +125,7 @@ Status Scheduler::start(Request& request, const CacheManager::Match& match) {
   if (match.common > match.point.position + kAnswerInterval) request.checkpoints.add_turn(match.common);
 
   if (store_ && request.scope.keeps()) {
-    KEEL_ASSIGN(request.on_disk, store_->start(request.sequence, *request.scope.salt));
+    KEEL_ASSIGN(request.on_disk, store_->start(request.sequence, request.scope));
     KEEL_ASSIGN(request.restoration,
                 store_->find(*request.on_disk, request.reusable(), match.point.position + kMinReusedTokens));
   }

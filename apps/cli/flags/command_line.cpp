@@ -172,7 +172,9 @@ Status CommandLine::check_outputs() const {
     } else if (option.value_name.starts_with("FILE") || option.value_name.starts_with("PATH")) {
       inputs.push_back({spelling, value});
       if (!option.value_name.ends_with(",...")) continue;
-      for (const std::string_view item : list_items(value)) inputs.push_back({spelling, std::string(item)});
+      const bool has_suffixes = option.value_name.find(':') != std::string::npos;
+      for (const std::string_view item : list_items(value))
+        inputs.push_back({spelling, std::string(has_suffixes ? item.substr(0, item.rfind(':')) : item)});
     }
   }
   return check_nothing_is_overwritten(inputs, outputs);

@@ -64,7 +64,7 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "--dynatemp-exp --mirostat-lr --mirostat-ent --adaptive-decay -bs,--backend-sampling"},
     {Treatment::kIgnore, "it tunes a feature that Keel does not have",
      "--keep --embd-normalize --hellaswag-tasks --winogrande-tasks "
-     "--multiple-choice-tasks --lora-init-without-apply --mmproj-auto --mmproj-offload "
+     "--multiple-choice-tasks --mmproj-auto --mmproj-offload "
      "-mmdev,--mmproj-device "
      "--image-min-tokens --image-max-tokens --mtmd-batch-max-tokens --video-fps --video-timestamp-interval "
      "--video-ffmpeg-dir --media-path --media-allow-private-urls --tts-lang --tts-voice --models-max "
@@ -135,8 +135,10 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "--rope-scaling --rope-scale --rope-freq-base=0 --rope-freq-scale=0 --yarn-orig-ctx=0 "
      "--yarn-ext-factor=-1 --yarn-attn-factor=-1 --yarn-beta-slow=-1 --yarn-beta-fast=-1 -gan,--grp-attn-n=1 "
      "-gaw,--grp-attn-w=512 --override-kv"},
-    {Treatment::kRefuse, "Keel runs one plain text model. Merge a LoRA adapter into its model first",
-     "--lora --lora-scaled --control-vector --control-vector-scaled --control-vector-layer-range "
+    {Treatment::kRefuse, "this command applies no LoRA adapters",
+     "--lora --lora-scaled --lora-init-without-apply"},
+    {Treatment::kRefuse, "Keel runs one plain text model",
+     "--control-vector --control-vector-scaled --control-vector-layer-range "
      "-mm,--mmproj -mmu,--mmproj-url --image,--audio,--video -embd,--embedding,--embeddings=0 --pooling=none "
      "--rerank,--reranking --models-dir --models-preset --ple,--shard"},
     {Treatment::kRefuse, "the server runs no tools; its clients do",

@@ -43,6 +43,18 @@ Status add_metadata_overrides(std::string_view list, std::vector<MetadataOverrid
   return {};
 }
 
+Status add_adapters(std::string_view list, bool has_scales, std::vector<AdapterOptions>& adapters) {
+  for (const std::string_view item : split(list, ',')) {
+    const std::size_t colon = has_scales ? std::min(item.rfind(':'), item.size()) : item.size();
+    const std::optional<double> scale =
+        has_scales ? parse_number<double>(item.substr(std::min(colon + 1, item.size()))) : 1;
+    if (colon == 0 || !scale)
+      return wrong_value(item, has_scales ? "PATH:SCALE, such as style.gguf:0.5" : "a path");
+    adapters.push_back({std::string(item.substr(0, colon)), static_cast<float>(*scale)});
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<ModelSource> ModelSource::parse(std::string_view name, bool on_hub) {
@@ -108,6 +120,13 @@ Result<DType> parse_cache_type(std::string_view text) {
 void EngineFlags::declare(CommandLine& line, std::string length_help) {
   source_.declare(line);
   add_device_options(line, model_, workers_);
+  line.add_value("--lora", "PATH,...", "LoRA adapters: GGUF files or PEFT folders",
+                 [this](std::string_view text) { return add_adapters(text, false, model_.adapters); });
+  line.add_value("--lora-scaled", "PATH:SCALE,...", "The same, each with a scale",
+                 [this](std::string_view text) { return add_adapters(text, true, model_.adapters); });
+  line.add_flag("--lora-init-without-apply",
+                line.name() == "serve" ? "Apply adapters only to requests that choose them" : "",
+                [this] { applies_adapters_ = false; });
   line.add_value("-c,--ctx-size", "N", std::move(length_help), into_integer(length_, 0));
   line.add_value("-ub,--ubatch-size", "N", "Tokens per forward pass (default: 512)",
                  into_integer(pass_tokens_, 1));
@@ -125,6 +144,7 @@ void EngineFlags::declare(CommandLine& line, std::string length_help) {
 
 Result<Model> EngineFlags::open_model() const {
   ModelOptions options = model_;
+  for (AdapterOptions& adapter : options.adapters) adapter.scale *= applies_adapters_ ? 1 : 0;
   KEEL_ASSIGN(options.devices, workers_.resolve(model_.devices));
   return source_.open(std::move(options));
 }

@@ -69,6 +69,7 @@ class EngineFlags {
   ModelSource source_;
   ModelOptions model_;
   WorkerFlags workers_;
+  bool applies_adapters_ = true;
   std::optional<std::int32_t> length_;
   std::optional<std::int32_t> batch_size_;
   std::int32_t pass_tokens_ = ContextOptions().pass_tokens;

@@ -2,6 +2,8 @@
 
 #include "server/endpoints.h"
 
+#include <filesystem>
+
 #include "base/errors.h"
 #include "base/utf8.h"
 #include "chat/chat_template.h"
@@ -123,6 +125,17 @@ Result<Call> apply_template(const Caller& caller, Fields& fields) {
   if (request.reasoning_budget == 0) chat.reasons = false;
   KEEL_ASSIGN(const std::string prompt, render_prompt(caller.served.model, chat));
   return Call{.reply = {{"prompt", prompt}}};
+}
+
+JsonValue list_adapters(const ServedModel& served) {
+  JsonValue list = JsonValue::array();
+  for (const auto& [path, scale] : served.model.info().adapters) {
+    // Like the model's, the folder of an adapter is no business of a client's.
+    const std::filesystem::path whole = path;
+    const std::string name = (whole.has_filename() ? whole : whole.parent_path()).filename();
+    list.push_back(JsonValue{{"id", list.size()}, {"path", name}, {"scale", json_number(scale)}});
+  }
+  return list;
 }
 
 JsonValue properties(const ServedModel& served, const Activity& activity) {

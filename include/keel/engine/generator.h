@@ -42,6 +42,10 @@ struct GenerationRequest {
   std::int32_t reasoning_budget = -1;
   /// Whether the first output has `prompt_logprobs`. Such a request reuses no cached prompt.
   bool scores_prompt = false;
+  /// A scale for each of the model's adapters, of which at most 8 may differ from 0. If it is empty, each has
+  /// the scale that it was opened with. Requests with different scales run together, but share no cached
+  /// prompt.
+  std::vector<float> adapter_scales;
 };
 
 /// Why a request has ended. Later versions may add values, but never change existing ones.

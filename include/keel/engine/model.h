@@ -10,6 +10,7 @@
 
 #include "keel/base/status.h"
 #include "keel/device/device_types.h"
+#include "keel/engine/adapter_options.h"
 #include "keel/engine/metadata_override.h"
 #include "keel/engine/sampler.h"
 
@@ -62,6 +63,7 @@ struct ModelOptions {
   std::optional<std::int32_t> cpu_expert_layers;
   std::vector<WeightOverride> overrides;   ///< The first override that matches a weight decides.
   std::vector<MetadataOverride> metadata;  ///< Changes to the model's keys, applied in order.
+  std::vector<AdapterOptions> adapters;
 };
 
 struct ModelInfo {
@@ -77,6 +79,7 @@ struct ModelInfo {
   /// model suppresses, which a Generator does for every request.
   SamplerOptions sampling;
   std::vector<DeviceInfo> devices;
+  std::vector<AdapterOptions> adapters;
 };
 
 struct TokenizeOptions {

@@ -39,8 +39,7 @@ struct Folder {
 Status explain_folder(const Folder& folder, std::string_view missing) {
   if (folder.names.contains("adapter_config.json")) {
     return error(StatusCode::kUnsupported,
-                 "{} is a LoRA adapter, not a whole model. Merge it into its base model with PEFT's "
-                 "merge_and_unload, and give the result.",
+                 "{} is a LoRA adapter, not a whole model. Give its base model, and this as an adapter.",
                  folder.path);
   }
   if (const auto ggufs = folder.ending_with(".gguf"); !ggufs.empty()) {

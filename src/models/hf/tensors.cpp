@@ -111,7 +111,8 @@ Result<TensorInfo> interleave_heads(TensorInfo tensor, std::int64_t head_size) {
     tensor.stored.interleaved_run = head_size;
     return tensor;
   }
-  if (head_size % 2 != 0 || tensor.shape[0] % head_size != 0) return formats::misfit(tensor);
+  if (head_size == 0 || head_size % 2 != 0 || tensor.shape[0] % head_size != 0)
+    return formats::misfit(tensor);
   KEEL_ASSIGN(const TensorType type, tensor.type());
   return formats::assembled(
       tensor, type, [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {
@@ -305,33 +306,25 @@ bool is_hf_buffer(std::string_view name) {
                              [&](std::string_view start) { return name.starts_with(start); });
 }
 
-Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved, HfConfig& config) {
+bool is_hf_module(std::string_view name, const HfLayout& layout) {
+  return locate(name, layout).module != nullptr;
+}
+
+Result<std::vector<TensorInfo>> translate_hf_tensors(std::vector<TensorInfo> saved, const HfLayout& layout,
+                                                     const ModelSpec& model) {
   std::vector<Saved> placed;
   placed.reserve(saved.size());
-  for (TensorInfo& tensor : saved) placed.push_back({locate(tensor.name, *config.layout), std::move(tensor)});
+  for (TensorInfo& tensor : saved) placed.push_back({locate(tensor.name, layout), std::move(tensor)});
   std::ranges::sort(placed, {}, [](const Saved& each) {
     return std::tuple(each.place.target(), each.place.part, each.place.expert,
                       std::string_view(each.tensor.name));
   });
 
   std::vector<TensorInfo> tensors;
-  for (const auto& [name, values] : config.imported.tensors) {
-    KEEL_ASSIGN(const HostBuffer bytes, HostBuffer::copy_of(std::as_bytes(std::span(values))));
-    tensors.push_back({std::string(name),
-                       static_cast<std::uint32_t>(DType::kF32),
-                       {std::ssize(values)},
-                       bytes.size(),
-                       {bytes}});
-  }
-  const ModelSpec& model = config.description.spec;
   const auto* attention = model.first<AttentionSpec>();
   for (auto next = placed.begin(); next != placed.end();) {
     if (next->place.module == nullptr) {
       tensors.push_back(std::move(next++->tensor));
-      continue;
-    }
-    if (next->place.module->change == Change::kSetting) {
-      KEEL_TRY(import_setting(*next++, config.imported));
       continue;
     }
     const auto end = std::find_if(
@@ -339,7 +332,31 @@ Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved,
     KEEL_TRY(translate({next, end}, attention != nullptr ? attention->head_size : 0, tensors));
     next = end;
   }
-  if (config.layout->rearrange != nullptr) KEEL_TRY(config.layout->rearrange(model, tensors));
+  if (layout.rearrange != nullptr) KEEL_TRY(layout.rearrange(model, tensors));
+  return tensors;
+}
+
+Result<std::vector<TensorInfo>> import_hf_tensors(std::vector<TensorInfo> saved, HfConfig& config) {
+  std::vector<TensorInfo> weights;
+  for (TensorInfo& tensor : saved) {
+    const Place place = locate(tensor.name, *config.layout);
+    if (place.module != nullptr && place.module->change == Change::kSetting) {
+      KEEL_TRY(import_setting({place, std::move(tensor)}, config.imported));
+    } else {
+      weights.push_back(std::move(tensor));
+    }
+  }
+  KEEL_ASSIGN(std::vector<TensorInfo> tensors,
+              translate_hf_tensors(std::move(weights), *config.layout, config.description.spec));
+  auto place = tensors.begin();
+  for (const auto& [name, values] : config.imported.tensors) {
+    KEEL_ASSIGN(const HostBuffer bytes, HostBuffer::copy_of(std::as_bytes(std::span(values))));
+    place = 1 + tensors.insert(place, {std::string(name),
+                                       static_cast<std::uint32_t>(DType::kF32),
+                                       {std::ssize(values)},
+                                       bytes.size(),
+                                       {bytes}});
+  }
   KEEL_TRY(check_biases(tensors, config.imported));
   KEEL_TRY(check_optional_tensors(tensors, config.imported));
   KEEL_TRY(resolve_head(tensors, config.imported.tied));
