@@ -13,12 +13,17 @@ namespace {
 using detail::not_null;
 using detail::on_device;
 
-Status check_request(const StorageRequest& request) {
+Status check_request(const StorageRequest& request, const DeviceInfo& device) {
   KEEL_TRY(request.type.validate().within(request.name.empty() ? "a tensor" : request.name));
   if (!is_parameter(request.role)) {
     return error(StatusCode::kInvalidArgument, "a storage's role is input, weight or state");
   }
-  return {};
+  if (!request.on_demand) return {};
+  if (!device.reads_on_demand) return {StatusCode::kUnsupported, "it cannot read weights on demand"};
+  if (request.role == Op::kWeight && request.reread && request.contents.size() == 0 &&
+      request.on_demand->kept_matrices >= 0)
+    return {};
+  return {kInvalid, "only a weight that can be read again, and has no contents, can be read on demand"};
 }
 
 Status check_sharing(const StorageRequest& request, const DeviceInfo& device) {
@@ -73,7 +78,7 @@ Result<Support> Device::query(const Graph& graph) const noexcept {
 
 Result<std::size_t> Device::storage_bytes(const StorageRequest& request) const noexcept {
   return on_device(info().name, [&]() -> Result<std::size_t> {
-    KEEL_TRY(check_request(request));
+    KEEL_TRY(check_request(request, info()));
     return state_->backend->storage_bytes(request);
   });
 }

@@ -73,7 +73,8 @@ class Loader {
   Status allocate(const Job& job) const {
     const Node& node = job.resident->node;
     StorageRequest request = job.resident->request();
-    if (source_) {
+    if (hooks_.on_demand) request.on_demand = hooks_.on_demand(*job.resident);
+    if (source_ && !request.on_demand) {
       KEEL_ASSIGN(request.contents, source_(node));
     }
     if (hooks_.origin) request.origin = [this, &node] { return hooks_.origin(node); };

@@ -27,6 +27,8 @@ struct LoadHooks {
   ProgressCallback progress;
   /// Makes a `StorageRequest::reread`. Without it, a lossy device takes more memory than was planned.
   std::function<decltype(StorageRequest::reread)(const Node& parameter)> reread;
+  /// Makes a `StorageRequest::on_demand`, or nothing to have the weight read now.
+  std::function<std::optional<OnDemand>(const plan::Resident& weight)> on_demand;
 };
 
 /// Returns `loaded` and every weight of the plan that it lacks, laid out for its uses. Remote devices all

@@ -12,6 +12,7 @@
 #include "models/layers/rope.h"
 #include "models/prediction_head.h"
 #include "models/variants.h"
+#include "os/host.h"
 
 namespace keel::models {
 
@@ -80,8 +81,11 @@ Status Model::check_tensors() {
 
 void Model::remember_contents(bool waits) const {
   constexpr std::uint64_t kMostTableBytes = std::uint64_t{4} << 30;
-  if (table_bytes_ > kMostTableBytes) return;
-  for (const MappedFile& file : file_.origin().files) file.remember_contents(waits);
+  const bool is_partly_read = table_bytes_ > kMostTableBytes || weight_bytes() > host_memory().total;
+  const ChecksumPace pace = is_partly_read ? ChecksumPace::kGentle
+                            : waits        ? ChecksumPace::kNow
+                                           : ChecksumPace::kBackground;
+  for (const MappedFile& file : file_.origin().files) file.remember_contents(pace);
 }
 
 Result<ForwardPass> Model::forward_pass(const Capacity& capacity) const {

@@ -48,8 +48,8 @@ class Model {
   /// Stands for the bytes that `weight` gives, as `StorageRequest::origin` asks.
   std::string weight_origin(const Node& node) const;
 
-  /// Takes the checksums with which the files may be touched later. It takes none if the model has gigabytes
-  /// of tables that are read by row, since that would read them whole.
+  /// Takes the checksums with which the files may be touched later. It never waits, and spares the disk, if
+  /// the model is larger than the memory or has gigabytes of tables that are read by row.
   void remember_contents(bool waits) const;
 
   /// Over the file's tensors that decoding uses, as llama-bench counts them.

@@ -92,9 +92,9 @@ class MappedFile::Mapping final : public HostBuffer::Owner {
     return {};
   }
 
-  void remember_contents(bool waits) const {
+  void remember_contents(ChecksumPace pace) const {
     const std::lock_guard lock(mutex_);
-    if (!contents_) contents_.emplace(file_.get(), size_, modified_, waits);
+    if (!contents_) contents_.emplace(file_.get(), size_, modified_, pace);
   }
 
  private:
@@ -152,7 +152,7 @@ HostBuffer MappedFile::buffer() const noexcept { return HostBuffer::wrap(mapping
 
 Status MappedFile::verify() const noexcept { return mapping_->verify(); }
 
-void MappedFile::remember_contents(bool waits) const noexcept { mapping_->remember_contents(waits); }
+void MappedFile::remember_contents(ChecksumPace pace) const noexcept { mapping_->remember_contents(pace); }
 
 std::string MappedFile::identity() const { return mapping_->identity(); }
 

@@ -5,6 +5,7 @@
 
 #include "keel/base/host_buffer.h"
 #include "keel/base/status.h"
+#include "os/content_check.h"
 
 namespace keel {
 
@@ -24,9 +25,9 @@ class MappedFile {
   /// Fails if the file has been truncated or rewritten since it was opened. It costs one system call, unless
   /// the file's time stamps have moved.
   Status verify() const noexcept;
-  /// Takes a checksum, at once or in the background, unless that has been asked for before. Once it is done,
+  /// Takes a checksum, unless that has been asked for before. Once it is done,
   /// `verify` passes a file that was touched, or rewritten with the same bytes.
-  void remember_contents(bool waits) const noexcept;
+  void remember_contents(ChecksumPace pace) const noexcept;
   /// Differs for any other file of this machine, and after any change to this one. Empty if the file was so
   /// new when it was opened that a further change might not show in its time stamps.
   std::string identity() const;

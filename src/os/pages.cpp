@@ -128,8 +128,11 @@ Pages take_from_slab(std::size_t size) {
 
 void prefetch_pages(std::span<const std::byte> bytes) {
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % page_size();
-  if (!bytes.empty())
-    madvise(const_cast<std::byte*>(bytes.data() - lead), lead + bytes.size(), MADV_WILLNEED);
+  // Linux cuts each call short at the disk's limit for a request, which may be as low as this.
+  constexpr std::size_t kMostAtOnce = std::size_t{128} << 10;
+  for (std::size_t at = 0; !bytes.empty() && at < lead + bytes.size(); at += kMostAtOnce)
+    madvise(const_cast<std::byte*>(bytes.data() - lead + at), std::min(kMostAtOnce, lead + bytes.size() - at),
+            MADV_WILLNEED);
 }
 
 void zero_pages(std::span<std::byte> bytes) {

@@ -37,6 +37,16 @@ std::vector<std::size_t> all_positions(const DeviceList& list) {
 
 }  // namespace
 
+Proposal::Streamed Proposal::streamed() const {
+  Streamed total;
+  for (const plan::Resident& resident : plan.residents) {
+    if (!resident.kept_matrices || resident.bytes >= resident.node.type.bytes()) continue;
+    total.bytes += resident.node.type.bytes();
+    total.cached_bytes += resident.bytes;
+  }
+  return total;
+}
+
 Result<Placement> Placement::create(DeviceList list, const ModelOptions& options) {
   Placement placement(std::move(list), options);
   ModelOptions& own = placement.options_;
@@ -91,6 +101,12 @@ Result<Placement> Placement::without(std::span<const std::size_t> lost, bool kee
   return create(std::move(rest), options);
 }
 
+bool Placement::may_stream() const {
+  return !loaded_split_ && !splits_tensors() && std::ranges::any_of(list_.devices, [](const Device& device) {
+    return device.info().reads_on_demand;
+  });
+}
+
 bool Placement::is_loaded(const plan::Resident& weight) const {
   return weights_.contains({weight.device, weight.node.name});
 }
@@ -111,7 +127,8 @@ std::vector<plan::Shortage> Placement::shortages(const Proposal& proposal,
   std::vector<plan::Room> rooms;
   rooms.reserve(needs.size());
   for (const Device& device : list_.devices) rooms.push_back(plan::room_on(device));
-  return plan::find_shortages(rooms, needs, proposal.host_bytes);
+  return plan::find_shortages(rooms, needs,
+                              proposal.host_bytes + (streaming_ ? streaming_->reading_bytes : 0));
 }
 
 Result<Proposal> Placement::propose(std::span<const Graph> graphs, std::span<const Value> layers,
@@ -154,6 +171,8 @@ Result<Proposal> Placement::propose_layers(std::span<const Graph> graphs, std::s
   KEEL_ASSIGN(const Overrides::Pins pins, overrides_.find(graph));
   const bool may_pin = options_.cpu_expert_layers > 0 || !options_.overrides.empty();
   plan::Planner planner(graphs, list_.devices, may_pin ? 0 : list_.devices.size() - list_.listed);
+  if (streaming_)
+    planner.kept_matrices = [&](const Node& weight) { return streaming_->kept_matrices(weight); };
   const auto attempt = [&](std::size_t expert_layers) {
     return try_layers(planner, graph, layers, pins, expert_layers, pass_bytes);
   };
@@ -210,7 +229,12 @@ Status Placement::load_weights(const models::Model& model, const Proposal& propo
   Result<exec::TensorStore> weights = exec::load_weights(
       proposal.plan, list_.devices, [&](const Node& weight) { return slices.read(weight); }, weights_,
       {[&](const Node& weight) { return slices.origin(weight); }, on_progress,
-       [&](const Node& weight) { return slices.row_reader(weight); }});
+       [&](const Node& weight) { return slices.row_reader(weight); },
+       [&](const plan::Resident& weight) {
+         const bool is_possible =
+             proposal.ranks.empty() && list_.devices[weight.device].info().reads_on_demand;
+         return is_possible ? read_on_demand(model, weight, options_.quick_start) : std::nullopt;
+       }});
   KEEL_TRY(model.verify());
   KEEL_TRY(weights.status());
   weights_ = *std::move(weights);
@@ -220,6 +244,13 @@ Status Placement::load_weights(const models::Model& model, const Proposal& propo
 /// A model that overflows its fastest device is slower for it, which nobody has asked for.
 void Placement::announce(const Proposal& proposal) const {
   const LayerSplit& split = proposal.split;
+  if (const auto [bytes, cached_bytes] = proposal.streamed(); bytes > 0 && !loaded_split_) {
+    log_message(
+        LogLevel::kWarning,
+        fmt::format(
+            "the experts' {} do not fit in memory, so they stream from the file through a cache of {}",
+            format_bytes(bytes), format_bytes(cached_bytes)));
+  }
   if (loaded_split_ || !splitter_.fills()) return;
   if (!options_.cpu_expert_layers && proposal.cpu_expert_layers > 0) {
     log_message(LogLevel::kInfo,

@@ -10,6 +10,7 @@
 #include "models/model.h"
 #include "placement/device_list.h"
 #include "placement/layer_split.h"
+#include "placement/on_demand.h"
 #include "placement/overrides.h"
 #include "plan/budget.h"
 #include "plan/planner.h"
@@ -28,6 +29,13 @@ struct Proposal {
   std::vector<plan::Shortage> shortages;  ///< Weights that are loaded already need no more room.
 
   bool fits() const { return shortages.empty(); }
+
+  /// The experts that stream: their size in the file, and that of their caches.
+  struct Streamed {
+    std::uint64_t bytes = 0;
+    std::uint64_t cached_bytes = 0;
+  };
+  Streamed streamed() const;
 };
 
 /// A model's devices and its weights on them: all that the engine knows about devices.
@@ -43,6 +51,11 @@ class Placement {
   Result<Proposal> propose(std::span<const Graph> graphs, std::span<const Value> layers,
                            std::uint64_t pass_bytes);
 
+  /// Whether it is still open to let experts stream.
+  bool may_stream() const;
+  /// For the proposals from now on. Requires `may_stream()`.
+  void set_streaming(std::optional<ExpertStreaming> streaming) { streaming_ = streaming; }
+
   struct Instance {
     exec::TensorStore state;
     std::unique_ptr<exec::Runner> runner;
@@ -56,7 +69,9 @@ class Placement {
   void borrow(const Placement& owner, std::size_t from, const std::string& name);
 
   /// Whether the weights are loaded, and where they went depended on the context that loaded them.
-  bool has_chosen_split() const { return loaded_split_ && splitter_.fills() && list_.listed > 1; }
+  bool has_chosen_split() const {
+    return loaded_split_ && (streaming_ || (splitter_.fills() && list_.listed > 1));
+  }
   const ModelOptions& options() const { return options_; }
   /// Lets go of the weights on a device. The layers stay assigned to it.
   void unload(std::size_t device);
@@ -91,6 +106,7 @@ class Placement {
   ModelOptions options_;
   LayerSplitter splitter_;
   Overrides overrides_;
+  std::optional<ExpertStreaming> streaming_;
   std::optional<LayerSplit> loaded_split_;
   std::size_t loaded_expert_layers_ = 0;
   std::vector<double> loaded_shares_;

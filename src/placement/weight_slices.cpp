@@ -21,8 +21,8 @@ Result<HostBuffer> WeightSlices::read(const Node& weight) const {
 }
 
 decltype(StorageRequest::reread) WeightSlices::row_reader(const Node& weight) const {
-  if (weight.type.shape.rank() != 2) return nullptr;
   const plan::Slice* slice = find(weight);
+  if (weight.type.shape.rank() != 2 && (weight.type.shape.rank() != 3 || slice != nullptr)) return nullptr;
   const Node& whole = slice != nullptr ? slice->whole : weight;
   const plan::Window window = slice != nullptr ? slice->window : plan::Window{};
   return [&model = model_, whole, window](std::int64_t first, std::int64_t rows) -> Result<HostBuffer> {

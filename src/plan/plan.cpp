@@ -34,7 +34,9 @@ std::uint64_t Plan::staging_bytes() const {
 }
 
 StorageRequest Resident::request() const {
-  return {.type = node.type, .role = node.op, .uses = uses, .name = node.name};
+  StorageRequest request{.type = node.type, .role = node.op, .uses = uses, .name = node.name};
+  if (kept_matrices) request.on_demand = {*kept_matrices};
+  return request;
 }
 
 }  // namespace keel::plan

@@ -39,6 +39,8 @@ struct Resident {
   Node node;
   std::vector<Use> uses;  ///< By all the programs on that device.
   std::size_t bytes = 0;  ///< In the device's layout.
+  /// Set for experts that stream: how many of them the device keeps.
+  std::optional<std::int64_t> kept_matrices;
 
   /// Without contents. It points into this object.
   StorageRequest request() const;

@@ -131,6 +131,8 @@ Status Planner::add_residents(std::span<const Segment> segments, Plan& plan) con
     }
   }
   for (auto& [key, resident] : residents) {
+    if (kept_matrices && resident.node.op == Op::kWeight && devices_[resident.device].info().reads_on_demand)
+      resident.kept_matrices = kept_matrices(resident.node);
     StorageRequest request = resident.request();
     // A plan counts on weights that can be read again. Only that there is such a function matters here.
     if (request.role == Op::kWeight) request.reread = [](std::int64_t, std::int64_t) { return HostBuffer(); };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,10 @@ class Planner {
   /// The last `spare` devices have no stages, and take only ops that all the others decline.
   Planner(std::span<const Graph> graphs, std::span<const Device> devices, std::size_t spare = 0)
       : graphs_(graphs), devices_(devices), spare_(spare), takes_(devices.size()) {}
+
+  /// If it is set and gives a number for a weight, a device that reads on demand keeps only so many of its
+  /// matrices.
+  std::function<std::optional<std::int64_t>(const Node& weight)> kept_matrices;
 
   /// Runs each op on its stage's device, or else on the next that takes it. No stages means device 0
   /// throughout. Fails with kUnsupported, naming the op, if no device takes one. Does not look at what

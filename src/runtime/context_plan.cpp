@@ -190,17 +190,17 @@ Status check_trained_length(const ModelState& model, std::int32_t length) {
   return {};
 }
 
-/// The context with the least pools, at the length that was asked for or else at the longest that fits.
-Result<ContextPlan> settle_length(ModelState& model, const ContextOptions& options, Paging paging) {
+/// The context with the least pools, at the length that was asked for or else at the longest whose pools
+/// would also fit if they were multiplied by `pool_factor`.
+Result<ContextPlan> settle_length(ModelState& model, const ContextOptions& options, Paging paging,
+                                  double pool_factor) {
   const auto own_length = static_cast<std::int32_t>(
       std::min<std::int64_t>(model.info.context_length, max_length(options.sequences)));
   const std::int32_t wanted = options.length > 0 ? options.length : own_length;
-  KEEL_TRY(check_trained_length(model, wanted));
 
-  // A length that nobody has asked for leaves a quarter of the free memory to the rest of the machine.
-  const bool leaves_room = options.length == 0 && paging == Paging::kShared;
+  const bool leaves_room = options.length == 0 && pool_factor > 1;
   const LengthSearch exact{model, options, paging};
-  const LengthSearch search{model, options, paging, leaves_room ? 4.0 / 3 : 1};
+  const LengthSearch search{model, options, paging, leaves_room ? pool_factor : 1};
   const DeviceList& list = model.placement.list();
   KEEL_ASSIGN(ContextPlan whole, search(wanted));
   if (whole.proposal.fits()) return leaves_room ? exact(wanted) : std::move(whole);
@@ -227,6 +227,43 @@ bool fits_in_place(const ModelState& model, const Proposal& larger, const Propos
   return larger.fits() && larger.split == least.split && larger.shares == least.shares &&
          larger.cpu_expert_layers == least.cpu_expert_layers &&
          (model.job || larger.plan.fallbacks.size() == least.plan.fallbacks.size());
+}
+
+/// For a model whose experts fit on no device. They stay in the file, and the CPU caches as many as the
+/// context leaves room for.
+Result<ContextPlan> stream_experts(ModelState& model, const ContextOptions& options, Paging paging) {
+  constexpr double kPoolFactor =
+      8;  // Memory is worth more to the experts than to a length that nobody has asked for.
+  constexpr std::uint64_t kLeastReadingBytes = std::uint64_t{64} << 20;
+  constexpr std::uint64_t kMostReadingBytes = std::uint64_t{1} << 30;
+  const DeviceList& list = model.placement.list();
+  const std::uint64_t free = list.devices[list.first_cpu()].pool_free();
+  ExpertStreaming streaming{.reading_bytes = std::clamp(free / 10, kLeastReadingBytes, kMostReadingBytes)};
+  model.placement.set_streaming(streaming);
+  KEEL_ASSIGN(ContextPlan plan, settle_length(model, options, paging, kPoolFactor));
+  for (double step = 0.5;
+       step * static_cast<double>(model.model.spec().first<models::ExpertsSpec>()->count) > 0.5; step /= 2) {
+    model.placement.set_streaming(ExpertStreaming{streaming.kept_share + step, streaming.reading_bytes});
+    KEEL_ASSIGN(ContextPlan larger, try_layout(model, plan.layout));
+    if (!fits_in_place(model, larger.proposal, plan.proposal)) continue;
+    streaming.kept_share += step;
+    plan = std::move(larger);
+  }
+  model.placement.set_streaming(streaming);
+  return plan;
+}
+
+/// The context with the least pools.
+Result<ContextPlan> settle_memory(ModelState& model, const ContextOptions& options, Paging paging) {
+  KEEL_TRY(check_trained_length(model, options.length));
+  const bool may_stream = model.placement.may_stream() &&
+                          model.model.spec().first<models::ExpertsSpec>() != nullptr &&
+                          !model.model.is_prediction_head();
+  if (may_stream) model.placement.set_streaming(std::nullopt);
+  // A length that nobody has asked for leaves a quarter of the free memory to the rest of the machine.
+  Result<ContextPlan> plan = settle_length(model, options, paging, paging == Paging::kShared ? 4.0 / 3 : 1);
+  if (!may_stream || plan.status().code() != StatusCode::kOutOfMemory) return plan;
+  return stream_experts(model, options, paging);
 }
 
 /// Grows the pools towards `largest` for as long as they would also fit if all of them were multiplied by
@@ -318,7 +355,7 @@ Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& option
   if (paging == Paging::kShared) {
     KEEL_ASSIGN(settled.speculation, settle_speculation(model, options.speculation));
   }
-  KEEL_ASSIGN(ContextPlan least, settle_length(model, settled, paging));
+  KEEL_ASSIGN(ContextPlan least, settle_memory(model, settled, paging));
   return grow_pools(model, std::move(least), settled);
 }
 

@@ -83,6 +83,8 @@ Result<PlanReport> report_model(const Model& model, const ContextOptions& option
   PlanReport report{context.layout.options, device_uses(list, context.proposal, pieces),
                     context.proposal.host_bytes};
   add_detours(list, pieces, report);
+  report.streamed_bytes = context.proposal.streamed().bytes;
+  report.expert_cache_bytes = context.proposal.streamed().cached_bytes;
   report.pool_tokens = context.layout.pools[CacheKind::kFull] * kPageSlots;
   if (options.cache_bytes != running.cache_bytes) {
     running = options;

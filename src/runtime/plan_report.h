@@ -45,6 +45,8 @@ struct PlanReport {
   std::int64_t pool_tokens = 0;          ///< What the running requests can have together.
   /// What the cache takes for prompts that no request is using, beyond the footprints of the devices.
   std::uint64_t extra_cache_bytes = 0;
+  std::uint64_t streamed_bytes = 0;      ///< Of the experts that stay in the file.
+  std::uint64_t expert_cache_bytes = 0;  ///< For those. It counts among the weights of the CPU.
 };
 
 /// Loads no weights. Fails as creating the context would if nothing fits.

@@ -202,7 +202,7 @@ Status chat(CommandLine& line) {
   LineReader input;
   if (flags.first_turn.given() && flags.single_turn && !input.is_interactive())
     KEEL_TRY(append_input(input, first_turn));
-  KEEL_ASSIGN(const Model model, flags.engine.open_model());
+  KEEL_ASSIGN(const Model model, flags.engine.open_model(true));
   // A template that cannot work is found before the weights are loaded.
   ChatRequest trial = opening;
   trial.messages.push_back({"user", first_turn.empty() ? "Hello" : first_turn});

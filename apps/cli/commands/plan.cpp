@@ -64,6 +64,12 @@ std::vector<Section> sections_of(const PlanReport& report, Format format) {
   }
   std::vector<Section> sections = {context};
   if (!report.devices.empty()) sections.insert(sections.end(), {devices, transfers, fallbacks});
+  if (report.streamed_bytes > 0) {
+    sections.push_back(
+        {"streaming",
+         "Experts that stream from the file",
+         {{size("streamed", report.streamed_bytes), size("expert_cache", report.expert_cache_bytes)}}});
+  }
   return sections;
 }
 
@@ -117,7 +123,7 @@ Status print_for_programs(const std::vector<Section>& sections, Format format) {
       "n_ctx n_ubatch host_buffers device layers weights kv_cache scratch total free programs from to op "
       "count "
       "bytes first rank share sent link_gbit_s link_latency_us memory_gb_s compute_gop_s test tokens_s "
-      "one_rank_tokens_s network_share n_parallel pool_tokens extra_cache";
+      "one_rank_tokens_s network_share n_parallel pool_tokens extra_cache streamed expert_cache";
   TablePrinter table(format);
   for (const Section& section : sections) {
     for (const Row& row : section.rows) {

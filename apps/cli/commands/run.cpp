@@ -72,7 +72,7 @@ Status run(CommandLine& line) {
   KEEL_TRY(parse_and_join(line));
 
   KEEL_ASSIGN(const std::string text, flags.prompt.read());
-  KEEL_ASSIGN(const Model model, flags.engine.open_model());
+  KEEL_ASSIGN(const Model model, flags.engine.open_model(true));
   KEEL_ASSIGN(const std::vector<Token> prompt,
               tokenize_together(model, text, {.context_length = flags.engine.longest_prompt(model)}));
   KEEL_TRY(flags.engine.check_prompt(model, prompt.size()));

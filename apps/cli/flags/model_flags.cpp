@@ -142,8 +142,9 @@ void EngineFlags::declare(CommandLine& line, std::string length_help) {
                  into_type(value_type_));
 }
 
-Result<Model> EngineFlags::open_model() const {
+Result<Model> EngineFlags::open_model(bool quick_start) const {
   ModelOptions options = model_;
+  options.quick_start = quick_start;
   for (AdapterOptions& adapter : options.adapters) adapter.scale *= applies_adapters_ ? 1 : 0;
   KEEL_ASSIGN(options.devices, workers_.resolve(model_.devices));
   return source_.open(std::move(options));

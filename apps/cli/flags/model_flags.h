@@ -53,7 +53,8 @@ class EngineFlags {
   /// -ts, for a command that gives it to other ranks than the model's devices.
   std::vector<float> take_shares() { return std::exchange(model_.shares, {}); }
 
-  Result<Model> open_model() const;
+  /// See `ModelOptions::quick_start`.
+  Result<Model> open_model(bool quick_start = false) const;
   /// The value of -c, or else the model's own context length.
   std::int32_t longest_prompt(const Model& model) const;
   /// Fails, with both sizes, if the tokens are more than -c or the model's own context holds.

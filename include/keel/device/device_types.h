@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -47,12 +48,23 @@ struct DeviceInfo {
   std::uint64_t memory_limit = UINT64_MAX;
   std::string address;              ///< The HOST:PORT of its worker; empty for a device of this process.
   bool shares_host_memory = false;  ///< Whether the device supports `StorageRequest::shares_contents`.
+  bool reads_on_demand = false;     ///< Whether the device supports `StorageRequest::on_demand`.
 };
 
 struct DriverReport {
   std::string name;
   std::vector<DeviceInfo> devices;
   Status absence;  ///< Why there are no devices, if there are none.
+};
+
+/// How a device reads a weight while programs run, in place of reading it when it is allocated.
+struct OnDemand {
+  /// How many of the weight's matrices the device may keep. It reads any other whenever an op needs it.
+  std::int64_t kept_matrices = 0;
+  /// Hints about rows: that they will be read soon, and that they have been. Either may be empty. They work
+  /// on any thread, and do not wait.
+  std::function<void(std::int64_t first_row, std::int64_t rows)> prefetch;
+  std::function<void(std::int64_t first_row, std::int64_t rows)> evict;
 };
 
 /// Everything that a device may consider when it chooses the layout of a new storage.
@@ -81,6 +93,9 @@ struct StorageRequest {
   /// memory. Devices that are given the same buffer exchange values without a copy. The front end does not
   /// track such a buffer, so the caller must order its uses with events.
   bool shares_contents = false;
+  /// For a weight with `reread` and without `contents`: the device reads rows when it needs them. The results
+  /// have the same bits as otherwise. Such a tensor cannot be written.
+  std::optional<OnDemand> on_demand;
 };
 
 /// What a device says about a graph, before anything is allocated.

@@ -64,6 +64,9 @@ struct ModelOptions {
   std::vector<WeightOverride> overrides;   ///< The first override that matches a weight decides.
   std::vector<MetadataOverride> metadata;  ///< Changes to the model's keys, applied in order.
   std::vector<AdapterOptions> adapters;
+  /// Lets the CPU compute the first token straight from the file, and lay its weights out during the next
+  /// eight passes, which are slower for it. The results are the same.
+  bool quick_start = false;
 };
 
 struct ModelInfo {

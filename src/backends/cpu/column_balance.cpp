@@ -69,4 +69,31 @@ void ColumnBalance::observe(const TensorType& type, std::size_t offset, std::spa
   }
 }
 
+/// Of an expert it reads only the first rows, because a model whose experts stream must not read them all.
+Status ColumnBalance::sample(const StorageRequest& request) {
+  constexpr std::size_t kPieceBytes = std::size_t{16} << 20;
+  const TensorType& type = request.type;
+  if (!matters_for(type.dtype) || (request.contents.size() == 0 && !request.on_demand)) return {};
+  const std::size_t row_bytes = type.row_bytes();
+  const std::int64_t all = type.shape.row_count();
+  const bool has_experts = type.shape.rank() == 3;
+  const auto piece = static_cast<std::int64_t>(std::max(kPieceBytes / row_bytes, kSampledRows));
+  const std::int64_t stride = has_experts ? type.shape[1] : piece;
+  const std::int64_t taken = has_experts ? std::min<std::int64_t>(stride, kSampledRows) : piece;
+  const OnDemand hints = request.on_demand.value_or(OnDemand());
+  for (std::int64_t first = 0; has_experts && hints.prefetch && first < all; first += stride)
+    hints.prefetch(first, taken);
+  for (std::int64_t first = 0; first < all; first += stride) {
+    const std::int64_t count = std::min(taken, all - first);
+    HostBuffer rows = request.contents.slice(first * row_bytes, count * row_bytes);
+    if (request.on_demand) {
+      KEEL_ASSIGN(rows, request.reread(first, count));
+    }
+    observe(type, first * row_bytes, rows.bytes());
+    // A small matrix is packed straight away, and evicted then.
+    if (has_experts || (!request.on_demand && all > piece)) rows.evict();
+  }
+  return {};
+}
+
 }  // namespace keel::cpu

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "keel/tensor/tensor_type.h"
+#include "keel/device/device_types.h"
 
 namespace keel::cpu {
 
@@ -23,6 +23,8 @@ class ColumnBalance {
 
   /// Samples the whole rows among canonical bytes that start at `offset`. Any thread may call it.
   void observe(const TensorType& type, std::size_t offset, std::span<const std::byte> bytes);
+  /// Samples a new weight. The verdict is the same whether it has contents or is read on demand.
+  Status sample(const StorageRequest& request);
   /// False until enough rows have been seen, and for good once any were unbalanced.
   bool is_balanced() const { return has_seen_ && !is_unbalanced_; }
 

@@ -128,7 +128,10 @@ std::optional<Arranged> Compiler::arranged(Value value, Arrangement arrangement)
   entry.shape[0] = 1;
   // A run of cache slots must start at 0, where segments are counted from.
   if (arrangement != Arrangement::kPanels && binding.offset != 0) return std::nullopt;
-  return Arranged{bound->second.storage, static_cast<std::int64_t>(binding.offset / entry.bytes())};
+  PanelCache* cache =
+      binding.storage != nullptr ? static_cast<ArrangedStorage*>(binding.storage)->cache.get() : nullptr;
+  if (cache != nullptr && node.type != binding.stored_type) return std::nullopt;
+  return Arranged{bound->second.storage, static_cast<std::int64_t>(binding.offset / entry.bytes()), cache};
 }
 
 void Compiler::add(std::unique_ptr<Step> step, std::size_t scratch_bytes) {

@@ -25,6 +25,8 @@ struct Binding {
 struct Arranged {
   const Buffer* storage;
   std::int64_t first_entry;  ///< Where along the storage's axis 0 the parameter starts.
+  /// Null unless the storage is a weight that is read on demand. Only the cache may then be used.
+  PanelCache* cache = nullptr;
 };
 
 /// Turns a graph into steps, and lays out their workspace by liveness. The functions in lowering.h

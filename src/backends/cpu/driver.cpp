@@ -38,13 +38,17 @@ class Device final : public backend::HostDevice {
   }
 
   Result<std::size_t> storage_bytes(const StorageRequest& request) override {
-    return arranged_bytes(choose_arrangement(request), request.type, machine_.kernels.lanes);
+    return cpu::storage_bytes(request, machine_.kernels.lanes);
   }
 
   Result<std::unique_ptr<backend::Storage>> allocate(const StorageRequest& request) override {
+    // A weight that is read on demand is not laid out in the first pass, which would delay the first token.
+    // The next passes each lay out a share of the weights.
+    constexpr unsigned kLayoutPasses = 8;
+    const auto delay = static_cast<int>(request.on_demand ? 1 + weights_on_demand_++ % kLayoutPasses : 0);
     std::unique_ptr<backend::Storage> storage;
     KEEL_TRY(affinity_.within([&]() -> Status {
-      KEEL_ASSIGN(storage, make_storage(request, machine_.kernels.lanes, *pool_));
+      KEEL_ASSIGN(storage, make_storage(request, machine_.kernels.lanes, *pool_, delay));
       return {};
     }));
     return storage;
@@ -79,6 +83,7 @@ class Device final : public backend::HostDevice {
   CpuAffinity affinity_;
   std::unique_ptr<ThreadPool> pool_;
   Machine machine_;
+  std::atomic<unsigned> weights_on_demand_ = 0;
 };
 
 int default_threads(const CpuAffinity& affinity) {
@@ -125,6 +130,7 @@ DeviceInfo Driver::describe(const kernels::Isa& isa, int threads) const {
                      {"batch_invariant", "yes"}};
   info.automatic = true;
   info.shares_host_memory = true;
+  info.reads_on_demand = true;
   return info;
 }
 

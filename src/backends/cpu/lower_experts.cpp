@@ -85,6 +85,8 @@ struct ExpertProduct {
   std::size_t matrix_bytes;
   std::int64_t rows;
   std::int64_t unit_rows;
+  PanelCache* cache;
+  std::size_t scratch_bytes;
   const Buffer* sorted;  ///< The results of the batches that have several uses.
 
   std::int64_t units() const { return ceil_div(rows, unit_rows); }
@@ -112,19 +114,26 @@ class ExpertStep final : public Step {
         const std::int64_t first = std::max<std::int64_t>(begin - at, 0) * product.unit_rows;
         const std::int64_t last = std::min((end - at) * product.unit_rows, product.rows);
         if (first >= last) continue;
-        product.activations.kernels->multiply(
-            {.panels =
-                 run.address(*product.panels) + product.first_byte + batch.expert * product.matrix_bytes,
-             .rows = product.rows,
-             .depth = product.activations.depth,
-             .begin = first,
-             .end = last,
-             .activations = product.activations.of(run, routes_, number),
-             .tokens = batch.count,
-             .out = batch.count == 1 ? results_[i].row<float>(run, batch.last_use)
-                                     : run.address<float>(*product.sorted) + batch.first * product.rows,
-             .out_stride = product.rows,
-             .scratch = scratch});
+        const kernels::MatMulKernels& kernels = *product.activations.kernels;
+        kernels::MatMulWork work = {
+            .rows = product.rows,
+            .depth = product.activations.depth,
+            .begin = first,
+            .end = last,
+            .activations = product.activations.of(run, routes_, number),
+            .tokens = batch.count,
+            .out = batch.count == 1 ? results_[i].row<float>(run, batch.last_use)
+                                    : run.address<float>(*product.sorted) + batch.first * product.rows,
+            .out_stride = product.rows,
+            .scratch = scratch};
+        if (product.cache == nullptr) {
+          work.panels =
+              run.address(*product.panels) + product.first_byte + batch.expert * product.matrix_bytes;
+          kernels.multiply(work);
+        } else {
+          KEEL_TRY(product.cache->multiply(batch.expert, kernels, work,
+                                           scratch + KernelChoice::room_offset(kernels)));
+        }
       }
     }
     return {};
@@ -175,7 +184,8 @@ const Buffer* add_rounding(Compiler& compiler, const Node& node, const Routes& r
   return activations.buffer;
 }
 
-ExpertProduct plan_product(Compiler& compiler, const Node& node, const kernels::MatMulKernels& matmul) {
+ExpertProduct plan_product(Compiler& compiler, const Node& node, const KernelChoice& choice) {
+  const kernels::MatMulKernels& matmul = *choice.chosen;
   const TensorType& type = compiler.graph()[node.inputs[1]].type;
   const kernels::KernelTable& table = compiler.machine().kernels;
   const kernels::PanelLayout layout(type.dtype, type.shape[2], table.lanes);
@@ -187,7 +197,29 @@ ExpertProduct plan_product(Compiler& compiler, const Node& node, const kernels::
           .first_byte = stored ? stored->first_entry * matrix_bytes : 0,
           .matrix_bytes = matrix_bytes,
           .rows = type.shape[1],
-          .unit_rows = round_up(ceil_div(4 * Step::kUnitValues, type.shape[2]), step)};
+          .unit_rows = round_up(ceil_div(4 * Step::kUnitValues, type.shape[2]), step),
+          .cache = stored ? stored->cache : nullptr,
+          .scratch_bytes = choice.scratch_bytes(layout)};
+}
+
+/// Begins the turns of the products' caches, and returns those.
+std::vector<PanelCache*> add_wanting(Compiler& compiler, const Routes& routes,
+                                     std::span<const ExpertProduct> products) {
+  std::vector<PanelCache*> caches;
+  for (const ExpertProduct& product : products) {
+    if (product.cache != nullptr) caches.push_back(product.cache);
+  }
+  if (caches.empty()) return caches;
+  compiler.use(*routes.batches);
+  add_single(compiler, routes.x, [=](const Run& run) {
+    for (PanelCache* cache : caches) {
+      cache->begin(routes.x.entries(run));
+      for (std::int64_t number = 0; number < routes.experts && routes.batch(run, number).count > 0; ++number)
+        cache->want(routes.batch(run, number).expert, routes.batch(run, number).count);
+      cache->assign();
+    }
+  });
+  return caches;
 }
 
 void add_unsorting(Compiler& compiler, Value value, const Routes& routes, const ExpertProduct& product) {
@@ -212,7 +244,7 @@ void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values) {
   std::vector<ExpertProduct> products;
   products.reserve(values.size());
   for (std::size_t i = 0; i < values.size(); ++i)
-    products.push_back(plan_product(compiler, graph[values[i]], *choices[i].chosen));
+    products.push_back(plan_product(compiler, graph[values[i]], choices[i]));
   const Routes routes = add_sorting(compiler, graph[values[0]]);
   std::map<decltype(kernels::MatMulKernels::prepare), const Buffer*> rounded;
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -222,6 +254,7 @@ void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values) {
     activations.buffer = shared;
   }
 
+  std::vector<PanelCache*> caches = add_wanting(compiler, routes, products);
   std::vector<Operand> results;
   std::size_t scratch_bytes = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -230,9 +263,10 @@ void lower_expert_matmuls(Compiler& compiler, std::span<const Value> values) {
     for (const Buffer* buffer : {routes.batches, product.panels, product.activations.buffer})
       compiler.use(*buffer);
     results.push_back(compiler.result(values[i]));
-    scratch_bytes = std::max(scratch_bytes, choices[i].scratch_bytes());
+    scratch_bytes = std::max(scratch_bytes, product.scratch_bytes);
   }
   compiler.add(std::make_unique<ExpertStep>(routes, products, std::move(results)), scratch_bytes);
+  add_finishing(compiler, routes.x, std::move(caches));
   for (std::size_t i = 0; i < values.size(); ++i) add_unsorting(compiler, values[i], routes, products[i]);
 }
 

@@ -15,8 +15,7 @@ void add_gather(Compiler& compiler, Value value, Entries entries, Fetch fetch) {
     const std::int64_t per_entry = out.rows_per_entry();
     const std::int64_t index = indices.integer(run, row / per_entry);
     if (index < 0 || index >= entries(run)) return backend::bad_index(Op::kGatherRows, index, entries(run));
-    fetch(run, index * per_entry + row % per_entry, scratch, out.row<float>(run, row));
-    return {};
+    return fetch(run, index * per_entry + row % per_entry, scratch, out.row<float>(run, row));
   });
 }
 
@@ -63,13 +62,18 @@ void lower_gather(Compiler& compiler, Value value) {
     const auto entries = [rows = type.shape[0]](const Run& /*run*/) { return rows; };
     return add_gather(
         compiler, value, entries,
-        [=, at = *panels](const Run& run, std::int64_t row, float* scratch, float* out) {
+        [=, at = *panels](const Run& run, std::int64_t row, float* scratch, float* out) -> Status {
           row += at.first_entry;
           auto* canonical = reinterpret_cast<std::byte*>(scratch);
-          const std::byte* panel = run.address(*at.storage) +
-                                   static_cast<std::size_t>(row / layout.lanes()) * layout.panel_bytes();
-          layout.unpack_row(panel, static_cast<int>(row % layout.lanes()), canonical);
+          if (at.cache != nullptr) {
+            KEEL_TRY(at.cache->read(row * layout.row_bytes(), {canonical, layout.row_bytes()}));
+          } else {
+            const std::byte* panel = run.address(*at.storage) +
+                                     static_cast<std::size_t>(row / layout.lanes()) * layout.panel_bytes();
+            layout.unpack_row(panel, static_cast<int>(row % layout.lanes()), canonical);
+          }
           dequantize(type.dtype, canonical, {out, static_cast<std::size_t>(type.shape.row_size())});
+          return {};
         });
   }
   const Operand table = compiler.operand(source);
@@ -77,6 +81,7 @@ void lower_gather(Compiler& compiler, Value value) {
   add_gather(compiler, value, entries, [=](const Run& run, std::int64_t row, float* /*scratch*/, float* out) {
     const float* values = table.floats(run, row, out);
     if (values != out) std::copy_n(values, table.row_size(), out);
+    return Status();
   });
 }
 

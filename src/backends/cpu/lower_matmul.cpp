@@ -13,6 +13,7 @@ struct Product {
   std::size_t panel_bytes;
   const Buffer* activations;
   std::int64_t rows;
+  PanelCache* cache;
 };
 
 /// The units are runs of weight rows, of one product after the other.
@@ -36,16 +37,22 @@ class MatMulStep final : public Step {
       const std::int64_t first = std::max<std::int64_t>(begin, 0) * unit;
       const std::int64_t last = std::min(end * unit, product.rows);
       if (first < last) {
-        product.kernels->multiply({.panels = panel_of(run, product, 0),
-                                   .rows = product.rows,
-                                   .depth = depth_,
-                                   .begin = first,
-                                   .end = last,
-                                   .activations = run.address(*product.activations),
-                                   .tokens = tokens,
-                                   .out = results_[i].row<float>(run, 0),
-                                   .out_stride = product.rows,
-                                   .scratch = scratch});
+        const kernels::MatMulWork work = {.panels = panel_of(run, product, 0),
+                                          .rows = product.rows,
+                                          .depth = depth_,
+                                          .begin = first,
+                                          .end = last,
+                                          .activations = run.address(*product.activations),
+                                          .tokens = tokens,
+                                          .out = results_[i].row<float>(run, 0),
+                                          .out_stride = product.rows,
+                                          .scratch = scratch};
+        if (product.cache == nullptr) {
+          product.kernels->multiply(work);
+        } else {
+          KEEL_TRY(product.cache->multiply(0, *product.kernels, work,
+                                           scratch + KernelChoice::room_offset(*product.kernels)));
+        }
       }
       begin -= ceil_div(product.rows, unit);
       end -= ceil_div(product.rows, unit);
@@ -181,6 +188,8 @@ void lower_matmuls(Compiler& compiler, std::span<const Value> values, RowChain x
 
   const std::vector<KernelChoice> choices = choose_kernels(compiler, values);
   std::vector<Product> products;
+  std::vector<PanelCache*> caches;
+  std::size_t scratch_bytes = 0;
   for (const Value value : values) {
     const Value weight = graph[value].inputs[1];
     const TensorType& type = graph[weight].type;
@@ -188,23 +197,40 @@ void lower_matmuls(Compiler& compiler, std::span<const Value> values, RowChain x
     std::optional<Arranged> panels = compiler.arranged(weight, Arrangement::kPanels);
     if (!panels || panels->first_entry % table.lanes != 0)
       panels = {&add_packing(compiler, weight, layout), 0};
+    scratch_bytes = std::max(scratch_bytes, choices[products.size()].scratch_bytes(layout));
+    if (panels->cache != nullptr) caches.push_back(panels->cache);
     products.push_back({choices[products.size()].chosen, panels->storage, panels->first_entry / table.lanes,
-                        layout.panel_bytes(), nullptr, type.shape[0]});
+                        layout.panel_bytes(), nullptr, type.shape[0], panels->cache});
   }
-  add_preparation(compiler, x_chain.empty() ? stored_rows(compiler, x) : computed_rows(compiler, x_chain),
-                  choices, products);
+  const RowSource source = x_chain.empty() ? stored_rows(compiler, x) : computed_rows(compiler, x_chain);
+  add_preparation(compiler, source, choices, products);
 
   compiler.begin(values[0]);
+  if (!caches.empty()) {
+    add_single(compiler, source.rows, [=](const Run& /*run*/) {
+      for (PanelCache* cache : caches) {
+        cache->begin(1);
+        cache->want(0, 1);
+        cache->assign();
+      }
+    });
+  }
   std::vector<Operand> results;
-  std::size_t scratch_bytes = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    scratch_bytes = std::max(scratch_bytes, choices[i].scratch_bytes());
     compiler.use(*products[i].panels);
     compiler.use(*products[i].activations);
     results.push_back(compiler.result(values[i]));
   }
   compiler.add(std::make_unique<MatMulStep>(std::move(products), std::move(results), depth, table.lanes),
                scratch_bytes);
+  add_finishing(compiler, source.rows, std::move(caches));
+}
+
+void add_finishing(Compiler& compiler, const Operand& rows, std::vector<PanelCache*> caches) {
+  if (caches.empty()) return;
+  add_single(compiler, rows, [caches = std::move(caches)](const Run& /*run*/) {
+    for (PanelCache* cache : caches) cache->finish();
+  });
 }
 
 }  // namespace keel::cpu

@@ -59,7 +59,13 @@ struct KernelChoice {
   const kernels::MatMulKernels* in_floats;  ///< The same as `usual`, unless that is fixed point.
   const kernels::MatMulKernels* chosen;
 
-  std::size_t scratch_bytes() const { return std::max(usual->scratch_bytes, in_floats->scratch_bytes); }
+  /// A PanelCache has its room after the kernels' own scratch.
+  std::size_t scratch_bytes(const kernels::PanelLayout& layout) const {
+    return std::max(room_offset(*usual), room_offset(*in_floats)) + PanelCache::scratch_bytes(layout);
+  }
+  static std::size_t room_offset(const kernels::MatMulKernels& kernels) {
+    return round_up(kernels.scratch_bytes, 64);
+  }
 };
 /// For matmuls of one x. They use fixed point only if all their F16 and BF16 weights are known to be
 /// balanced.
@@ -69,6 +75,9 @@ std::vector<KernelChoice> choose_kernels(const Compiler& compiler, std::span<con
 /// If `x_chain` is not empty, it ends in x, whose rows are then computed as they are rounded, and never
 /// stored.
 void lower_matmuls(Compiler& compiler, std::span<const Value> values, RowChain x_chain);
+
+/// Ends the turns of the caches, after the step that multiplies these rows.
+void add_finishing(Compiler& compiler, const Operand& rows, std::vector<PanelCache*> caches);
 
 /// Cosines and sines by positions, frequencies, pairing and scale, so that all layers share them.
 using RopeTables = std::map<std::tuple<std::int32_t, std::int32_t, RopePairing, float>, const Buffer*>;
@@ -106,6 +115,14 @@ void add_loop(Compiler& compiler, std::int64_t item_values, std::int64_t scratch
   compiler.add(
       std::make_unique<Loop>(ceil_div(Step::kUnitValues, item_values), std::move(count), std::move(body)),
       static_cast<std::size_t>(scratch_floats) * sizeof(float));
+}
+
+/// Adds a step in which one thread calls `body(run)`, unless the operand has no live rows.
+template <class Body>
+void add_single(Compiler& compiler, const Operand& rows, Body body) {
+  add_loop(
+      compiler, Step::kUnitValues, 0, [rows](const Run& run) { return rows.rows(run) > 0 ? 1 : 0; },
+      [body = std::move(body)](const Run& run, std::int64_t /*item*/, float* /*scratch*/) { body(run); });
 }
 
 /// A loop over the live rows of an operand, with scratch for `scratch_rows` of them.

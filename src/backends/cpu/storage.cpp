@@ -75,8 +75,6 @@ void fill(ArrangedStorage& storage, const HostBuffer& contents, ThreadPool& pool
                                                                                   std::size_t end) {
       storage.write_tiles(start + begin * piece, batch.slice(begin * piece, (end - begin) * piece).bytes());
     });
-    if (storage.arrangement() == Arrangement::kPanels)
-      storage.balance().observe(storage.type(), start, batch.bytes());
     batch.evict();
   }
 }
@@ -116,21 +114,35 @@ Arrangement choose_arrangement(const StorageRequest& request) {
   return Arrangement::kCanonical;
 }
 
-std::size_t arranged_bytes(Arrangement arrangement, const TensorType& type, int lanes) {
+std::size_t storage_bytes(const StorageRequest& request, int lanes) {
+  const TensorType& type = request.type;
+  const Arrangement arrangement = choose_arrangement(request);
   if (arrangement == Arrangement::kCanonical) return type.bytes();
   if (arrangement != Arrangement::kPanels) return CacheLayout(arrangement, type, lanes).bytes();
-  const auto panels = static_cast<std::size_t>(ceil_div(type.shape.row_count(), lanes));
-  return panels * PanelLayout(type.dtype, type.shape.row_size(), lanes).panel_bytes();
+  std::int64_t rows = type.shape.row_count();
+  if (const std::int64_t height = type.shape[type.shape.rank() - 2]; request.on_demand)
+    rows = std::min(rows / height, request.on_demand->kept_matrices) * height;
+  return static_cast<std::size_t>(ceil_div(rows, lanes)) *
+         PanelLayout(type.dtype, type.shape.row_size(), lanes).panel_bytes();
 }
 
 Result<std::unique_ptr<backend::HostStorage>> make_storage(const StorageRequest& request, int lanes,
-                                                           ThreadPool& pool) {
+                                                           ThreadPool& pool, int delay) {
   const Arrangement arrangement = choose_arrangement(request);
+  if (request.on_demand && arrangement != Arrangement::kPanels) {
+    StorageRequest whole = request;
+    whole.on_demand.reset();
+    KEEL_ASSIGN(whole.contents, request.reread(0, request.type.shape.row_count()));
+    return make_storage(whole, lanes, pool, delay);
+  }
   if (arrangement == Arrangement::kCanonical) return make_canonical(request);
-  KEEL_ASSIGN(HostBuffer buffer, HostBuffer::allocate(arranged_bytes(arrangement, request.type, lanes)));
+  KEEL_ASSIGN(HostBuffer buffer, HostBuffer::allocate(storage_bytes(request, lanes)));
   std::unique_ptr<ArrangedStorage> storage;
   if (arrangement == Arrangement::kPanels) {
     storage = std::make_unique<PanelStorage>(std::move(buffer), request.type, lanes);
+    KEEL_TRY(storage->balance().sample(request));
+    if (request.on_demand)
+      storage->cache = std::make_unique<PanelCache>(request, lanes, storage->data(), delay);
   } else {
     storage = std::make_unique<CacheStorage>(std::move(buffer), arrangement, request.type, lanes);
   }

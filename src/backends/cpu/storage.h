@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backends/cpu/column_balance.h"
+#include "backends/cpu/panel_cache.h"
 #include "keel/device/host_storage.h"
 #include "keel/device/tiling.h"
 #include "kernels/cpu/segment_layout.h"
@@ -20,7 +21,7 @@ enum class Arrangement : std::uint8_t {
 
 /// Rearranges a tensor only if every one of its uses can read the result.
 Arrangement choose_arrangement(const StorageRequest& request);
-std::size_t arranged_bytes(Arrangement arrangement, const TensorType& type, int lanes);
+std::size_t storage_bytes(const StorageRequest& request, int lanes);
 
 /// Finds one head of one slot among the segments of keys or values [slots, groups, size].
 class CacheLayout {
@@ -61,13 +62,17 @@ class ArrangedStorage : public backend::HostStorage, public backend::Tiling {
   Arrangement arrangement() const { return arrangement_; }
   const TensorType& type() const { return type_; }
   ColumnBalance& balance() { return balance_; }
+  /// Set if the weight is read on demand. The bytes are then the cache's slots.
+  std::unique_ptr<PanelCache> cache;
 
   Status write(std::size_t offset, std::span<const std::byte> bytes) final {
+    if (cache) return {StatusCode::kUnsupported, "a weight that is read on demand cannot be written"};
     if (arrangement_ == Arrangement::kPanels) balance_.observe(type_, offset, bytes);
     write_tiles(offset, bytes);
     return {};
   }
   Status read(std::size_t offset, std::span<std::byte> bytes) const final {
+    if (cache) return cache->read(offset, bytes);
     read_tiles(offset, bytes);
     return {};
   }
@@ -78,7 +83,8 @@ class ArrangedStorage : public backend::HostStorage, public backend::Tiling {
   ColumnBalance balance_;
 };
 
+/// `delay` is for a PanelCache.
 Result<std::unique_ptr<backend::HostStorage>> make_storage(const StorageRequest& request, int lanes,
-                                                           ThreadPool& pool);
+                                                           ThreadPool& pool, int delay);
 
 }  // namespace keel::cpu
