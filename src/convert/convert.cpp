@@ -1,13 +1,13 @@
 #include "convert/convert.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <iterator>
 #include <map>
 #include <tuple>
 #include <vector>
 
-#include "base/checked.h"
 #include "base/errors.h"
 #include "convert/quant_mix.h"
 #include "formats/gguf/gguf.h"
@@ -26,7 +26,6 @@ using formats::ModelFile;
 using formats::TensorInfo;
 
 constexpr std::int64_t kValuesPerStep = 1 << 20;
-constexpr std::int64_t kValuesPerUnit = 1 << 12;
 
 constexpr std::string_view kFileTypeKey = "general.file_type";
 struct FileType {
@@ -76,7 +75,8 @@ Result<std::vector<GgufWriter::Tensor>> choose_types(const ModelFile& source, co
   return tensors;
 }
 
-formats::Metadata output_metadata(const ModelFile& source, std::optional<DType> requested) {
+formats::Metadata output_metadata(const ModelFile& source, const ConvertOptions& options) {
+  const std::optional<DType> requested = options.type;
   formats::Metadata metadata = source.metadata();
   for (const std::string_view key : {formats::kShardIndexKey, formats::kShardCountKey,
                                      formats::kShardTensorsKey, formats::kAlignmentKey}) {
@@ -89,68 +89,120 @@ formats::Metadata output_metadata(const ModelFile& source, std::optional<DType> 
     }
   }
   if (requested && is_quantized(*requested)) metadata.set("general.quantization_version", std::uint32_t{2});
+  if (const ImportanceMatrix* importance = options.importance) {
+    metadata.set("quantize.imatrix.file", importance->file_name);
+    metadata.set("quantize.imatrix.dataset", importance->dataset);
+    metadata.set("quantize.imatrix.entries_count", static_cast<std::uint32_t>(importance->size()));
+    metadata.set("quantize.imatrix.chunks_count", importance->chunks);
+  }
   return metadata;
 }
 
-/// Converts runs of rows, in buffers that it reuses.
+/// Converts runs of a tensor's rows, in buffers that it reuses.
 class RowConverter {
  public:
   explicit RowConverter(ThreadPool& pool) : pool_(pool) {}
 
+  /// `importance` is empty, or has a value for each column of each matrix.
+  void begin(const TensorType& from, DType to, std::vector<float> importance) {
+    from_ = from;
+    to_ = to;
+    importance_ = std::move(importance);
+  }
+
   /// The result is valid until the next call, and as long as `rows`.
-  Result<std::span<const std::byte>> convert(const HostBuffer& rows, DType from, DType to,
-                                             std::int64_t count) {
-    values_.resize(static_cast<std::size_t>(count));
-    dequantize(from, rows.data(), values_);
-    if (!all_finite()) {
+  Result<std::span<const std::byte>> convert(const HostBuffer& rows, std::int64_t first, std::int64_t count) {
+    const std::int64_t columns = from_.shape.row_size();
+    values_.resize(static_cast<std::size_t>(count * columns));
+    encoded_.resize(bytes_of(to_, count * columns));
+    std::atomic<bool> is_damaged = false;
+    std::atomic<bool> overflows = false;
+    pool_.for_ranges(count, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin; row < end; ++row) {
+        const std::span values(&values_[row * columns], static_cast<std::size_t>(columns));
+        dequantize(from_.dtype, rows.data() + row * from_.row_bytes(), values);
+        const bool is_modest = all_below(values, kHeldByEveryType);
+        if (!is_modest && !all_below(values, INFINITY)) is_damaged = true;
+        if (from_.dtype == to_) continue;
+        std::byte* const out = &encoded_[bytes_of(to_, row * columns)];
+        quantize(to_, values, out, importance_of(first + row));
+        if (is_modest) continue;
+        dequantize(to_, out, values);
+        if (!all_below(values, INFINITY)) overflows = true;
+      }
+    });
+    if (is_damaged) {
       return Status(StatusCode::kBadData,
                     "it holds NaN or infinity, so the weights are damaged. Download the model again.");
     }
-    if (from == to) return rows.bytes();
-    encoded_.resize(bytes_of(to, count));
-    pool_.for_ranges(ceil_div(count, kValuesPerUnit), [&](std::int64_t begin, std::int64_t end) {
-      const std::int64_t first = begin * kValuesPerUnit;
-      quantize(to, std::span(values_).subspan(first, std::min(end * kValuesPerUnit, count) - first),
-               encoded_.data() + bytes_of(to, first));
-    });
-    dequantize(to, encoded_.data(), values_);
-    if (!all_finite()) {
+    if (overflows) {
       return error(StatusCode::kOutOfRange, "it holds a weight too large for {}. Convert to bf16 or f32.",
-                   info(to).name);
+                   info(to_).name);
     }
-    return std::span<const std::byte>(encoded_);
+    return from_.dtype == to_ ? rows.bytes() : std::span<const std::byte>(encoded_);
   }
 
  private:
-  bool all_finite() const {
-    return std::all_of(values_.begin(), values_.end(), [](float x) { return std::isfinite(x); });
+  static constexpr float kHeldByEveryType = 1024;
+
+  static bool all_below(std::span<const float> values, float limit) {
+    return std::ranges::all_of(values, [=](float x) { return std::abs(x) < limit; });
+  }
+  const float* importance_of(std::int64_t row) const {
+    if (importance_.empty()) return nullptr;
+    return &importance_[(from_.shape.rank() == 3 ? row / from_.shape[1] : 0) * from_.shape.row_size()];
   }
 
   ThreadPool& pool_;
+  TensorType from_;
+  DType to_ = DType::kF32;
+  std::vector<float> importance_;
   std::vector<float> values_;
   std::vector<std::byte> encoded_;
 };
 
+Result<std::vector<float>> find_importance(const ConvertOptions& options, const TensorInfo& tensor) {
+  return options.importance != nullptr ? options.importance->of(tensor.name, tensor.shape)
+                                       : std::vector<float>();
+}
+
+Status check_importance(const ModelFile& source, const ConvertOptions& options) {
+  if (options.importance == nullptr) return {};
+  if (!options.type || !is_quantized(*options.type))
+    return {kInvalid, "an importance matrix is only for quantizing. Choose a type such as Q4_K_M."};
+  bool has_any = false;
+  for (const TensorInfo& tensor : source.tensors()) {
+    KEEL_ASSIGN(const std::vector<float> importance, find_importance(options, tensor));
+    has_any = has_any || !importance.empty();
+  }
+  if (has_any) return {};
+  return {kInvalid,
+          "the importance matrix has no entry for any tensor of the model. Give the one that was computed "
+          "for it."};
+}
+
 Status write_tensors(const ModelFile& source, std::span<const GgufWriter::Tensor> targets, GgufWriter& writer,
-                     const ProgressCallback& report, int threads) {
+                     const ConvertOptions& options) {
   Progress progress{"converting"};
   for (const TensorInfo& tensor : source.tensors()) progress.total += tensor.bytes;
-  KEEL_ASSIGN(const auto pool, ThreadPool::create(threads));
+  KEEL_ASSIGN(const auto pool, ThreadPool::create(options.threads));
   RowConverter converter(*pool);
   for (std::size_t i = 0; i < targets.size(); ++i) {
     const TensorInfo& tensor = source.tensors()[i];
     KEEL_ASSIGN(const TensorType type, tensor.type());
+    KEEL_ASSIGN(std::vector<float> importance, find_importance(options, tensor));
+    converter.begin(type, targets[i].type.dtype, std::move(importance));
     const std::int64_t step = std::max<std::int64_t>(kValuesPerStep / type.shape.row_size(), 1);
     for (std::int64_t first = 0; first < type.shape.row_count(); first += step) {
       const std::int64_t count = std::min(step, type.shape.row_count() - first);
       KEEL_ASSIGN(const HostBuffer rows, read_rows(tensor, first, count));
-      const auto bytes =
-          converter.convert(rows, type.dtype, targets[i].type.dtype, count * type.shape.row_size());
+      const auto bytes = converter.convert(rows, first, count);
       KEEL_TRY(bytes.status().within(fmt::format("{}: tensor {}", source.path(), printable(tensor.name))));
       KEEL_TRY(writer.write(*bytes));
       rows.evict();
       progress.done += rows.size();
-      if (report && !report(progress)) return {StatusCode::kCancelled, "the conversion was cancelled"};
+      if (options.progress && !options.progress(progress))
+        return {StatusCode::kCancelled, "the conversion was cancelled"};
     }
     tensor.stored.bytes.evict();
   }
@@ -160,12 +212,13 @@ Status write_tensors(const ModelFile& source, std::span<const GgufWriter::Tensor
 Status write_model(const ModelFile& source, const ModelSpec& sizes, const std::string& output_path,
                    const ConvertOptions& options) {
   KEEL_TRY(source.origin().damage);
+  KEEL_TRY(check_importance(source, options));
   const auto targets = choose_types(source, sizes, options.type);
   KEEL_TRY(targets.status().within(source.path()));
 
-  KEEL_ASSIGN(GgufWriter writer, GgufWriter::create(output_path, output_metadata(source, options.type),
-                                                    *targets, options.byte_order));
-  const Status written = write_tensors(source, *targets, writer, options.progress, options.threads);
+  KEEL_ASSIGN(GgufWriter writer, GgufWriter::create(output_path, output_metadata(source, options), *targets,
+                                                    options.byte_order));
+  const Status written = write_tensors(source, *targets, writer, options);
   KEEL_TRY(source.verify());
   KEEL_TRY(written);
   return writer.commit();

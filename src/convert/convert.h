@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "convert/importance_matrix.h"
 #include "formats/model_file.h"
 #include "keel/base/progress.h"
 #include "keel/tensor/dtype.h"
@@ -18,6 +19,7 @@ struct ConvertOptions {
   std::endian byte_order = std::endian::little;
   ProgressCallback progress;
   int threads = 1;
+  const ImportanceMatrix* importance = nullptr;  ///< For the matrices that are quantized. It may be null.
 };
 
 /// The types that have an encoder. Smaller blocks come first, and among equal blocks the finer types.

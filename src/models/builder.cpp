@@ -39,7 +39,8 @@ const LayerSpec* ModelBuilder::next_layer(Value x) {
 }
 
 void ModelBuilder::drop_unwanted_rows(bool forced) {
-  if (forced || capacity_.hidden_rows != Dimension::kTokens) output_rows_ = input(Input::kOutputRows);
+  if (forced || (capacity_.hidden_rows != Dimension::kTokens && !observer_))
+    output_rows_ = input(Input::kOutputRows);
 }
 
 Value ModelBuilder::wanted(Value x, std::string_view name) {
@@ -187,7 +188,10 @@ Status ModelBuilder::check_all_claimed() const {
 
 Result<ForwardPass> ModelBuilder::finish(Value logits) {
   KEEL_TRY(status_);
-  KEEL_ASSIGN(Graph graph, capacity_.hidden_rows ? graph_.build({logits, hidden_}) : graph_.build({logits}));
+  std::vector<Value> values = {logits};
+  if (capacity_.hidden_rows) values.push_back(hidden_);
+  values.insert(values.end(), observed_values_.begin(), observed_values_.end());
+  KEEL_ASSIGN(Graph graph, graph_.build(values));
   std::vector<Output> outputs = {Output::kLogits};
   if (capacity_.hidden_rows) outputs.push_back(Output::kHidden);
   KEEL_TRY(check_all_claimed());
@@ -196,9 +200,16 @@ Result<ForwardPass> ModelBuilder::finish(Value logits) {
   for (Value& start : std::span(layer_starts_).subspan(1)) {
     while (!is_computation(graph[start].op)) ++start.id;
   }
-  return ForwardPass{
-      std::move(graph), std::move(inputs_),       std::move(outputs),          std::move(caches_),
-      window_,          std::move(layer_starts_), std::move(derived_weights_), table_bytes_};
+  return ForwardPass{std::move(graph),
+                     std::move(inputs_),
+                     std::move(outputs),
+                     std::move(caches_),
+                     window_,
+                     std::move(layer_starts_),
+                     std::move(derived_weights_),
+                     table_bytes_,
+                     std::move(observer_),
+                     std::move(observed_)};
 }
 
 }  // namespace keel::models

@@ -58,6 +58,11 @@ class ModelBuilder {
   bool has(std::string_view name) const { return file_.find(full(name)) != nullptr; }
   /// Returns the tensor's type, if the file has it in this shape. That counts as using it.
   std::optional<DType> claim(std::string_view name, const Shape& shape);
+  /// The same for a matrix that cannot change the result, so that an adapter's change to it does not matter.
+  void claim_unused(std::string_view name, const Shape& shape) {
+    claim(name, shape);
+    adapted_.insert(full(name));
+  }
   /// A matrix keeps the file's type, unless `as_floats` is set. A vector is always F32.
   Value weight(std::string_view name, const Shape& shape, bool as_floats = false);
   /// The same, but it returns the tensor, for `derived_weight` or for `keep_in_file`. It is null on a
@@ -93,6 +98,9 @@ class ModelBuilder {
   /// The kind of cache for attention with this window. A window that no sequence outgrows needs no pool.
   CacheKind cache_kind_for(std::int64_t window);
 
+  /// Makes outputs of all that the layers multiply by their matrices.
+  void observe(InputObserver observer) { observer_ = std::move(observer); }
+
   /// The forward pass, or the first failure. A tensor of the file that nothing has asked for is one.
   Result<ForwardPass> finish(Value logits);
 
@@ -109,6 +117,7 @@ class ModelBuilder {
   Value rotated(const std::string& weight_name, Value x);
   Value flip_signs(Value x);
   Value apply_scale(const Product& product, Value result);
+  void note_input(const Product& product, const std::string& weight_name, Value x);
   Status check_all_rotated() const;
   void fail(Status failure);
 
@@ -150,6 +159,9 @@ class ModelBuilder {
   std::map<std::string, formats::TensorInfo, std::less<>> derived_weights_;
   std::uint64_t table_bytes_ = 0;
   Value hidden_;
+  InputObserver observer_;
+  std::vector<ObservedProduct> observed_;
+  std::vector<Value> observed_values_;
   std::map<std::string, CacheInfo, std::less<>> caches_;
   std::int64_t window_ = 0;
   std::vector<Value> layer_starts_;

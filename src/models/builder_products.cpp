@@ -45,7 +45,21 @@ Value ModelBuilder::apply(const Product& product, Value x) {
   if (!product.weight) return {};
   const std::string name = product.is_tied ? std::string(kTokenEmbedding) : full(product.name + ".weight");
   multiplied_.insert(name);
-  return adapt(product, x, apply_scale(product, raw_product(product, rotated(name, x), product.weight)));
+  const Value input = rotated(name, x);
+  if (observer_ && !output_rows_) note_input(product, name, input);
+  return adapt(product, x, apply_scale(product, raw_product(product, input, product.weight)));
+}
+
+void ModelBuilder::note_input(const Product& product, const std::string& weight_name, Value x) {
+  const auto output_of = [&](Value value) -> std::size_t {
+    const std::size_t place = std::ranges::find(observed_values_, value) - observed_values_.begin();
+    if (place == observed_values_.size()) observed_values_.push_back(value);
+    return place + (capacity_.hidden_rows ? 2 : 1);
+  };
+  ObservedProduct& observed = observed_.emplace_back(ObservedProduct{weight_name, 1, output_of(x)});
+  if (!product.experts) return;
+  observed.matrices = shape(product.weight)[0];
+  observed.experts = output_of(product.experts);
 }
 
 Value ModelBuilder::raw_product(const Product& product, Value x, Value weight) {

@@ -107,6 +107,18 @@ struct ComputedInput {
 };
 using InputSource = std::variant<Input, ComputedInput>;
 
+/// Is given each row that is multiplied by one of a weight's `matrices`.
+using InputObserver = std::function<void(const std::string& weight, std::int64_t matrices,
+                                         std::int64_t matrix, std::span<const float> row)>;
+
+/// A product whose input is among the graph's outputs.
+struct ObservedProduct {
+  std::string weight;
+  std::int64_t matrices = 1;
+  std::size_t input = 0;               ///< The number of that output.
+  std::optional<std::size_t> experts;  ///< Likewise for the choice of experts.
+};
+
 struct CacheInfo {
   CacheKind kind = CacheKind::kFull;
   /// If it is above 1, a row sums up so many slots, and counts only once they have all been written.
@@ -141,6 +153,9 @@ struct ForwardPass {
   /// The weights that the file does not hold as they are, by name.
   std::map<std::string, formats::TensorInfo, std::less<>> derived_weights;
   std::uint64_t table_bytes = 0;  ///< Of the tables that stay in the file, and are read by row.
+  /// If there is an observer, the graph has further outputs after `outputs`, with a row for each token.
+  InputObserver observer;
+  std::vector<ObservedProduct> observed;
 };
 
 }  // namespace keel::models

@@ -90,6 +90,7 @@ void Model::remember_contents(bool waits) const {
 
 Result<ForwardPass> Model::forward_pass(const Capacity& capacity) const {
   ModelBuilder builder(file_, spec_, capacity, adapters_);
+  builder.observe(observer_);
   claim_rope_factors(builder);
   Result<ForwardPass> pass = builder.finish(architecture_->forward(builder));
   KEEL_TRY(pass.status().within(file_.path()));

@@ -28,6 +28,8 @@ class Model {
   /// Opens adapters, and checks that they fit. Every later forward pass applies them.
   Status add_adapters(std::span<const AdapterOptions> adapters);
   std::span<const Adapter> adapters() const { return adapters_; }
+  /// Every later forward pass reports the inputs of its layers' products.
+  void observe(InputObserver observer) { observer_ = std::move(observer); }
   /// Fails if a file of the model or of an adapter has changed.
   Status verify() const;
 
@@ -67,6 +69,7 @@ class Model {
   const Architecture* architecture_;
   ModelSpec spec_;
   std::vector<Adapter> adapters_;
+  InputObserver observer_;
   decltype(ForwardPass::derived_weights) derived_weights_;
   std::uint64_t table_bytes_ = 0;
 };

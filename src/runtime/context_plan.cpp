@@ -97,7 +97,7 @@ Result<ContextPlan> try_layout(ModelState& model, CacheLayout layout, double fac
     units = std::min(static_cast<std::int64_t>(static_cast<double>(units) * factor), kMaxPages);
   KEEL_ASSIGN(ContextPlan plan, build_graphs(model.model, layout));
   const std::uint64_t host_bytes =
-      MicroBatch::host_bytes(layout, plan.pass.inputs, model.model.spec()) +
+      MicroBatch::host_bytes(layout, plan.pass, model.model.spec()) +
       bytes_of(DType::kF32, std::int64_t{layout.draft_rows} * model.info.vocab_size);
   KEEL_ASSIGN(plan.proposal, model.placement.propose(plan.graphs, plan.pass.layer_starts, host_bytes));
   return plan;

@@ -113,6 +113,7 @@ Status Decoder::deliver(const MicroBatch& micro_batch, Call& call, std::size_t f
   const auto gives = [&](models::Dimension rows) {
     return call.hidden != nullptr && cache_.layout().hidden_rows == rows;
   };
+  micro_batch.report_inputs();
   for (std::size_t item = first, outputs = 0; item < first + micro_batch.size(); ++item) {
     if (gives(models::Dimension::kTokens)) call.hidden->take(item, micro_batch.hidden_output(item - first));
     if (!call.batch[item].wants_logits) continue;

@@ -47,7 +47,7 @@ std::size_t hidden_output_bytes(const CacheLayout& layout, const models::ModelSp
 
 }  // namespace
 
-Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, std::span<const models::InputSource> inputs,
+Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, const models::ForwardPass& pass,
                                       const models::ModelSpec& model) {
   MicroBatch micro_batch;
   micro_batch.capacity_ = capacity_of(layout);
@@ -57,7 +57,7 @@ Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, std::span<const
   if (model.is_prediction_head) {
     KEEL_ASSIGN(micro_batch.hidden_input_, HostBuffer::allocate(hidden_input_bytes(layout, model)));
   }
-  for (const models::InputSource& source : inputs) {
+  for (const models::InputSource& source : pass.inputs) {
     HostBuffer& buffer = micro_batch.inputs_.emplace_back();
     if (const auto* input = std::get_if<models::Input>(&source)) {
       buffer =
@@ -72,13 +72,22 @@ Result<MicroBatch> MicroBatch::create(const CacheLayout& layout, std::span<const
     KEEL_ASSIGN(micro_batch.outputs_.emplace_back(),
                 HostBuffer::allocate(hidden_output_bytes(layout, model)));
   }
+  micro_batch.observer_ = pass.observer;
+  micro_batch.observed_ = pass.observed;
+  for (const Value output : pass.graph.outputs()) {
+    micro_batch.output_shapes_.push_back(pass.graph[output].type.shape);
+    if (micro_batch.outputs_.size() >= micro_batch.output_shapes_.size()) continue;
+    KEEL_ASSIGN(micro_batch.outputs_.emplace_back(), HostBuffer::allocate(pass.graph[output].type.bytes()));
+  }
   return micro_batch;
 }
 
-std::uint64_t MicroBatch::host_bytes(const CacheLayout& layout, std::span<const models::InputSource> inputs,
+std::uint64_t MicroBatch::host_bytes(const CacheLayout& layout, const models::ForwardPass& pass,
                                      const models::ModelSpec& model) {
   std::uint64_t computed = 0;
-  for (const models::InputSource& source : inputs) computed += computed_bytes(layout, source);
+  for (const models::InputSource& source : pass.inputs) computed += computed_bytes(layout, source);
+  for (const Value output : pass.graph.outputs().subspan(pass.outputs.size()))
+    computed += pass.graph[output].type.bytes();
   return computed + BatchPlan::bytes(capacity_of(layout)) + logits_bytes(layout, model) +
          hidden_input_bytes(layout, model) + hidden_output_bytes(layout, model);
 }
@@ -107,7 +116,24 @@ std::span<float> MicroBatch::hidden_input(std::size_t row) {
 }
 
 std::span<const float> MicroBatch::hidden_output(std::size_t row) const {
-  return {reinterpret_cast<const float*>(outputs_.back().data()) + row * hidden_size_, hidden_size_};
+  return {reinterpret_cast<const float*>(outputs_[1].data()) + row * hidden_size_, hidden_size_};
+}
+
+void MicroBatch::report_inputs() const {
+  for (const auto& [weight, matrices, input, experts] : observed_) {
+    const auto rows_per_token = [&](std::size_t output) {
+      return output_shapes_[output].row_count() / output_shapes_[output][0];
+    };
+    const auto width = static_cast<std::size_t>(output_shapes_[input].row_size());
+    const std::int64_t uses = experts ? output_shapes_[*experts].row_size() : rows_per_token(input);
+    const auto* rows = reinterpret_cast<const float*>(outputs_[input].data());
+    for (std::int64_t use = 0; use < uses * plan_.live[models::Dimension::kTokens]; ++use) {
+      const std::int64_t matrix =
+          experts ? reinterpret_cast<const std::int32_t*>(outputs_[*experts].data())[use] : 0;
+      observer_(weight, matrices, matrix,
+                {rows + (rows_per_token(input) == uses ? use : use / uses) * width, width});
+    }
+  }
 }
 
 bool MicroBatch::logits_are_finite() const {

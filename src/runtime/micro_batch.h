@@ -16,10 +16,10 @@ namespace keel::engine {
 class MicroBatch {
  public:
   /// `inputs` are those that the model's graph declares.
-  static Result<MicroBatch> create(const CacheLayout& layout, std::span<const models::InputSource> inputs,
+  static Result<MicroBatch> create(const CacheLayout& layout, const models::ForwardPass& pass,
                                    const models::ModelSpec& model);
   /// What `create` allocates.
-  static std::uint64_t host_bytes(const CacheLayout& layout, std::span<const models::InputSource> inputs,
+  static std::uint64_t host_bytes(const CacheLayout& layout, const models::ForwardPass& pass,
                                   const models::ModelSpec& model);
 
   BatchPlan& plan() { return plan_; }
@@ -35,6 +35,8 @@ class MicroBatch {
 
   /// The rows are in the order in which their tokens were added.
   std::span<const float> logits(std::size_t row) const;
+  /// Calls the observer of the forward pass, if it has one.
+  void report_inputs() const;
   bool logits_are_finite() const;
   /// A row of Input::kHidden, and one of Output::kHidden. The graph must have them.
   std::span<float> hidden_input(std::size_t row);
@@ -51,6 +53,9 @@ class MicroBatch {
   models::DimensionSizes capacity_;
   std::size_t vocab_size_ = 0;
   std::size_t hidden_size_ = 0;
+  std::vector<Shape> output_shapes_;
+  models::InputObserver observer_;
+  std::vector<models::ObservedProduct> observed_;
 };
 
 }  // namespace keel::engine

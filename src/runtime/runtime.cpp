@@ -28,8 +28,7 @@ Result<std::unique_ptr<Runtime>> Runtime::create(ModelState& model, const Contex
               model.placement.instantiate(model.model, plan.proposal, progress));
   std::vector<MicroBatch> micro_batches;
   while (micro_batches.size() < plan.proposal.plan.depth) {
-    KEEL_ASSIGN(MicroBatch micro_batch,
-                MicroBatch::create(plan.layout, plan.pass.inputs, model.model.spec()));
+    KEEL_ASSIGN(MicroBatch micro_batch, MicroBatch::create(plan.layout, plan.pass, model.model.spec()));
     micro_batches.push_back(std::move(micro_batch));
   }
   const std::vector<Device>& devices = model.placement.list().devices;

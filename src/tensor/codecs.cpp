@@ -27,9 +27,9 @@ bool can_quantize(DType dtype) {
   return codec != nullptr && codec->encode != nullptr;
 }
 
-void quantize(DType dtype, std::span<const float> values, std::byte* destination) {
+void quantize(DType dtype, std::span<const float> values, std::byte* destination, const float* importance) {
   const Codec* codec = find_codec(dtype);
-  if (codec != nullptr && codec->encode != nullptr) codec->encode(values, destination);
+  if (codec != nullptr && codec->encode != nullptr) codec->encode(values, importance, destination);
 }
 
 }  // namespace keel

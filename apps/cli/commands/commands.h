@@ -18,6 +18,7 @@ extern const Command kLogits;
 extern const Command kTokenize;
 extern const Command kBench;
 extern const Command kPerplexity;
+extern const Command kImatrix;
 extern const Command kInspect;
 extern const Command kConvert;
 extern const Command kDevices;

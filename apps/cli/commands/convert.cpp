@@ -18,6 +18,7 @@ Status convert(CommandLine& line) {
 
   ModelSource source;
   std::string output_path;
+  std::string importance_path;
   models::ConvertOptions options{.progress = show_byte_progress, .threads = default_thread_count()};
   source.declare(line);
   line.add_output("--out,--outfile", "FILE.gguf", "The file to write", into_text(output_path));
@@ -29,6 +30,8 @@ Status convert(CommandLine& line) {
         options.type = models::convert_types()[choice];
         return {};
       });
+  line.add_value("--imatrix", "FILE", "An importance matrix, from keel imatrix or llama-imatrix",
+                 into_text(importance_path));
   line.add_value("--byte-order", "ORDER", "little (default) or big", [&](std::string_view text) -> Status {
     KEEL_ASSIGN(const std::size_t choice, parse_choice(text, {"little", "big"}));
     options.byte_order = choice == 0 ? std::endian::little : std::endian::big;
@@ -38,6 +41,11 @@ Status convert(CommandLine& line) {
                  into_integer(options.threads, 1, kMaxThreads));
   KEEL_TRY(parse_with_common_flags(line));
 
+  models::ImportanceMatrix importance;
+  if (!importance_path.empty()) {
+    KEEL_ASSIGN(importance, models::ImportanceMatrix::read(importance_path));
+    options.importance = &importance;
+  }
   KEEL_ASSIGN(const formats::ModelFile file, source.open_file());
   return models::convert(file, output_path, options);
 }

@@ -16,7 +16,7 @@ namespace keel {
 struct Codec {
   void (*decode)(const std::byte* source, std::span<float> values);
   /// Is null for a type that Keel only reads.
-  void (*encode)(std::span<const float> values, std::byte* destination) = nullptr;
+  void (*encode)(std::span<const float> values, const float* importance, std::byte* destination) = nullptr;
 };
 
 // The linker reports a row of the table that has no codec, such as "undefined reference to kQ4_0Codec".
@@ -57,11 +57,18 @@ void decode_blocks(const std::byte* source, std::span<float> values) {
 }
 
 /// Makes `Codec::encode` from a function that writes one block, given a std::span of the block's size.
+/// The function may also take the importance of those values, which is null if it is unknown.
 template <DType Type, auto EncodeBlock>
-void encode_blocks(std::span<const float> values, std::byte* destination) {
+void encode_blocks(std::span<const float> values, const float* importance, std::byte* destination) {
   constexpr DTypeInfo kType = traits_of(Type).info;
   for (; !values.empty(); values = values.subspan(kType.block_size), destination += kType.block_bytes) {
-    EncodeBlock(values.first<kType.block_size>(), destination);
+    const auto block = values.first<kType.block_size>();
+    if constexpr (requires { EncodeBlock(block, destination); }) {
+      EncodeBlock(block, destination);
+    } else {
+      EncodeBlock(block, importance, destination);
+      if (importance != nullptr) importance += kType.block_size;
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "tensor/codecs/codec.h"
+#include "tensor/codecs/line_fit.h"
 
 namespace keel {
 namespace {
@@ -48,103 +49,8 @@ float q6_k_value(BlockReader b, int i) {
   return scaled(scaled(b.half(208), b.at<std::int8_t>(192 + i / 16)), code);
 }
 
-// The encoders fit each line by weighted least squares, from several starts. They then round the line's scale
+// The encoders fit each line, and then round its scale
 // and minimum to integers, and try the neighbouring integers too. The same values always give the same bytes.
-
-struct Line {
-  float scale = 0;
-  float minimum = 0;
-};
-
-/// The values of one sub-block, whose codes lie in [Lowest, Highest].
-template <int Size, int Lowest, int Highest>
-class SubBlock {
- public:
-  /// Large values count for more, because the columns that meet a model's largest activations tend to have
-  /// them. Q6_K holds the output matrix, where that matters most, so it weighs values by their squares.
-  explicit SubBlock(const float* values) : values_(values) {
-    float squares = 0;
-    for (int i = 0; i < Size; ++i) squares += values[i] * values[i];
-    const float typical = std::sqrt(squares / Size);
-    for (int i = 0; i < Size; ++i) {
-      const float size = std::abs(values[i]);
-      weights_[i] = Lowest == 0 || typical == 0 ? typical + size : size / typical * size;
-    }
-  }
-
-  /// The nearest code for each value, as a float.
-  std::array<float, Size> codes(Line line) const {
-    constexpr float kRounder = 0x1.8p23F;  // Adding it leaves no bits for a fraction.
-    const float factor = std::isnormal(line.scale) ? 1 / line.scale : 0;
-    std::array<float, Size> nearest;
-    for (int i = 0; i < Size; ++i) {
-      const float exact = (values_[i] + line.minimum) * factor;
-      const float low = exact > Lowest ? exact : Lowest;
-      nearest[i] = (low < Highest ? low : Highest) + kRounder - kRounder;
-    }
-    return nearest;
-  }
-
-  float error(Line line) const {
-    const std::array<float, Size> nearest = codes(line);
-    return weighted([&](int i) {
-      const float miss = line.scale * nearest[i] - line.minimum - values_[i];
-      return miss * miss;
-    });
-  }
-
-  /// Finds the best line. If the codes start at 0, its minimum is 0 or more. Signed codes have no minimum.
-  Line fit() const {
-    const auto [low, high] = std::minmax_element(values_, values_ + Size);
-    const float minimum = Lowest == 0 ? std::max(-*low, 0.0F) : 0;
-    const float reach = Lowest == 0 ? *high + minimum : -*low > *high ? -*low : -*high;
-    const float steps = Lowest == 0 ? Highest : -Lowest;
-    Line best{reach / steps, minimum};
-    float least = error(best);
-    for (int tenths = -10; tenths <= 10; tenths += 2) {
-      const Line line = regress(codes({reach / (steps + 0.1F * static_cast<float>(tenths)), minimum}));
-      if (const float missed = error(line); missed < least) {
-        least = missed;
-        best = line;
-      }
-    }
-    return best;
-  }
-
- private:
-  /// The weighted sum of the terms. It keeps four partial sums, so that the compiler may use vectors.
-  template <class Term>
-  float weighted(Term term) const {
-    std::array<float, 4> sums{};
-    for (int i = 0; i < Size; i += 4) {
-      for (int lane = 0; lane < 4; ++lane) sums[lane] += weights_[i + lane] * term(i + lane);
-    }
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  }
-
-  Line regress(const std::array<float, Size>& code) const {
-    const float cc = weighted([&](int i) { return code[i] * code[i]; });
-    const float cx = weighted([&](int i) { return code[i] * values_[i]; });
-    if constexpr (Lowest == 0) {
-      const float total = weighted([](int /*i*/) { return 1.0F; });
-      const float c = weighted([&](int i) { return code[i]; });
-      const float x = weighted([&](int i) { return values_[i]; });
-      const float spread = total * cc - c * c;
-      const Line line{(total * cx - c * x) / spread, (c * cx - cc * x) / spread};
-      if (spread > 0 && line.scale >= 0 && line.minimum >= 0) return line;
-    }
-    return {cc > 0 ? cx / cc : 0, 0};
-  }
-
-  const float* values_;
-  std::array<float, Size> weights_;
-};
-
-/// Stores `unit` as F16, and returns the rounded value.
-float store_unit(std::byte* field, float unit) {
-  store(field, f32_to_f16(unit));
-  return f16_to_f32(f32_to_f16(unit));
-}
 
 /// The multiples of `unit` that are at most `reach` from the one nearest to `value`, within [lowest,
 /// highest].
@@ -176,13 +82,13 @@ void set_six_bits(std::byte* block, int which, int j, int value) {
 }
 
 template <int Bits>
-void encode_with_minimums(std::span<const float, 256> values, std::byte* block) {
+void encode_with_minimums(std::span<const float, 256> values, const float* importance, std::byte* block) {
   using Values = SubBlock<32, 0, (1 << Bits) - 1>;
   std::fill_n(block, 16 + 32 * Bits, std::byte{0});
   std::array<Line, 8> lines;
   Line top;
   for (int j = 0; j < 8; ++j) {
-    lines[j] = Values(&values[32 * j]).fit();
+    lines[j] = Values(values, importance, j).fit();
     top = {std::max(top.scale, lines[j].scale), std::max(top.minimum, lines[j].minimum)};
   }
   const Line unit{store_unit(block, top.scale / 63), store_unit(block + 2, top.minimum / 63)};
@@ -191,7 +97,7 @@ void encode_with_minimums(std::span<const float, 256> values, std::byte* block) 
                 unit.minimum * static_cast<float>(point.second)};
   };
   for (int j = 0; j < 8; ++j) {
-    const Values sub_block(&values[32 * j]);
+    const Values sub_block(values, importance, j);
     const auto scales = multiples_around(lines[j].scale, unit.scale, 0, 63);
     const auto minimums = multiples_around(lines[j].minimum, unit.minimum, 0, 63);
     std::pair best(scales.first, minimums.first);
@@ -213,15 +119,15 @@ void encode_with_minimums(std::span<const float, 256> values, std::byte* block) 
   }
 }
 
-void encode_q6_k(std::span<const float, 256> values, std::byte* block) {
+void encode_q6_k(std::span<const float, 256> values, const float* importance, std::byte* block) {
   using Values = SubBlock<16, -32, 31>;
   std::fill_n(block, 208, std::byte{0});
   std::array<float, 16> scales;
-  for (int j = 0; j < 16; ++j) scales[j] = Values(&values[16 * j]).fit().scale;
+  for (int j = 0; j < 16; ++j) scales[j] = Values(values, importance, j).fit().scale;
   const float extreme = std::ranges::max(scales, {}, [](float scale) { return std::abs(scale); });
   const float unit = store_unit(block + 208, extreme / -128);
   for (int j = 0; j < 16; ++j) {
-    const Values sub_block(&values[16 * j]);
+    const Values sub_block(values, importance, j);
     // With 64 codes, a scale a few steps away often rounds the largest values better than the fitted one.
     const auto [first, last] = multiples_around(scales[j], unit, -128, 127, 6);
     const auto line_at = [&](int scale) { return Line{unit * static_cast<float>(scale)}; };
@@ -240,14 +146,6 @@ void encode_q6_k(std::span<const float, 256> values, std::byte* block) {
       set_plane(block + 128, 2, i++, code >> 4);
     }
   }
-}
-
-/// The search needs finite squares. A block with a larger value, or a NaN, gets scales that are NaN.
-template <DType Type, auto Search>
-void search_if_finite(std::span<const float, 256> values, std::byte* block) {
-  if (std::ranges::all_of(values, [](float x) { return std::abs(x) < 0x1p40F; }))
-    return Search(values, block);
-  std::fill_n(block, info(Type).block_bytes, std::byte{0xFF});
 }
 
 template <DType Type, auto ValueAt, auto Search>

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "tensor/codecs/codec.h"
+#include "tensor/codecs/line_fit.h"
 
 namespace keel {
 namespace {
@@ -84,6 +85,28 @@ void encode_from_minimum(BlockValues values, std::byte* block) {
   store_codes<Bits>(block + 4, codes);
 }
 
+/// Encodes Q4_0, Q5_0, Q4_1 or Q5_1 so that the important columns lose least.
+template <int Bits, bool HasMinimum>
+void encode_fitted(BlockValues values, const float* importance, std::byte* block) {
+  constexpr int kLowest = HasMinimum ? 0 : -(1 << (Bits - 1));
+  const SubBlock<kBlock, kLowest, kLowest + (1 << Bits) - 1> fitted(values, importance, 0);
+  Line line = fitted.fit();
+  line.scale = store_unit(block, line.scale);
+  if (HasMinimum) line.minimum = -store_unit(block + 2, -line.minimum);
+  Codes codes;
+  std::ranges::transform(fitted.codes(line), codes.begin(),
+                         [](float code) { return static_cast<int>(code) - kLowest; });
+  store_codes<Bits>(block + (HasMinimum ? 4 : 2), codes);
+}
+
+/// Without importances, it writes the same bytes as ggml.
+template <DType Type, int Bits, bool HasMinimum>
+void encode_legacy(BlockValues values, const float* importance, std::byte* block) {
+  if (importance != nullptr)
+    return search_if_finite<Type, encode_fitted<Bits, HasMinimum>>(values, importance, block);
+  HasMinimum ? encode_from_minimum<Bits>(values, block) : encode_centred<Bits>(values, block);
+}
+
 void encode_q8_0(BlockValues values, std::byte* block) {
   const float scale = std::abs(extreme_of(values)) / 127;
   const float factor = inverse(scale);
@@ -94,10 +117,10 @@ void encode_q8_0(BlockValues values, std::byte* block) {
 
 }  // namespace
 
-const Codec kQ4_0Codec = make_codec<DType::kQ4_0, q4_0_value, encode_centred<4>>();
-const Codec kQ4_1Codec = make_codec<DType::kQ4_1, q4_1_value, encode_from_minimum<4>>();
-const Codec kQ5_0Codec = make_codec<DType::kQ5_0, q5_0_value, encode_centred<5>>();
-const Codec kQ5_1Codec = make_codec<DType::kQ5_1, q5_1_value, encode_from_minimum<5>>();
+const Codec kQ4_0Codec = make_codec<DType::kQ4_0, q4_0_value, encode_legacy<DType::kQ4_0, 4, false>>();
+const Codec kQ4_1Codec = make_codec<DType::kQ4_1, q4_1_value, encode_legacy<DType::kQ4_1, 4, true>>();
+const Codec kQ5_0Codec = make_codec<DType::kQ5_0, q5_0_value, encode_legacy<DType::kQ5_0, 5, false>>();
+const Codec kQ5_1Codec = make_codec<DType::kQ5_1, q5_1_value, encode_legacy<DType::kQ5_1, 5, true>>();
 const Codec kQ8_0Codec = make_codec<DType::kQ8_0, q8_0_value, encode_q8_0>();
 
 }  // namespace keel
