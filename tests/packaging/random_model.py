@@ -8,14 +8,29 @@ from tools.oracle import byte_tokenizer
 RECORDED = Path(__file__).parents[1] / "integration/recorded"
 
 
-def write_folder(folder, config, tensors):
+def write_safetensors(path, tensors):
     header, data = {}, b""
     for name, values in tensors.items():
         offsets = [len(data), len(data) + 4 * values.size]
         header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": offsets}
         data += values.astype("<f4").tobytes()
     text = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def write_adapter(folder, seed):
+    """A PEFT folder for the model of `write_model`."""
+    random = np.random.default_rng(seed)
+    start = "base_model.model.model.layers.0.self_attn.v_proj.lora_"
+    tensors = {f"{start}A.weight": random.normal(size=(4, 64)), f"{start}B.weight": random.normal(size=(64, 4))}
+    folder.mkdir()
+    write_safetensors(folder / "adapter_model.safetensors", tensors)
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    return folder
+
+
+def write_folder(folder, config, tensors):
+    write_safetensors(folder / "model.safetensors", tensors)
     (folder / "config.json").write_text(json.dumps(config))
     byte_tokenizer.write_tokenizer(folder)
 

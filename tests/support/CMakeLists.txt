@@ -7,7 +7,7 @@ set_source_files_properties(paths.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_DEFINITIONS "KEEL_SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";KEEL_BUILD_FOLDER=\"${PROJECT_BINARY_DIR}\"")
 
 add_library(keel_model_generator STATIC model_generator.cpp model_families.cpp model_folder.cpp)
-target_link_libraries(keel_model_generator PUBLIC keel_formats keel_test_support)
+target_link_libraries(keel_model_generator PUBLIC keel_conformance keel_formats keel_test_support)
 
 if(CMAKE_CROSSCOMPILING)
   return()

@@ -6,6 +6,7 @@
 
 #include "base/byte_order.h"
 #include "base/errors.h"
+#include "conformance/random_data.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/writer.h"
 #include "support/status_checks.h"
@@ -41,16 +42,18 @@ struct BlockScales {
   float minimum = 0;
 };
 
-BlockScales block_scales(DType dtype) {
+/// Nothing for a type that takes the random blocks of the conformance suite.
+std::optional<BlockScales> block_scales(DType dtype) {
   switch (dtype) {
-    case DType::kQ2_K: return {80, 13.9F, 82, 1.5F};
-    case DType::kQ3_K: return {108, 43.4F};
-    case DType::kQ4_K: return {0, 258, 2, 7.5F};
-    case DType::kQ5_K: return {0, 527, 2, 15.5F};
-    case DType::kQ6_K: return {208, 1367};
-    case DType::kIQ4_NL: return {0, 67.6F};
-    case DType::kIQ4_XS: return {0, 1250};
-    default: throw std::invalid_argument("no random blocks of " + std::string(info(dtype).name));
+    case DType::kQ2_K: return BlockScales{80, 13.9F, 82, 1.5F};
+    case DType::kQ3_K: return BlockScales{108, 43.4F};
+    case DType::kQ4_K: return BlockScales{0, 258, 2, 7.5F};
+    case DType::kQ5_K: return BlockScales{0, 527, 2, 15.5F};
+    case DType::kQ6_K: return BlockScales{208, 1367};
+    case DType::kIQ4_NL: return BlockScales{0, 67.6F};
+    case DType::kIQ4_XS: return BlockScales{0, 1250};
+    case DType::kMXFP4: return BlockScales();
+    default: return std::nullopt;
   }
 }
 
@@ -61,7 +64,7 @@ void randomize_block(DType dtype, std::span<std::byte> block, float spread, Nois
     block[0] = static_cast<std::byte>(128 + std::ilogb(spread / 4));
     return;
   }
-  const BlockScales scales = block_scales(dtype);
+  const BlockScales scales = block_scales(dtype).value();
   const float scale = spread / scales.spread;
   store(&block[scales.scale_at], f32_to_f16(scale));
   if (scales.minimum_at >= 0) store(&block[scales.minimum_at], f32_to_f16(scale * scales.minimum));
@@ -294,6 +297,20 @@ ModelDraft::Tensor& ModelDraft::tensor(std::string_view name) {
   throw std::invalid_argument("the draft has no tensor " + std::string(name));
 }
 
+void ModelDraft::set(const std::string& name, const Shape& shape, std::span<const float> values) {
+  const std::span<const std::byte> bytes = std::as_bytes(values);
+  Tensor made{name, {DType::kF32, shape}, {bytes.begin(), bytes.end()}};
+  erase(made.name);
+  tensors.push_back(std::move(made));
+}
+
+std::vector<float> ModelDraft::values(std::string_view name) {
+  const Tensor& found = tensor(name);
+  std::vector<float> all(static_cast<std::size_t>(found.type.shape.element_count()));
+  dequantize(found.type.dtype, found.bytes.data(), all);
+  return all;
+}
+
 void ModelDraft::add_noise(std::uint64_t seed, const std::string& name, const TensorType& type, float mean,
                            float spread) {
   Noise noise(seed, name);
@@ -302,6 +319,9 @@ void ModelDraft::add_noise(std::uint64_t seed, const std::string& name, const Te
     std::vector<float> values(static_cast<std::size_t>(type.shape.element_count()));
     for (float& value : values) value = mean + spread * noise.value();
     quantize(type.dtype, values, bytes.data());
+  } else if (!block_scales(type.dtype)) {
+    conformance::Random random(name + std::to_string(seed));
+    bytes = conformance::random_tensor(type, spread, random);
   } else {
     const std::size_t block_bytes = info(type.dtype).block_bytes;
     for (std::size_t start = 0; start < bytes.size(); start += block_bytes) {

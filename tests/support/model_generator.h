@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -71,6 +72,9 @@ struct ModelDraft {
   /// Adds or replaces a tensor of noise, which depends only on the seed and the name.
   void add_noise(std::uint64_t seed, const std::string& name, const TensorType& type, float mean,
                  float spread);
+  /// Adds or replaces an F32 tensor.
+  void set(const std::string& name, const Shape& shape, std::span<const float> values);
+  std::vector<float> values(std::string_view name);
   void erase(std::string_view name);
 
   /// Returns `path`.

@@ -8,8 +8,8 @@ from pathlib import Path
 from tools.bench.programs import BenchError
 from tools.ggml.peers import Peers
 
-FOREIGN_TYPE = r"=(iq[123]_\w+|tq\w+|nvfp4|q1_0|q2_0|q8_1|q8_K|i8|i16|f64)\b"
-BLOCKS = r"(q\d|iq|mxfp)\w*"
+FOREIGN_TYPE = r"=(q8_1|q8_K|i8|i16|f64)\b"
+BLOCKS = r"(q\d|iq|tq|mxfp|nvfp|f8)\w*"
 UNCACHED = rf"(?!q8_0){BLOCKS}"
 
 # Each op, and the cases of it that a worker refuses. docs/ggml-rpc.md says the same in words.

@@ -11,7 +11,7 @@ from tools.oracle.programs import Keel, ProgramError
 from tools.oracle.report import Report
 
 ROOT = Path(__file__).resolve().parents[2]
-CHECKS = ("tiny", "real", "perplexity", "divergence", "quantizer")
+CHECKS = ("tiny", "adapters", "real", "perplexity", "divergence", "quantizer")
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 
 
@@ -19,7 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/oracle",
         description=__doc__,
-        epilog="KEEL_ORACLE_PYTHON names a Python with PyTorch and transformers, and KEEL_ORACLE_LLAMA_CPP "
+        epilog="KEEL_ORACLE_PYTHON names a Python with transformers and PEFT, and KEEL_ORACLE_LLAMA_CPP "
         "the folder of llama.cpp's programs. Whichever is unset is installed with micromamba.",
     )
     parser.add_argument(
@@ -57,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     # These load PyTorch, which --help does not need.
-    from tools.oracle import converted, converter, divergence, real, tiny
+    from tools.oracle import adapters, converted, converter, divergence, real, tiny
 
     checks = arguments.only or CHECKS
     keel = Keel(arguments.keel, arguments.device)
@@ -74,7 +74,10 @@ def main() -> int:
                         converter.check(name, arguments.llama_cpp_source, keel, scratch, report)
             with report.failing_on(ProgramError, "MXFP4"):
                 tiny.check_mxfp4(keel, scratch, report)
-        for name in (arguments.model or MODELS) if set(checks) != {"tiny"} else ():
+        for name in (arguments.tiny or CONFIGS) if "adapters" in checks else ():
+            with report.failing_on((ProgramError, ValueError), name):
+                adapters.check(name, keel, scratch, report)
+        for name in (arguments.model or MODELS) if set(checks) - {"tiny", "adapters"} else ():
             with report.failing_on((ProgramError, OSError), name):
                 model = real.Published(name)
                 if record and model.label == Path(MODELS[0]).name:

@@ -102,7 +102,8 @@ TEST_P(S390xType, GivesThisMachinesLogitsAndTextFromFilesOfEitherByteOrder) {
 
 std::vector<DTypeInfo> weight_types() {
   std::vector<DTypeInfo> types(all_dtypes().begin(), all_dtypes().end());
-  std::erase_if(types, [](const DTypeInfo& type) { return type.dtype == DType::kI32; });
+  std::erase_if(
+      types, [](const DTypeInfo& type) { return type.dtype == DType::kI32 || type.dtype == DType::kF8_B64; });
   return types;
 }
 

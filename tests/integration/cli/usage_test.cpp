@@ -118,7 +118,7 @@ TEST_F(LlamaFlags, SomeAreIgnoredWithANote) {
 
 TEST_F(LlamaFlags, TheRestAreRefusedByName) {
   for (const std::string_view flags :
-       split("-sm row|-cnv|-i|-sys text|--chat-template chatml|-ctk q5_1|-ctv q4_0|--lora a.gguf|"
+       split("-sm row|-cnv|-i|-sys text|--chat-template chatml|-ctk q5_1|-ctv q4_0|--mmproj a.gguf|"
              "--mmproj a.gguf|-st|--mirostat 2|--typical 0.9|--dry-multiplier 0.8|"
              "--xtc-probability 0.5|--samplers top_k|--rope-scaling yarn|-hff a.gguf|-mu url",
              '|')) {

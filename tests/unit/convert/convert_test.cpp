@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "support/model_fixture.h"
+#include "tensor/traits.h"
 
 namespace keel::models {
 namespace {
@@ -81,6 +82,7 @@ TEST_F(Convert, WritesMixesAroundKTypes) {
 
 TEST_F(Convert, SwappingTwiceInPlaceRestoresEveryType) {
   for (const DTypeInfo& type : all_dtypes()) {
+    if (!is_gguf_type(type.dtype)) continue;
     if (type.dtype == DType::kI32) continue;
     must(run(test::write_model(input, {.type = type.dtype, .layers = 0, .hidden_size = 256}), {}));
     const std::string little = contents(output);

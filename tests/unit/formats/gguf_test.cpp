@@ -10,6 +10,7 @@
 #include "support/model_generator.h"
 #include "support/status_checks.h"
 #include "support/temp_dir.h"
+#include "tensor/traits.h"
 
 namespace keel::formats {
 namespace {
@@ -127,6 +128,7 @@ TEST_F(Gguf, EveryValueAndTensorTypeRoundTripsAtAnyAlignment) {
                                              std::vector{""s, "x"s}};
   for (std::size_t i = 0; i < values.size(); ++i) draft.metadata.set(std::to_string(99 - i), values[i]);
   for (const DTypeInfo& known : all_dtypes()) {
+    if (!is_gguf_type(known.dtype)) continue;
     const TensorType type{known.dtype, {3, 1, known.block_size}};
     std::vector<std::byte> bytes(type.bytes());
     for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(i * 7 + 1);
@@ -151,11 +153,13 @@ TEST_F(Gguf, ReadsVersion2AndFilesWithoutTensors) {
 
 TEST_F(Gguf, ListsTypesThatItCannotRun) {
   const ModelFile file =
-      must(open(Raw().start(2, 0).vector("a", 512, 16, 0).vector("b", 32, 137, 160).data(192)));
-  EXPECT_EQ(file.tensors()[0].type_name(), "IQ2_XXS");
-  EXPECT_EQ(file.tensors()[0].bytes, 132U);
-  EXPECT_TRUE(fails_with(file.read(file.tensors()[0]), kUnsupported, {"m.gguf", "tensor a", "IQ2_XXS"}));
+      must(open(Raw().start(2, 0).vector("a", 128, 9, 0).vector("b", 32, 137, 160).data(192)));
+  EXPECT_EQ(file.tensors()[0].type_name(), "Q8_1");
+  EXPECT_EQ(file.tensors()[0].bytes, 144U);
+  EXPECT_TRUE(fails_with(file.read(file.tensors()[0]), kUnsupported, {"m.gguf", "tensor a", "Q8_1"}));
   EXPECT_TRUE(fails_with(file.tensors()[1].type(), kUnsupported, {"unknown type 137"}));
+  const ModelFile other = must(open(Raw().start(1, 0).vector("a", 64, 255, 0).data(96)));
+  EXPECT_TRUE(fails_with(other.tensors()[0].type(), kUnsupported, {"unknown type"}));
 }
 
 TEST_F(Gguf, EveryCutIsReportedAsTruncated) {

@@ -1,1 +1,1 @@
-keel_add_tests(models LIBRARIES keel_models keel_model_generator LABELS parses)
+keel_add_tests(models LIBRARIES keel_convert keel_model_generator LABELS parses)

@@ -124,9 +124,15 @@ TEST_F(HfFolder, ATiedMatrixMayBeSavedUnderEitherName) {
 
 TEST_F(HfFolder, WhatKeelDoesNotRunIsRefusedFromTheConfigAlone) {
   expect_refusal(R"("model_type": "mamba")", "architecture 'mamba'");
-  expect_refusal(R"("quantization_config": {"quant_method": "awq"})", "quantization_config (awq)");
-  expect_refusal(R"("text_config": {"quantization_config": {"quant_method": "awq"}})",
-                 "quantization_config (awq)");
+  expect_refusal(R"("quantization_config": {"quant_method": "bitsandbytes"})", "bitsandbytes");
+  expect_refusal(R"("text_config": {"quantization_config": {"quant_method": "awq", "version": "GEMV"}})",
+                 "GEMV");
+  expect_refusal(R"("quantization": {"bits": 4, "group_size": 64})", "group_size");
+  expect_refusal(R"("quantization_config": {"quant_method": "gptq", "dynamic": {"+:a": {"bits": 8}}})",
+                 "dynamic");
+  expect_refusal(
+      R"("quantization_config": {"quant_method": "compressed-tensors", "transform_config": {"a": 1}})",
+      "transform_config");
   expect_refusal(R"("architectures": ["LlamaForSequenceClassification"])", "does not generate text");
   expect_refusal(R"("hidden_act": "relu")", "hidden_act is relu");
   expect_refusal(R"("partial_rotary_factor": 0.5)", "partial");

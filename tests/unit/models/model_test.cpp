@@ -11,6 +11,7 @@
 #include "os/files.h"
 #include "support/model_fixture.h"
 #include "tensor/codecs.h"
+#include "tensor/traits.h"
 
 namespace keel::models {
 namespace {
@@ -112,6 +113,7 @@ TEST_F(ModelTest, NormsOfAnyTypeBecomeF32) {
 
 TEST_F(ModelTest, GeneratedWeightsOfEveryTypeKeepActivationsNearOne) {
   for (const DTypeInfo& type : all_dtypes()) {
+    if (!is_gguf_type(type.dtype)) continue;
     if (type.dtype == DType::kI32) continue;
     const Model model = must(
         create(test::generate_model({.type = type.dtype, .layers = 1, .hidden_size = 256, .ffn_size = 32})));

@@ -99,7 +99,7 @@ TEST_F(GgufKeys, DescriptionsAreHarmlessButARotationIsNot) {
                           {"llama.expert_shared_feed_forward_length", 64},
                           {"quantize.imatrix.file", "x"},
                           {"somebody.quantized_on", "Monday"}})));
-  EXPECT_TRUE(fails_with(with({{"prism.hadamard.version", 1}}), kUnsupported, {"prism.hadamard.version"}));
+  EXPECT_TRUE(fails_with(with({{"prism.hadamard.version", 3}}), kUnsupported, {"prism.hadamard.version"}));
 }
 
 TEST_F(GgufKeys, YarnsFactorReplacesTheMagnitudeUnlessItIsItsInverse) {

@@ -1,6 +1,7 @@
 // Whole models on the CPU, against the reference backend.
 
 #include "support/engine_helpers.h"
+#include "tensor/traits.h"
 
 namespace keel::test {
 namespace {
@@ -13,7 +14,7 @@ double tolerance(DType type, std::string_view device) {
   constexpr double kBf16 = 2e-4;
   constexpr double kBytes = 1e-3;
   if (type == DType::kF32) return kUnrounded;
-  if (is_quantized(type)) return kBytes;
+  if (info(type).block_size > 1) return kBytes;
   if (device.ends_with("bf16") || device.ends_with("amx"))
     return type == DType::kBF16 ? kBf16 : kSixteenBitIntegers;
   return device.ends_with("avx2") || device.ends_with("vnni") ? kSixteenBitIntegers : kUnrounded;
@@ -35,10 +36,10 @@ void expect_agreement(const ModelSpec& spec) {
 ModelSpec awkward_spec(DType type) {
   ModelSpec spec{.type = type, .heads = 3, .kv_heads = 1, .head_size = 22, .vocab_size = 307};
   const std::int64_t block = info(type).block_size;
-  spec.hidden_size = block == 1 ? 67 : block == 32 ? 96 : 256;
-  spec.ffn_size = block == 1 ? 131 : block == 32 ? 160 : 768;
-  if (block > 1) spec.head_size = block == 32 ? 32 : 256;
-  if (block == 256) spec.layers = 1;
+  spec.hidden_size = block == 1 ? 67 : block < 256 ? 3 * block : 256;
+  spec.ffn_size = block == 1 ? 131 : block < 256 ? 5 * block : 768;
+  if (block > 1) spec.head_size = block;
+  if (block > 32) spec.layers = 1;
   return spec;
 }
 
@@ -70,7 +71,7 @@ TEST_P(Agreement, Gpt2) {
 std::vector<DType> weight_types() {
   std::vector<DType> types;
   for (const DTypeInfo& type : all_dtypes()) {
-    if (type.dtype != DType::kI32) types.push_back(type.dtype);
+    if (is_weight_type(type.dtype) && is_gguf_type(type.dtype)) types.push_back(type.dtype);
   }
   return types;
 }
