@@ -11,6 +11,7 @@
 #include <climits>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <mutex>
 #include <tuple>
 
@@ -122,6 +123,16 @@ void remove_on_signal(const std::string& temporary_path) noexcept {
 }
 
 bool is_terminal(int descriptor) noexcept { return isatty(descriptor) == 1; }
+
+bool mpirun_redirects_output() {
+  constexpr std::string_view kNames[] = {"mpirun", "mpiexec", "orterun", "prterun"};
+  const std::filesystem::path parent = "/proc/" + std::to_string(getppid());
+  std::error_code ignored;
+  const std::string program = std::filesystem::read_symlink(parent / "exe", ignored).filename();
+  const std::filesystem::file_status output = std::filesystem::status(parent / "fd/1", ignored);
+  return std::ranges::any_of(kNames, [&](std::string_view name) { return program.starts_with(name); }) &&
+         (is_regular_file(output) || is_fifo(output));
+}
 
 std::string_view trusted_environment(const char* name) noexcept {
   const char* value = secure_getenv(name);

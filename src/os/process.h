@@ -45,6 +45,8 @@ void release_free_memory() noexcept;
 void remove_on_signal(const std::string& temporary_path) noexcept;
 
 bool is_terminal(int descriptor) noexcept;
+/// Whether the parent process is mpirun, and its own standard output is a file or a pipe.
+bool mpirun_redirects_output();
 
 /// A variable's value; empty if it is unset, or if the program has more privileges than its user.
 std::string_view trusted_environment(const char* name) noexcept;

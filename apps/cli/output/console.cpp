@@ -14,7 +14,6 @@
 #include "base/log_remedies.h"
 #include "cli/output/error_stream.h"
 #include "cli/output/remedies.h"
-#include "comm/job.h"
 #include "os/files.h"
 #include "os/process.h"
 
@@ -66,7 +65,7 @@ Status print(std::string_view text) {
 
 Status print_generated(std::string_view text) {
   // mpirun gives each rank a terminal of its own, even if the output goes on to a file.
-  static const bool on_terminal = is_terminal(fileno(stdout)) && comm::find_launch().size == 1;
+  static const bool on_terminal = is_terminal(fileno(stdout)) && !mpirun_redirects_output();
   if (!on_terminal) return print(text);
   std::string shown(text);
   std::erase(shown, '\r');  // A terminal ends its lines by itself.

@@ -1,6 +1,8 @@
 // Real jobs under mpirun, on this machine.
 
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <fstream>
@@ -76,6 +78,21 @@ class Mpi : public CliTest {
 
   ModelSpec spec{.type = DType::kQ4_0, .hidden_size = 192, .ffn_size = 320, .heads = 6, .kv_heads = 2};
 };
+
+TEST_F(Mpi, GeneratedControlCharactersReachAPipeButNoTerminal) {
+  const Arguments escapes = rank("run -p x -n 2 -l 27+100");
+  EXPECT_EQ(run_job({escapes, escapes}).out, "\x1B\x1B");
+
+  const Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK));
+  std::array<char, 256> text{};
+  ASSERT_EQ(unlockpt(terminal.get()) + ptsname_r(terminal.get(), text.data(), text.size()), 0);
+  Launch launch = mpirun();
+  launch.output_path = text.data();
+  ASSERT_TRUE(exits_with(keel(job({escapes, escapes}), launch), 0));
+  const ssize_t size = read(terminal.get(), text.data(), text.size());
+  ASSERT_GT(size, 2);
+  EXPECT_FALSE(contains({text.data(), static_cast<std::size_t>(size)}, "\x1B"));
+}
 
 TEST_F(Mpi, GivesTheBitsOfTheSameSplitInOneProcess) {
   const std::string prompt = "-p " + std::string(70, 'q') + "_long_enough_for_sums_in_two_steps -ub 64";

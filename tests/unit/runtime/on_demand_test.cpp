@@ -117,7 +117,7 @@ class StreamedExperts : public ::testing::Test {
           queue.run(programs[which], must(device.allocate_workspace(programs[which].workspace_bytes())), live)
               .wait());
       results[which].resize(16 * kRows);
-      must(Array(device, out).read(std::as_writable_bytes(std::span(results[which]))));
+      must(Array(device, out).to_host(std::as_writable_bytes(std::span(results[which]))));
     }
     EXPECT_TRUE(same_bits(results[1], results[0]));
     EXPECT_EQ(rows_read % kRows, 0);
