@@ -53,7 +53,8 @@ class Benchmark {
     for (const ModelSource& source : flags_.models) {
       const Result<std::string> path = guarded([&] { return source.local_path(); });
       for (const DeviceChoice& devices : flags_.devices) {
-        for (const ModelOptions& options : flags_.model_options()) {
+        for (ModelOptions options : flags_.model_options()) {
+          options.quick_start = !flags_.warm_up;
           const auto open = [&] { return open_model(path, devices, options); };
           Subject subject{open, open()};
           BenchCase test = describe_placement(devices.text, options, subject.model);
