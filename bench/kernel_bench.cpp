@@ -69,7 +69,7 @@ void time_matmul(benchmark::State& state, const Isa& isa, DType dtype, std::int6
 
   for (std::size_t next = 0; state.KeepRunning(); next = (next + 1) % matrices) {
     matmul.multiply({panels + next * matrix_bytes, kRows, kDepth, 0, kRows, prepared->data(), tokens,
-                     reinterpret_cast<float*>(out->mutable_data()), scratch->mutable_data()});
+                     reinterpret_cast<float*>(out->mutable_data()), kRows, scratch->mutable_data()});
   }
   count_work(state, arithmetic_peak(isa, dtype), static_cast<double>(2 * tokens * kRows * kDepth),
              static_cast<double>(matrix_bytes));

@@ -52,7 +52,7 @@ Value ScenarioBuilder::random_parameter(Op role, const TensorType& type, Form fo
   const int free_axes = type.shape.rank() - (extent ? 1 : 0);
   const std::int64_t block = info(type.dtype).block_size;
   const bool sliced = form == Form::kSliced && free_axes >= 1;
-  const bool permuted = form == Form::kPermuted && free_axes >= 2 && block == 1;
+  const bool permuted = form == Form::kPermuted && free_axes >= 2 && !is_quantized(type.dtype);
   TensorType stored = type;
   if (sliced) stored.shape[last] += 3 * block;
   if (permuted) std::swap(stored.shape[last - 1], stored.shape[last]);

@@ -96,7 +96,7 @@ Qkv project_own_heads(ModelBuilder& b, const AttentionSpec& spec, Value x) {
 /// Published files have these tensors also in the layers that do not use them.
 void claim_unused_heads(ModelBuilder& b, const AttentionSpec& spec) {
   for (const std::string_view name : {"attn_k.weight", "attn_v.weight"}) {
-    if (b.has(name)) b.claim(name, {spec.kv_heads * spec.head_size, b.spec().hidden_size});
+    if (b.has(name)) b.claim_unused(name, {spec.kv_heads * spec.head_size, b.spec().hidden_size});
   }
   if (b.has("attn_k_norm.weight")) b.claim("attn_k_norm.weight", {spec.head_size});
 }

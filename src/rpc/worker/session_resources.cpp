@@ -24,16 +24,8 @@ SessionResources::Storage::~Storage() {
 
 Result<Tensor> SessionResources::Storage::bytes_at(std::size_t offset, std::size_t size) const {
   TensorType unit{tensor.type().dtype, {1, tensor.type().shape.row_size()}};
-  // Plain storage may hold any type. Its views start and end on even bytes, unless they are blocks of MXFP4.
-  static_assert(
-      std::ranges::all_of(
-          kDTypes,
-          [](DType dtype) { return dtype == DType::kMXFP4 || traits_of(dtype).info.block_bytes % 2 == 0; }),
-      "A type with an odd number of bytes in a block needs its own unit here");
-  if (role == Op::kInput) {
-    const DType dtype = (offset | size) % 2 == 0 ? DType::kF16 : DType::kMXFP4;
-    unit = {dtype, {1, info(dtype).block_size}};
-  }
+  // Plain storage may hold any type. F8_E4M3 stands for single bytes.
+  if (role == Op::kInput) unit = {(offset | size) % 2 == 0 ? DType::kF16 : DType::kF8_E4M3, {1, 1}};
   if (size > tensor.bytes() || size % unit.bytes() != 0) {
     return error(kInvalid, "{} bytes at offset {} are not a view of {}", size, offset,
                  to_string(tensor.type()));

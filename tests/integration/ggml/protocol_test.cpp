@@ -75,7 +75,7 @@ BadRequests bad_commands(const Buffer& buffer) {
           {set(buffer.at(1012, tensor.sizes)), "outside its buffer"},
           {set(buffer.at(-4, tensor.sizes)), "outside its buffer"},
           {set(foreign), "no buffer"},
-          {set(buffer.at(0, tensor.sizes, 16)), "ggml's type 16"},
+          {set(buffer.at(0, tensor.sizes, 15)), "ggml's type 15"},
           {set(blocks), "not whole blocks"},
           {set(cut), "cut it to 32 bits"},
           {set(tensor.view({4, 1 << 20, 1, 1}, {4, 0, 0, 0}, 0)), "overlap many times"},

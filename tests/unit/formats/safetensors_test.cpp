@@ -85,8 +85,8 @@ TEST_F(SafetensorsTest, TheHeaderIsChecked) {
   for (const auto& [header, phrase] : cases) {
     EXPECT_TRUE(fails_with(open(file_of(header, "12345678")), kBadData, {"m.safetensors", phrase}));
   }
-  const std::string bytes = file_of(R"({"w":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}})", "1");
-  EXPECT_TRUE(fails_with(open(bytes), kUnsupported, {"F8_E4M3"}));
+  const std::string bytes = file_of(R"({"w":{"dtype":"F8_E5M2","shape":[1],"data_offsets":[0,1]}})", "1");
+  EXPECT_TRUE(fails_with(open(bytes), kUnsupported, {"F8_E5M2"}));
   EXPECT_TRUE(
       must(open_safetensors(dir / "m.safetensors", [](auto name) { return name == "w"; })).tensors.empty());
 }
