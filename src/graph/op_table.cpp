@@ -11,7 +11,8 @@ namespace keel {
 namespace op_table {
 namespace {
 
-constexpr std::string_view kUnaryNames[] = {"exp", "sigmoid", "softplus", "squared_relu", "signed_sqrt"};
+constexpr std::string_view kUnaryNames[] = {"exp",          "sigmoid",     "softplus",
+                                            "squared_relu", "signed_sqrt", "gelu_erf"};
 constexpr std::string_view kActivationNames[] = {"silu", "gelu"};
 constexpr std::string_view kPairingNames[] = {"adjacent", "halves"};
 constexpr std::string_view kHeadOrderNames[] = {"grouped", "tiled"};

@@ -80,6 +80,7 @@ enum class Unary : std::uint8_t {
   kSoftplus = 2,     ///< log(1 + e^x)
   kSquaredRelu = 3,  ///< max(x, 0)^2
   kSignedSqrt = 4,   ///< sign(x) sqrt(|x|)
+  kGeluErf = 5,      ///< x/2 (1 + erf(x / sqrt(2)))
 };
 
 /// The function of `activate` and `gated`. A backend that runs those ops may rely on there being only two.

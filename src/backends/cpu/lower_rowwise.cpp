@@ -41,6 +41,7 @@ void apply_unary(const kernels::KernelTable& table, Unary function, const float*
     case Unary::kExp: return each([](float u) { return std::exp(u); });
     case Unary::kSigmoid: return table.sigmoid(x, out, size);
     case Unary::kSquaredRelu: return table.squared_relu(x, out, size);
+    case Unary::kGeluErf: return table.gelu_erf(x, out, size);
     case Unary::kSignedSqrt: return each([](float u) { return std::copysign(std::sqrt(std::abs(u)), u); });
     case Unary::kSoftplus:
       return each([](float u) { return std::fmax(u, 0.0F) + std::log1p(std::exp(-std::abs(u))); });

@@ -24,6 +24,7 @@ double unary(Unary function, double x) {
     case Unary::kSoftplus: return x > 40 ? x : std::log1p(std::exp(x));
     case Unary::kSquaredRelu: return x < 0 ? 0 : x * x;
     case Unary::kSignedSqrt: return std::copysign(std::sqrt(std::abs(x)), x);
+    case Unary::kGeluErf: return x / 2 * std::erfc(-x / std::numbers::sqrt2);
   }
   return NAN;
 }

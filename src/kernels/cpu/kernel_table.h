@@ -154,6 +154,7 @@ struct KernelTable {
   void (*sigmoid)(const float* x, float* out, std::int64_t size);
   void (*soft_cap)(const float* x, float limit, float* out, std::int64_t size);
   void (*squared_relu)(const float* x, float* out, std::int64_t size);
+  void (*gelu_erf)(const float* x, float* out, std::int64_t size);
   /// e^(x - max), for x <= max.
   void (*exp_below)(const float* x, float max, float* out, std::int64_t size);
   /// activation(x), times `up` unless that is null.

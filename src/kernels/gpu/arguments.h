@@ -46,7 +46,7 @@ enum {
   kModeSoftCap,
   kModeClampedGated
 };
-enum { kUnaryExp, kUnarySigmoid, kUnarySoftplus, kUnarySquaredRelu, kUnarySignedSqrt };
+enum { kUnaryExp, kUnarySigmoid, kUnarySoftplus, kUnarySquaredRelu, kUnarySignedSqrt, kUnaryGeluErf };
 enum {
   kFaultGather,
   kFaultScatter,

@@ -90,6 +90,7 @@ void lower_unary(LaunchListBuilder& builder, const Node& node) {
     case Unary::kSoftplus: return add(kUnarySoftplus);
     case Unary::kSquaredRelu: return add(kUnarySquaredRelu);
     case Unary::kSignedSqrt: return add(kUnarySignedSqrt);
+    case Unary::kGeluErf: return add(kUnaryGeluErf);
   }
 }
 

@@ -6,6 +6,7 @@ DEVICE float unary_function(U32 mode, float x) {
   if (mode == kUnarySigmoid) return 1 / (1 + exp(-x));
   if (mode == kUnarySquaredRelu) return x < 0 ? 0 : x * x;
   if (mode == kUnarySignedSqrt) return x < 0 ? -sqrt(-x) : sqrt(x);
+  if (mode == kUnaryGeluErf) return 0.5F * x * erfc(-0.70710678F * x);
   return fmax(x, 0.0F) + log1p(exp(-fabs(x)));
 }
 

@@ -59,11 +59,12 @@ class Attention {
   };
 
   /// Calls `body(constant count of rows, first row)`. Tiles are even: 8 rows run faster as 4 and 4 than as 6
-  /// and 2.
+  /// and 2. A tile ends where the rows of another text begin, since those share no load.
   template <class Body>
   KEEL_INLINE static void for_tiles(const AttentionWork& work, Body body) {
     for (std::int64_t first = 0; first < work.row_count;) {
-      const std::int64_t left = work.row_count - first;
+      std::int64_t left = 1;
+      while (first + left < work.row_count && work.rows[first + left].begin < work.rows[first].end) ++left;
       const std::int64_t tiles = (left + kTileRows - 1) / kTileRows;
       const std::int64_t count = (left + tiles - 1) / tiles;
       with_constant<kTileRows>(count, [&](auto rows) { body(rows, first); });

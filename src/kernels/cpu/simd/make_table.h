@@ -71,6 +71,7 @@ inline constexpr KernelTable kTable = {
     .sigmoid = Rowwise<V>::sigmoid,
     .soft_cap = Rowwise<V>::soft_cap,
     .squared_relu = Rowwise<V>::squared_relu,
+    .gelu_erf = Rowwise<V>::gelu_erf,
     .exp_below = Rowwise<V>::exp_below,
     .activate = Rowwise<V>::activate,
     .clamp_and_gate = Rowwise<V>::clamp_and_gate,

@@ -52,6 +52,19 @@ class Rowwise {
         out, size, [](F z) { return z < 0.0F ? F{} : z * z; }, x);
   }
 
+  static void gelu_erf(const float* x, float* out, std::int64_t size) {
+    // The tail of the normal distribution is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8.
+    const auto curve = [](F z) {
+      constexpr float kTerms[] = {-0.7265760135F, 0.7107068705F, -0.142248368F, 0.127414796F, 0};
+      const F t = 1.0F / V::fma(larger(z, -z), splat<F>(0.2316419F), splat<F>(1.0F));
+      F series = splat<F>(0.5307027145F);
+      KEEL_UNROLL for (const float term : kTerms) series = V::fma(series, t, splat<F>(term));
+      const F tail = series * decay<V>(-0.5F * z * z);
+      return z * (z < 0.0F ? tail : 1.0F - tail);
+    };
+    map(out, size, curve, x);
+  }
+
   static void exp_below(const float* x, float max, float* out, std::int64_t size) {
     map(
         out, size, [=](F z) { return decay<V>(z - max); }, x);
