@@ -25,6 +25,9 @@ std::string percent_decoded(std::string_view text);
 /// Two lower-case hexadecimal digits for each byte.
 std::string to_hex(std::string_view bytes);
 
+std::string to_base64(std::string_view bytes);
+std::optional<std::string> from_base64(std::string_view text);
+
 template <class Strings>
 std::string join(const Strings& pieces, std::string_view separator) {
   std::string out;

@@ -30,13 +30,13 @@ constexpr std::array<std::string_view, 5> kEndTokenKeys = {
 
 /// What llama.cpp reads under `tokenizer.ggml.`, and Keel does not apply.
 constexpr InertKey kInertTokenizerKeys[] = {
-    {"normalizer.lowercase", "0", "that normalizer"},
-    {"normalizer.strip_accents", "0", "that normalizer"},
-    {"precompiled_charsmap", "0", "that normalizer"},
-    {"remove_extra_whitespaces", "0", "that normalizer"},
     {"clean_spaces"},  // Llama 3 has it, and neither llama.cpp nor transformers applies it to generated text.
     {"dna_auto_tags", "0", "tokenizers for DNA"},
 };
+constexpr InertKey kKeysOfWordPiece[] = {{"normalizer.lowercase", "0", "that normalizer"},
+                                         {"normalizer.strip_accents", "0", "that normalizer"}};
+constexpr InertKey kKeysOfUnigram[] = {{"precompiled_charsmap", "0", "that normalizer"},
+                                       {"remove_extra_whitespaces", "0", "that normalizer"}};
 constexpr InertKey kInertBpeKeys[] = {
     {"add_space_prefix", "0", "a space in front of BPE"},
     {"metaspace.prepend_scheme", "never", "a space in front of BPE"},
@@ -132,6 +132,34 @@ Status read_character_bpe(const Metadata& metadata, Vocabulary& vocabulary) {
   return {};
 }
 
+Status read_wordpiece(const Metadata& metadata, Vocabulary& vocabulary) {
+  vocabulary.algorithm = text::Algorithm::kWordPiece;
+  vocabulary.unknown = 100;
+  vocabulary.add_bos = vocabulary.add_eos = true;
+  KEEL_ASSIGN(vocabulary.bos, read_id(metadata, "tokenizer.ggml.cls_token_id", vocabulary, 101));
+  KEEL_ASSIGN(vocabulary.lowercases, metadata.boolean(keys::kLowercases, true));
+  KEEL_ASSIGN(vocabulary.strips_accents, metadata.boolean(keys::kStripsAccents, vocabulary.lowercases));
+  return {};
+}
+
+Status read_unigram(const Metadata& metadata, Vocabulary& vocabulary) {
+  vocabulary.algorithm = text::Algorithm::kUnigram;
+  vocabulary.unknown = 2;
+  vocabulary.eos = 1;
+  vocabulary.add_eos = true;
+  KEEL_ASSIGN(vocabulary.scores, metadata.reals(keys::kScores));
+  KEEL_ASSIGN(vocabulary.space_prefix, read_space_prefix(metadata));
+  KEEL_ASSIGN(const bool removes, metadata.boolean(keys::kRemovesExtraSpaces, false));
+  KEEL_ASSIGN(const bool keeps_last, metadata.boolean(keys::kKeepsLastSpace, false));
+  if (removes) vocabulary.space_runs = keeps_last ? text::SpaceRuns::kCollapsed : text::SpaceRuns::kTrimmed;
+  const formats::MetadataValue* map = metadata.find(keys::kCharacterMap);
+  if (map == nullptr) return {};
+  if (size_of(map->type()) != 1)
+    return error(StatusCode::kBadData, "{} is {}, not bytes", keys::kCharacterMap, map->type_name());
+  vocabulary.character_map = map->number_bytes();
+  return {};
+}
+
 /// The first conversions of Gemma 4 say to add no BOS, but the model needs one, and llama.cpp adds it.
 Status restore_gemma4_bos(const Metadata& metadata, Vocabulary& vocabulary) {
   KEEL_ASSIGN(const bool is_meant, metadata.boolean(keys::kOmitsBos, false));
@@ -148,9 +176,14 @@ Status restore_gemma4_bos(const Metadata& metadata, Vocabulary& vocabulary) {
 /// Replaces the algorithm's defaults with what the file says.
 Status read_special_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
   KEEL_ASSIGN(vocabulary.add_bos, metadata.boolean(keys::kAddBos, vocabulary.add_bos));
-  KEEL_ASSIGN(vocabulary.add_eos, metadata.boolean(keys::kAddEos, false));
+  KEEL_ASSIGN(vocabulary.add_eos, metadata.boolean(keys::kAddEos, vocabulary.add_eos));
   KEEL_ASSIGN(vocabulary.bos, read_id(metadata, keys::kBos, vocabulary, vocabulary.bos, vocabulary.add_bos));
   KEEL_ASSIGN(vocabulary.eos, read_id(metadata, keys::kEos, vocabulary, vocabulary.eos, vocabulary.add_eos));
+  if (vocabulary.algorithm == text::Algorithm::kWordPiece) {
+    // llama.cpp ends each text with the separator, whatever the file says about EOS.
+    KEEL_ASSIGN(vocabulary.eos, read_id(metadata, keys::kSeparator, vocabulary, 102, true));
+    vocabulary.add_eos = vocabulary.add_bos;
+  }
   KEEL_ASSIGN(vocabulary.unknown, read_id(metadata, keys::kUnknown, vocabulary, vocabulary.unknown));
   for (const std::string_view key : kEndTokenKeys) {
     KEEL_ASSIGN(const TokenId id, read_id(metadata, key, vocabulary));
@@ -178,28 +211,40 @@ Status read_special_tokens(const Metadata& metadata, Vocabulary& vocabulary) {
   return {};
 }
 
+/// By the value of `tokenizer.ggml.model`.
+struct TokenizerKind {
+  std::string_view name;
+  Status (*read)(const Metadata& metadata, Vocabulary& vocabulary);
+};
+constexpr TokenizerKind kTokenizerKinds[] = {{"gpt2", read_byte_level_bpe},
+                                             {"llama", read_sentencepiece},
+                                             {"gemma4", read_character_bpe},
+                                             {"bert", read_wordpiece},
+                                             {"t5", read_unigram}};
+
 Result<text::Tokenizer> load(const Metadata& metadata) {
   KEEL_ASSIGN(const std::string_view model, metadata.string(keys::kModel, "none"));
   if (model == "none" || model == "no_vocab") {
     return error(StatusCode::kNotFound, "the model has no tokenizer, so it takes token ids but not text");
   }
-  if (model != "gpt2" && model != "llama" && model != "gemma4") {
+  const TokenizerKind* kind = std::ranges::find(kTokenizerKinds, model, &TokenizerKind::name);
+  if (kind == std::end(kTokenizerKinds)) {
     return error(StatusCode::kUnsupported,
-                 "unknown tokenizer '{}'. Use a model with byte-level BPE ('gpt2'), SentencePiece ('llama') "
-                 "or Gemma 4's BPE ('gemma4').",
+                 "unknown tokenizer '{}'. Use a model with byte-level BPE ('gpt2'), SentencePiece ('llama'), "
+                 "Gemma 4's BPE ('gemma4'), WordPiece ('bert') or Unigram ('t5').",
                  printable(model));
   }
   Settings settings(metadata, "tokenizer.ggml.");
   settings.refuse_unless_inert(kInertTokenizerKeys);
-  if (model != "llama") settings.refuse_unless_inert(kInertBpeKeys);
+  if (model != "bert") settings.refuse_unless_inert(kKeysOfWordPiece);
+  if (model != "t5") settings.refuse_unless_inert(kKeysOfUnigram);
+  if (model == "gpt2" || model == "gemma4") settings.refuse_unless_inert(kInertBpeKeys);
   KEEL_TRY(settings.status());
 
   Vocabulary vocabulary;
   KEEL_ASSIGN(vocabulary.tokens, read_strings(metadata, keys::kTokens));
   KEEL_ASSIGN(vocabulary.types, read_types(metadata));
-  KEEL_TRY(model == "gpt2"     ? read_byte_level_bpe(metadata, vocabulary)
-           : model == "gemma4" ? read_character_bpe(metadata, vocabulary)
-                               : read_sentencepiece(metadata, vocabulary));
+  KEEL_TRY(kind->read(metadata, vocabulary));
   KEEL_TRY(read_special_tokens(metadata, vocabulary));
   if (model == "gemma4") KEEL_TRY(restore_gemma4_bos(metadata, vocabulary));
   return text::Tokenizer::create(vocabulary);

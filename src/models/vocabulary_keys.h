@@ -20,6 +20,14 @@ inline constexpr std::string_view kPadding = "tokenizer.ggml.padding_token_id";
 inline constexpr std::string_view kAddBos = "tokenizer.ggml.add_bos_token";
 inline constexpr std::string_view kAddEos = "tokenizer.ggml.add_eos_token";
 inline constexpr std::string_view kAddSpacePrefix = "tokenizer.ggml.add_space_prefix";
+inline constexpr std::string_view kSeparator = "tokenizer.ggml.seperator_token_id";  // GGUF's spelling.
+/// Whether a second separator stands between the texts of a pair.
+inline constexpr std::string_view kAddSeparator = "tokenizer.ggml.add_sep_token";
+inline constexpr std::string_view kTokenTypeCount = "tokenizer.ggml.token_type_count";
+inline constexpr std::string_view kLowercases = "tokenizer.ggml.normalizer.lowercase";
+inline constexpr std::string_view kStripsAccents = "tokenizer.ggml.normalizer.strip_accents";
+inline constexpr std::string_view kCharacterMap = "tokenizer.ggml.precompiled_charsmap";
+inline constexpr std::string_view kRemovesExtraSpaces = "tokenizer.ggml.remove_extra_whitespaces";
 /// Any number of tokens that end generation, as ollama lists them.
 inline constexpr std::string_view kEndTokens = "tokenizer.ggml.eos_token_ids";
 /// Tokens that are never generated.
@@ -37,6 +45,10 @@ inline constexpr std::string_view kLstripMarkers = "tokenizer.keel.lstrip_token_
 inline constexpr std::string_view kMergesEveryWord = "tokenizer.keel.merges_every_word";
 /// Set if a Gemma 4 tokenizer really adds no BOS. Many of its GGUF files say so by mistake in kAddBos.
 inline constexpr std::string_view kOmitsBos = "tokenizer.keel.omits_bos";
+/// Set if Unigram removes extra spaces, but keeps one at the end.
+inline constexpr std::string_view kKeepsLastSpace = "tokenizer.keel.keeps_last_space";
+/// Of a pair of texts: the separators between the two, and the token type of the second.
+inline constexpr std::string_view kPairForm = "tokenizer.keel.pair_form";
 /// Of a Metaspace pre-tokenizer.
 inline constexpr std::string_view kPrependScheme = "tokenizer.keel.prepend_scheme";
 

@@ -35,5 +35,12 @@ Result<std::unique_ptr<FragmentEncoder>> make_character_bpe_encoder(const Vocabu
                                                                     const TokenTable& table);
 Result<std::unique_ptr<FragmentEncoder>> make_sentencepiece_encoder(const Vocabulary& vocabulary,
                                                                     const TokenTable& table);
+Result<std::unique_ptr<FragmentEncoder>> make_unigram_encoder(const Vocabulary& vocabulary,
+                                                              const TokenTable& table);
+Result<std::unique_ptr<FragmentEncoder>> make_wordpiece_encoder(const Vocabulary& vocabulary,
+                                                                const TokenTable& table);
+
+/// Fails unless there is a score for each token, or none at all, and no score is NaN.
+Status check_scores(const Vocabulary& vocabulary);
 
 }  // namespace keel::text

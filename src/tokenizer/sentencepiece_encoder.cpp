@@ -76,8 +76,7 @@ class SentencePieceEncoder final : public FragmentEncoder {
 
 }  // namespace
 
-Result<std::unique_ptr<FragmentEncoder>> make_sentencepiece_encoder(const Vocabulary& vocabulary,
-                                                                    const TokenTable& table) {
+Status check_scores(const Vocabulary& vocabulary) {
   const std::vector<float>& scores = vocabulary.scores;
   if (!scores.empty() && scores.size() != vocabulary.tokens.size()) {
     return error(StatusCode::kBadData, "there are {} tokens but {} scores", vocabulary.tokens.size(),
@@ -86,6 +85,12 @@ Result<std::unique_ptr<FragmentEncoder>> make_sentencepiece_encoder(const Vocabu
   const auto nan = std::find_if(scores.begin(), scores.end(), [](float score) { return std::isnan(score); });
   if (nan != scores.end())
     return error(StatusCode::kBadData, "the score of token {} is NaN", nan - scores.begin());
+  return {};
+}
+
+Result<std::unique_ptr<FragmentEncoder>> make_sentencepiece_encoder(const Vocabulary& vocabulary,
+                                                                    const TokenTable& table) {
+  KEEL_TRY(check_scores(vocabulary));
   return std::make_unique<SentencePieceEncoder>(vocabulary, table);
 }
 

@@ -17,6 +17,8 @@ namespace {
 Result<std::unique_ptr<FragmentEncoder>> make_encoder(const Vocabulary& vocabulary, const TokenTable& table) {
   if (vocabulary.algorithm == Algorithm::kSentencePiece) return make_sentencepiece_encoder(vocabulary, table);
   if (vocabulary.algorithm == Algorithm::kCharacterBpe) return make_character_bpe_encoder(vocabulary, table);
+  if (vocabulary.algorithm == Algorithm::kWordPiece) return make_wordpiece_encoder(vocabulary, table);
+  if (vocabulary.algorithm == Algorithm::kUnigram) return make_unigram_encoder(vocabulary, table);
   return make_bpe_encoder(vocabulary, table);
 }
 
@@ -30,7 +32,9 @@ struct Tokenizer::State {
         eos(vocabulary.eos),
         adds_bos(vocabulary.add_bos),
         adds_eos(vocabulary.add_eos),
-        adds_space(vocabulary.algorithm == Algorithm::kSentencePiece &&
+        drops_text(vocabulary.algorithm == Algorithm::kWordPiece ||
+                   vocabulary.algorithm == Algorithm::kUnigram),
+        adds_space((drops_text || vocabulary.algorithm == Algorithm::kSentencePiece) &&
                    vocabulary.space_prefix != SpacePrefix::kNever),
         composes(vocabulary.composes) {}
 
@@ -41,6 +45,7 @@ struct Tokenizer::State {
   TokenId eos;
   bool adds_bos;
   bool adds_eos;
+  bool drops_text;  ///< Whether a long text may have few tokens, so that no TokenBound holds.
   bool adds_space;
   bool composes;
 };
@@ -77,8 +82,9 @@ Result<std::vector<TokenId>> Tokenizer::encode(std::span<const Segment> segments
   }
 
   std::optional<TokenBound> bound;
-  if (options.context_length > 0 && size > kAlwaysEncodedBytes) bound.emplace(state_->table);
-  const std::size_t limit = bound ? options.context_length : SIZE_MAX;
+  const bool is_limited = options.context_length > 0 && size > kAlwaysEncodedBytes;
+  if (is_limited && !state_->drops_text) bound.emplace(state_->table);
+  const std::size_t limit = is_limited ? options.context_length : SIZE_MAX;
 
   std::vector<TokenId> ids;
   const auto encode_between = [&](std::size_t begin, std::size_t end) -> Status {

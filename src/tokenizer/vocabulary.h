@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +24,8 @@ enum class Algorithm : std::uint8_t {
   kByteLevelBpe,
   kSentencePiece,
   kCharacterBpe,  ///< Gemma 4's, which has SentencePiece's tokens but a list of merges.
+  kWordPiece,     ///< BERT's. GGUF spells the start of a word with a space in front, as SentencePiece does.
+  kUnigram,       ///< SentencePiece's other algorithm, which takes the most likely sequence of tokens.
 };
 
 /// Where SentencePiece inserts a space. A fragment is a stretch of text between markers.
@@ -31,6 +34,13 @@ enum class SpacePrefix : std::uint8_t {
   kEveryFragment,
   kEveryFragmentWithoutOne,
   kFirstFragmentWithoutOne,  ///< Only at the very start of the text.
+};
+
+/// What Unigram does with white space.
+enum class SpaceRuns : std::uint8_t {
+  kKept,
+  kCollapsed,  ///< Each run becomes one space.
+  kTrimmed,    ///< So it does, except that a run at the end is dropped.
 };
 
 /// What a model file says about its tokenizer. The strings need only outlive `Tokenizer::create`.
@@ -42,8 +52,13 @@ struct Vocabulary {
   std::string_view pre_tokenizer = "default";  ///< Byte-level BPE only.
   std::vector<std::string_view> merges;        ///< BPE only: "left right", the first applied first.
 
-  std::vector<float> scores;  ///< SentencePiece only: one per token; empty if all are zero.
-  SpacePrefix space_prefix = SpacePrefix::kEveryFragment;  ///< SentencePiece only.
+  std::vector<float> scores;  ///< SentencePiece and Unigram only: one per token; empty if all are zero.
+  SpacePrefix space_prefix = SpacePrefix::kEveryFragment;  ///< Likewise.
+
+  SpaceRuns space_runs = SpaceRuns::kKept;   ///< Unigram only.
+  std::span<const std::byte> character_map;  ///< Unigram only: see CharacterMap. It may be empty.
+  bool lowercases = false;                   ///< WordPiece only.
+  bool strips_accents = false;               ///< WordPiece only.
 
   TokenId bos = kNoToken;
   TokenId eos = kNoToken;

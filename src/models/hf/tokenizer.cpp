@@ -166,8 +166,15 @@ Status apply_tokenizer_config(const TokenizerConfig& settings, HfPipeline& pipel
 
   const std::string_view name = config["tokenizer_class"].string().value_or("");
   const std::optional<bool> adds_space = config["add_prefix_space"].boolean();
+  if (pipeline.algorithm == Algorithm::kWordPiece && name.find("Bert") != std::string_view::npos) {
+    if (config["tokenize_chinese_chars"].boolean() == false)
+      return unsupported_hf_feature("tokenize_chinese_chars");
+    pipeline.lowercases = config["do_lower_case"].boolean().value_or(pipeline.lowercases);
+    if (config["strip_accents"].boolean()) pipeline.strips_accents = config["strip_accents"].boolean();
+  }
   if (pipeline.algorithm == Algorithm::kByteLevelBpe) {
-    const bool has_own_pipeline = name.starts_with("GPT2") || name.starts_with("Qwen");
+    const bool has_own_pipeline =
+        name.starts_with("GPT2") || name.starts_with("Roberta") || name.starts_with("Qwen");
     return has_own_pipeline && adds_space == true ? unsupported_hf_feature("add_prefix_space") : Status();
   }
   // For Mistral's and Phi-3's models, transformers overrules the class.
@@ -192,6 +199,36 @@ bool is_gemma4(const Json& tokenizer, const TokenizerConfig& settings, const HfP
     return member.first.find('\n') != std::string_view::npos &&
            member.first.find_first_not_of('\n') != std::string_view::npos;
   });
+}
+
+/// What only the tokenizers of encoders have.
+Status set_encoder_keys(const Json& model, const HfPipeline& pipeline, Metadata& metadata) {
+  if (!pipeline.pair_form.empty()) {
+    metadata.set(keys::kPairForm, pipeline.pair_form);
+    metadata.set(keys::kAddSeparator, pipeline.pair_form[0] == 2);
+    metadata.set(keys::kSeparator, static_cast<std::uint32_t>(pipeline.eos.value_or(0)));
+  }
+  if (pipeline.algorithm == Algorithm::kWordPiece) {
+    if (!pipeline.bos || !pipeline.eos) return unsupported_hf_feature("WordPiece without [CLS] and [SEP]");
+    metadata.set(keys::kModel, "bert");
+    metadata.set(keys::kSeparator, static_cast<std::uint32_t>(*pipeline.eos));
+    metadata.set(keys::kLowercases, pipeline.lowercases);
+    metadata.set(keys::kStripsAccents, pipeline.strips_accents.value_or(pipeline.lowercases));
+  } else if (pipeline.algorithm == Algorithm::kUnigram) {
+    const std::string& map = pipeline.character_map;
+    metadata.set(keys::kModel, "t5");
+    if (!map.empty()) metadata.set(keys::kCharacterMap, std::vector<std::uint8_t>(map.begin(), map.end()));
+    metadata.set(keys::kRemovesExtraSpaces, pipeline.space_runs != text::SpaceRuns::kKept);
+    if (pipeline.space_runs == text::SpaceRuns::kCollapsed) metadata.set(keys::kKeepsLastSpace, true);
+  } else {
+    return {};
+  }
+  const Json unknown = pipeline.algorithm == Algorithm::kUnigram
+                           ? model["unk_id"]
+                           : model["vocab"][model["unk_token"].string().value_or("")];
+  if (!unknown.integer()) return unsupported_hf_feature("a vocabulary without an unknown token");
+  metadata.set(keys::kUnknown, static_cast<std::uint32_t>(*unknown.integer()));
+  return {};
 }
 
 Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, std::size_t vocab_size,
@@ -223,10 +260,10 @@ Status set_vocabulary(const Json& tokenizer, const TokenizerConfig& settings, st
   metadata.set(keys::kTypes, tokens.types);
   if (byte_level || gemma4) {
     metadata.set(keys::kMerges, std::move(tokens.merges));
-  } else {
+  } else if (!tokens.scores.empty()) {
     metadata.set(keys::kScores, tokens.scores);
   }
-  return {};
+  return set_encoder_keys(tokenizer["model"], pipeline, metadata);
 }
 
 }  // namespace

@@ -35,13 +35,15 @@ std::vector<Json> steps_of(const Json& stage, std::string_view list_key) {
   return steps;
 }
 
-Status check_model(const Json& model) {
-  if (!model["vocab"].is_object() && model["type"].is_null()) {
-    return error(StatusCode::kBadData, "there is no model.vocab. Download the file again.");
-  }
-  // The oldest files give no type, and are BPE if they have merges.
-  const std::string_view type =
-      model["type"].string().value_or(model["merges"].is_array() ? "BPE" : "WordPiece");
+/// The oldest files give no type.
+std::string_view type_of_model(const Json& model) {
+  return model["type"].string().value_or(model["merges"].is_array()  ? "BPE"
+                                         : model["vocab"].is_array() ? "Unigram"
+                                                                     : "WordPiece");
+}
+
+Status check_bpe(const Json& model) {
+  const std::string_view type = type_of_model(model);
   if (type != "BPE") return unsupported_hf_feature(fmt::format("the model '{}'", printable(type)));
   if (model["dropout"].real().value_or(0) != 0) return unsupported_hf_feature("dropout");
   for (const std::string_view affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -116,6 +118,22 @@ Result<std::string_view> name_byte_level(std::span<const Json> steps, bool ignor
                                             ignore_merges, printable(join(patterns, "', '"))));
 }
 
+/// `splits` says whether the step must cut the text into words.
+Status read_metaspace(const Json& step, bool splits, HfPipeline& pipeline) {
+  const bool prepends = step["add_prefix_space"].boolean().value_or(true);
+  const std::string_view scheme = step["prepend_scheme"].string().value_or(prepends ? "always" : "never");
+  if (step["type"].string() != "Metaspace" || step["replacement"].string() != text::kSpaceSymbol ||
+      step["split"].boolean().value_or(true) != splits ||
+      (scheme != "always" && scheme != "first" && scheme != "never")) {
+    return unsupported_step("pre-tokenizer", step);
+  }
+  if (scheme != "never" && !pipeline.adds_space) {
+    pipeline.adds_space = true;
+    pipeline.prepend_scheme = scheme;
+  }
+  return {};
+}
+
 /// Older files escape spaces with a normalizer (Prepend, Replace), newer ones with Metaspace.
 Status read_space_handling(std::span<const Json> normalizers, std::span<const Json> pre_tokenizers,
                            HfPipeline& pipeline) {
@@ -136,24 +154,103 @@ Status read_space_handling(std::span<const Json> normalizers, std::span<const Js
     if (escapes_spaces && step["type"].string() == "Split" && step["pattern"]["String"].string() == " " &&
         !step["invert"].boolean().value_or(false))
       continue;
-    const bool prepends = step["add_prefix_space"].boolean().value_or(true);
-    const std::string_view scheme = step["prepend_scheme"].string().value_or(prepends ? "always" : "never");
-    if (step["type"].string() != "Metaspace" || step["replacement"].string() != text::kSpaceSymbol ||
-        step["split"].boolean().value_or(true) ||
-        (scheme != "always" && scheme != "first" && scheme != "never")) {
-      return unsupported_step("pre-tokenizer", step);
-    }
+    KEEL_TRY(read_metaspace(step, false, pipeline));
     escapes_spaces = true;
-    if (scheme != "never" && !pipeline.adds_space) {
-      pipeline.adds_space = true;
-      pipeline.prepend_scheme = scheme;
-    }
   }
   return escapes_spaces ? Status() : unsupported_hf_feature("BPE with neither ByteLevel nor Metaspace");
 }
 
+Status read_bpe_stages(const Json& model, std::span<const Json> normalizers,
+                       std::span<const Json> pre_tokenizers, HfPipeline& pipeline) {
+  KEEL_TRY(check_bpe(model));
+  const bool ignore_merges = model["ignore_merges"].boolean().value_or(false);
+  const auto is_byte_level = [](const Json& step) { return step["type"].string() == "ByteLevel"; };
+  if (std::ranges::any_of(pre_tokenizers, is_byte_level)) {
+    pipeline.algorithm = text::Algorithm::kByteLevelBpe;
+    for (const Json& step : normalizers) {
+      if (step["type"].string() != "NFC") return unsupported_step("normalizer", step);
+      pipeline.composes = true;
+    }
+    KEEL_ASSIGN(pipeline.pre_tokenizer, name_byte_level(pre_tokenizers, ignore_merges));
+    return {};
+  }
+  KEEL_TRY(read_space_handling(normalizers, pre_tokenizers, pipeline));
+  if (!model["byte_fallback"].boolean().value_or(false))
+    return unsupported_hf_feature("SentencePiece without byte_fallback");
+  return ignore_merges ? unsupported_hf_feature("SentencePiece with ignore_merges") : Status();
+}
+
+Status read_wordpiece_stages(const Json& model, std::span<const Json> normalizers,
+                             std::span<const Json> pre_tokenizers, HfPipeline& pipeline) {
+  pipeline.algorithm = text::Algorithm::kWordPiece;
+  if (model["continuing_subword_prefix"].string().value_or("##") != "##")
+    return unsupported_hf_feature("that continuing_subword_prefix");
+  if (model["max_input_chars_per_word"].integer().value_or(100) != 100)
+    return unsupported_hf_feature("that max_input_chars_per_word");
+  if (normalizers.size() != 1 || pre_tokenizers.size() != 1 ||
+      pre_tokenizers[0]["type"].string() != "BertPreTokenizer")
+    return unsupported_hf_feature("WordPiece without BERT's normalizer and pre-tokenizer");
+  const Json& step = normalizers[0];
+  if (step["type"].string() != "BertNormalizer" || step["clean_text"].boolean() == false ||
+      step["handle_chinese_chars"].boolean() == false)
+    return unsupported_step("normalizer", step);
+  pipeline.lowercases = step["lowercase"].boolean().value_or(true);
+  pipeline.strips_accents = step["strip_accents"].boolean();
+  return {};
+}
+
+Status read_unigram_stages(const Json& model, std::span<const Json> normalizers,
+                           std::span<const Json> pre_tokenizers, HfPipeline& pipeline) {
+  pipeline.algorithm = text::Algorithm::kUnigram;
+  if (model["byte_fallback"].boolean() == true) return unsupported_hf_feature("Unigram with byte_fallback");
+  bool trims = false;
+  for (const Json& step : normalizers) {
+    const auto type = step["type"].string();
+    const auto content = step["content"].string();
+    if (type == "Precompiled" && &step == normalizers.data()) {
+      const auto map = from_base64(step["precompiled_charsmap"].string().value_or(""));
+      if (!map)
+        return error(StatusCode::kBadData, "precompiled_charsmap is not base64. Download the file again.");
+      pipeline.character_map = *map;
+    } else if (type == "Strip" && step["strip_right"].boolean() == true) {
+      trims = true;
+    } else if (type == "Replace" && step["pattern"]["Regex"].string() == " {2,}" &&
+               (content == " " || content == text::kSpaceSymbol)) {
+      pipeline.space_runs = text::SpaceRuns::kCollapsed;
+    } else {
+      return unsupported_step("normalizer", step);
+    }
+  }
+  const bool splits_first =
+      pre_tokenizers.size() == 2 && pre_tokenizers[0]["type"].string() == "WhitespaceSplit";
+  if (pre_tokenizers.size() != (splits_first ? 2 : 1))
+    return unsupported_hf_feature("Unigram without Metaspace");
+  KEEL_TRY(read_metaspace(pre_tokenizers.back(), true, pipeline));
+  if (splits_first ? pipeline.prepend_scheme != "always"
+                   : trims && pipeline.space_runs == text::SpaceRuns::kKept)
+    return unsupported_hf_feature("that treatment of white space");
+  if (splits_first || trims) pipeline.space_runs = text::SpaceRuns::kTrimmed;
+  return {};
+}
+
+/// Recognises BOS A EOS B EOS, with one or two EOS in the middle.
+std::vector<std::int32_t> pair_form_of(const Json& processor) {
+  const auto name_of = [](const Json& item) { return item["SpecialToken"]["id"].string(); };
+  const std::vector<Json> single = processor["single"].elements();
+  const std::vector<Json> pair = processor["pair"].elements();
+  if (single.size() != 3 || pair.size() < 5 || pair.size() > 6 || name_of(pair[0]) != name_of(single[0]))
+    return {};
+  const Json second = pair[pair.size() - 2]["Sequence"];
+  const std::ptrdiff_t ends = std::ranges::count(pair, name_of(single[2]), name_of);
+  if (pair[1]["Sequence"]["id"].string() != "A" || second["id"].string() != "B" ||
+      ends != std::ssize(pair) - 3)
+    return {};
+  return {static_cast<std::int32_t>(ends - 1), second["type_id"].integer() == 1 ? 1 : 0};
+}
+
 Status read_template(const Json& processor, HfPipeline& pipeline) {
   pipeline.has_template = true;
+  pipeline.pair_form = pair_form_of(processor);
   bool after_text = false;
   for (const Json& item : processor["single"].elements()) {
     if (item["Sequence"].is_object() && !after_text) {
@@ -181,32 +278,25 @@ Status unsupported_hf_feature(std::string_view feature) {
 
 Result<HfPipeline> read_hf_pipeline(const Json& tokenizer) {
   const Json model = tokenizer["model"];
-  KEEL_TRY(check_model(model));
-  const bool ignore_merges = model["ignore_merges"].boolean().value_or(false);
-  const std::vector<Json> normalizers = steps_of(tokenizer["normalizer"], "normalizers");
-  const std::vector<Json> pre_tokenizers = steps_of(tokenizer["pre_tokenizer"], "pretokenizers");
-
+  if (model["vocab"].is_null() && model["type"].is_null())
+    return error(StatusCode::kBadData, "there is no model.vocab. Download the file again.");
+  const std::string_view type = type_of_model(model);
+  const auto read_stages = type == "WordPiece" ? read_wordpiece_stages
+                           : type == "Unigram" ? read_unigram_stages
+                                               : read_bpe_stages;
   HfPipeline pipeline;
-  const auto is_byte_level = [](const Json& step) { return step["type"].string() == "ByteLevel"; };
-  if (std::ranges::any_of(pre_tokenizers, is_byte_level)) {
-    pipeline.algorithm = text::Algorithm::kByteLevelBpe;
-    for (const Json& step : normalizers) {
-      if (step["type"].string() != "NFC") return unsupported_step("normalizer", step);
-      pipeline.composes = true;
-    }
-    KEEL_ASSIGN(pipeline.pre_tokenizer, name_byte_level(pre_tokenizers, ignore_merges));
-  } else {
-    KEEL_TRY(read_space_handling(normalizers, pre_tokenizers, pipeline));
-    if (!model["byte_fallback"].boolean().value_or(false)) {
-      return unsupported_hf_feature("SentencePiece without byte_fallback");
-    }
-    if (ignore_merges) return unsupported_hf_feature("SentencePiece with ignore_merges");
-  }
-
+  KEEL_TRY(read_stages(model, steps_of(tokenizer["normalizer"], "normalizers"),
+                       steps_of(tokenizer["pre_tokenizer"], "pretokenizers"), pipeline));
   for (const Json& step : steps_of(tokenizer["post_processor"], "processors")) {
-    if (step["type"].string() == "TemplateProcessing") {
+    const auto processor = step["type"].string();
+    if (processor == "TemplateProcessing") {
       KEEL_TRY(read_template(step, pipeline));
-    } else if (!is_byte_level(step)) {
+    } else if (processor == "BertProcessing" || processor == "RobertaProcessing") {
+      pipeline.has_template = true;
+      pipeline.bos = step["cls"].element(1).integer();
+      pipeline.eos = step["sep"].element(1).integer();
+      pipeline.pair_form = processor == "BertProcessing" ? std::vector{1, 1} : std::vector{2, 0};
+    } else if (processor != "ByteLevel") {
       return unsupported_step("post-processor", step);
     }
   }

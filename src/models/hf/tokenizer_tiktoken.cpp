@@ -33,25 +33,6 @@ Status check_tiktoken_class(const Json& config) {
                   config["auto_map"].excerpt()));
 }
 
-std::optional<std::string> from_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  if (text.size() % 4 != 0) return std::nullopt;
-  text.remove_suffix(text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0);
-  std::string bytes;
-  std::size_t bits = 0;
-  int count = 0;
-  for (const char digit : text) {
-    const std::size_t value = kDigits.find(digit);
-    if (value == std::string_view::npos) return std::nullopt;
-    bits = bits << 6 | value;
-    count += 6;
-    if (count < 8) continue;
-    count -= 8;
-    bytes += static_cast<char>(bits >> count);
-  }
-  return bytes;
-}
-
 /// Each line has a token's bytes in base64, and its rank, which is also its id.
 Result<std::vector<std::string>> parse_ranks(std::string_view contents) {
   const std::vector<std::string_view> lines = list_items(contents, '\n');

@@ -59,7 +59,29 @@ class TokenReader {
     tokens_.types.assign(count, static_cast<std::int32_t>(TokenType::kUnused));
   }
 
+  /// Unigram has a list of tokens, each with its score.
+  Status read_scored_vocabulary() {
+    const std::vector<Json> entries = model_["vocab"].elements();
+    if (entries.size() > tokens_.types.size()) {
+      return error(StatusCode::kBadData,
+                   "there are {} tokens, but the model has {}. Use the tokenizer that belongs to it.",
+                   entries.size(), tokens_.types.size());
+    }
+    tokens_.scores.resize(tokens_.types.size());
+    for (std::size_t id = 0; id < entries.size(); ++id) {
+      const auto spelling = entries[id].element(0).string();
+      const auto score = entries[id].element(1).real();
+      if (!spelling || !score)
+        return error(StatusCode::kBadData, "{} is not a token and its score. Download the file again.",
+                     entries[id].excerpt());
+      set(id, *spelling, TokenType::kNormal);
+      tokens_.scores[id] = static_cast<float>(*score);
+    }
+    return {};
+  }
+
   Status read_vocabulary() {
+    if (algorithm_ == text::Algorithm::kUnigram) return read_scored_vocabulary();
     for (const auto& [spelling, value] : model_["vocab"].members()) {
       const auto id = position(value.integer());
       if (!id) {
@@ -102,10 +124,12 @@ class TokenReader {
       return unsupported_hf_feature(fmt::format("single_word on the added token '{}'", printable(content)));
     if (token["lstrip"].boolean().value_or(false)) tokens_.lstrip.push_back(static_cast<std::int32_t>(*id));
     if (token["rstrip"].boolean().value_or(false)) tokens_.rstrip.push_back(static_cast<std::int32_t>(*id));
-    if (!byte_level_ && content == model_["unk_token"].string()) {
+    if (!byte_level_ && (content == model_["unk_token"].string() || number == model_["unk_id"].integer())) {
       set(*id, content, TokenType::kUnknown);
     } else if (token["special"].boolean().value_or(false) || looks_special(content)) {
       set(*id, content, TokenType::kControl);
+    } else if (algorithm_ == text::Algorithm::kWordPiece && token["normalized"].boolean() == true) {
+      return unsupported_hf_feature(fmt::format("normalizing the added token '{}'", printable(content)));
     } else {
       // A normalized token is matched after spaces are escaped; GGUF's markers are matched before.
       std::string unescaped;
@@ -157,6 +181,12 @@ class TokenReader {
   HfTokens finish() && {
     for (std::size_t id = 0; id < tokens_.types.size(); ++id) {
       if (is_unused(id)) tokens_.spellings[id] = fmt::format("[PAD{}]", id);
+      if (algorithm_ == text::Algorithm::kWordPiece &&
+          tokens_.types[id] == static_cast<std::int32_t>(TokenType::kNormal)) {
+        std::string& spelling = tokens_.spellings[id];
+        spelling.starts_with("##") && spelling.size() > 2 ? spelling.erase(0, 2)
+                                                          : spelling.insert(0, text::kSpaceSymbol);
+      }
       if (algorithm_ == text::Algorithm::kCharacterBpe && is_gemma4_markup(tokens_.spellings[id]))
         tokens_.types[id] = static_cast<std::int32_t>(TokenType::kUserDefined);
     }
@@ -169,7 +199,9 @@ class TokenReader {
     return static_cast<std::size_t>(*id);
   }
   std::optional<std::size_t> id_of(std::string_view spelling) const {
-    return position(model_["vocab"][spelling].integer());
+    if (algorithm_ != text::Algorithm::kUnigram) return position(model_["vocab"][spelling].integer());
+    if (spelling.empty()) return std::nullopt;
+    return position(std::ranges::find(tokens_.spellings, spelling) - tokens_.spellings.begin());
   }
   bool is_unused(std::size_t id) const {
     return tokens_.types[id] == static_cast<std::int32_t>(TokenType::kUnused);

@@ -16,7 +16,7 @@ struct HfTokens {
   std::vector<std::string> spellings;
   std::vector<std::int32_t> types;
   std::vector<std::string> merges;   ///< BPE only.
-  std::vector<float> scores;         ///< SentencePiece only.
+  std::vector<float> scores;         ///< SentencePiece and Unigram only.
   std::vector<std::int32_t> rstrip;  ///< The added tokens that absorb the white space after them.
   std::vector<std::int32_t> lstrip;  ///< The added tokens that absorb the white space before them.
 };
