@@ -81,6 +81,8 @@ PoolSizes CacheLayout::largest_pools() const {
 }
 
 models::Capacity CacheLayout::capacity(std::int64_t tokens, std::int64_t outputs) const {
+  if (paging == Paging::kPacked)
+    return {.pass = {{tokens, tokens, 1, 1}}, .length = options.length, .packs_texts = true};
   const std::int64_t sequences = std::min<std::int64_t>(options.sequences, tokens);
   const std::int64_t window_table = spec.has(kWindow) ? window_pages(sequences, tokens) : 1;
   return {{{tokens, outputs, sequences * pages_for(options.length), window_table}},

@@ -44,6 +44,7 @@ struct CacheSpec {
 enum class Paging : std::uint8_t {
   kReserved,  ///< Every sequence can have the full length at once.
   kShared,    ///< Any one sequence can. A scheduler keeps the rest within the pool.
+  kPacked,    ///< There is no cache, since each pass holds whole texts.
 };
 
 struct CacheLayout {

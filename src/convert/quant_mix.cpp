@@ -45,7 +45,10 @@ DType wanted_type(const formats::ModelFile& source, const ModelSpec& model, cons
                                              ".ssm_a",
                                              ".ssm_d",
                                              "norm.weight",
-                                             "position_embd.weight"};
+                                             "position_embd.weight",
+                                             "token_types.weight",
+                                             "cls.weight",
+                                             "cls.output.weight"};
   if (tensor.shape.rank() == 1 ||
       std::ranges::any_of(kKeptInF32, [&](std::string_view ending) { return name.ends_with(ending); }))
     return DType::kF32;

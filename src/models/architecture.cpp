@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "models/embedding.h"
 #include "models/inert_keys.h"
 #include "models/layers/rope.h"
 #include "models/open.h"
@@ -14,10 +15,11 @@ namespace keel::models {
 namespace {
 
 constexpr std::array kArchitectures = {
-    &kLlama,    &kMistral, &kMixtral,   &kMistral3,  &kSmolLm3, &kGranite,   &kGraniteMoe,   &kGraniteHybrid,
-    &kQwen2,    &kQwen3,   &kQwen3Moe,  &kQwen3Next, &kQwen35,  &kQwen35Moe, &kQwen4,        &kQwen4Dense,
-    &kGemma3,   &kGemma4,  &kPhi3,      &kLfm2,      &kLfm2Moe, &kNemotronH, &kNemotronHMoe, &kDeepSeek2,
-    &kGlmFlash, &kGlm4Moe, &kMiniMaxM2, &kGptOss,    &kGpt2};
+    &kLlama,         &kMistral,      &kMixtral,   &kMistral3,  &kSmolLm3,    &kGranite,       &kGraniteMoe,
+    &kGraniteHybrid, &kQwen2,        &kQwen3,     &kQwen3Moe,  &kQwen3Next,  &kQwen35,        &kQwen35Moe,
+    &kQwen4,         &kQwen4Dense,   &kGemma3,    &kGemma4,    &kPhi3,       &kLfm2,          &kLfm2Moe,
+    &kNemotronH,     &kNemotronHMoe, &kDeepSeek2, &kGlmFlash,  &kGlm4Moe,    &kMiniMaxM2,     &kGptOss,
+    &kGpt2,          &kBert,         &kRoberta,   &kNomicBert, &kModernBert, &kGemmaEmbedding};
 constexpr std::string_view kKvHeadsKey = "attention.head_count_kv";
 
 Status unsupported_architecture(std::string_view name, const std::vector<std::string_view>& known) {
@@ -143,7 +145,7 @@ Result<Description> describe_model(const formats::Metadata& metadata) {
   keys.require(layers <= kMaxLayers, "block_count", fmt::format("must be at most {}", kMaxLayers));
   model.hidden_size = keys.count("embedding_length");
   keys.refuse(keys.count_or("embedding_length_out", model.hidden_size) != model.hidden_size,
-              "embedding_length_out", "embedding models");
+              "embedding_length_out", "a projection of the hidden states");
   const formats::MetadataValue* tokens = metadata.find("tokenizer.ggml.tokens");
   model.vocab_size = tokens != nullptr ? static_cast<std::int64_t>(tokens->size()) : keys.count("vocab_size");
   model.logit_cap = keys.nonzero("final_logit_softcapping", 0);
@@ -155,6 +157,7 @@ Result<Description> describe_model(const formats::Metadata& metadata) {
       read_layers(keys, static_cast<std::size_t>(layers), attention, architecture->varies_by_layer);
   KEEL_TRY(keys.status());
   architecture->configure(keys, model);
+  configure_embedding(keys, model);
   refuse_other_sizes(keys, model, attention.head_size);
   refuse_unused_window_base(keys, model);
   keys.refuse_unread("", kInertGgufKeys);

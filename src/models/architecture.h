@@ -107,7 +107,8 @@ struct Architecture {
   /// Reads the keys beyond the sizes that all architectures have. On entry, every layer has attention and a
   /// dense block of those sizes. A key that this leaves unread stops the load, unless inert_keys.h lists it.
   void (*configure)(Settings& keys, ModelSpec& model);
-  /// The logits. The tensors that this asks for are the ones that a file must hold.
+  /// The logits, or an encoder's hidden states. The tensors that this asks for are the ones that a file must
+  /// hold.
   Value (*forward)(ModelBuilder& b);
 
   std::span<const std::string_view> hf_model_types;
@@ -116,6 +117,7 @@ struct Architecture {
   /// Whether the KV heads and the size of the dense block may differ between layers. Either may then be 0,
   /// and `configure` must replace such a part.
   bool varies_by_layer = false;
+  bool is_encoder = false;  ///< Whether its folders may have BERT's heads, and none that generates.
 };
 
 extern const Architecture kLlama;
@@ -147,6 +149,11 @@ extern const Architecture kGlmFlash;
 extern const Architecture kQwen4Dense;
 extern const Architecture kGlm4Moe;
 extern const Architecture kMiniMaxM2;
+extern const Architecture kBert;
+extern const Architecture kRoberta;
+extern const Architecture kNomicBert;
+extern const Architecture kModernBert;
+extern const Architecture kGemmaEmbedding;
 
 /// A failure lists those that Keel runs.
 Result<const Architecture*> find_architecture(std::string_view name);

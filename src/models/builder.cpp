@@ -50,17 +50,23 @@ Value ModelBuilder::wanted(Value x, std::string_view name) {
   return gathered;
 }
 
-Value ModelBuilder::declare_input(const std::string& name, const TensorType& type, Dimension dimension,
-                                  InputSource source) {
+Value ModelBuilder::declare_input(const std::string& name, const TensorType& type,
+                                  std::optional<Dimension> dimension, InputSource source) {
   if (const auto known = shared_.find(name); known != shared_.end()) return known->second;
   inputs_.push_back(std::move(source));
-  return shared_[name] = graph_.input(name, type, {static_cast<std::int32_t>(dimension)});
+  return shared_[name] =
+             graph_.input(name, type, dimension ? Extent{static_cast<std::int32_t>(*dimension)} : Extent{});
 }
 
 Value ModelBuilder::input(Input which) {
   if (which == Input::kHidden) {
     return declare_input("hidden", {DType::kF32, {capacity_.pass[Dimension::kTokens], spec_.hidden_size}},
                          Dimension::kTokens, which);
+  }
+  if (which == Input::kTokenTypes || which == Input::kSlotTokens) {
+    const TensorType type = {DType::kI32, {capacity_.pass[Dimension::kTokens]}};
+    return which == Input::kTokenTypes ? declare_input("token_types", type, Dimension::kTokens, which)
+                                       : declare_input("slot_tokens", type, std::nullopt, which);
   }
   const InputInfo info = kInputs[static_cast<std::size_t>(which)];
   const auto shape = [&](Dimension rows) {
@@ -156,6 +162,9 @@ Value ModelBuilder::add_bias(Value x, const std::string& name) {
 
 Value ModelBuilder::cache(CacheKind kind, std::string_view name, const TensorType& row,
                           std::int64_t slots_per_row) {
+  if (capacity_.packs_texts)
+    fail(error(StatusCode::kUnsupported, "Keel does not embed with the recurrent layers of {}",
+               spec_.architecture));
   caches_[full(name)] = {kind, slots_per_row};
   return graph_.state(
       full(name),
@@ -192,13 +201,15 @@ Result<ForwardPass> ModelBuilder::finish(Value logits) {
   if (capacity_.hidden_rows) values.push_back(hidden_);
   values.insert(values.end(), observed_values_.begin(), observed_values_.end());
   KEEL_ASSIGN(Graph graph, graph_.build(values));
-  std::vector<Output> outputs = {Output::kLogits};
+  std::vector<Output> outputs = {capacity_.packs_texts ? Output::kHidden : Output::kLogits};
   if (capacity_.hidden_rows) outputs.push_back(Output::kHidden);
   KEEL_TRY(check_all_claimed());
   KEEL_TRY(check_all_rotated());
   KEEL_TRY(check_all_adapted());
   for (Value& start : std::span(layer_starts_).subspan(1)) {
-    while (!is_computation(graph[start].op)) ++start.id;
+    while (start.id < logits.id && !is_computation(graph[start].op)) ++start.id;
+    // If nothing follows the last layer, as in BERT, its last node stands for the output.
+    start.id = std::min(start.id, logits.id);
   }
   return ForwardPass{std::move(graph),
                      std::move(inputs_),

@@ -101,6 +101,8 @@ class ModelBuilder {
   /// Makes outputs of all that the layers multiply by their matrices.
   void observe(InputObserver observer) { observer_ = std::move(observer); }
 
+  /// Does nothing if there has been a failure already.
+  void fail(Status failure);
   /// The forward pass, or the first failure. A tensor of the file that nothing has asked for is one.
   Result<ForwardPass> finish(Value logits);
 
@@ -119,7 +121,6 @@ class ModelBuilder {
   Value apply_scale(const Product& product, Value result);
   void note_input(const Product& product, const std::string& weight_name, Value x);
   Status check_all_rotated() const;
-  void fail(Status failure);
 
   /// What all adapters add to one matrix. The weights are not set if none changes it.
   struct JoinedAdapters {
@@ -133,7 +134,7 @@ class ModelBuilder {
   Value adapt_embedding(Value table, Value tokens, Value rows);
   Status check_all_adapted() const;
 
-  Value declare_input(const std::string& name, const TensorType& type, Dimension dimension,
+  Value declare_input(const std::string& name, const TensorType& type, std::optional<Dimension> dimension,
                       InputSource source);
   Result<DType> check_tensor(const std::string& name, const Shape& shape);
   Status check_all_claimed() const;

@@ -27,7 +27,8 @@ inline constexpr std::size_t kDimensions = 4;
 
 inline constexpr std::int64_t kTokenHistory = 7;
 
-/// The inputs that a graph may ask for. All but kHidden are I32, and are in the plan of a micro-batch.
+/// The inputs that a graph may ask for. All but kHidden are I32. Those before it are in the plan of a
+/// micro-batch.
 enum class Input : std::uint8_t {
   kTokens,      ///< [T]
   kPositions,   ///< [T]
@@ -45,6 +46,9 @@ enum class Input : std::uint8_t {
                     ///< none.
   kAdapters,        ///< [T, 16]: the AdapterMix of each token.
   kHidden,          ///< F32 [T, hidden size]: for an MTP head, the model's hidden state before each token.
+  // Only for packed texts.
+  kTokenTypes,  ///< [T]: 1 for a token of the second text of a pair, if the model tells them apart.
+  kSlotTokens,  ///< [slots], with no extent: the token whose key and value are in each slot.
 };
 
 struct InputInfo {
@@ -52,7 +56,7 @@ struct InputInfo {
   Dimension dimension;
   std::int64_t width = 1;
 };
-/// Indexed by Input, without kHidden.
+/// Indexed by Input, up to kHidden.
 inline constexpr InputInfo kInputs[] = {{"tokens", Dimension::kTokens},
                                         {"positions", Dimension::kTokens},
                                         {"output_rows", Dimension::kOutputs},
@@ -138,6 +142,9 @@ struct Capacity {
   DType key_type = DType::kF16;
   DType value_type = DType::kF16;
   std::optional<Dimension> hidden_rows;  ///< kTokens or kOutputs, if the graph is to have Output::kHidden.
+  /// Whether each pass holds whole texts, for embedding them. The graph then has no cache, and as many slots
+  /// as tokens. Its one output is Output::kHidden.
+  bool packs_texts = false;
 };
 
 /// Graphs for the same length and pools have the same nodes, weights and state, whatever their micro-batch.

@@ -42,9 +42,8 @@ inline constexpr InertKey kInertGgufKeys[] = {
     {"rope.scaling.yarn_log_multiplier"},
     {"rope.scaling.yarn_truncate"},
 
-    {"attention.causal", "1", "embedding models"},
-    {"pooling_type", "0", "embedding models"},
-    {"classifier.", "0", "classifiers and rerankers"},
+    {"classifier.", "0", "rerankers of this architecture"},
+    {"rope.scaling.type", "none", "RoPE for this architecture"},
     {"attn_logit_softcapping", "0", "capping of activations"},
     {"attention.clamp_kqv", "0", "capping of activations"},
     {"swiglu_clamp", "0", "capping of activations"},
@@ -74,7 +73,7 @@ inline constexpr InertKey kInertGgufKeys[] = {
 /// transformers passes over the fields of config.json that a model's class does not have, and so does Keel.
 /// These are the ones that it applies to every class.
 inline constexpr InertKey kInertConfigKeys[] = {
-    {"is_causal", "1", "embedding models"},
+    {"is_causal", "1", "attention in both directions for this architecture"},
     {"is_encoder_decoder", "0", "encoder-decoder models"},
     {"per_layer_config.", "-", "layers of different sizes"},
     {"attention_chunk_size", "0", "chunked attention"},

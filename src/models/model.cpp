@@ -5,9 +5,11 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "formats/assembled.h"
+#include "keel/base/cause.h"
 #include "keel/base/log.h"
 #include "keel/base/version.h"
 #include "models/architecture.h"
+#include "models/embedding.h"
 #include "models/layers/attention.h"
 #include "models/layers/rope.h"
 #include "models/prediction_head.h"
@@ -25,6 +27,7 @@ Result<Model> Model::create(formats::ModelFile file) {
                  file.path());
   }
   KEEL_TRY(description.status().within(file.path()));
+  KEEL_TRY(settle_embedding(file, description->spec).within(file.path()));
   KEEL_ASSIGN(formats::ModelFile stacked, stack_experts(std::move(file)));
   Model model(std::move(stacked), *description->architecture, std::move(description->spec));
   KEEL_TRY(model.check_tensors());
@@ -69,12 +72,20 @@ Status Model::verify() const {
   return file_.verify();
 }
 
+Status Model::check_generates() const {
+  if (!spec_.embedding) return {};
+  return error(StatusCode::kUnsupported, "this is {} ({}), which generates no text",
+               spec_.embedding->reranks ? "a reranker" : "an embedding model", spec_.architecture)
+      .with_cause(Cause::kEmbeddingModel);
+}
+
 Status Model::check_tensors() {
-  KEEL_ASSIGN(ForwardPass pass, forward_pass({}));
+  KEEL_ASSIGN(ForwardPass pass, forward_pass({.packs_texts = spec_.embedding.has_value()}));
   derived_weights_ = std::move(pass.derived_weights);
   table_bytes_ = pass.table_bytes;
   if (file_.find(kLongRopeFactors) == nullptr) return {};
-  KEEL_ASSIGN(pass, forward_pass({.length = Settings::kMaxCount + 1}));
+  KEEL_ASSIGN(pass,
+              forward_pass({.length = Settings::kMaxCount + 1, .packs_texts = spec_.embedding.has_value()}));
   derived_weights_.merge(pass.derived_weights);
   return {};
 }
@@ -89,9 +100,11 @@ void Model::remember_contents(bool waits) const {
 }
 
 Result<ForwardPass> Model::forward_pass(const Capacity& capacity) const {
+  if (!capacity.packs_texts) KEEL_TRY(check_generates());
   ModelBuilder builder(file_, spec_, capacity, adapters_);
   builder.observe(observer_);
   claim_rope_factors(builder);
+  claim_embedding_head(builder);
   Result<ForwardPass> pass = builder.finish(architecture_->forward(builder));
   KEEL_TRY(pass.status().within(file_.path()));
   return pass;

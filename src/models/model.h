@@ -37,6 +37,8 @@ class Model {
   const ModelSpec& spec() const { return spec_; }
   bool is_prediction_head() const { return spec_.is_prediction_head; }
 
+  /// Fails for a model that only embeds or reranks.
+  Status check_generates() const;
   Result<ForwardPass> forward_pass(const Capacity& capacity) const;
   /// Only its graph.
   Result<Graph> graph(const Capacity& capacity) const;

@@ -1,15 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "keel/engine/pooling.h"
 #include "keel/graph/graph.h"
+#include "models/rotation.h"
 
 // A model's hyperparameters: those of the whole, and a spec for each layer.
-#include "models/rotation.h"
 
 namespace keel::models {
 
@@ -38,6 +40,7 @@ struct AttentionSpec {
   std::int64_t head_size = 0;
   float scale = 1;
   /// The size of the sliding window, which counts the token itself. It is 0 if the layer sees all tokens.
+  /// Without causal attention, it reaches equally far in each direction.
   std::int64_t window = 0;
   std::optional<std::size_t> rope;  ///< A position in `ModelSpec::ropes`, if the layer rotates its heads.
   bool has_output_gate = false;     ///< Whether each head of the query projection is followed by its gate.
@@ -156,6 +159,22 @@ struct NgramSpec {
   std::int64_t end_token = 0;  ///< No n-gram reaches back past it.
 };
 
+/// The activations of encoders and of their heads.
+enum class Nonlinearity : std::uint8_t { kIdentity, kTanh, kSilu, kGeluTanh, kGeluErf };
+
+/// How a model that embeds or reranks makes its result of a text's hidden states.
+struct EmbeddingSpec {
+  std::optional<Pooling> pooling;
+  bool reranks = false;  ///< Whether a classifier turns the vector of a pair of texts into a score.
+  Nonlinearity classifier_activation = Nonlinearity::kTanh;
+  Pooling classifier_pooling = Pooling::kCls;
+  std::vector<Nonlinearity> dense_activations;  ///< Of the Dense modules. Those beyond the list have none.
+  bool normalizes = true;
+  std::int64_t max_length = 0;  ///< That the model is meant for, if it is not its context length.
+  std::map<std::string, std::string> prompts;  ///< What may be put in front of a text, by name.
+  std::string default_prompt;                  ///< One of those names, or empty.
+};
+
 struct ModelSpec {
   std::string architecture;
   std::int64_t hidden_size = 0;
@@ -181,6 +200,9 @@ struct ModelSpec {
   StreamsSpec streams;
   std::optional<NgramSpec> ngrams;
   std::optional<Rotation> rotation;
+  std::optional<EmbeddingSpec> embedding;  ///< If it is set, the model generates no text.
+  bool is_causal = true;                   ///< Otherwise a token also sees those after it.
+  Nonlinearity encoder_activation = Nonlinearity::kGeluErf;
   /// Further layers in the file, which predict later tokens (MTP). Only a drafter runs the first of them.
   std::int64_t prediction_layers = 0;
   bool runs_prediction_head = false;  ///< Whether the architecture can run that layer.

@@ -1,8 +1,9 @@
 #include <cmath>
 
-#include "models/layers/decoder.h"
+#include "models/layers/encoder.h"
 
 // Norms on both sides of each branch, and five layers with a sliding window for each one without.
+// EmbeddingGemma is the same with attention in both directions.
 
 namespace keel::models {
 namespace {
@@ -58,6 +59,12 @@ void configure_gemma3(Settings& keys, ModelSpec& model) {
       [](AttentionSpec& attention, std::size_t /*layer*/) { attention.rope = attention.window > 0 ? 1 : 0; });
 }
 
+void configure_gemma_embedding(Settings& keys, ModelSpec& model) {
+  configure_gemma3(keys, model);
+  centre_windows(model);
+  model.embedding = {.pooling = Pooling::kMean};
+}
+
 Value gemma3_forward(ModelBuilder& b) {
   auto [x, table] = embed_tokens(b);
   while (const LayerSpec* layer = b.next_layer(x)) {
@@ -83,13 +90,13 @@ void import_gemma3_config(Settings& config, ImportedConfig& out) {
                 "hidden_activation", "that activation for this architecture");
   config.refuse(config.nonzero("attn_logit_softcapping", 0) != 0, "attn_logit_softcapping",
                 "capping of activations");
-  config.refuse(config.flag("use_bidirectional_attention", false), "use_bidirectional_attention",
-                "embedding models");
 }
 
 }  // namespace
 
 const Architecture kGemma3 = {"gemma3",          configure_gemma3, gemma3_forward,
                               kGemma3ModelTypes, &kGemma3Layout,   import_gemma3_config};
+const Architecture kGemmaEmbedding = {"gemma-embedding", configure_gemma_embedding, gemma3_forward, {},
+                                      &kGemma3Layout,    import_gemma3_config};
 
 }  // namespace keel::models

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "models/embedding.h"
 #include "models/hf/flatten.h"
 #include "models/inert_keys.h"
 
@@ -26,8 +27,9 @@ Status add_rope(const Json& rope, formats::Metadata& flat) {
   return {};
 }
 
-/// Gemma 3 has settings for each kind of layer, and `rope_scaling` adds to those of the global layers.
-Status add_gemma3_rope(const Json& by_layer, const Json& scaling, formats::Metadata& flat) {
+/// Gemma 3 and ModernBERT have settings for each kind of layer, and `rope_scaling` adds to those of the
+/// global layers.
+Status add_rope_by_layer(const Json& by_layer, const Json& scaling, formats::Metadata& flat) {
   for (const auto& [kind, rope] : by_layer.members()) {
     if (kind != "full_attention" && kind != "sliding_attention") return unsupported_rope(by_layer);
   }
@@ -55,8 +57,9 @@ Result<formats::Metadata> flatten_config(const Json& config, const Architecture&
   // As in transformers, the older name wins.
   const Json scaling = config["rope_scaling"];
   const bool has_scaling = !scaling.is_null() && !(scaling.is_object() && scaling.members().empty());
-  KEEL_TRY(&architecture == &kGemma3 ? add_gemma3_rope(config["rope_parameters"], scaling, flat)
-                                     : add_rope(has_scaling ? scaling : config["rope_parameters"], flat));
+  KEEL_TRY(architecture.hf_layout == kGemma3.hf_layout || &architecture == &kModernBert
+               ? add_rope_by_layer(config["rope_parameters"], scaling, flat)
+               : add_rope(has_scaling ? scaling : config["rope_parameters"], flat));
   for (const auto& [key, value] : architecture.hf_layout->defaults) {
     if (flat.contains(key) || flat.contains(std::string(key) + ".is_null")) continue;
     flat.set(key, std::visit([](auto number) { return formats::MetadataValue(number); }, value));
@@ -64,17 +67,21 @@ Result<formats::Metadata> flatten_config(const Json& config, const Architecture&
   return flat;
 }
 
-Status check_is_language_model(const Json& config) {
+/// Fails for a head that Keel does not run. Returns whether the head is one that classifies a text.
+Result<bool> check_head(const Json& config, bool is_encoder) {
+  bool classifies = false;
   for (const Json& entry : config["architectures"].elements()) {
     const std::string_view name = entry.string().value_or("");
-    if (name.find("For") != std::string_view::npos && !name.ends_with("ForCausalLM") &&
-        !name.ends_with("ForConditionalGeneration")) {
-      return error(StatusCode::kUnsupported,
-                   "unsupported model: {} does not generate text. Choose a causal language model.",
-                   printable(name));
-    }
+    const std::string_view task = name.substr(std::min(name.rfind("For"), name.size()));
+    classifies = classifies || task == "ForSequenceClassification";
+    if (task.empty() || (is_encoder ? classifies || task == "ForMaskedLM" || task == "ForPreTraining"
+                                    : task == "ForCausalLM" || task == "ForConditionalGeneration"))
+      continue;
+    return error(StatusCode::kUnsupported, "unsupported model: {} does not {}.", printable(name),
+                 is_encoder ? "embed or rerank. Choose a model that does"
+                            : "generate text. Choose a causal language model");
   }
-  return {};
+  return classifies;
 }
 
 bool is_of_hf_type(const LayerSpec& layer, std::string_view type) {
@@ -114,16 +121,18 @@ Result<HfConfig> import_hf_config(const Json& config) {
   if (const std::optional<std::string_view> text_type = config["text_config"]["model_type"].string()) {
     KEEL_ASSIGN(architecture, find_hf_architecture(*text_type));
   }
+  const Json text_config = config["text_config"].is_object() ? config["text_config"] : config;
+  if (architecture == &kGemma3 && text_config["use_bidirectional_attention"].boolean() == true)
+    architecture = &kGemmaEmbedding;
+  KEEL_TRY(check_head(text_config, architecture->is_encoder).status());
+  KEEL_ASSIGN(const bool classifies, check_head(config, architecture->is_encoder));
   HfQuantization quantization;
   for (const Json& part : {config, config["text_config"]}) {
-    KEEL_TRY(check_is_language_model(part));
     // MLX uses the second name.
     KEEL_TRY(read_hf_quantization(
         part[part["quantization_config"].is_null() ? "quantization" : "quantization_config"], quantization));
   }
-  KEEL_ASSIGN(
-      formats::Metadata flat,
-      flatten_config(config["text_config"].is_object() ? config["text_config"] : config, *architecture));
+  KEEL_ASSIGN(formats::Metadata flat, flatten_config(text_config, *architecture));
   // The head belongs to the whole model, and not to its text part.
   if (const std::optional<bool> tied = config["tie_word_embeddings"].boolean())
     flat.set("tie_word_embeddings", *tied);
@@ -135,6 +144,9 @@ Result<HfConfig> import_hf_config(const Json& config) {
   const std::int64_t vocab_size = settings.count("vocab_size");
   architecture->import_config(settings, imported);
   imported.set_count("vocab_size", vocab_size);
+  if (classifies) imported.set_count("pooling_type", kRankPooling);
+  if (architecture->is_encoder)
+    settings.require(!settings.flag("is_causal", false), "is_causal", "must be false for an encoder");
   settings.refuse_unless_inert(kInertConfigKeys);
   settings.refuse_unread("rope_parameters.", kInertRopeKeys);
   KEEL_TRY(settings.status());

@@ -13,6 +13,7 @@
 #include "models/hf/config.h"
 #include "models/hf/generation.h"
 #include "models/hf/prediction_head.h"
+#include "models/hf/sentence_transformers.h"
 #include "models/hf/tensors.h"
 #include "models/hf/tokenizer.h"
 #include "os/files.h"
@@ -116,7 +117,7 @@ Status check_last_norms(const std::vector<formats::TensorInfo>& tensors,
 
 Status import_tokenizer(const Folder& folder, std::int64_t vocab_size, formats::Metadata& metadata) {
   for (const char* name :
-       {"tokenizer.json", "tiktoken.model", "tokenizer.model", "tekken.json", "vocab.json"}) {
+       {"tokenizer.json", "tiktoken.model", "tokenizer.model", "tekken.json", "vocab.json", "vocab.txt"}) {
     if (folder.names.contains(name))
       return import_hf_tokenizer(folder.path, static_cast<std::size_t>(vocab_size), metadata);
   }
@@ -127,6 +128,7 @@ Status import_tokenizer(const Folder& folder, std::int64_t vocab_size, formats::
 /// Everything about text: the tokenizer, and how to choose tokens.
 Status import_text_settings(const Folder& folder, const ModelSpec& model, formats::Metadata& metadata) {
   KEEL_TRY(import_tokenizer(folder, model.vocab_size, metadata));
+  if (model.embedding) return check_sentence_case(folder.path, metadata).within(folder.path);
   // Older folders have the settings for generating in config.json.
   const std::string path =
       folder / (folder.names.contains("generation_config.json") ? "generation_config.json" : "config.json");
@@ -157,6 +159,7 @@ Result<formats::ModelFile> open_hf_folder(const std::string& path) {
   KEEL_TRY(config.status().within(folder / "config.json"));
 
   KEEL_ASSIGN(formats::Safetensors weights, formats::open_safetensors(weights_path, is_hf_buffer));
+  KEEL_TRY(import_sentence_modules(path, *config, weights).within(path));
   const Result<MatrixFactors> factors = join_quantized(weights.tensors, config->quantization);
   KEEL_TRY(factors.status().within(path));
   import_hf_prediction_head(weights.tensors, *config);

@@ -58,6 +58,8 @@ Place::Part take_ending(std::string_view& name) {
   using enum Place::Part;
   for (const auto& [ending, part] : {std::pair<std::string_view, Place::Part>{".weight", kWeight},
                                      {".bias", kBias},
+                                     {".gamma", kWeight},
+                                     {".beta", kBias},
                                      {"_bias", kBias},
                                      {"_blocks", kBlocks},
                                      {"_scales", kScales}}) {
@@ -301,7 +303,8 @@ bool is_hf_buffer(std::string_view name) {
       "audio_tower.",  "embed_audio.", "multi_modal_projector.", "mm_projector."};
   take_prefix(name, "model.");
   return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
-         name.ends_with(".attn.masked_bias") ||
+         name.ends_with(".attn.masked_bias") || name.ends_with("embeddings.position_ids") ||
+         name.ends_with("embeddings.token_type_ids") ||
          std::ranges::any_of(kOtherModalities,
                              [&](std::string_view start) { return name.starts_with(start); });
 }

@@ -97,6 +97,8 @@ Value rotate(ModelBuilder& b, std::optional<std::size_t> rope, Value heads, std:
 }
 
 Value store_rows(ModelBuilder& b, CacheKind kind, Value rows, DType dtype, const std::string& name) {
+  if (b.capacity().packs_texts)
+    return b.named(b.graph().gather_rows(rows, b.input(Input::kSlotTokens)), name + "_slots");
   const Value slots = b.input(kind == CacheKind::kFull ? Input::kSlots : Input::kWindowSlots);
   const Value cache = b.cache(kind, name + "_cache", {dtype, {b.shape(rows)[1], b.shape(rows)[2]}});
   return b.named(b.graph().scatter_rows(cache, slots, rows), name + "_store");
@@ -111,6 +113,11 @@ KvCache store_kv(ModelBuilder& b, const AttentionSpec& spec, const Qkv& heads) {
 Value attend_to(ModelBuilder& b, const KvCache& cache, Value queries, float scale, Value sinks) {
   const bool is_full = cache.kind == CacheKind::kFull;
   const Value ranges = b.input(is_full ? Input::kRanges : Input::kWindowRanges);
+  if (b.capacity().packs_texts) {
+    return b.named(sinks ? b.graph().attention(queries, cache.keys, cache.values, ranges, sinks, scale)
+                         : b.graph().attention(queries, cache.keys, cache.values, ranges, scale),
+                   "attn");
+  }
   const Value page_table = b.input(is_full ? Input::kPageTable : Input::kWindowPageTable);
   return b.named(
       b.graph().paged_attention(queries, cache.keys, cache.values, ranges, page_table, sinks, scale), "attn");

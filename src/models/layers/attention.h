@@ -34,7 +34,8 @@ struct KvCache {
 /// With one of `ModelSpec::ropes`, or not at all. The positions are the tokens' unless others are given.
 Value rotate(ModelBuilder& b, std::optional<std::size_t> rope, Value heads, std::string_view name,
              Value positions = {});
-/// Stores rows [tokens, heads, size] in a cache of this layer, and returns the cache.
+/// Stores rows [tokens, heads, size] in a cache of this layer, and returns the cache. For packed texts, it
+/// returns the rows in their slots.
 Value store_rows(ModelBuilder& b, CacheKind kind, Value rows, DType dtype, const std::string& name);
 /// Rotates the keys, and stores them and the values.
 KvCache store_kv(ModelBuilder& b, const AttentionSpec& spec, const Qkv& heads);

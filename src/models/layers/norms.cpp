@@ -26,7 +26,10 @@ Value grouped_rms_norm(ModelBuilder& b, Value x, const std::string& name) {
 
 Value layer_norm(ModelBuilder& b, Value x, std::string_view name) {
   const Value gain = b.weight(std::string(name) + ".weight", {b.shape(x).row_size()});
-  const Value bias = b.weight(std::string(name) + ".bias", {b.shape(x).row_size()});
+  const std::string bias_name = std::string(name) + ".bias";
+  const Value bias = b.spec().requires_biases || b.has(bias_name)
+                         ? b.weight(bias_name, {b.shape(x).row_size()})
+                         : b.constant({b.shape(x).row_size()}, 0);
   return b.named(b.graph().layer_norm(x, gain, bias, b.spec().norm_epsilon), name);
 }
 

@@ -43,6 +43,11 @@ Value add_ffn(ModelBuilder& b, Value x, Value branch, std::string_view norm) {
 }
 
 Value logits(ModelBuilder& b, Value normed, Value table) {
+  if (b.capacity().packs_texts) {
+    if (b.has("output.weight")) b.claim("output.weight", b.shape(table));
+    if (b.has("output.bias")) b.claim("output.bias", {b.spec().vocab_size});
+    return normed;
+  }
   const ModelSpec& spec = b.spec();
   b.offer_hidden(normed);
   b.drop_unwanted_rows(true);

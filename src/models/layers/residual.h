@@ -23,7 +23,8 @@ Value project_heads(ModelBuilder& b, Value heads, const std::string& matrix);
 Value add_mixer(ModelBuilder& b, Value x, Value heads, const std::string& matrix, std::string_view norm = {});
 Value add_ffn(ModelBuilder& b, Value x, Value branch, std::string_view norm = {});
 
-/// Through `output`, or through the embedding's table if the file has none.
+/// Through `output`, or through the embedding's table if the file has none. Packed texts end in their hidden
+/// states.
 Value logits(ModelBuilder& b, Value normed, Value table);
 
 }  // namespace keel::models
