@@ -56,11 +56,11 @@ Result<std::string> read_file(const std::string& path, std::size_t max_bytes) {
   }
 }
 
-Result<std::size_t> read_some(int descriptor, std::string& bytes, const std::string& path) {
+Result<std::size_t> read_some(int descriptor, std::string& bytes, const std::string& path, std::size_t most) {
   std::array<char, 65536> piece;
   ssize_t count = 0;
   do {
-    count = read(descriptor, piece.data(), piece.size());
+    count = read(descriptor, piece.data(), std::min(piece.size(), most));
   } while (count < 0 && errno == EINTR);
   if (count < 0) return file_failure("read", path);
   bytes.append(piece.data(), static_cast<std::size_t>(count));

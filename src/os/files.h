@@ -24,7 +24,8 @@ Result<std::string> read_file(const std::string& path, std::size_t max_bytes);
 std::string read_file_start(const std::string& path, std::size_t bytes);
 
 /// Waits for some bytes, appends them, and returns how many. 0 is the end.
-Result<std::size_t> read_some(int descriptor, std::string& bytes, const std::string& path);
+Result<std::size_t> read_some(int descriptor, std::string& bytes, const std::string& path,
+                              std::size_t most = SIZE_MAX);
 
 bool is_folder(const std::string& path);
 

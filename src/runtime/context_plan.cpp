@@ -10,6 +10,7 @@
 #include "keel/base/log.h"
 #include "runtime/drafter_choice.h"
 #include "runtime/micro_batch.h"
+#include "runtime/packed_plan.h"
 
 namespace keel::engine {
 namespace {
@@ -136,14 +137,6 @@ Result<std::int32_t> length_that_fits(const LengthSearch& try_length, std::int32
   return rounded.proposal.fits() ? with_margin(fitting) : fitting;
 }
 
-std::string name_devices(const DeviceList& list, const plan::Shortage& shortage) {
-  if (!shortage.place.empty()) return shortage.place;
-  std::vector<std::string> labels;
-  labels.reserve(shortage.devices.size());
-  for (const std::size_t device : shortage.devices) labels.push_back(list.label(device));
-  return join(labels, " and ") + (labels.size() > 1 ? ", which share their memory" : "");
-}
-
 Status out_of_memory(const DeviceList& list, const ContextPlan& candidate, std::int32_t fitting) {
   std::string message;
   for (const plan::Shortage& shortage : candidate.proposal.shortages) {
@@ -171,23 +164,6 @@ Status out_of_memory(const DeviceList& list, const ContextPlan& candidate, std::
                "{}No context size would fit: use a smaller model or quantization, give layers to another "
                "device, or free some memory.",
                message);
-}
-
-Status check_trained_length(const ModelState& model, std::int32_t length) {
-  const std::int32_t trained = model.info.context_length;
-  if (length <= trained) return {};
-  if (const std::string& cause = model.model.spec().short_context_cause; !cause.empty())
-    return error(StatusCode::kOutOfRange, "a context of {} tokens is too long. {}", length, cause);
-  if (model.model.spec().context_is_hard_limit) {
-    return error(StatusCode::kOutOfRange,
-                 "a context of {} tokens is beyond the {} positions that this {} model has learned. Use a "
-                 "context size of at most {}.",
-                 length, trained, model.info.architecture, trained);
-  }
-  log_message(LogLevel::kWarning,
-              fmt::format("the context of {} tokens is longer than the {} that the model was trained for",
-                          length, trained));
-  return {};
 }
 
 /// The context with the least pools, at the length that was asked for or else at the longest whose pools
@@ -341,6 +317,31 @@ Result<ContextPlan> grow_pools(ModelState& model, ContextPlan plan, const Contex
 
 }  // namespace
 
+std::string name_devices(const DeviceList& list, const plan::Shortage& shortage) {
+  if (!shortage.place.empty()) return shortage.place;
+  std::vector<std::string> labels;
+  labels.reserve(shortage.devices.size());
+  for (const std::size_t device : shortage.devices) labels.push_back(list.label(device));
+  return join(labels, " and ") + (labels.size() > 1 ? ", which share their memory" : "");
+}
+
+Status check_trained_length(const ModelState& model, std::int32_t length) {
+  const std::int32_t trained = model.info.context_length;
+  if (length <= trained) return {};
+  if (const std::string& cause = model.model.spec().short_context_cause; !cause.empty())
+    return error(StatusCode::kOutOfRange, "a context of {} tokens is too long. {}", length, cause);
+  if (model.model.spec().context_is_hard_limit) {
+    return error(StatusCode::kOutOfRange,
+                 "a context of {} tokens is beyond the {} positions that this {} model has learned. Use a "
+                 "context size of at most {}.",
+                 length, trained, model.info.architecture, trained);
+  }
+  log_message(LogLevel::kWarning,
+              fmt::format("the context of {} tokens is longer than the {} that the model was trained for",
+                          length, trained));
+  return {};
+}
+
 Result<ContextPlan> outline_context(const models::Model& model, ContextOptions options, Paging paging,
                                     std::int32_t length) {
   KEEL_ASSIGN(const CacheLayout layout, least_layout(model, std::move(options), paging, length));
@@ -348,6 +349,8 @@ Result<ContextPlan> outline_context(const models::Model& model, ContextOptions o
 }
 
 Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options, Paging paging) {
+  if (paging == Paging::kPacked) return plan_packed_passes(model, options);
+  KEEL_TRY(model.model.check_generates());
   KEEL_TRY(validate(options));
   KEEL_TRY(check_cache_type(model, options.key_type));
   KEEL_TRY(check_cache_type(model, options.value_type));

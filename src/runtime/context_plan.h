@@ -26,6 +26,11 @@ Result<ContextPlan> outline_context(const models::Model& model, ContextOptions o
 /// Moves no weights.
 Result<ContextPlan> plan_context(ModelState& model, const ContextOptions& options, Paging paging);
 
+/// The devices that are short of memory, for a message.
+std::string name_devices(const DeviceList& list, const plan::Shortage& shortage);
+/// Fails if the model cannot compute so many positions, and warns if it was not trained for them.
+Status check_trained_length(const ModelState& model, std::int32_t length);
+
 /// What a server keeps of finished conversations unless it is told otherwise: 8 GiB, or less for a model
 /// whose cache is small.
 Result<std::uint64_t> usual_cache_bytes(const Model& model, const ContextOptions& options);

@@ -33,6 +33,7 @@ ModelInfo describe(const models::Model& model, const Result<text::Tokenizer>& to
     info.devices.push_back(device.info());
   for (const models::Adapter& adapter : model.adapters())
     info.adapters.push_back({adapter.path, adapter.scale});
+  if (sizes.embedding) info.task = sizes.embedding->reranks ? ModelTask::kRerank : ModelTask::kEmbed;
   if (!tokenizer.ok()) return info;
   if (tokenizer->adds_bos() && tokenizer->bos() != text::kNoToken) info.first_token = tokenizer->bos();
   for (const Token token : tokenizer->end_tokens()) {

@@ -5,6 +5,7 @@
 #include "keel/engine/model.h"
 #include "models/model.h"
 #include "placement/placement.h"
+#include "runtime/residency.h"
 #include "tokenizer/tokenizer.h"
 
 namespace keel::engine {
@@ -31,6 +32,7 @@ struct ModelState {
   Placement placement;
   std::vector<std::weak_ptr<RuntimeSlot>> slots;  ///< Of the contexts.
   std::mutex placement_mutex;                     ///< Guards those two.
+  Residency residency;
 
   Status check_token(Token token) const noexcept;
 };

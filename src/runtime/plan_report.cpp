@@ -102,8 +102,13 @@ Result<PlanReport> report_model(const Model& model, const ContextOptions& option
 
 }  // namespace
 
+std::vector<PlanReport::DeviceUse> report_devices(const DeviceList& list, const ContextPlan& plan) {
+  return device_uses(list, plan.proposal, pieces_of(plan));
+}
+
 Result<PlanReport> report_plan(const Model& model, const ContextOptions& options, Paging paging,
                                const Rates& rates) {
+  if (model.info().task != ModelTask::kGenerate) paging = Paging::kPacked;
   KEEL_ASSIGN(PlanReport report, report_model(model, options, paging, rates));
   const SpeculationOptions& speculation = report.options.speculation;
   KEEL_ASSIGN(const DrafterChoice drafters, DrafterChoice::parse(speculation.types));

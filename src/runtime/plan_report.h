@@ -7,6 +7,7 @@
 
 #include "cache/cache_layout.h"
 #include "placement/cost_model.h"
+#include "placement/device_list.h"
 #include "plan/plan.h"
 
 namespace keel::engine {
@@ -48,6 +49,9 @@ struct PlanReport {
   std::uint64_t streamed_bytes = 0;      ///< Of the experts that stay in the file.
   std::uint64_t expert_cache_bytes = 0;  ///< For those. It counts among the weights of the CPU.
 };
+
+struct ContextPlan;
+std::vector<PlanReport::DeviceUse> report_devices(const DeviceList& list, const ContextPlan& plan);
 
 /// Loads no weights. Fails as creating the context would if nothing fits.
 Result<PlanReport> report_plan(const Model& model, const ContextOptions& options,

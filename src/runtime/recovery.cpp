@@ -70,6 +70,7 @@ class Recovery {
       if (alive.code() != StatusCode::kUnavailable) continue;
       if (lost_.empty()) cause_ = alive;
       lost_.push_back(device);
+      model_.residency.mark_lost(list().devices[device].info());
       log_message(LogLevel::kWarning,
                   fmt::format("{}; trying to reconnect for {} s", alive.message(), window()));
     }

@@ -27,14 +27,19 @@ Result<std::unique_ptr<Runtime>> Runtime::create(ModelState& model, const Contex
   KEEL_ASSIGN(Placement::Instance instance,
               model.placement.instantiate(model.model, plan.proposal, progress));
   std::vector<MicroBatch> micro_batches;
-  while (micro_batches.size() < plan.proposal.plan.depth) {
+  std::optional<PackedBatch> packed_batch;
+  if (paging == Paging::kPacked) {
+    KEEL_ASSIGN(packed_batch, PackedBatch::create(plan.pass, plan.graphs, model.model.spec().is_causal));
+  }
+  while (!packed_batch && micro_batches.size() < plan.proposal.plan.depth) {
     KEEL_ASSIGN(MicroBatch micro_batch, MicroBatch::create(plan.layout, plan.pass, model.model.spec()));
     micro_batches.push_back(std::move(micro_batch));
   }
+  model.residency.set(model.placement.list(), plan);
   const std::vector<Device>& devices = model.placement.list().devices;
-  return std::make_unique<Runtime>(Runtime{plan.layout, devices, CacheTensors(plan, instance.state, devices),
-                                           std::move(instance.runner), std::move(micro_batches),
-                                           describe_arrangement(devices, plan.proposal.plan)});
+  return std::make_unique<Runtime>(Runtime{
+      plan.layout, devices, CacheTensors(plan, instance.state, devices), std::move(instance.runner),
+      std::move(micro_batches), describe_arrangement(devices, plan.proposal.plan), std::move(packed_batch)});
 }
 
 }  // namespace keel::engine

@@ -8,6 +8,7 @@
 #include "runtime/cache_tensors.h"
 #include "runtime/micro_batch.h"
 #include "runtime/model_state.h"
+#include "runtime/packed_batch.h"
 
 namespace keel::engine {
 
@@ -25,6 +26,7 @@ struct Runtime {
   std::vector<MicroBatch> micro_batches;  ///< One for each that can be under way, used in turn.
   /// Says which devices compute with which weights, which decides the last bits of the cached values.
   std::string arrangement;
+  std::optional<PackedBatch> packed_batch;  ///< With Paging::kPacked, in place of the micro-batches.
 };
 
 /// Holds a context's runtime between calls. When a device is lost, another context may take it away, to

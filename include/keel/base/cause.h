@@ -24,6 +24,10 @@ enum class Cause : std::uint8_t {
   kUnreadKey = 23,  ///< The model has a setting that Keel does not apply. A `metadata` override can drop it.
   kNoPreTokenizer = 24,   ///< The model does not name its pre-tokenizer. A `metadata` override can name it.
   kLogitsNotFinite = 25,  ///< The weights are damaged, or their values overflow.
+  kEmbeddingModel = 26,   ///< The model embeds or reranks, and was asked to generate.
+  kNoPooling = 27,      ///< The model does not say how to make one vector of a text, and nor did the caller.
+  kTextTooLong = 28,    ///< A text to embed has too many tokens, and the caller has not asked to cut it.
+  kForeignTokens = 29,  ///< The token ids to embed come from another tokenizer than the model's.
 
   // Placement.
   kNotDeterministic = 5,          ///< `deterministic` is set, and a device is not deterministic.

@@ -69,6 +69,9 @@ struct ModelOptions {
   bool quick_start = false;
 };
 
+/// What a model is for. A Generator or a Context runs the first kind, and an Embedder the others.
+enum class ModelTask : std::uint8_t { kGenerate, kEmbed, kRerank };
+
 struct ModelInfo {
   std::string architecture;  ///< Such as "llama".
   std::string file_type;     ///< Such as "Q4_K_M".
@@ -83,6 +86,7 @@ struct ModelInfo {
   SamplerOptions sampling;
   std::vector<DeviceInfo> devices;
   std::vector<AdapterOptions> adapters;
+  ModelTask task = ModelTask::kGenerate;
 };
 
 struct TokenizeOptions {
