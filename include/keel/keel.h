@@ -139,6 +139,8 @@ typedef struct keel_model_options {
   size_t adapter_count;
 } keel_model_options;
 
+enum { KEEL_TASK_GENERATE = 0, KEEL_TASK_EMBED = 1, KEEL_TASK_RERANK = 2 };
+
 typedef struct keel_model_info {
   size_t size;
   const char* architecture;  ///< This struct's pointers are valid as long as the model's handle.
@@ -148,6 +150,7 @@ typedef struct keel_model_info {
   int32_t context_length;        ///< The context length that the model was trained for.
   const keel_token* end_tokens;  ///< The tokens that end generation.
   size_t end_token_count;
+  int32_t task;  ///< KEEL_TASK_GENERATE, KEEL_TASK_EMBED or KEEL_TASK_RERANK.
 } keel_model_info;
 
 /// Opens a GGUF file or a Hugging Face folder. The model's first context or generator loads the weights.
@@ -377,6 +380,50 @@ keel_status keel_generator_step(keel_generator* generator,
                                 void (*take)(void* user, const keel_generated* generated), void* user,
                                 const keel_progress* progress, size_t* pending);
 keel_status keel_generator_free(keel_generator* generator);
+
+// Embeddings and reranking
+
+/// Any number of threads may use an embedder at once.
+typedef struct keel_embedder keel_embedder;
+
+enum { KEEL_POOLING_OF_MODEL = 0, KEEL_POOLING_MEAN = 1, KEEL_POOLING_CLS = 2, KEEL_POOLING_LAST = 3 };
+
+/// A field that is zero takes its default.
+typedef struct keel_embedder_options {
+  size_t size;
+  int32_t length;   ///< The most tokens in a text. The default is the length that the model is meant for.
+  int32_t pooling;  ///< A model that generates text has none of its own, and needs this.
+  keel_progress progress;  ///< Follows the loading of the weights.
+} keel_embedder_options;
+
+/// A field that is zero takes its default.
+typedef struct keel_embed_options {
+  size_t size;
+  bool truncate;       ///< Cuts the end off a text that is too long, which is otherwise KEEL_OUT_OF_RANGE.
+  int32_t dimensions;  ///< Keeps only so many first values of each vector.
+  int32_t normalize;   ///< Above 0, vectors get a length of 1, and below 0 not. By default the model decides.
+  const char* prompt_name;  ///< One of the model's prompts, such as "query", to put in front of each text.
+  keel_progress progress;
+} keel_embed_options;
+
+typedef struct keel_text {
+  const char* data;
+  size_t bytes;
+} keel_text;
+
+keel_status keel_embedder_create(const keel_model* model, const keel_embedder_options* options,
+                                 keel_embedder** embedder);
+/// Sets `*dimensions` to the size of a whole vector, and `*length` to the most tokens in a text. Either
+/// pointer may be null.
+keel_status keel_embedder_get_size(const keel_embedder* embedder, int32_t* dimensions, int32_t* length);
+/// Writes the vectors of `count` texts, one after another. `capacity` counts floats.
+keel_status keel_embed(const keel_embedder* embedder, const keel_text* texts, size_t count,
+                       const keel_embed_options* options, float* vectors, size_t capacity);
+/// Writes a score for each of `count` documents. The higher it is, the more relevant the document is to the
+/// query.
+keel_status keel_rerank(const keel_embedder* embedder, keel_text query, const keel_text* documents,
+                        size_t count, const keel_embed_options* options, float* scores);
+keel_status keel_embedder_free(keel_embedder* embedder);
 
 #ifdef __cplusplus
 }

@@ -155,6 +155,24 @@ class Model:
         self, tokens: Sequence[int], length: int, observer: Callable[[str, int, int], object], /
     ) -> Array: ...
 
+class EmbedOptions:
+    def __init__(self, truncate: bool, dimensions: int, normalize: bool | None, prompt: str | None, /) -> None: ...
+
+class Embedder:
+    @staticmethod
+    def create(model: Model, length: int, pooling: int, observer: Callable[[str, int, int], object], /) -> Embedder: ...
+    def embed(
+        self, texts: Sequence[str], options: EmbedOptions, observer: Callable[[str, int, int], object], /
+    ) -> Array: ...
+    def rerank(
+        self,
+        query: str,
+        documents: Sequence[str],
+        options: EmbedOptions,
+        observer: Callable[[str, int, int], object],
+        /,
+    ) -> list[float]: ...
+
 class Stream:
     @property
     def is_over(self) -> bool: ...

@@ -16,6 +16,7 @@ from keel._messages import CallDelta, Delta, Messages, Tools, fields_of, message
 from keel._progress import Observer, observing
 
 _SPLITS = ("none", "layer", "tensor")
+_POOLINGS = (None, "mean", "cls", "last")
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(:\w+)?(?<!\.gguf)")
 _LEAST_CONTEXT = 4096
 _MOST_SEQUENCES = 8
@@ -101,6 +102,8 @@ class Model:
     `adapters` are LoRA adapters, as GGUF files or PEFT folders. A mapping gives each a scale other than 1. The
     option `adapter_scales` replaces those scales for one call.
 
+    `pooling` replaces the way in which `embed` makes one vector of a text. A model that generates needs it.
+
     `progress(task, done, total)` is called during long tasks, in place of the progress line on the terminal.
     It can cancel the task by raising an exception.
     """
@@ -123,10 +126,13 @@ class Model:
         speculation: str | Sequence[str] = "auto",
         draft_model: str | os.PathLike[str] = "",
         adapters: _Path | Sequence[_Path] | Mapping[_Path, float] = (),
+        pooling: Literal["mean", "cls", "last"] | None = None,
         progress: Observer | None = None,
     ) -> None:
         if split not in _SPLITS:
             raise InvalidArgumentError(f"split must be one of {', '.join(_SPLITS)}, not {split!r}")
+        if pooling not in _POOLINGS:
+            raise InvalidArgumentError(f"pooling must be mean, cls or last, not {pooling!r}")
         for name, size in (("context", context), ("sequences", sequences)):
             if size is not None and not 0 < size < 2**31:
                 raise InvalidArgumentError(f"{name} must be from 1 to 2^31 - 1, not {size}")
@@ -169,6 +175,8 @@ class Model:
         self._earlier_counts = TokenCounts()
         self._generator: _keel.Generator | None = None
         self._generator_sizes = (0, 0)
+        self._pooling = _POOLINGS.index(pooling)
+        self._embedder: _keel.Embedder | None = None
         self._resizing = threading.Lock()
 
     @property
@@ -203,6 +211,41 @@ class Model:
         length = min(len(tokens), self._context or self.context_length)
         with observing(self._progress) as report:
             return self._model.logits(tokens, length, report)
+
+    def embed(
+        self,
+        texts: str | Sequence[str],
+        *,
+        dimensions: int | None = None,
+        normalize: bool | None = None,
+        prompt_name: str | None = None,
+        truncate: bool = False,
+    ) -> _keel.Array:
+        """Returns float32 [texts, dimensions] on the CPU. A single text gives one row.
+
+        `dimensions` keeps only the first values of each vector. `normalize` says whether vectors get a length of
+        1, and `prompt_name` which of the model's prompts goes in front; by default the model decides. A text that
+        is too long is refused, unless `truncate` is set.
+        """
+        if not _listed(texts):
+            raise InvalidArgumentError("there are no texts")
+        if dimensions is not None and not 0 < dimensions < 2**31:
+            raise InvalidArgumentError(f"dimensions must be from 1 to 2^31 - 1, not {dimensions}")
+        options = _keel.EmbedOptions(truncate, dimensions or 0, normalize, prompt_name)
+        with observing(self._progress) as report:
+            return self._loaded_embedder(report).embed(_listed(texts), options, report)
+
+    def rerank(self, query: str, documents: Sequence[str], *, truncate: bool = False) -> list[float]:
+        """Returns a score for each document, in their order. The higher, the more relevant to the query."""
+        options = _keel.EmbedOptions(truncate, 0, None, None)
+        with observing(self._progress) as report:
+            return self._loaded_embedder(report).rerank(query, _listed(documents), options, report)
+
+    def _loaded_embedder(self, report: Observer) -> _keel.Embedder:
+        with self._resizing:
+            if self._embedder is None:
+                self._embedder = _keel.Embedder.create(self._model, self._context or 0, self._pooling, report)
+            return self._embedder
 
     @overload
     def generate(self, prompt: str, **options: Unpack[Options]) -> str: ...

@@ -76,5 +76,6 @@ auto interruptibly(const nb::object& observer, const Call& call) {
 void bind_arrays(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_embedder(nb::module_& module);
 
 }  // namespace keel::python

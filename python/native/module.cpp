@@ -12,6 +12,9 @@ namespace {
 Status with_keyword(const Status& failure) {
   switch (failure.cause()) {
     case Cause::kNoChatTemplate: return failure.with_remedy(" (template=)");
+    case Cause::kEmbeddingModel: return failure.with_remedy(". Call embed or rerank");
+    case Cause::kNoPooling: return failure.with_remedy(" (pooling=)");
+    case Cause::kTextTooLong: return failure.with_remedy(" (truncate=True)");
     case Cause::kContextTooLarge:
       return failure.with_remedy(" (context=" + std::to_string(failure.suggestion()) + ")");
     case Cause::kNotDeterministic: return failure.with_remedy(" (deterministic=True)");
@@ -67,4 +70,5 @@ NB_MODULE(_keel, module) {
   keel::python::bind_arrays(module);
   keel::python::bind_graphs(module);
   keel::python::bind_engine(module);
+  keel::python::bind_embedder(module);
 }

@@ -70,6 +70,8 @@ KEEL_FIRST_ENDS_WITH(keel_request, json_schema);
 KEEL_FIRST_ENDS_WITH(keel_tool_call, arguments);
 KEEL_FIRST_ENDS_WITH(keel_tool, is_strict);
 KEEL_FIRST_ENDS_WITH(keel_chat, reasoning_budget);
+KEEL_FIRST_ENDS_WITH(keel_embedder_options, progress);
+KEEL_FIRST_ENDS_WITH(keel_embed_options, progress);
 #undef KEEL_FIRST_ENDS_WITH
 
 Status check_size(std::size_t size, std::size_t least);

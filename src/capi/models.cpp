@@ -78,9 +78,9 @@ keel_status keel_model_get_info(const keel_model* model, keel_model_info* info) 
   return call([&] {
     KEEL_TRY(need(model, "the model"));
     const ModelInfo& own = model->model.info();
-    return write_struct(
-        info, {0, own.architecture.c_str(), own.file_type.c_str(), own.parameter_count, own.vocab_size,
-               own.context_length, own.end_tokens.data(), own.end_tokens.size()});
+    return write_struct(info, {0, own.architecture.c_str(), own.file_type.c_str(), own.parameter_count,
+                               own.vocab_size, own.context_length, own.end_tokens.data(),
+                               own.end_tokens.size(), static_cast<int32_t>(own.task)});
   });
 }
 
