@@ -21,7 +21,9 @@ Status make_folder(const fs::path& folder) {
   return error(StatusCode::kIoError, "{} (HF_HUB_CACHE chooses where downloads go)", cause.message());
 }
 
-std::set<std::string> files_below(const fs::path& folder) {
+}  // namespace
+
+std::set<std::string> files_below(const std::string& folder) {
   std::set<std::string> files;
   std::error_code failure;
   for (fs::recursive_directory_iterator entry(folder, failure), end; entry != end; entry.increment(failure)) {
@@ -29,8 +31,6 @@ std::set<std::string> files_below(const fs::path& folder) {
   }
   return files;
 }
-
-}  // namespace
 
 Cache::Cache(const std::string& root, const std::string& repository) {
   const std::string name = "models--" + join(split(repository, '/'), "--");
@@ -55,7 +55,7 @@ bool Cache::has_blob(const RemoteFile& file) const {
 std::vector<Revision> Cache::revisions(const std::string& ref) const {
   const std::string wanted = commit_of(ref);
   std::set<std::string> named;
-  for (const std::string& other : files_below(folder_ + "/refs")) named.insert(commit_of(other));
+  for (const auto& [other, commit] : refs()) named.insert(commit);
   std::vector<std::tuple<bool, fs::file_time_type, std::string>> commits;
   std::error_code failure;
   for (fs::directory_iterator entry(folder_ + "/snapshots", failure), end; entry != end;
@@ -70,6 +70,12 @@ std::vector<Revision> Cache::revisions(const std::string& ref) const {
   for (const auto& [is_wanted, time, commit] : commits)
     revisions.push_back({commit, files_below(path(commit))});
   return revisions;
+}
+
+std::map<std::string, std::string> Cache::refs() const {
+  std::map<std::string, std::string> commits;
+  for (const std::string& ref : files_below(folder_ + "/refs")) commits[ref] = commit_of(ref);
+  return commits;
 }
 
 Status Cache::prepare() const {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -8,6 +10,9 @@
 #include "keel/base/status.h"
 
 namespace keel::hub {
+
+/// The paths of the files at any depth of a folder, relative to it.
+std::set<std::string> files_below(const std::string& folder);
 
 /// One repository's part of the cache that huggingface_hub keeps:
 ///
@@ -19,6 +24,7 @@ class Cache {
  public:
   Cache(const std::string& root, const std::string& repository);
 
+  const std::string& folder() const { return folder_; }
   /// The snapshot's folder if `name` is empty.
   std::string path(const std::string& commit, const std::string& name = {}) const;
   std::string blob_path(const std::string& etag) const { return folder_ + "/blobs/" + etag; }
@@ -29,6 +35,8 @@ class Cache {
   /// What is on disk: the revision's commit. For "main", then those that no revision names, from the newest,
   /// since they are its earlier commits.
   std::vector<Revision> revisions(const std::string& ref) const;
+  /// The commit of each branch or tag.
+  std::map<std::string, std::string> refs() const;
 
   /// Makes the folders for blobs and locks.
   Status prepare() const;

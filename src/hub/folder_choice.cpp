@@ -29,7 +29,7 @@ Status check_folder_files(const std::set<std::string>& files) {
                                : "has no model.safetensors");
   }
   if (!files.contains(tokenizer_file(files)) &&
-      (files.contains("tokenizer.model") || files.contains("vocab.json"))) {
+      (files.contains("tokenizer.model") || files.contains("vocab.json") || files.contains("vocab.txt"))) {
     return unsupported("has a tokenizer in an older format, and Keel reads only tokenizer.json");
   }
   return {};
@@ -45,7 +45,18 @@ std::vector<std::string> description_files(const std::set<std::string>& files) {
                                     "special_tokens_map.json",
                                     "chat_template.jinja",
                                     "additional_chat_templates/tool_use.jinja",
+                                    "modules.json",
+                                    "sentence_bert_config.json",
+                                    "config_sentence_transformers.json",
                                     tokenizer_file(files)};
+  // sentence-transformers keeps each module in a folder such as 1_Pooling.
+  for (const std::string& name : files) {
+    const std::string_view own = std::string_view(name).substr(name.find('/') + 1);
+    const std::size_t digits = name.find_first_not_of("0123456789");
+    if (files.contains("modules.json") && digits > 0 && digits < name.size() && name[digits] == '_' &&
+        (own == kConfigFile || own == kWeightsFile))
+      names.push_back(name);
+  }
   if (!files.contains(kWeightsFile)) names.emplace_back(kIndexFile);
   std::erase_if(names, [&](const std::string& name) { return !files.contains(name); });
   return names;

@@ -87,17 +87,6 @@ std::size_t rank_as_default(std::string_view path) {
   return static_cast<std::size_t>(std::ranges::find(kBitsInOrder, bits.value_or(16)) - kBitsInOrder.begin());
 }
 
-/// Each model under the name of its first file.
-std::set<std::string> models_among(const std::set<std::string>& files) {
-  std::set<std::string> models;
-  for (const std::string& file : files) {
-    if (!is_gguf_model(file)) continue;
-    const auto shard = ShardName::parse(file);
-    models.insert(shard ? shard->path_of(0) : file);
-  }
-  return models;
-}
-
 Result<std::vector<std::string>> with_shards(const std::string& model, const std::set<std::string>& files) {
   const auto shard = ShardName::parse(model);
   if (!shard) return std::vector{model};
@@ -137,15 +126,35 @@ bool is_gguf_model(std::string_view path) {
          !(has("imatrix") && quant_label(name).empty());
 }
 
+std::set<std::string> gguf_models_among(const std::set<std::string>& files) {
+  std::set<std::string> models;
+  for (const std::string& file : files) {
+    if (!is_gguf_model(file)) continue;
+    const auto shard = ShardName::parse(file);
+    models.insert(shard ? shard->path_of(0) : file);
+  }
+  return models;
+}
+
+std::string_view gguf_stem(std::string_view path) {
+  const auto shard = ShardName::parse(path);
+  return shard ? shard->prefix : path.substr(0, path.rfind('.'));
+}
+
+std::string quant_of(const std::set<std::string>& files, const std::string& model) {
+  const std::string_view label = quant_label(model);
+  const auto chosen = choose_gguf(files, label);
+  return !label.empty() && chosen.ok() && chosen->front() == model ? std::string(label) : model;
+}
+
 Result<std::vector<std::string>> choose_gguf(const std::set<std::string>& files, std::string_view quant) {
   if (quant.ends_with(".gguf") && files.contains(std::string(quant)) && !ShardName::parse(quant))
     return std::vector{std::string(quant)};
   // Of the files with one label, the plain one has the shortest name: a variant such as UD-Q4_K_M adds to it.
-  const std::set<std::string> sorted = models_among(files);
+  const std::set<std::string> sorted = gguf_models_among(files);
   std::vector<std::string> models(sorted.begin(), sorted.end());
   std::ranges::sort(models, {}, [](std::string_view model) {
-    const auto shard = ShardName::parse(model);
-    return std::pair(file_name(shard ? shard->prefix : model.substr(0, model.rfind('.'))).size(), model);
+    return std::pair(file_name(gguf_stem(model)).size(), model);
   });
   using Quants = std::vector<std::string_view>;
   for (const std::string_view wanted : quant.empty() ? Quants{"Q4_K_M", "Q8_0", "Q4_0"} : Quants{quant}) {
