@@ -8,13 +8,14 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/keel
 
 # The tests that scripts/test leaves out unless it is asked for them. Each is a label and a purpose below.
 # shellcheck disable=SC2034 # The scripts use it.
-slow_suites=(cuda zdnn oclgrind x86 aarch64 s390x packages)
+slow_suites=(cuda zdnn oclgrind x86 aarch64 s390x packages browser)
 
 # Debian packages by purpose.
 declare -A packages=(
   [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libboost-dev libcli11-dev zlib1g-dev
     libcurl4-openssl-dev libfmt-dev libgrpc++-dev libhwloc-dev libopenmpi-dev libpcre2-dev libprotobuf-dev libssl-dev
-    libutf8proc-dev libedit2 nlohmann-json3-dev opencl-c-headers openmpi-bin protobuf-compiler"
+    libutf8proc-dev libedit2 libjs-highlight.js libjs-markdown-it
+    nlohmann-json3-dev opencl-c-headers openmpi-bin protobuf-compiler"
   [tests]="libbenchmark-dev libcpp-httplib-dev libgtest-dev libopenblas-dev librapidcheck-dev ocl-icd-libopencl1 pocl-opencl-icd
     git python3 python3-venv"
   [cuda]=""
@@ -24,6 +25,7 @@ declare -A packages=(
   [aarch64]="g++-aarch64-linux-gnu qemu-user"
   [s390x]="g++-s390x-linux-gnu qemu-user"
   [packages]="curl dpkg-dev file git python3-dev python3-jinja2 python3-numpy python3-pytest python3-torch python3-venv"
+  [browser]="chromium chromium-driver fonts-dejavu-core"
   [fuzz]="clang-22 libclang-rt-22-dev"
   [lint]="clang-format-14 clang-tidy-22 git libsimde-dev python3-dev python3-venv shellcheck"
   [network]="iproute2"

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(${PROJECT_SOURCE_DIR}/cmake/tests.cmake)
 
-set(KEEL_SUITES "" CACHE STRING "The slow suites to build too: packages, and the folders in tests/emulated")
+set(KEEL_SUITES "" CACHE STRING "The slow suites to build too: packages, browser, and the folders in tests/emulated")
 
 # Tests spend far longer compiling than running, so they are not optimised.
 add_compile_options(-O0)
@@ -34,6 +34,8 @@ add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 foreach(suite ${KEEL_SUITES})
   if(suite STREQUAL "packages")
     add_subdirectory(packaging)
+  elseif(suite STREQUAL "browser")
+    add_subdirectory(browser)
   else()
     add_subdirectory(emulated/${suite} ${suite})
   endif()

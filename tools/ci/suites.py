@@ -43,6 +43,7 @@ SLOW = (
         "tests/emulated/cuda",
     ),
     slow("packages", *INSTALLED, "tests/packaging"),
+    slow("browser", "apps/server/web", "apps/server/reports.cpp", "tests/browser"),
     slow("x86", *CPU, "tests/emulated/x86"),
     slow("aarch64", *CPU, "src/os", "tests/emulated/aarch64"),
     Suite(
