@@ -1,8 +1,8 @@
 #pragma once
 
-#include "server/dispatcher.h"
 #include "server/endpoints.h"
 #include "server/http/access.h"
+#include "server/model_pool.h"
 
 namespace keel::server {
 
@@ -12,7 +12,14 @@ class Api final : public Handler {
   /// Takes each line that is to be logged, from any thread. May be empty.
   using Log = std::function<void(std::string_view line)>;
 
-  Api(ServedModel served, Access access, Dispatcher& dispatcher, Log log_prompt);
+  struct Options {
+    Access access;
+    Log log_prompt;
+    std::size_t most_waiting = 1;  ///< Requests that embed, or that wait for their model.
+    bool has_page = true;
+  };
+
+  Api(ModelPool& models, Options options);
 
   std::optional<Reply> start(const RequestHead& head) override;
   Reply answer(const RequestHead& head, std::string body, HasLeft has_left) override;
@@ -22,20 +29,24 @@ class Api final : public Handler {
   std::optional<Reply> route(const RequestHead& head);
   Reply look_up(const RequestHead& head, bool has_key);
   Reply health(bool tells_why) const;
-  Reply models(const RequestHead& head, std::string_view name) const;
+  Reply describe(const RequestHead& head, std::span<const ModelPool::Entry> entries);
   Reply stored_response(const RequestHead& head, std::string_view id);
-  Reply metrics();
+  Reply metrics(std::span<const ModelPool::Entry> entries);
   std::string_view key_of(const RequestHead& head) const;
-  /// Gives the call, or sets the refusal.
-  std::optional<Call> admit(const RequestHead& head, std::string_view body, const HasLeft& has_left,
-                            Dispatcher::Handle& handle, Reply& refusal);
+
+  struct Exchange;
+  /// Reads the request, finds its model and submits it. Returns the refusal, if any.
+  std::optional<Reply> admit(const RequestHead& head, std::string_view body, const HasLeft& has_left,
+                             Exchange& exchange);
+  std::optional<Reply> choose_model(const RequestHead& head, const Json& request, const HasLeft& has_left,
+                                    Exchange& exchange);
+  std::optional<Reply> submit(const RequestHead& head, Exchange& exchange) const;
   Reply complete(const RequestHead& head, std::string body, HasLeft has_left);
   Reply finished(const RequestHead& head, Reply reply);
 
-  ServedModel served_;
-  Access access_;
-  Dispatcher& dispatcher_;
-  Log log_prompt_;
+  ModelPool& models_;
+  Options options_;
+  std::atomic<std::size_t> waiting_ = 0;
   std::int64_t started_;
   ResponseStore responses_;
   std::mutex large_bodies_;  ///< They take turns, since tokenizing takes many times their size.

@@ -2,6 +2,7 @@
 
 #include "base/json_value.h"
 #include "keel/engine/chat.h"
+#include "keel/engine/embedder.h"
 
 namespace keel::server {
 
@@ -16,7 +17,13 @@ struct ServedModel {
   std::string name;
   ChatRequest chat;
   GenerationRequest defaults;
-  std::int32_t length = 0;  ///< Of the context, at its longest.
+  std::int32_t length = 0;           ///< Of the context, at its longest.
+  std::optional<Embedder> embedder;  ///< If it is set, the model embeds or reranks, and does not generate.
+  EmbedOptions embedding;
+
+  ModelTask task() const {
+    return embedder && model.info().task == ModelTask::kGenerate ? ModelTask::kEmbed : model.info().task;
+  }
 };
 
 /// What an HTTP request asks for, in whatever API it came.
@@ -27,6 +34,8 @@ struct Call {
   bool streams = false;
   std::shared_ptr<Writer> writer;
   JsonValue reply;  ///< In place of a writer, if nothing is to be generated.
+  /// In place of both, for work that takes long. It sets the number of tokens that it has read.
+  std::function<Result<JsonValue>(const ProgressCallback& progress, std::uint64_t& tokens)> compute;
 
   std::size_t choices() const { return prompts.size() * static_cast<std::size_t>(copies); }
 

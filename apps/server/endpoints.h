@@ -24,6 +24,7 @@ Result<Call> read_chat_completion(const Caller& caller, Fields& fields);
 Result<Call> read_completion(const Caller& caller, Fields& fields);
 Result<Call> read_response(const Caller& caller, Fields& fields);
 Result<Call> count_response_tokens(const Caller& caller, Fields& fields);
+Result<Call> read_embeddings(const Caller& caller, Fields& fields);
 
 // Anthropic's
 Result<Call> read_message(const Caller& caller, Fields& fields);
@@ -32,6 +33,7 @@ Result<Call> count_message_tokens(const Caller& caller, Fields& fields);
 // llama-server's
 Result<Call> read_plain_completion(const Caller& caller, Fields& fields);
 Result<Call> read_infill(const Caller& caller, Fields& fields);
+Result<Call> read_rerank(const Caller& caller, Fields& fields);
 Result<Call> tokenize(const Caller& caller, Fields& fields);
 Result<Call> detokenize(const Caller& caller, Fields& fields);
 Result<Call> apply_template(const Caller& caller, Fields& fields);

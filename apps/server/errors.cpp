@@ -24,6 +24,12 @@ ApiError ApiError::of_request(const Status& failure, std::string_view param) {
 ApiError ApiError::of_generation(const Status& failure) {
   constexpr int kClientHasLeft = 499;
   const std::string message(failure.message());
+  if (failure.cause() == Cause::kTextTooLong)
+    return {400, std::string(failure.with_remedy(R"( ("truncate": true))").message()), "input",
+            std::string(kTooLong)};
+  if (failure.cause() == Cause::kForeignTokens)
+    return {400, message + " With LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False.",
+            "input"};
   switch (failure.code()) {
     case StatusCode::kInvalidArgument:
     case StatusCode::kOutOfRange:

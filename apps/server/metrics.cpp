@@ -4,16 +4,21 @@
 
 #include <algorithm>
 
-namespace keel::server {
+#include "base/utf8.h"
 
-std::string write_metrics(const Activity& activity, const std::map<int, std::uint64_t>& replies) {
-  std::string text;
-  const auto declare = [&](std::string_view name, std::string_view type, std::string_view help) {
-    text += fmt::format("# HELP keel_{0} {2}\n# TYPE keel_{0} {1}\n", name, type, help);
-  };
+namespace keel::server {
+namespace {
+
+struct Sample {
+  std::string_view name;
+  std::uint64_t value;
+  std::string_view help;
+};
+
+std::vector<Sample> samples_of(const Activity& activity) {
+  std::vector<Sample> samples;
   const auto add = [&](std::string_view name, std::uint64_t value, std::string_view help) {
-    declare(name, name.ends_with("_total") ? "counter" : "gauge", help);
-    text += fmt::format("keel_{} {}\n", name, value);
+    samples.push_back({name, value, help});
   };
   const std::size_t running = std::min(activity.requests, activity.slots);
   add("healthy", activity.fault.ok() && activity.recovery.empty() ? 1 : 0, "Whether /health answers 200.");
@@ -31,20 +36,51 @@ std::string write_metrics(const Activity& activity, const std::map<int, std::uin
   add("cache_capacity_bytes", activity.generator.cache_capacity_bytes, "The size of the cache's pools.");
   add("cache_used_bytes", activity.generator.cache_used_bytes, "Held by requests and by cached prompts.");
   add("preemptions_total", activity.generator.preemptions, "Times that a request was paused for another.");
+  return samples;
+}
+
+std::string labels_of(std::string_view model, std::string_view other = {}) {
+  if (model.empty()) return other.empty() ? "" : fmt::format("{{{}}}", other);
+  std::string escaped;
+  text::Utf8Stream valid;
+  for (const char byte : valid.push(model)) {
+    if (byte == '\\' || byte == '"' || byte == '\n') escaped += '\\';
+    escaped += byte == '\n' ? 'n' : byte;
+  }
+  return fmt::format("{{model=\"{}\"{}{}}}", escaped, other.empty() ? "" : ",", other);
+}
+
+}  // namespace
+
+std::string write_metrics(const std::map<std::string, Activity>& models,
+                          const std::map<int, std::uint64_t>& replies) {
+  std::string text;
+  const auto declare = [&](std::string_view name, std::string_view type, std::string_view help) {
+    text += fmt::format("# HELP keel_{0} {2}\n# TYPE keel_{0} {1}\n", name, type, help);
+  };
+  const std::vector<Sample> kinds = samples_of({});
+  for (std::size_t i = 0; i < kinds.size(); ++i) {
+    declare(kinds[i].name, kinds[i].name.ends_with("_total") ? "counter" : "gauge", kinds[i].help);
+    for (const auto& [model, activity] : models)
+      text += fmt::format("keel_{}{} {}\n", kinds[i].name, labels_of(model), samples_of(activity)[i].value);
+  }
 
   declare("http_replies_total", "counter", "Replies, by status.");
   for (const auto& [status, count] : replies)
     text += fmt::format("keel_http_replies_total{{status=\"{}\"}} {}\n", status, count);
 
   declare("first_token_seconds", "histogram", "From a request's entering the queue to its first token.");
-  for (std::size_t i = 0; i < activity.latencies.size(); ++i) {
-    text += fmt::format(
-        "keel_first_token_seconds_bucket{{le=\"{}\"}} {}\n",
-        i < Activity::kLatencyBounds.size() ? fmt::format("{}", Activity::kLatencyBounds[i]) : "+Inf",
-        activity.latencies[i]);
+  for (const auto& [model, activity] : models) {
+    for (std::size_t i = 0; i < activity.latencies.size(); ++i) {
+      const std::string bound =
+          i < Activity::kLatencyBounds.size() ? fmt::format("{}", Activity::kLatencyBounds[i]) : "+Inf";
+      text += fmt::format("keel_first_token_seconds_bucket{} {}\n",
+                          labels_of(model, fmt::format("le=\"{}\"", bound)), activity.latencies[i]);
+    }
+    text += fmt::format("keel_first_token_seconds_sum{0} {1}\nkeel_first_token_seconds_count{0} {2}\n",
+                        labels_of(model), activity.latency_seconds, activity.latencies.back());
   }
-  return text + fmt::format("keel_first_token_seconds_sum {}\nkeel_first_token_seconds_count {}\n",
-                            activity.latency_seconds, activity.latencies.back());
+  return text;
 }
 
 }  // namespace keel::server

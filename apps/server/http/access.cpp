@@ -43,10 +43,15 @@ std::optional<std::size_t> Access::find_key(const RequestHead& head) const {
 }
 
 std::string Access::objection(const RequestHead& head) const {
-  if (const std::string_view origin = head.header("origin"); !origin.empty() && !lists(origins, origin))
+  const std::string authority = ascii_lower(head.header("host"));
+  const std::string host(split(authority, ':').front());
+  // The server's own page may call it. But any page can point its own name at this server.
+  const std::string_view origin = head.header("origin");
+  const bool is_own_page = (origin == "http://" + authority || origin == "https://" + authority) &&
+                           (!keys.empty() || is_fixed_name(host) || std::ranges::count(hosts, host) > 0);
+  if (!origin.empty() && !is_own_page && !lists(origins, origin))
     return fmt::format("the origin '{}' may not call this server. Start it with --cors ORIGIN.",
                        printable(origin));
-  const std::string host = ascii_lower(split(head.header("host"), ':').front());
   if (is_fixed_name(host) || lists(hosts, host)) return {};
   return fmt::format("under the name '{}', this server needs --api-key or --allow-host", printable(host));
 }

@@ -181,6 +181,7 @@ class Connection {
     const auto& request = parser.get();
     const std::string target(request.target());
     RequestHead head{std::string(request.method_string()), target.substr(0, target.find('?'))};
+    head.query = target.substr(std::min(head.path.size() + 1, target.size()));
     for (const auto& field : request)
       head.headers.emplace(ascii_lower(std::string(field.name_string())), field.value());
     std::optional<Reply> reply = error ? refusal_for(head, error) : handler_.start(head);

@@ -13,6 +13,7 @@ struct RequestHead {
   std::string method;
   std::string path;                                         ///< As it was sent, but without its query.
   std::map<std::string, std::string, std::less<>> headers;  ///< By their names in lower case.
+  std::string query;                                        ///< What follows the question mark.
 
   /// Empty if there is none.
   std::string_view header(std::string_view name) const {
