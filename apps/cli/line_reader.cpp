@@ -1,16 +1,12 @@
 #include "cli/line_reader.h"
 
-#include <clocale>
 #include <cstdio>
-#include <cstdlib>
-#include <memory>
 #include <utility>
 
 #include "base/errors.h"
 #include "cli/output/console.h"
 #include "os/files.h"
 #include "os/process.h"
-#include "os/shared_library.h"
 #include "os/text_file.h"
 
 namespace keel::cli {
@@ -22,13 +18,10 @@ constexpr std::size_t kLongestInput = std::size_t{32} << 20;
 
 LineReader::LineReader() : is_interactive_(is_terminal(fileno(stdin))) {
   if (!is_interactive_ || !is_terminal(fileno(stdout))) return;
-  const Result<SharedLibrary> library = SharedLibrary::open({"libedit.so.2", "libedit.so.0"});
-  if (library.ok() && library->bind("add_history", remember_).ok() &&
-      library->bind("readline", edit_line_).ok()) {
-    // Models read UTF-8, and libedit would drop it in another locale.
-    if (std::setlocale(LC_CTYPE, "C.UTF-8") == nullptr) std::setlocale(LC_CTYPE, "");
+  if (Result<std::unique_ptr<LineEditor>> editor = LineEditor::create(); editor.ok()) {
+    editor_ = *std::move(editor);
   } else {
-    print_note("install libedit (Debian: libedit2) for line editing and history");
+    print_note("install libedit (Debian: libedit2) for pasting, line editing and history");
   }
 }
 
@@ -43,11 +36,7 @@ Status LineReader::read_more() {
 }
 
 Result<std::optional<std::string>> LineReader::next(const char* prompt) {
-  if (edit_line_ != nullptr) {
-    const std::unique_ptr<char, decltype(&std::free)> line(edit_line_(prompt), std::free);
-    if (line && *line != '\0') remember_(line.get());
-    return line ? std::optional<std::string>(line.get()) : std::nullopt;
-  }
+  if (editor_) return editor_->next(prompt);
   if (is_interactive_) print_diagnostic(prompt);
   for (std::size_t searched = 0; !at_end_ && buffer_.find('\n', taken_ + searched) == std::string::npos;) {
     searched = buffer_.size() - taken_;

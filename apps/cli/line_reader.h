@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/line_editor.h"
 #include "keel/base/status.h"
 
 namespace keel::cli {
@@ -13,15 +14,15 @@ class LineReader {
  public:
   LineReader();
   bool is_interactive() const { return is_interactive_; }
-  /// Without its line ending. Nothing at the end of the input.
+  /// Without its line ending. It is nothing at the end of the input. A line that is cleared fails with
+  /// kCancelled.
   Result<std::optional<std::string>> next(const char* prompt);
 
  private:
   Status read_more();
 
   bool is_interactive_;
-  char* (*edit_line_)(const char* prompt) = nullptr;
-  int (*remember_)(const char* line) = nullptr;
+  std::unique_ptr<LineEditor> editor_;
   std::string buffer_;
   std::size_t taken_ = 0;
   bool at_start_ = true;

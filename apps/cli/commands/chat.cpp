@@ -3,19 +3,20 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "cli/commands/commands.h"
+#include "cli/conversation.h"
 #include "cli/flags/cache_flags.h"
 #include "cli/flags/chat_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/flags/speculation_flags.h"
 #include "cli/flags/values.h"
-#include "cli/generation.h"
 #include "cli/job.h"
 #include "cli/line_reader.h"
 #include "cli/output/console.h"
 #include "cli/prompt.h"
+#include "cli/saved_conversation.h"
 #include "os/process.h"
 #include "os/text_file.h"
-#include "scheduler/answer_text.h"
+#include "runtime/model_state.h"
 
 namespace keel::cli {
 namespace {
@@ -60,87 +61,6 @@ struct ChatCommandFlags {
   }
 };
 
-class Conversation {
- public:
-  Conversation(const GenerationFlags& flags, const Model& model, Generator& generator, ChatRequest opening,
-               std::int32_t reasoning_budget, bool is_interactive)
-      : flags_(flags),
-        model_(model),
-        generator_(generator),
-        chat_(std::move(opening)),
-        kept_(chat_.messages.size()),
-        reasoning_budget_(reasoning_budget),
-        is_interactive_(is_interactive) {}
-
-  void clear() { chat_.messages.resize(kept_); }
-
-  /// A message that gets no answer is forgotten, and makes nothing else be.
-  Status take_turn(std::string message) {
-    ChatRequest chat = chat_;
-    chat.messages.push_back({"user", std::move(message)});
-    KEEL_ASSIGN(const GenerationRequest request, fit(chat));
-    const InterruptCatcher catcher;
-    // The history has the answer's parts, even if its tokens are shown as they are.
-    KEEL_ASSIGN(auto parts, engine::AnswerText::create(model_, {.grammar = request.grammar}));
-    Generated said;
-    const auto goes_on = [&](Token token) {
-      return (token < 0 || !request.show_special || parts.add(model_, token, said).ok()) &&
-             !InterruptCatcher::caught();
-    };
-    KEEL_ASSIGN(const Answer answer, stream_answer(generator_, request, goes_on));
-    KEEL_TRY(print("\n"));
-    if (answer.finish == Finish::kNotYet) print_note("interrupted");
-    if (answer.finish == Finish::kContextFull)
-      print_note(fmt::format(
-          "the answer stops here, because the context of {} tokens is full; --ctx-size sets it", length()));
-    if (answer.finish == Finish::kNotYet && answer.generated == 0) return {};
-    if (flags_.show_speeds)
-      print_diagnostic(fmt::format("[{}]\n{}", answer.speeds(), is_interactive_ ? "\n" : ""));
-    parts.finish(said);
-    chat.messages.push_back({.role = "assistant",
-                             .content = request.show_special ? said.text : answer.text,
-                             .reasoning = request.show_special ? said.reasoning : answer.reasoning});
-    chat_ = std::move(chat);
-    return {};
-  }
-
- private:
-  std::int32_t length() const { return generator_.options().length; }
-
-  /// Forgets the oldest exchanges if the answer would have too little room. The cache must then be rebuilt,
-  /// so enough are forgotten for some turns to come.
-  Result<GenerationRequest> fit(ChatRequest& chat) const {
-    std::vector<ChatMessage>& messages = chat.messages;
-    GenerationRequest settings = flags_.request(model_, {});
-    settings.grammar.reset();
-    settings.reasoning_budget = reasoning_budget_;
-    const std::int32_t room = std::min(flags_.max_tokens >= 0 ? flags_.max_tokens : 1024, length() / 4);
-    KEEL_ASSIGN(GenerationRequest request, prepare_chat(model_, chat, settings));
-    const std::vector<Token>& prompt = request.prompt;
-    if (std::ssize(prompt) <= length() - room) return request;
-    std::size_t forgotten = 0;
-    for (; messages.size() > kept_ + 1 && std::ssize(prompt) > length() / 2; ++forgotten) {
-      messages.erase(messages.begin() + kept_, messages.begin() + kept_ + 2);
-      KEEL_ASSIGN(request, prepare_chat(model_, chat, settings));
-    }
-    if (forgotten > 0 && std::ssize(prompt) <= length()) {
-      print_note(
-          fmt::format("the context of {} tokens is full, so the model no longer sees the oldest {} of the "
-                      "exchanges; --ctx-size sets it",
-                      length(), forgotten));
-    }
-    return request;
-  }
-
-  const GenerationFlags& flags_;
-  const Model& model_;
-  Generator& generator_;
-  ChatRequest chat_;
-  std::size_t kept_;  ///< The messages in front that are never forgotten.
-  std::int32_t reasoning_budget_;
-  bool is_interactive_;
-};
-
 /// On a terminal, a line that ends in a backslash goes on in the next.
 Result<std::optional<std::string>> read_message(LineReader& input) {
   KEEL_ASSIGN(std::optional<std::string> message, input.next("> "));
@@ -165,21 +85,84 @@ Status append_input(LineReader& input, std::string& message) {
   }
 }
 
+constexpr std::string_view kChatHelp =
+    "/regen       answer the last message again\n"
+    "/read FILE   put a text file in front of the next message\n"
+    "/save FILE   write the conversation as JSON\n"
+    "/load FILE   go on with a saved conversation\n"
+    "/clear       start afresh\n"
+    "/exit        leave, as Ctrl-D does\n"
+    "Ctrl-C stops an answer, or clears what you have typed. End a line with \\ to go on in the next.\n"
+    "To send a message that looks like a command, start it with a space.\n\n";
+
+/// One line that starts with a slash and a word. A path such as /usr/bin is no command.
+bool is_chat_command(std::string_view message) {
+  const std::string_view word = message.substr(0, message.find_first_of(" \t"));
+  return word.starts_with('/') && word.find_first_of("/*", 1) == std::string_view::npos &&
+         trim(message).find('\n') == std::string_view::npos;
+}
+
+/// As a user types it or drops it on the terminal: perhaps in quotes, or starting with ~/.
+std::string typed_path(std::string_view text) {
+  if (text.size() > 1 && (text.front() == '"' || text.front() == '\'') && text.back() == text.front())
+    text = text.substr(1, text.size() - 2);
+  return text.starts_with("~/") ? fmt::format("{}{}", trusted_environment("HOME"), text.substr(1))
+                                : std::string(text);
+}
+
+/// `attached` is what goes in front of the next message.
+Status obey(std::string_view command, Conversation& conversation, std::string& attached) {
+  const std::string_view name = command.substr(0, command.find_first_of(" \t"));
+  const std::string path = typed_path(trim(command.substr(name.size())));
+  if (command == "/regen") return conversation.regenerate();
+  if (command == "/help") return print(kChatHelp);
+  if (command == "/clear") {
+    conversation.clear();
+    attached.clear();
+    return {};
+  }
+  if (name != "/read" && name != "/save" && name != "/load")
+    return error(kInvalid, "there is no command {}, so nothing was sent. /help lists them.",
+                 printable(command));
+  if (path.empty()) return error(kInvalid, "{} needs the name of a file", name);
+  if (name == "/read") {
+    KEEL_ASSIGN(const std::string contents, text::read_prompt_file(path));
+    attached += contents + "\n\n";
+    print_note(
+        fmt::format("{} ({}) will go with the next message", printable(path), format_bytes(contents.size())));
+    return {};
+  }
+  if (name == "/save") {
+    KEEL_TRY(save_conversation(path, conversation.messages()));
+  } else {
+    KEEL_ASSIGN(std::vector<ChatMessage> messages, load_conversation(path));
+    conversation.replace(std::move(messages));
+  }
+  print_note(
+      fmt::format("{} {} messages", name == "/save" ? "saved" : "loaded", conversation.messages().size()));
+  return {};
+}
+
 Status converse(Conversation& conversation, LineReader& input, bool single_turn) {
   const bool is_interactive = input.is_interactive();
   if (is_interactive)
-    print_diagnostic("Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves.\n\n");
-  for (;;) {
-    KEEL_ASSIGN(std::optional<std::string> message, read_message(input));
-    if (!message || (is_interactive && trim(*message) == "/exit")) return {};
+    print_diagnostic("Ctrl-C stops an answer, /help lists the commands, and /exit or Ctrl-D leaves.\n\n");
+  for (std::string attached;;) {
+    const Result<std::optional<std::string>> read = read_message(input);
+    if (read.status().code() == StatusCode::kCancelled) continue;
+    KEEL_ASSIGN(const std::optional<std::string> message, read);
+    if (!message) return {};
     if (trim(*message).empty()) continue;
-    if (is_interactive && trim(*message) == "/clear") {
-      conversation.clear();
+    if (is_interactive && is_chat_command(*message)) {
+      if (trim(*message) == "/exit") return {};
+      if (const Status outcome = obey(trim(*message), conversation, attached); !outcome.ok())
+        print_error(outcome);
       continue;
     }
     const Status valid = text::check_text(*message).within("the message");
-    Status outcome = valid.ok() ? conversation.take_turn(*std::move(message)) : valid;
-    if (is_interactive && (!valid.ok() || outcome.code() == StatusCode::kOutOfRange)) {
+    Status outcome = valid.ok() ? conversation.take_turn(std::exchange(attached, {}) + *message) : valid;
+    // At a terminal the program goes on if it can, since the conversation may yet be saved.
+    if (is_interactive && !outcome.ok() && outcome.code() != StatusCode::kIoError) {
       print_error(outcome);
     } else if (!outcome.ok() || single_turn) {
       return outcome;
@@ -203,6 +186,7 @@ Status chat(CommandLine& line) {
   if (flags.first_turn.given() && flags.single_turn && !input.is_interactive())
     KEEL_TRY(append_input(input, first_turn));
   KEEL_ASSIGN(const Model model, flags.engine.open_model(true));
+  KEEL_TRY(engine::ModelState::of(model).model.check_generates());
   // A template that cannot work is found before the weights are loaded.
   ChatRequest trial = opening;
   trial.messages.push_back({"user", first_turn.empty() ? "Hello" : first_turn});
