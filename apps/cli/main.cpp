@@ -17,9 +17,10 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
-constexpr std::array kCommands = {&kRun,     &kChat,       &kServe,   &kLogits,  &kTokenize,
-                                  &kBench,   &kPerplexity, &kInspect, &kConvert, &kImatrix,
-                                  &kDevices, &kPlan,       &kCheck,   &kWorker,  &kCompletion};
+constexpr std::array kCommands = {&kRun,        &kChat,    &kServe,   &kEmbed,     &kPull,
+                                  &kList,       &kRemove,  &kLogits,  &kTokenize,  &kBench,
+                                  &kPerplexity, &kInspect, &kConvert, &kImatrix,   &kDevices,
+                                  &kPlan,       &kCheck,   &kWorker,  &kCompletion};
 
 std::string overview() {
   std::string text = "Keel runs language models.\nUsage: keel COMMAND [OPTIONS]\n\nCommands:\n";

@@ -7,9 +7,7 @@
 #include "os/text_file.h"
 
 namespace keel::cli {
-namespace {
 
-/// Expands \n, \r, \t, \', \", \\ and \xHH. Any other backslash stays.
 std::string expand_escapes(std::string_view text) {
   constexpr std::string_view kLetters = "nrt'\"\\";
   constexpr std::string_view kMeanings = "\n\r\t'\"\\";
@@ -31,8 +29,6 @@ std::string expand_escapes(std::string_view text) {
   }
   return out;
 }
-
-}  // namespace
 
 void Prompt::declare(CommandLine& line, Files files) {
   const auto setter = [this](Kind kind) {

@@ -8,6 +8,9 @@
 
 namespace keel::cli {
 
+/// Expands \n, \r, \t, \', \", \\ and \xHH. Any other backslash stays.
+std::string expand_escapes(std::string_view text);
+
 /// A text as -p, -f or -bf gives it.
 class Prompt {
  public:

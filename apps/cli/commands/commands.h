@@ -14,6 +14,10 @@ struct Command {
 extern const Command kRun;
 extern const Command kChat;
 extern const Command kServe;
+extern const Command kEmbed;
+extern const Command kPull;
+extern const Command kList;
+extern const Command kRemove;
 extern const Command kLogits;
 extern const Command kTokenize;
 extern const Command kBench;

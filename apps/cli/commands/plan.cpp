@@ -180,7 +180,7 @@ Status print_plan(CommandLine& line) {
   KEEL_ASSIGN(const Model model, flags.open_model());
   ContextOptions options{
       .length = flags.length().value_or(0), .sequences = slots.value_or(1), .cache_bytes = 0};
-  if (slots) {
+  if (slots && model.info().task == ModelTask::kGenerate) {
     KEEL_ASSIGN(options.cache_bytes, engine::usual_cache_bytes(model, options));
   }
   KEEL_ASSIGN(options, speculation.added_to(flags.completed(cache.added_to(options))));

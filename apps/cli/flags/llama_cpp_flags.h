@@ -137,7 +137,7 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "-gaw,--grp-attn-w=512 --override-kv"},
     {Treatment::kRefuse, "this command applies no LoRA adapters",
      "--lora --lora-scaled --lora-init-without-apply"},
-    {Treatment::kRefuse, "Keel runs one plain text model",
+    {Treatment::kRefuse, "this command runs one plain text model",
      "--control-vector --control-vector-scaled --control-vector-layer-range "
      "-mm,--mmproj -mmu,--mmproj-url --image,--audio,--video -embd,--embedding,--embeddings=0 --pooling=none "
      "--rerank,--reranking --models-dir --models-preset --ple,--shard"},

@@ -9,7 +9,7 @@ namespace keel::cli {
 namespace {
 
 constexpr std::string_view kVariablePrefix = "LLAMA_ARG_";
-constexpr std::string_view kCommandsWithVariables = "run chat serve logits tokenize perplexity plan";
+constexpr std::string_view kCommandsWithVariables = "run chat serve embed logits tokenize perplexity plan";
 
 /// LLAMA_ARG_TOP_K stands for --top-k. These are the names that break that rule.
 constexpr std::string_view kIrregularNames =

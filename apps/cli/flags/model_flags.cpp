@@ -117,8 +117,8 @@ Result<DType> parse_cache_type(std::string_view text) {
                printable(text));
 }
 
-void EngineFlags::declare(CommandLine& line, std::string length_help) {
-  source_.declare(line);
+void EngineFlags::declare(CommandLine& line, std::string length_help, bool needs_model) {
+  needs_model ? source_.declare(line) : source_.declare_optional(line);
   add_device_options(line, model_, workers_);
   line.add_value("--lora", "PATH,...", "LoRA adapters: GGUF files or PEFT folders",
                  [this](std::string_view text) { return add_adapters(text, false, model_.adapters); });
@@ -142,11 +142,16 @@ void EngineFlags::declare(CommandLine& line, std::string length_help) {
                  into_type(value_type_));
 }
 
-Result<Model> EngineFlags::open_model(bool quick_start) const {
+Result<ModelOptions> EngineFlags::model_options() const {
   ModelOptions options = model_;
-  options.quick_start = quick_start;
   for (AdapterOptions& adapter : options.adapters) adapter.scale *= applies_adapters_ ? 1 : 0;
   KEEL_ASSIGN(options.devices, workers_.resolve(model_.devices));
+  return options;
+}
+
+Result<Model> EngineFlags::open_model(bool quick_start) const {
+  KEEL_ASSIGN(ModelOptions options, model_options());
+  options.quick_start = quick_start;
   return source_.open(std::move(options));
 }
 

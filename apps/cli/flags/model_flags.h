@@ -44,7 +44,7 @@ Result<DType> parse_cache_type(std::string_view text);
 class EngineFlags {
  public:
   /// `length_help` describes -c.
-  void declare(CommandLine& line, std::string length_help);
+  void declare(CommandLine& line, std::string length_help, bool needs_model = true);
 
   const ModelSource& source() const { return source_; }
   /// -c, if given. 0 means the model's.
@@ -55,6 +55,8 @@ class EngineFlags {
 
   /// See `ModelOptions::quick_start`.
   Result<Model> open_model(bool quick_start = false) const;
+  /// For opening models in another way.
+  Result<ModelOptions> model_options() const;
   /// The value of -c, or else the model's own context length.
   std::int32_t longest_prompt(const Model& model) const;
   /// Fails, with both sizes, if the tokens are more than -c or the model's own context holds.

@@ -14,6 +14,9 @@ Status with_flag(const Status& failure) noexcept {
     case Cause::kUnreadKey:
       return add(", or, if you know that it is harmless, drop it with --override-kv KEY=none");
     case Cause::kNoPreTokenizer: return add(" (--override-kv tokenizer.ggml.pre=str:NAME)");
+    case Cause::kEmbeddingModel: return add(". 'keel embed' and 'keel serve' run it");
+    case Cause::kNoPooling: return add(" (--pooling)");
+    case Cause::kTextTooLong: return add(" (--truncate)");
     case Cause::kContextTooLarge:
       return guarded([&] { return add(fmt::format(" (--ctx-size {})", failure.suggestion())); });
 
@@ -43,6 +46,7 @@ Status with_flag(const Status& failure) noexcept {
 
     case Cause::kNone:
     case Cause::kPromptTooLong:
+    case Cause::kForeignTokens:
     case Cause::kLogitsNotFinite:
     case Cause::kConnectionClosed: break;
   }
