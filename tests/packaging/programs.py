@@ -55,8 +55,8 @@ def address_of(worker):
     return announcement.split()[2]
 
 
-def fetch_hub_model():
-    outcome = run(KEEL, "inspect", "-hf", HUB_MODEL, check=False)
+def fetch_hub_model(name=HUB_MODEL):
+    outcome = run(KEEL, "pull", name, check=False)
     if any(sign in outcome.stderr for sign in ("no complete answer", "offline mode", "does not serve")):
         pytest.skip(outcome.stderr)
-    return HUB_MODEL
+    return name

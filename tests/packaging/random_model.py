@@ -4,18 +4,9 @@ from pathlib import Path
 import numpy as np
 
 from tools.oracle import byte_tokenizer
+from tools.oracle.encoder_folders import ENCODERS, write_encoder, write_safetensors
 
 RECORDED = Path(__file__).parents[1] / "integration/recorded"
-
-
-def write_safetensors(path, tensors):
-    header, data = {}, b""
-    for name, values in tensors.items():
-        offsets = [len(data), len(data) + 4 * values.size]
-        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": offsets}
-        data += values.astype("<f4").tobytes()
-    text = json.dumps(header).encode()
-    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
 def write_adapter(folder, seed):
@@ -79,6 +70,13 @@ def write_model_like(folder, recorded, markers=(), **settings):
     tensors["lm_head.weight"][ord("i") : ord("q")] = -tensors["lm_head.weight"][ord("a") : ord("i")]
     write_folder(folder, config | {"max_position_embeddings": 32768} | settings, tensors)
     add_tokens(folder, markers)
+
+
+def write_recorded_encoder(folder, name):
+    """Returns the vectors or the scores that sentence-transformers gives for the oracle's texts."""
+    recorded = json.loads((RECORDED / f"encoders/{name}.json").read_text())
+    write_encoder(folder, ENCODERS[name], recorded["tensors"])
+    return np.array(recorded["values"])
 
 
 def add_tokens(folder, pieces):

@@ -15,7 +15,7 @@ LANGUAGES = {"sh", "python", "cpp", "cmake", "json", "toml", "yaml", "text"}
 # These need a peer's programs, or would build or test Keel again. Their scripts must know their options.
 CHECKED_BY_HELP = r"scripts/(compare|check-ggml)"
 # These are what runs this test, what other tests here do, or the work of another program or machine.
-NOT_RUN = r"scripts/(test|build)|cmake --preset|sudo |scp |llama-cli |\.venv/bin/pip |cpack "
+NOT_RUN = r"scripts/(test|build)|cmake --preset|sudo |scp |llama-cli |keel rm |\.venv/bin/pip |cpack "
 # One machine stands for all, and long runs are cut short.
 REWRITES = {
     r"--host (small,big|small|big)": lambda match: "-n 2" if "," in match[1] else "",
@@ -85,7 +85,7 @@ def test_commands(texts, folder, request):
     options = {"cwd": folder, "env": environment_for(folder, page)}
     exports = ""
     with ExitStack() as workers:
-        ports = {port: str(workers.enter_context(reserved_port())) for port in ("50052", "50053", "8080")}
+        ports = {port: str(workers.enter_context(reserved_port())) for port in ("50052", "50053", "8080", "8081")}
         for line in page.splitlines():
             command = re.sub(r"(^|\s)#.*", "", line).strip().removesuffix("&")
             if re.match(CHECKED_BY_HELP, command):

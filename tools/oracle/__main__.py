@@ -7,11 +7,12 @@ import tempfile
 from pathlib import Path
 
 from tools.oracle.configs import CONFIGS
+from tools.oracle.encoder_folders import ENCODERS
 from tools.oracle.programs import Keel, ProgramError
 from tools.oracle.report import Report
 
 ROOT = Path(__file__).resolve().parents[2]
-CHECKS = ("tiny", "adapters", "real", "perplexity", "divergence", "quantizer")
+CHECKS = ("tiny", "adapters", "encoders", "real", "perplexity", "divergence", "quantizer")
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2")
 
 
@@ -19,7 +20,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/oracle",
         description=__doc__,
-        epilog="KEEL_ORACLE_PYTHON names a Python with transformers and PEFT, and KEEL_ORACLE_LLAMA_CPP "
+        epilog="KEEL_ORACLE_PYTHON names a Python with transformers, sentence-transformers and PEFT, and KEEL_ORACLE_LLAMA_CPP "
         "the folder of llama.cpp's programs. Whichever is unset is installed with micromamba.",
     )
     parser.add_argument(
@@ -57,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     # These load PyTorch, which --help does not need.
-    from tools.oracle import adapters, converted, converter, divergence, real, tiny
+    from tools.oracle import adapters, converted, converter, divergence, encoders, real, tiny
 
     checks = arguments.only or CHECKS
     keel = Keel(arguments.keel, arguments.device)
@@ -77,7 +78,13 @@ def main() -> int:
         for name in (arguments.tiny or CONFIGS) if "adapters" in checks else ():
             with report.failing_on((ProgramError, ValueError), name):
                 adapters.check(name, keel, scratch, report)
-        for name in (arguments.model or MODELS) if set(checks) - {"tiny", "adapters"} else ():
+        for name in ENCODERS if "encoders" in checks else ():
+            with report.failing_on(ProgramError, name):
+                encoders.check_tiny(name, keel, scratch, report, record)
+        for name in encoders.PUBLISHED if "encoders" in checks else ():
+            with report.failing_on((ProgramError, OSError), name):
+                encoders.check_published(name, arguments.text, keel, scratch, report, record)
+        for name in (arguments.model or MODELS) if set(checks) - {"tiny", "adapters", "encoders"} else ():
             with report.failing_on((ProgramError, OSError), name):
                 model = real.Published(name)
                 if record and model.label == Path(MODELS[0]).name:

@@ -1,8 +1,6 @@
 """Tiny models of each architecture, whose weights tests/integration/recorded computes by the same formula."""
 
 # mypy: disable-error-code="import-not-found"
-import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +10,13 @@ import transformers
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from tools.oracle.configs import CONFIGS, VOCABULARY
+from tools.oracle.noise import weight
 from tools.oracle.programs import Keel
 from tools.oracle.reference import VERSION, Reference, nmse
 from tools.oracle.report import Report, rounded, write_json
 
 TOKENS = [(7 * position * position + 3 * position + 1) % VOCABULARY for position in range(40)]
 RECORDED_POSITIONS = (0, 1, 20, 39)
-
-
-def weight(index: int, name: str, shape: Sequence[int]) -> np.ndarray:
-    """The tensor at `index` in order of name: SplitMix64 noise within 1/4 of 0, or of 1 for a norm."""
-    counter = np.arange(math.prod(shape), dtype=np.uint64) + np.uint64(index << 32)
-    state = counter * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
-    noise = (state >> np.uint64(48)).astype(np.float32) / 2**17 - 0.25
-    is_norm = len(shape) == 1 and name.endswith((".weight", "scale", "scalar"))
-    return (noise + 1 if is_norm else noise).reshape(shape)
 
 
 def write_model(folder: Path, config: dict[str, object]) -> dict[str, list[int]]:
