@@ -55,8 +55,8 @@ struct GridBlock : Superblock<V, Type, Group, Offset, false> {
         out.step_codes[8 * j + step] =
             this->split(self.levels(codes & ((1U << kWidth) - 1) * 0x01010101U, details, step));
       }
-      KEEL_UNROLL for (int half = 0; half < 32 / Group; ++half) out.multiples[32 / Group * j + half] =
-          this->as_multiple(self.half_multiple(j, half) << 1 | 1);
+      KEEL_UNROLL for (int group = 0; group < 32 / Group; ++group) out.multiples[32 / Group * j + group] =
+          this->as_multiple(self.half_multiple(j, group * Group / 16) << 1 | 1);
     }
     out.factors[0] = self.scale();
   }
@@ -98,9 +98,15 @@ struct SignedGridBlock : GridBlock<V, Type, Grid, PointSize, Group, Offset> {
   }
 };
 
+/// For magnitudes up to 64. A sum of 16 bits holds 8 of their products, which is still faster than wider
+/// codes.
+template <class V, DType Type, const auto& Grid, int PointSize, const std::int8_t (&Levels)[16], int Group>
+using WideGridBlock = std::conditional_t<V::kByteDot == ByteDot::kNone && V::kLanes <= 8,
+                                         SignedGridBlock<V, Type, Grid, PointSize, Levels, 8, 64>,
+                                         SignedGridBlock<V, Type, Grid, PointSize, Levels, Group, 128>>;
+
 template <class V>
-struct BlockDecoder<V, DType::kIQ2_XXS>
-    : SignedGridBlock<V, DType::kIQ2_XXS, kIq2XxsGrid, 8, kIq2Levels, 32, 128> {
+struct BlockDecoder<V, DType::kIQ2_XXS> : WideGridBlock<V, DType::kIQ2_XXS, kIq2XxsGrid, 8, kIq2Levels, 32> {
   KEEL_INLINE auto indices(int j, int k) const { return this->byte_pair(2 + 8 * j, k); }
   KEEL_INLINE auto details(int j) const { return this->unpack_signs(this->number(6 + 8 * j)); }
   KEEL_INLINE auto half_multiple(int j, int /*half*/) const { return this->number(6 + 8 * j) >> 28; }
@@ -108,8 +114,7 @@ struct BlockDecoder<V, DType::kIQ2_XXS>
 };
 
 template <class V>
-struct BlockDecoder<V, DType::kIQ2_XS>
-    : SignedGridBlock<V, DType::kIQ2_XS, kIq2XsGrid, 8, kIq2Levels, 16, 128> {
+struct BlockDecoder<V, DType::kIQ2_XS> : WideGridBlock<V, DType::kIQ2_XS, kIq2XsGrid, 8, kIq2Levels, 16> {
   KEEL_INLINE auto indices(int j, int k) const { return pair(j, k) & 0x01FF01FFU; }
   KEEL_INLINE auto details(int j) const {
     return this->with_parity((pair(j, 0) >> 9 & 0x007F007FU) | (pair(j, 1) >> 1 & 0x7F007F00U));
@@ -122,7 +127,7 @@ struct BlockDecoder<V, DType::kIQ2_XS>
 };
 
 template <class V>
-struct BlockDecoder<V, DType::kIQ2_S> : SignedGridBlock<V, DType::kIQ2_S, kIq2SGrid, 8, kIq2Levels, 16, 128> {
+struct BlockDecoder<V, DType::kIQ2_S> : WideGridBlock<V, DType::kIQ2_S, kIq2SGrid, 8, kIq2Levels, 16> {
   KEEL_INLINE auto indices(int j, int k) const {
     const auto high = this->bits_from(66, 8 * j);
     return this->byte_pair(2 + 4 * j, k) | (V::join_shorts(high, high >> 4) << (8 - 2 * k) & 0x03000300U);
@@ -134,7 +139,7 @@ struct BlockDecoder<V, DType::kIQ2_S> : SignedGridBlock<V, DType::kIQ2_S, kIq2SG
 
 template <class V>
 struct BlockDecoder<V, DType::kIQ3_XXS>
-    : SignedGridBlock<V, DType::kIQ3_XXS, kIq3XxsGrid, 4, kIq3XxsLevels, 32, 128> {
+    : WideGridBlock<V, DType::kIQ3_XXS, kIq3XxsGrid, 4, kIq3XxsLevels, 32> {
   KEEL_INLINE auto indices(int j, int k) const { return this->byte_pair(2 + 8 * j, k); }
   KEEL_INLINE auto details(int j) const { return this->unpack_signs(this->number(66 + 4 * j)); }
   KEEL_INLINE auto half_multiple(int j, int /*half*/) const { return this->number(66 + 4 * j) >> 28; }
