@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from programs import KEEL, address_of, run, started
-from random_model import write_reciter
+from random_model import write_reciter, write_recorded_encoder
+
+from tools.oracle.encoder_folders import QUERY, TEXTS
 
 GREEDY = {"max_tokens": 12, "temperature": 0}
 PROMPTS = [f"prompt {'x' * length}" for length in range(11)]
@@ -22,6 +24,18 @@ def test_a_real_model_answers(keel, hub_model):
     model = keel.Model(hub_model)
     assert "Paris" in model.generate("The capital of France is", **GREEDY)
     assert "Paris" in model.chat([{"role": "user", "content": "What is the capital of France?"}], **GREEDY)
+
+
+def test_vectors_and_scores_agree_with_their_reference(keel, tmp_path):
+    vectors = write_recorded_encoder(tmp_path / "encoder", "xlm_roberta")
+    encoder = keel.Model(tmp_path / "encoder", device="cpu")
+    np.testing.assert_allclose(np.from_dlpack(encoder.embed(TEXTS)), vectors, rtol=0, atol=1e-5)
+    assert np.from_dlpack(encoder.embed("x" * 999, dimensions=8, truncate=True)).shape == (1, 8)
+    with pytest.raises(keel.Error, match="the limit is 384"):
+        encoder.embed("x" * 999)
+    scores = write_recorded_encoder(tmp_path / "reranker", "bert_reranker")
+    reranker = keel.Model(tmp_path / "reranker", device="cpu")
+    np.testing.assert_allclose(reranker.rerank(QUERY, TEXTS), scores[:, 0], rtol=0, atol=1e-5)
 
 
 def test_a_prompt_outlasts_the_model_in_a_cache_folder(keel, model_file, tmp_path):

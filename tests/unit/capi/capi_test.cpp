@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <cmath>
 #include <filesystem>
 #include <map>
 #include <thread>
@@ -83,7 +84,12 @@ TEST_F(CApi, ANullHandleIsAnError) {
                                    keel_generator_add(nullptr, &request, nullptr),
                                    keel_generator_cancel(nullptr, 1),
                                    keel_generator_step(nullptr, nullptr, nullptr, nullptr, &count),
-                                   keel_generator_free(nullptr)}) {
+                                   keel_generator_free(nullptr),
+                                   keel_embedder_create(model, nullptr, nullptr),
+                                   keel_embedder_get_size(nullptr, nullptr, nullptr),
+                                   keel_embed(nullptr, nullptr, 0, nullptr, &value, 1),
+                                   keel_rerank(nullptr, {}, nullptr, 0, nullptr, &value),
+                                   keel_embedder_free(nullptr)}) {
     EXPECT_EQ(status, KEEL_INVALID_ARGUMENT) << "call " << call;
     ++call;
   }
@@ -286,6 +292,32 @@ TEST_F(CApi, AChatGivesCallsInParts) {
   std::erase_if(written, [](unsigned char byte) { return std::isspace(byte) != 0; });
   EXPECT_TRUE(written.starts_with(R"(f{"a":1};)")) << written;
   expect_ok(keel_generator_free(generator));
+}
+
+TEST_F(CApi, AnEmbedderWritesAUnitVectorForEachText) {
+  keel_embedder* embedder = nullptr;
+  EXPECT_EQ(keel_embedder_create(model, nullptr, &embedder), KEEL_UNSUPPORTED);
+  const keel_embedder_options pooled{.size = sizeof pooled, .length = 8, .pooling = KEEL_POOLING_LAST};
+  expect_ok(keel_embedder_create(model, &pooled, &embedder));
+  int32_t length = 0;
+  expect_ok(keel_embedder_get_size(embedder, nullptr, &length));
+  EXPECT_EQ(length, 8);
+
+  const std::array<keel_text, 3> texts = {{{"12345678", 8}, {"21", 2}, {"123456789", 9}}};
+  std::array<std::array<float, 2>, 3> vectors{};
+  keel_embed_options options{.size = sizeof options, .dimensions = 2};
+  const auto embed = [&](std::size_t capacity) {
+    return keel_embed(embedder, texts.data(), texts.size(), &options, vectors[0].data(), capacity);
+  };
+  EXPECT_EQ(embed(6), KEEL_OUT_OF_RANGE);
+  options.truncate = true;
+  EXPECT_NE(embed(5), KEEL_OK);
+  expect_ok(embed(6));
+  EXPECT_EQ(vectors[0], vectors[2]);
+  EXPECT_NE(vectors[0], vectors[1]);
+  EXPECT_NEAR(std::hypot(vectors[1][0], vectors[1][1]), 1, 1e-6);
+  EXPECT_EQ(keel_rerank(embedder, texts[1], texts.data(), 1, nullptr, vectors[0].data()), KEEL_UNSUPPORTED);
+  expect_ok(keel_embedder_free(embedder));
 }
 
 TEST_F(CApi, TakesTheMessagesOfALaterVersion) {

@@ -98,6 +98,21 @@ TEST_F(Repository, BringsOnlyTheFilesOfAFolderThatAreRead) {
   EXPECT_TRUE(fails_with(fetch(), StatusCode::kNotFound, {"not in the cache"}));
 }
 
+TEST_F(Repository, BringsTheModulesOfSentenceTransformers) {
+  hub.publish({{"config.json", "{}"},
+               {"model.safetensors", "base"},
+               {"modules.json", "[]"},
+               {"1_Pooling/config.json", "{ }"},
+               {"2_Dense/model.safetensors", "dense"},
+               {"2_Dense/pytorch_model.bin", "unwanted"},
+               {"onnx/config.json", "unwanted"}});
+  const fs::path folder = must(fetch());
+  EXPECT_EQ(names_in(folder),
+            (Names{"1_Pooling", "2_Dense", "config.json", "model.safetensors", "modules.json"}));
+  EXPECT_EQ(names_in(folder / "2_Dense"), Names{"model.safetensors"});
+  EXPECT_EQ(contents_of(folder / "1_Pooling/config.json"), "{ }");
+}
+
 TEST_F(Repository, RefusesAFolderBeforeItsWeights) {
   hub.publish({{"config.json", "{}"}, {"tokenizer.json", "words"}, {"model.safetensors", weights}});
   checks.tokenizer = [](const std::string& folder) {
