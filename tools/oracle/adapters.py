@@ -1,6 +1,7 @@
 """LoRA adapters on the tiny models, against PEFT."""
 
 # mypy: disable-error-code="import-not-found"
+import re
 from pathlib import Path
 
 import peft
@@ -28,11 +29,13 @@ def check(name: str, keel: Keel, scratch: Path, report: Report) -> None:
         if (isinstance(module, kinds) or path.endswith(("embed_tokens", "wte")))
         and not path.endswith(LEFT_OUT)
     ]
+    experts = [path for path, _ in reference.model.named_parameters() if re.search(r"\.experts\.\w+_proj$", path)]
     torch.manual_seed(1)
     config = peft.LoraConfig(
         r=4,
         lora_alpha=1,
         target_modules="|".join(modules),
+        target_parameters=experts or None,
         rank_pattern={"q_proj": 6},
         alpha_pattern={"down_proj": 3},
         init_lora_weights=False,

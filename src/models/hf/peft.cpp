@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/errors.h"
+#include "base/strings.h"
 #include "formats/assembled.h"
 #include "formats/json_file.h"
 #include "formats/safetensors/safetensors.h"
@@ -39,11 +40,27 @@ constexpr std::string_view kKnownPeftFields[] = {"alpha_pattern",
                                                  "revision",
                                                  "runtime_config",
                                                  "target_modules",
+                                                 "target_parameters",
                                                  "task_type",
                                                  "use_rslora"};
 
 /// Other ways to start an adapter, such as PiSSA, change the weights of the base model too.
 constexpr std::string_view kPlainStarts[] = {"true", "\"gaussian\"", "\"eva\"", "\"orthogonal\""};
+
+/// What `target_parameters` may name besides a plain weight, in the order in which PEFT wraps them.
+constexpr std::string_view kExpertParameters[] = {"gate_up_proj", "up_proj", "down_proj"};
+
+bool is_known_parameter(const Json& target) {
+  const std::string_view path = target.string().value_or("");
+  const std::string_view name = path.substr(path.rfind('.') + 1);
+  return name == "weight" || std::ranges::count(kExpertParameters, name) > 0;
+}
+
+bool is_targeted(const Json& config, std::string_view parameter) {
+  return std::ranges::any_of(config["target_parameters"].elements(), [=](const Json& target) {
+    return fmt::format(".{}", parameter).ends_with(fmt::format(".{}", target.string().value_or("")));
+  });
+}
 
 Status check_peft_config(const Json& config) {
   constexpr std::string_view kOff[] = {"null", "false", "{}", "[]", "\"none\""};
@@ -55,7 +72,8 @@ Status check_peft_config(const Json& config) {
         key == "peft_type" ? value.string() == "LORA"
                            : std::ranges::count(kKnownPeftFields, key) + std::ranges::count(kOff, text) > 0 ||
                                  (key == "init_lora_weights" && std::ranges::count(kPlainStarts, text) > 0);
-    if (is_fine) continue;
+    if (is_fine && (key != "target_parameters" || std::ranges::all_of(value.elements(), is_known_parameter)))
+      continue;
     return error(StatusCode::kUnsupported,
                  "unsupported adapter: adapter_config.json sets {} to {}, which Keel does not "
                  "implement. Merge it into its base model with PEFT's merge_and_unload.",
@@ -146,6 +164,58 @@ Result<TensorInfo> partner_of(const TensorInfo& b, const Modules& modules, const
   return alone[0];
 }
 
+/// The parameter of the experts that a saved module adapts, or nothing if it is an ordinary module. PEFT
+/// wraps the experts once for each parameter, and an inner wrapper is the `base_layer` of the next.
+std::string expert_parameter(const Json& config, std::string_view module) {
+  constexpr std::string_view kInner = ".base_layer";
+  std::size_t depth = 0;
+  for (; module.ends_with(kInner); ++depth) module.remove_suffix(kInner.size());
+  std::vector<std::string> wrapped;
+  for (const std::string_view name : kExpertParameters) {
+    const std::string parameter = fmt::format("{}.{}", module, name);
+    if (module.ends_with(".experts") && is_targeted(config, parameter)) wrapped.push_back(parameter);
+  }
+  return depth < wrapped.size() ? wrapped[wrapped.size() - 1 - depth] : "";
+}
+
+/// A is saved as [experts, rank, in], and B as [out, rank, experts], each with two of its axes joined.
+Status add_expert_changes(const Json& config, const std::string& parameter, LowRank saved,
+                          const ModelSpec& model, Adapter& adapter) {
+  constexpr std::string_view kLayers = "layers.";
+  const auto* spec = model.first<ExpertsSpec>();
+  const std::size_t mark = parameter.find(kLayers);
+  const bool is_pair = parameter.ends_with(".gate_up_proj");
+  if (spec == nullptr || mark == std::string::npos || saved.a.shape[0] != saved.b.shape[1] ||
+      saved.a.shape[0] % spec->count != 0 || (is_pair && saved.b.shape[0] % 2 != 0)) {
+    return error(kInvalid, "the adapter's {} does not fit the model. Give the model that it was trained on.",
+                 printable(parameter));
+  }
+  const std::string_view layer =
+      split(std::string_view(parameter).substr(mark + kLayers.size()), '.').front();
+  const std::int64_t experts = spec->count;
+  const std::int64_t rank = saved.a.shape[0] / experts;
+  const std::int64_t rows = saved.b.shape[0] / (is_pair ? 2 : 1);
+  const bool alternates = model.architecture == "gpt-oss";
+  KEEL_ASSIGN(const float factor, factor_of(config, parameter, rank));
+  saved.a.shape = {experts, rank, saved.a.shape[1]};
+  for (std::int64_t part = 0; part < (is_pair ? 2 : 1); ++part) {
+    const auto fill = [=, joined = saved.b](std::span<float> values) -> Status {
+      KEEL_ASSIGN(const std::vector<float> all, formats::read_floats(joined));
+      for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+        const std::int64_t row = i / rank % rows;
+        const std::int64_t source = is_pair && alternates ? 2 * row + part : part * rows + row;
+        values[i] = factor * all[(source * rank + i % rank) * experts + i / rank / rows];
+      }
+      return {};
+    };
+    const char* role = parameter.ends_with(".down_proj") ? "down" : is_pair && part == 0 ? "gate" : "up";
+    const std::string name = fmt::format("blk.{}.ffn_{}_exps.weight", layer, role);
+    KEEL_ASSIGN(TensorInfo b, formats::generated(name, {experts, rows, rank}, fill));
+    adapter.changes[name] = {saved.a, std::move(b)};
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Adapter> open_peft_folder(const std::string& path, const ModelSpec& model) {
@@ -158,14 +228,22 @@ Result<Adapter> open_peft_folder(const std::string& path, const ModelSpec& model
   KEEL_ASSIGN(const Json config, formats::read_json_file(folder / "adapter_config.json"));
   KEEL_TRY(check_peft_config(config));
   KEEL_ASSIGN(formats::Safetensors weights, formats::open_safetensors(folder / "adapter_model.safetensors"));
-  KEEL_ASSIGN(const Modules modules, group_by_module(std::move(weights.tensors), model));
+  KEEL_ASSIGN(Modules modules, group_by_module(std::move(weights.tensors), model));
   KEEL_TRY(weights.damage);
+  Adapter adapter{path, std::move(weights.files)};
+  for (const auto& [module, change] : Modules(modules)) {
+    const std::string parameter = expert_parameter(config, module);
+    if (parameter.empty()) continue;
+    KEEL_TRY(add_expert_changes(config, parameter, change, model, adapter));
+    modules.erase(module);
+  }
   KEEL_ASSIGN(const HfLayout* layout, find_layout(modules, model));
 
   // Each B has the rows of its module's weight, so it is translated as that weight would be.
   std::vector<TensorInfo> saved;
   for (const auto& [module, change] : modules) {
-    KEEL_ASSIGN(const float factor, factor_of(config, module, change.b.shape.row_size()));
+    const std::string key = is_targeted(config, module + ".weight") ? module + ".weight" : module;
+    KEEL_ASSIGN(const float factor, factor_of(config, key, change.b.shape.row_size()));
     KEEL_ASSIGN(saved.emplace_back(),
                 formats::each_value(change.b, [=](float value) { return value * factor; }));
     saved.back().name = module + ".weight";
@@ -173,7 +251,6 @@ Result<Adapter> open_peft_folder(const std::string& path, const ModelSpec& model
   }
   KEEL_ASSIGN(const std::vector<TensorInfo> translated,
               translate_hf_tensors(std::move(saved), *layout, model));
-  Adapter adapter{path, std::move(weights.files)};
   for (const TensorInfo& b : translated) {
     KEEL_ASSIGN(TensorInfo a, partner_of(b, modules, *layout, model));
     adapter.changes[b.name] = {std::move(a), b};

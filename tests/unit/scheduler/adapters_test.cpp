@@ -135,6 +135,46 @@ TEST_F(Adapters, APeftFolderIsTheSameAdapter) {
   }
 }
 
+TEST_F(Adapters, PeftJoinsTheExpertsOfATargetedParameter) {
+  const ModelDraft model = generate_model(spec_of_kind("latent"));
+  ModelDraft adapter = adapter_for(model, 3, 1);
+  std::erase_if(adapter.tensors, [](const auto& each) {
+    return !each.name.starts_with("blk.1.") || each.name.find("_exps") == std::string::npos;
+  });
+  const auto name_of = [](const char* role, char letter) {
+    return fmt::format("blk.1.ffn_{}_exps.weight.lora_{}", role, letter);
+  };
+  adapter.set(name_of("up", 'a'), adapter.tensor(name_of("gate", 'a')).type.shape,
+              adapter.values(name_of("gate", 'a')));
+  std::vector<SavedTensor> saved;
+  const auto save = [&](const std::string& wrapper, std::initializer_list<const char*> roles) {
+    const Shape a = adapter.tensor(name_of(*roles.begin(), 'a')).type.shape;
+    const std::int64_t columns = a[0] * a[1];
+    std::vector<float> joined;
+    for (const char* role : roles) {
+      const std::vector<float> b = adapter.values(name_of(role, 'b'));
+      for (std::int64_t i = 0; i < std::ssize(b); ++i)
+        joined.push_back(b[i % a[0] * b.size() / a[0] + i / a[0]]);
+    }
+    const std::string key = "base_model.model.model.layers.1.mlp." + wrapper;
+    saved.push_back(
+        saved_floats(key + ".lora_A.weight", {columns, a[2]}, adapter.values(name_of(*roles.begin(), 'a'))));
+    saved.push_back(saved_floats(key + ".lora_B.weight", {std::ssize(joined) / columns, columns}, joined));
+  };
+  save("experts.base_layer", {"gate", "up"});
+  save("experts", {"down"});
+  folder.write("peft/adapter_model.safetensors", safetensors_of(saved));
+  folder.write(
+      "peft/adapter_config.json",
+      R"({"peft_type": "LORA", "lora_alpha": 6, "target_parameters": ["down_proj", "gate_up_proj"]})");
+  const auto logits_with = [path = write(model)](std::vector<AdapterOptions> adapters) {
+    return prompt_then_steps(open_on(path, "cpu", {.adapters = std::move(adapters)}));
+  };
+  const std::vector<float> expected = logits_with({{write(adapter)}});
+  EXPECT_NE(logits_with({}), expected);
+  EXPECT_EQ(logits_with({{folder / "peft"}}), expected);
+}
+
 TEST_F(Adapters, RequestsChooseTheirOwnAndShareNoPrompt) {
   const std::vector<float> mixes[] = {{}, {0, 0}, {0, 1}, {0.5F, 2}};
   std::vector<GenerationRequest> requests;
