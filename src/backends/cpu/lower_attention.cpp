@@ -174,8 +174,11 @@ class Block {
 
   /// Loads a run of tokens, and sets their ranges. Returns the range that covers them all.
   Result<Range> load(std::int64_t first, std::span<Range> ranges) const {
+    constexpr std::int64_t kAhead =
+        8;  // The tokens of one head lie too far apart for the hardware's prefetch.
     Range all{attention_.slots, 0};
     for (std::int64_t i = 0; Range & range : ranges) {
+      if (i + kAhead < std::ssize(ranges)) attention_.queries.prefetch(run_, row_of(first + i + kAhead, 0));
       range = attention_.range(run_, first + i);
       KEEL_TRY(attention_.check(run_, range));
       all = {std::min(all.begin, range.begin), std::max(all.end, range.end)};
@@ -351,18 +354,19 @@ const Buffer& add_packing(Compiler& compiler, Value value, const CacheLayout& la
   const Buffer* packed = &compiler.temporary(layout.bytes());
   const std::int64_t slots = source.shape()[0];
   const std::int64_t groups = source.shape()[1];
+  const std::vector<float> zeros(static_cast<std::size_t>(source.row_size()));
+  // A unit reads its slots in order, and shares no cache line of keys with another.
+  constexpr std::int64_t kRun = 32;
   add_loop(
-      compiler, kSegmentSlots * source.row_size(), source.row_size(),
-      [=](const Run& /*run*/) { return ceil_div(slots, kSegmentSlots) * groups; },
+      compiler, kRun * groups * source.row_size(), source.row_size(),
+      [=](const Run& /*run*/) { return ceil_div(slots, kRun); },
       [=](const Run& run, std::int64_t item, float* scratch) {
-        const std::int64_t segment = item / groups;
-        const std::int64_t group = item % groups;
-        std::byte* cache = run.address(*packed);
-        std::fill_n(cache + layout.segment_start(segment, group), layout.segment().bytes(), std::byte{0});
-        for (std::int64_t slot = segment * kSegmentSlots;
-             slot < std::min((segment + 1) * kSegmentSlots, slots); ++slot) {
-          const float* head = source.floats(run, slot * groups + group, scratch);
-          layout.store_head(cache, slot, group, reinterpret_cast<const std::byte*>(head));
+        for (std::int64_t slot = item * kRun; slot < (item + 1) * kRun; ++slot) {
+          for (std::int64_t group = 0; group < groups; ++group) {
+            const float* head =
+                slot < slots ? source.floats(run, slot * groups + group, scratch) : zeros.data();
+            layout.store_head(run.address(*packed), slot, group, reinterpret_cast<const std::byte*>(head));
+          }
         }
       });
   return *packed;

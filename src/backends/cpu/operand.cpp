@@ -16,12 +16,16 @@ Operand::Operand(const Buffer& buffer, const Node& node, const Node& target)
       shape_(target.type.shape),
       extent_(target.extent),
       offset_(node.layout.offset),
-      strides_(broadcast_strides(node.type.shape, node.layout.strides, shape_.rank())) {
+      strides_(broadcast_strides(node.type.shape, node.layout.strides, shape_.rank())),
+      element_bytes_(info(dtype_).block_size == 1 ? info(dtype_).block_bytes : 0) {
   if (extent_ && shape_.rank() == 1) shape_ = {shape_[0], 1};  // Rows are always whole.
   if (shape_.row_size() == 1) strides_[shape_.rank() - 1] = 1;
+  if (shape_.rank() == 2 || (shape_.rank() == 3 && strides_[0] == shape_[1] * strides_[1]))
+    row_stride_ = strides_[shape_.rank() - 2];
 }
 
 std::int64_t Operand::row_offset(std::int64_t index) const {
+  if (row_stride_) return index * *row_stride_;
   std::int64_t offset = 0;
   for (int axis = shape_.rank() - 2; axis > 0; --axis) {
     offset += index % shape_[axis] * strides_[axis];

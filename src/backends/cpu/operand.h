@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "backends/cpu/step.h"
 
@@ -56,7 +57,8 @@ class Operand {
   std::int64_t row_offset(std::int64_t index) const;
   std::int64_t last_stride() const { return strides_[shape_.rank() - 1]; }
   std::byte* address(const Run& run, std::int64_t offset) const {
-    return run.address(*buffer_) + bytes_of(dtype_, offset_ + offset);
+    const std::int64_t index = offset_ + offset;
+    return run.address(*buffer_) + (element_bytes_ != 0 ? index * element_bytes_ : bytes_of(dtype_, index));
   }
 
   const Buffer* buffer_;
@@ -65,6 +67,9 @@ class Operand {
   Extent extent_;
   std::int64_t offset_;
   Strides strides_;
+  // These spare the divisions, which cost as much as copying a short row.
+  std::size_t element_bytes_;               ///< It is 0 for blocks.
+  std::optional<std::int64_t> row_stride_;  ///< If all rows are equally far apart.
 };
 
 }  // namespace keel::cpu

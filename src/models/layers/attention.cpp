@@ -97,8 +97,12 @@ Value rotate(ModelBuilder& b, std::optional<std::size_t> rope, Value heads, std:
 }
 
 Value store_rows(ModelBuilder& b, CacheKind kind, Value rows, DType dtype, const std::string& name) {
-  if (b.capacity().packs_texts)
-    return b.named(b.graph().gather_rows(rows, b.input(Input::kSlotTokens)), name + "_slots");
+  if (b.capacity().packs_texts) {
+    const Shape heads = b.shape(rows);
+    const Value whole = b.graph().reshape(rows, {heads[0], heads[1] * heads[2]});  // Long rows copy faster.
+    return b.graph().reshape(
+        b.named(b.graph().gather_rows(whole, b.input(Input::kSlotTokens)), name + "_slots"), heads);
+  }
   const Value slots = b.input(kind == CacheKind::kFull ? Input::kSlots : Input::kWindowSlots);
   const Value cache = b.cache(kind, name + "_cache", {dtype, {b.shape(rows)[1], b.shape(rows)[2]}});
   return b.named(b.graph().scatter_rows(cache, slots, rows), name + "_store");
