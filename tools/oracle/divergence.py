@@ -10,6 +10,8 @@ from tools.oracle.real import Published
 from tools.oracle.report import Report
 
 TYPES = ("F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
+# These are quantized with an importance matrix that Keel computes. Their blocks need rows of 256 values.
+SMALL_TYPES = ("IQ3_S", "IQ3_XXS", "IQ2_M", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S", "TQ2_0", "TQ1_0", "Q2_0", "Q1_0")
 MAX_RATIO = 1.1
 SCORED = slice(CONTEXT // 2, CONTEXT - 1)  # The rows that llama-perplexity scores.
 # In larger passes llama.cpp hands its products to BLAS where it has that, and its own kernels go unused.
@@ -34,9 +36,13 @@ def check(model: Published, text: Path, chunks: int, keel: Keel, scratch: Path, 
     expected = [predictions(full, piece) for piece in pieces]
     base = ("--kl-divergence-base", scratch / "base.kld")
     llama_perplexity(full, text, chunks, *base)
-    for type_name in TYPES:
+    has_whole_blocks = model.reference.model.config.hidden_size % 256 == 0
+    if has_whole_blocks:
+        keel.compute("imatrix", full, "-f", text, "--out", scratch / "imatrix.gguf")
+    for type_name in TYPES + SMALL_TYPES * has_whole_blocks:
         quantized = scratch / "model.gguf"
-        llama_program("llama-quantize", full, quantized, type_name)
+        weighting = ("--imatrix", scratch / "imatrix.gguf") if type_name in SMALL_TYPES else ()
+        llama_program("llama-quantize", *weighting, full, quantized, type_name)
         rows = [
             (np.exp(p) * (p - predictions(quantized, piece))).sum(axis=1)
             for p, piece in zip(expected, pieces, strict=True)
