@@ -5,11 +5,13 @@ import statistics
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
-from tools.bench.engines import Setting
 from tools.bench.programs import BenchError
 
 DEFAULT_KEEL = Path(__file__).resolve().parents[2] / "build/release/bin/keel"
+
+T = TypeVar("T")
 
 
 def absolute(text: str) -> Path:
@@ -28,7 +30,7 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def turns(settings: dict[str, Setting], rounds: int) -> Iterator[tuple[int, str, Setting]]:
+def turns(settings: dict[str, T], rounds: int) -> Iterator[tuple[int, str, T]]:
     """Every other round runs backwards, so that a drift in the machine's speed favours nobody."""
     for turn in range(rounds):
         for name, setting in list(settings.items())[:: -1 if turn % 2 else 1]:

@@ -136,7 +136,7 @@ TEST_F(Adapters, APeftFolderIsTheSameAdapter) {
 }
 
 TEST_F(Adapters, PeftJoinsTheExpertsOfATargetedParameter) {
-  const ModelDraft model = generate_model(spec_of_kind("latent"));
+  const ModelDraft model = generate_model({.architecture = "qwen3moe"});
   ModelDraft adapter = adapter_for(model, 3, 1);
   std::erase_if(adapter.tensors, [](const auto& each) {
     return !each.name.starts_with("blk.1.") || each.name.find("_exps") == std::string::npos;
