@@ -221,7 +221,8 @@ std::optional<ShardRules::Split> ShardRules::reshape(const Node& node) const {
   const Shape& from = graph_[node.inputs[0]].type.shape;
   const Shape& to = node.type.shape;
   const std::int64_t old_unit = values_after(from, split->axis);
-  for (int axis = node.extent ? 1 : 0; axis < to.rank(); ++axis) {
+  const bool keeps_rows = node.extent || (split->axis > 0 && to.rank() > 1 && to[0] == from[0]);
+  for (int axis = keeps_rows ? 1 : 0; axis < to.rank(); ++axis) {
     const std::int64_t unit = values_after(to, axis);
     if (to[axis] * unit != from[split->axis] * old_unit) continue;
     const Grain values =
