@@ -125,8 +125,7 @@ class Embedder::State {
     if (!std::isfinite(squares)) {
       return error(StatusCode::kBadData,
                    "{}: the result is NaN or infinite. The weights are damaged, or their values overflow. "
-                   "Download "
-                   "or convert the model again.",
+                   "Download or convert the model again.",
                    model_->model.file().path())
           .with_cause(Cause::kLogitsNotFinite);
     }

@@ -187,7 +187,8 @@ def test_each_line_of_a_file_is_a_row(encoder, tmp_path):
 
 @needs_module("rpc")
 def test_embedding_goes_on_after_a_worker_is_lost(encoder):
-    with working() as worker, serving("-m", encoder[0], "--rpc", worker.address, "--rpc-retry", 0) as server:
+    devices = ("--device", "rpc:0,cpu", "-ts", "1,1", "--rpc-retry", 0)
+    with working() as worker, serving("-m", encoder[0], "--rpc", worker.address, *devices) as server:
         worker.kill()
         worker.wait()
         assert_close(server.call("/v1/embeddings", {"input": TEXTS[1]})[1]["data"][0]["embedding"], encoder[1][1])
