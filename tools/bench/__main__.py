@@ -86,8 +86,6 @@ def run_trial(
         footprint = read_footprint(arguments.keel, model)
         for cell in cells:
             cell.bound_bytes = footprint.bound(trial.cached_tokens)
-            if cell.test == FIRST_TOKEN:
-                cell.copy_seconds = round(machine.copy_seconds(model), 3)
     except (BenchError, OSError) as failure:
         cells[0].errors.append(str(failure))
         return cells

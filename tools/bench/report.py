@@ -35,7 +35,6 @@ COLUMNS: list[Column] = [
     *(engine_column(engine) for engine in (KEEL, LLAMA_CPP, IK_LLAMA_CPP)),
     ("Ratio", ratio_text),
     ("Of bandwidth", bandwidth_text),
-    ("One copy", lambda cell: f"{cell.copy_seconds:.2f}" if cell.copy_seconds else ""),
     ("Peak / bound, MB", lambda cell: f"{cell.peak_bytes / 1e6:.0f} / {cell.bound_bytes / 1e6:.0f}"),
 ]
 

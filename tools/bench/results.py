@@ -37,7 +37,6 @@ class Cell:
     bound_bytes: int = 0
     # For each of Keel's rounds, the tokens per second that read bandwidth allows, if that is the limit.
     bandwidth_rates: list[float] = field(default_factory=list)
-    copy_seconds: float = 0  # For the first token: one copy of the weights, which Keel may be behind.
 
     def add(self, engine: str, flags: str, rate: float) -> None:
         if not any((each.engine, each.flags) == (engine, flags) for each in self.series):
@@ -59,7 +58,7 @@ class Cell:
     def failures(self) -> list[str]:
         """A run that failed counts too, for it might have been the fastest."""
         failures = list(self.errors)
-        allowance = 1 + self.copy_seconds * self.peer_rate() if self.test == FIRST_TOKEN else 1
+        allowance = 1.5 if self.test == FIRST_TOKEN else 1
         if (ratio := self.ratio()) is not None and ratio * allowance < 1:
             failures.append(f"Keel runs at {ratio:.3f} times the speed of the fastest peer")
         if self.peak_bytes > self.bound_bytes:
