@@ -14,7 +14,8 @@ namespace {
 
 /// A code of E4M3 with an exponent near that of `size`, as far as the type reaches.
 std::byte random_e4m3(float size, Random& random) {
-  const std::int64_t exponent = std::clamp<std::int64_t>(std::ilogb(size) + 7, 1, 13) + random.between(-1, 1);
+  const float dithered = size * (1 + static_cast<float>(random.between(0, 15)) / 16);
+  const auto exponent = std::clamp<std::int64_t>(std::ilogb(dithered) + 7 + random.between(-1, 1), 0, 14);
   return static_cast<std::byte>(exponent << 3 | (random.next() & 0x87));
 }
 
