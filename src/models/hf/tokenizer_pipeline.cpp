@@ -295,6 +295,7 @@ Result<HfPipeline> read_hf_pipeline(const Json& tokenizer) {
       pipeline.has_template = true;
       pipeline.bos = step["cls"].element(1).integer();
       pipeline.eos = step["sep"].element(1).integer();
+      if (!pipeline.bos || !pipeline.eos) return unsupported_step("post-processor", step);
       pipeline.pair_form = processor == "BertProcessing" ? std::vector{1, 1} : std::vector{2, 0};
     } else if (processor != "ByteLevel") {
       return unsupported_step("post-processor", step);

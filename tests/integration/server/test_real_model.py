@@ -81,5 +81,5 @@ def test_errors(real):
     assert raised.value.param == "web_search_options"
     with pytest.raises(openai.NotFoundError):
         real.models.retrieve("absent")
-    with pytest.raises(openai.NotFoundError):
+    with pytest.raises(openai.BadRequestError, match="serve an embedding model"):
         real.embeddings.create(model="any", input="x")

@@ -292,7 +292,7 @@ TEST(HfTokenizer, RefusesByNameWhatWouldChangeTheIds) {
     return fails_with(imported(base, {{key, value}}), StatusCode::kUnsupported, {"tokenizer.json", name});
   };
   EXPECT_TRUE(refused(byte_level, "normalizer", R"({"type": "NFKD"})", "normalizer 'NFKD'"));
-  EXPECT_TRUE(refused(byte_level, "model.type", R"("Unigram")", "'Unigram'"));
+  EXPECT_TRUE(refused(byte_level, "model.type", R"("WordLevel")", "'WordLevel'"));
   EXPECT_TRUE(refused(byte_level, "model.dropout", "0.1", "dropout"));
   EXPECT_TRUE(refused(byte_level, "model.end_of_word_suffix", R"("</w>")", "end_of_word_suffix"));
   EXPECT_TRUE(refused(byte_level, "model.ignore_merges", "true", "ignore_merges true"));

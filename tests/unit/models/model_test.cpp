@@ -180,7 +180,7 @@ TEST_F(ModelTest, WhatKeelDoesNotRunIsRefusedByName) {
       {"general.type", "imatrix", "importance matrix"},
       {"general.architecture", "clip", "projector"},
       {"general.architecture", "mamba", "architecture 'mamba'"},
-      {"llama.attention.causal", false, "embedding models"},
+      {"llama.pooling_type", 4U, "rerankers"},
       {"llama.attention.value_length", 8U, "different sizes"},
       {"llama.feed_forward_length", std::vector{96, 32}, "layers of different sizes"},
       {"llama.attn_logit_softcapping", 30.0F, "capping"},

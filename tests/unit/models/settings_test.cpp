@@ -62,8 +62,7 @@ TEST_F(GgufKeys, OneThatNothingReadsStopsEveryArchitecture) {
 
 TEST_F(GgufKeys, AFeatureThatIsOffIsHarmless) {
   const std::tuple<const char*, MetadataValue, MetadataValue> cases[] = {
-      {"llama.attention.causal", 1, false},
-      {"llama.pooling_type", 0, 3},
+      {"llama.pooling_type", 0, 4},
       {"llama.expert_group_count", 1, 8},
       {"llama.expert_weights_scale", 1.0F, 2.5F},
       {"llama.expert_gating_func", 1, 2},

@@ -125,7 +125,7 @@ TEST(LoadTokenizer, NamesWhatItCannotUse) {
     return fails_with(load_tokenizer(with(bpe(), key, value)), code, {phrase});
   };
   EXPECT_TRUE(fails_with(load_tokenizer({}), StatusCode::kNotFound, {"no tokenizer"}));
-  EXPECT_TRUE(refused(keys::kModel, "bert", StatusCode::kUnsupported, "'bert'"));
+  EXPECT_TRUE(refused(keys::kModel, "rwkv", StatusCode::kUnsupported, "'rwkv'"));
   EXPECT_TRUE(refused(keys::kPre, "novel", StatusCode::kUnsupported, "pre-tokenizer 'novel'"));
   EXPECT_TRUE(refused(keys::kTokens, std::vector{1, 2}, StatusCode::kBadData, keys::kTokens));
   EXPECT_TRUE(refused(keys::kTypes, std::vector{1, 1}, StatusCode::kBadData, "3 tokens but 2"));
