@@ -99,8 +99,8 @@ class Model:
     `speculation` is "auto", "none" or a list of drafters, and `draft_model` is the path of a small model that
     drafts for this one. On the CPU they change only the speed.
 
-    `adapters` are LoRA adapters, as GGUF files or PEFT folders. A mapping gives each a scale other than 1. The
-    option `adapter_scales` replaces those scales for one call.
+    `adapters` are LoRA adapters, as GGUF files or PEFT folders. A mapping gives each a scale other than 1.
+    The option `adapter_scales` replaces those scales for one call.
 
     `pooling` replaces the way in which `embed` makes one vector of a text. A model that generates needs it.
 
@@ -140,7 +140,9 @@ class Model:
             raise InvalidArgumentError(f"cache_bytes must be from 0 to 2^63 - 1, not {cache_bytes}")
         if isinstance(adapters, str | os.PathLike):
             adapters = [adapters]
-        scaled = list(adapters.items()) if isinstance(adapters, Mapping) else [(each, 1.0) for each in adapters]
+        scaled = (
+            list(adapters.items()) if isinstance(adapters, Mapping) else [(each, 1.0) for each in adapters]
+        )
         for name, path in (
             ("the model's name", source),
             ("cache_folder", cache_folder),
@@ -223,9 +225,9 @@ class Model:
     ) -> _keel.Array:
         """Returns float32 [texts, dimensions] on the CPU. A single text gives one row.
 
-        `dimensions` keeps only the first values of each vector. `normalize` says whether vectors get a length of
-        1, and `prompt_name` which of the model's prompts goes in front; by default the model decides. A text that
-        is too long is refused, unless `truncate` is set.
+        `dimensions` keeps only the first values of each vector. `normalize` says whether vectors get a
+        length of 1, and `prompt_name` which of the model's prompts goes in front; by default the model
+        decides. A text that is too long is refused, unless `truncate` is set.
         """
         if not _listed(texts):
             raise InvalidArgumentError("there are no texts")

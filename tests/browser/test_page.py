@@ -29,7 +29,9 @@ class Page:
 
     def press(self, label, which=-1):
         """By keyboard."""
-        self.driver.find_elements(By.XPATH, f"//*[self::button or self::a][.='{label}']")[which].send_keys(Keys.ENTER)
+        self.driver.find_elements(By.XPATH, f"//*[self::button or self::a][.='{label}']")[which].send_keys(
+            Keys.ENTER
+        )
 
     def type(self, *keys):
         self.driver.switch_to.active_element.send_keys(*keys)
@@ -44,7 +46,7 @@ class Page:
         eventually(lambda: self.driver.execute_script("return localStorage['keel.v1.settings']"))
 
     def answers(self):
-        eventually(lambda: self.find("#send")[0].is_displayed())
+        eventually(self.find("#send")[0].is_displayed)
         return self.texts(".assistant .text")
 
     def ask(self, question):
@@ -52,7 +54,12 @@ class Page:
         self.find("#input")[0].send_keys(question, Keys.ENTER)
 
     def photograph(self, name):
-        for scheme, width, height in (("dark", 390, 760), ("dark", 1100, 720), ("light", 390, 760), ("light", 1100, 720)):
+        for scheme, width, height in (
+            ("dark", 390, 760),
+            ("dark", 1100, 720),
+            ("light", 390, 760),
+            ("light", 1100, 720),
+        ):
             features = [{"name": "prefers-color-scheme", "value": scheme}]
             self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
             metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
@@ -75,7 +82,10 @@ def page():
 
 
 def test_a_conversation_with_a_real_model(page):
-    with working() as worker, serving("-hf", fetch_hub_model(), "-c", 4096, "--rpc", worker.address, "-ngl", 12) as server:
+    with (
+        working() as worker,
+        serving("-hf", fetch_hub_model(), "-c", 4096, "--rpc", worker.address, "-ngl", 12) as server,
+    ):
         page.visit(server)
         page.configure(temperature="0", system="You are a concise assistant.")
         page.ask("What is the capital of France?")
@@ -120,8 +130,10 @@ def test_markup_in_an_answer_stays_inert(page, tmp_path):
     script = [
         f"Hm. {markup}",
         "</think>",
-        f"## A **title**\n\n{markup}\n\n![picture](http://127.0.0.1:9/remote.png) [link](javascript:window.ran=1)\n\n",
-        f"```html\n{markup}\n```\n\n```constructor\n</code>{markup}\n```\n\n| a | b |\n|--|--:|\n| `x` | 2 |\n\n- one\n- two",
+        f"## A **title**\n\n{markup}\n\n![picture](http://127.0.0.1:9/remote.png) "
+        "[link](javascript:window.ran=1)\n\n",
+        f"```html\n{markup}\n```\n\n```constructor\n</code>{markup}\n```\n\n"
+        "| a | b |\n|--|--:|\n| `x` | 2 |\n\n- one\n- two",
     ]
     write_reciter(tmp_path, script)
     flags = ("--chat-template", TEMPLATE, "--temp", 0, "--api-key", "secret", "-a", markup)
@@ -136,7 +148,9 @@ def test_markup_in_an_answer_stays_inert(page, tmp_path):
         assert page.texts(".text strong, .text td, .text li") == ["title", "x", "2", "one", "two"]
         assert page.texts("pre code") == [f"{markup}\n", f"</code>{markup}\n"]
         assert page.find("pre .hljs-name")
-        assert [each.get_attribute("href") for each in page.find(".text a")] == ["http://127.0.0.1:9/remote.png"]
+        assert [each.get_attribute("href") for each in page.find(".text a")] == [
+            "http://127.0.0.1:9/remote.png"
+        ]
         page.photograph("markup")
 
         page.ask("x" * 600)
@@ -147,6 +161,8 @@ def test_markup_in_an_answer_stays_inert(page, tmp_path):
 
         assert page.find("body script, body img:not(.brand img)") == []
         assert page.driver.execute_script("return window.ran") is None
-        loaded = page.driver.execute_script("return performance.getEntriesByType('resource').map((each) => each.name)")
+        loaded = page.driver.execute_script(
+            "return performance.getEntriesByType('resource').map((each) => each.name)"
+        )
         assert {name.split("/")[3] for name in loaded} == {"web", "v1", "status"}
         assert "secret" not in str(page.driver.execute_script("return {...localStorage}"))

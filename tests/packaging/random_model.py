@@ -13,7 +13,10 @@ def write_adapter(folder, seed):
     """A PEFT folder for the model of `write_model`."""
     random = np.random.default_rng(seed)
     start = "base_model.model.model.layers.0.self_attn.v_proj.lora_"
-    tensors = {f"{start}A.weight": random.normal(size=(4, 64)), f"{start}B.weight": random.normal(size=(64, 4))}
+    tensors = {
+        f"{start}A.weight": random.normal(size=(4, 64)),
+        f"{start}B.weight": random.normal(size=(64, 4)),
+    }
     folder.mkdir()
     write_safetensors(folder / "adapter_model.safetensors", tensors)
     (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')

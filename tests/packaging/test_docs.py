@@ -85,7 +85,9 @@ def test_commands(texts, folder, request):
     options = {"cwd": folder, "env": environment_for(folder, page)}
     exports = ""
     with ExitStack() as workers:
-        ports = {port: str(workers.enter_context(reserved_port())) for port in ("50052", "50053", "8080", "8081")}
+        ports = {
+            port: str(workers.enter_context(reserved_port())) for port in ("50052", "50053", "8080", "8081")
+        }
         for line in page.splitlines():
             command = re.sub(r"(^|\s)#.*", "", line).strip().removesuffix("&")
             if re.match(CHECKED_BY_HELP, command):

@@ -23,7 +23,10 @@ def mixed_texts(source: Path, count: int) -> list[str]:
     """Runs of 3 to 180 words, whose lengths are log-normal around 30."""
     chance, words = random.Random(1), source.read_text().split()
     lengths = [min(max(round(chance.lognormvariate(3.4, 0.9)), 3), 180) for _ in range(count)]
-    return [" ".join(words[(start := chance.randrange(len(words) - length)) : start + length]) for length in lengths]
+    return [
+        " ".join(words[(start := chance.randrange(len(words) - length)) : start + length])
+        for length in lengths
+    ]
 
 
 def time_program(command: Sequence[object], texts: Sequence[str]) -> float:
@@ -48,7 +51,9 @@ def python_peers(options: argparse.Namespace) -> dict[str, Timer]:
     import torch
 
     torch.set_num_threads(options.threads)
-    model = sentence_transformers.SentenceTransformer(str(options.folder), model_kwargs={"dtype": torch.float32})
+    model = sentence_transformers.SentenceTransformer(
+        str(options.folder), model_kwargs={"dtype": torch.float32}
+    )
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = options.threads
     session = onnxruntime.InferenceSession(options.onnx, settings)
@@ -95,8 +100,12 @@ def compare() -> None:
     parser.add_argument("folder", type=paired.absolute, help="a BERT model of sentence-transformers")
     parser.add_argument("--llama-cpp", type=paired.absolute, metavar="PATH", help="its llama-embedding")
     parser.add_argument("--onnx", metavar="PATH", help="the same model in ONNX; adds both peers in Python")
-    parser.add_argument("--keel", type=paired.absolute, default=paired.DEFAULT_KEEL, help="default: the release build")
-    parser.add_argument("--text", type=Path, default="/usr/share/common-licenses/GPL-3", help="to cut the texts from")
+    parser.add_argument(
+        "--keel", type=paired.absolute, default=paired.DEFAULT_KEEL, help="default: the release build"
+    )
+    parser.add_argument(
+        "--text", type=Path, default="/usr/share/common-licenses/GPL-3", help="to cut the texts from"
+    )
     parser.add_argument("-n", "--count", type=int, default=2000, help="of texts; default: 2000")
     parser.add_argument("-t", "--threads", type=int, default=2, help="default: 2")
     parser.add_argument("--rounds", type=int, default=3, help="default: 3")

@@ -28,6 +28,6 @@ def read_bandwidth(keel: Path, threads: int) -> float:
 
 def warm_up(model: Path) -> None:
     """Before a load is timed. A virtual machine may have handed free memory back to its host, and a first
-    touch then takes several times as long, whichever program makes it. This touches as much memory as the file has, in a
-    process of its own, because later children would inherit this one's peak memory."""
+    touch then takes several times as long, whichever program makes it."""
+    # This has a process of its own, because later children would inherit this one's peak memory.
     run(sys.executable, "-c", "import sys; open(sys.argv[1], 'rb').read()", model)

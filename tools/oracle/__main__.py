@@ -20,7 +20,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/oracle",
         description=__doc__,
-        epilog="KEEL_ORACLE_PYTHON names a Python with transformers, sentence-transformers and PEFT, and KEEL_ORACLE_LLAMA_CPP "
+        epilog="KEEL_ORACLE_PYTHON names a Python with transformers, sentence-transformers and PEFT, "
+        "and KEEL_ORACLE_LLAMA_CPP "
         "the folder of llama.cpp's programs. Whichever is unset is installed with micromamba.",
     )
     parser.add_argument(

@@ -29,7 +29,9 @@ def check(name: str, keel: Keel, scratch: Path, report: Report) -> None:
         if (isinstance(module, kinds) or path.endswith(("embed_tokens", "wte")))
         and not path.endswith(LEFT_OUT)
     ]
-    experts = [path for path, _ in reference.model.named_parameters() if re.search(r"\.experts\.\w+_proj$", path)]
+    experts = [
+        path for path, _ in reference.model.named_parameters() if re.search(r"\.experts\.\w+_proj$", path)
+    ]
     torch.manual_seed(1)
     config = peft.LoraConfig(
         r=4,
@@ -43,5 +45,7 @@ def check(name: str, keel: Keel, scratch: Path, report: Report) -> None:
     reference.model = peft.get_peft_model(reference.model, config).eval()
     reference.model.save_pretrained(adapter)
     out = scratch / "logits.npy"
-    keel.compute("logits", folder, "--lora", adapter, "--tokens", ",".join(map(str, tiny.TOKENS)), "--out", out)
+    keel.compute(
+        "logits", folder, "--lora", adapter, "--tokens", ",".join(map(str, tiny.TOKENS)), "--out", out
+    )
     report.add_nmse(f"tiny {name} with an adapter, logits", nmse(out, reference.logits(tiny.TOKENS)))

@@ -11,7 +11,19 @@ from tools.oracle.report import Report
 
 TYPES = ("F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0")
 # These are quantized with an importance matrix that Keel computes. Their blocks need rows of 256 values.
-SMALL_TYPES = ("IQ3_S", "IQ3_XXS", "IQ2_M", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S", "TQ2_0", "TQ1_0", "Q2_0", "Q1_0")
+SMALL_TYPES = (
+    "IQ3_S",
+    "IQ3_XXS",
+    "IQ2_M",
+    "IQ2_XS",
+    "IQ2_XXS",
+    "IQ1_M",
+    "IQ1_S",
+    "TQ2_0",
+    "TQ1_0",
+    "Q2_0",
+    "Q1_0",
+)
 MAX_RATIO = 1.1
 SCORED = slice(CONTEXT // 2, CONTEXT - 1)  # The rows that llama-perplexity scores.
 # In larger passes llama.cpp hands its products to BLAS where it has that, and its own kernels go unused.

@@ -1,5 +1,6 @@
-"""Tiny folders of each model that embeds or reranks. This module needs only NumPy, so the tests use it too."""
+"""Tiny folders of each model that embeds or reranks. They need only NumPy, so the tests use them too."""
 
+# mypy: disable-error-code="import-not-found"
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -95,28 +96,45 @@ def write_tokenizer(folder: Path, separators: int, second_type: int) -> None:
     ids = {bos: byte_tokenizer.BOS, eos: byte_tokenizer.EOS}
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     for token in tokenizer["added_tokens"]:
-        token |= dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+        token.update(dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False))
     tokenizer["post_processor"] = {
         "type": "TemplateProcessing",
         "single": [item(bos), item("A"), item(eos)],
-        "pair": [item(bos), item("A"), *[item(eos)] * separators, item("B", second_type), item(eos, second_type)],
+        "pair": [
+            item(bos),
+            item("A"),
+            *[item(eos)] * separators,
+            item("B", second_type),
+            item(eos, second_type),
+        ],
         "special_tokens": {text: {"id": text, "ids": [ids[text]], "tokens": [text]} for text in ids},
     }
     write_json(folder / "tokenizer.json", tokenizer)
     inputs = ["input_ids", "attention_mask", *["token_type_ids"] * second_type]
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs, "model_max_length": 384}
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": inputs,
+        "model_max_length": 384,
+    }
     write_json(folder / "tokenizer_config.json", settings | {"pad_token": padding})
 
 
 def write_modules(folder: Path, encoder: Encoder) -> None:
     size = SIZES["hidden_size"]
     modules = [("Transformer", ""), ("Pooling", "1_Pooling")]
-    write_json(folder / "1_Pooling/config.json", {"embedding_dimension": size, "pooling_mode": encoder.pooling})
+    write_json(
+        folder / "1_Pooling/config.json", {"embedding_dimension": size, "pooling_mode": encoder.pooling}
+    )
     for rows, activation, has_bias in encoder.dense:
         modules.append(("Dense", path := f"{len(modules)}_Dense"))
         settings = {"in_features": size, "out_features": rows, "bias": has_bias}
-        write_json(folder / path / "config.json", settings | {"activation_function": f"torch.nn.modules.{activation}"})
-        write_weights(folder / path, {"linear.weight": (rows, size)} | ({"linear.bias": (rows,)} if has_bias else {}))
+        write_json(
+            folder / path / "config.json",
+            settings | {"activation_function": f"torch.nn.modules.{activation}"},
+        )
+        write_weights(
+            folder / path, {"linear.weight": (rows, size)} | ({"linear.bias": (rows,)} if has_bias else {})
+        )
         size = rows
     modules += [("Normalize", f"{len(modules)}_Normalize")] * encoder.normalizes
     listed = [

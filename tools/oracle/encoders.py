@@ -26,7 +26,7 @@ PUBLISHED = (
 SAMPLES = (
     "A keel keeps a boat upright.",
     "Crème brûlée, naïve İstanbul, Straße and cafe\u0301 — ΟΔΟΣ",
-    "東京タワーは333mです。한국어 문장, ﬁ ① ｆｕｌｌ",
+    "東京タワーは333mです。한국어 문장, ﬁ ① \uff46\uff55\uff4c\uff4c",
     "  tabs\tand\u00a0spaces  👩‍👩‍👧 🙂🙂 \u200bzero-width, don't $5+3=8 ",
     "Überraschungsmomentaufnahme " + "x" * 101,
 )
@@ -41,11 +41,15 @@ def reference(folder: Path, texts: Sequence[str], query: str | None) -> np.ndarr
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     classifier = transformers.AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32)
     with torch.no_grad():
-        return np.concatenate([classifier(**tokenizer([query], [text], return_tensors="pt")).logits for text in texts])
+        return np.concatenate(
+            [classifier(**tokenizer([query], [text], return_tensors="pt")).logits for text in texts]
+        )
 
 
-def compare(folder: Path, texts: Sequence[str], query: str | None, keel: Keel, out: Path, report: Report) -> np.ndarray:
-    """Returns the reference's values. Scores are not normalized, so their error is relative to the largest."""
+def compare(
+    folder: Path, texts: Sequence[str], query: str | None, keel: Keel, out: Path, report: Report
+) -> np.ndarray:
+    """Returns the reference's values. The error of scores is relative to the largest."""
     expected = reference(folder, texts, query)
     flags = [word for text in texts for word in ("-p", text)] + ([] if query is None else ["--query", query])
     for model in (folder, keel.convert(folder, "f32", out.with_suffix(".gguf"))):
@@ -68,12 +72,16 @@ def check_tiny(name: str, keel: Keel, scratch: Path, report: Report, record: Pat
     saved = safetensors.numpy.load_file(scratch / "saved/model.safetensors")
     shapes = {key: list(saved[key].shape) for key in sorted(saved)}
     write_encoder(folder, encoder, shapes)
-    expected = compare(folder, TEXTS, None if encoder.pooling else QUERY, keel, scratch / f"{name}.npy", report)
+    expected = compare(
+        folder, TEXTS, None if encoder.pooling else QUERY, keel, scratch / f"{name}.npy", report
+    )
     if record:
         write_json(record / f"encoders/{name}.json", {"tensors": shapes, "values": seven_digits(expected)})
 
 
-def check_published(name: str, text: Path, keel: Keel, scratch: Path, report: Report, record: Path | None) -> None:
+def check_published(
+    name: str, text: Path, keel: Keel, scratch: Path, report: Report, record: Path | None
+) -> None:
     folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"]))
     label = Path(name).name
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -87,5 +95,11 @@ def check_published(name: str, text: Path, keel: Keel, scratch: Path, report: Re
     expected = compare(folder, SAMPLES, query, keel, scratch / f"{label}.npy", report)
     if record and name in PUBLISHED[:2]:
         ids = [tokenizer.encode(sample).ids for sample in SAMPLES]
-        values = {"model": name, "texts": SAMPLES, "query": query, "ids": ids, "values": seven_digits(expected[:, :16])}
+        values = {
+            "model": name,
+            "texts": SAMPLES,
+            "query": query,
+            "ids": ids,
+            "values": seven_digits(expected[:, :16]),
+        }
         write_json(record / f"encoders/{label}.json", values)

@@ -1,5 +1,6 @@
 """The weights of the tiny models, which the tests compute by the same formula."""
 
+# mypy: disable-error-code="import-not-found"
 import math
 from collections.abc import Sequence
 

@@ -68,7 +68,8 @@ DEVICE Floats e4m3_magnitude(Words code) {
   return FLOATS_OF_INTEGERS(significand << exponent) * 0x1p-10F;
 }
 
-#if defined(TYPE_F32) || defined(TYPE_F16) || defined(TYPE_BF16) || defined(TYPE_F8_E4M3) || defined(TYPE_F8_B64)
+#if defined(TYPE_F32) || defined(TYPE_F16) || defined(TYPE_BF16) || defined(TYPE_F8_E4M3) || \
+    defined(TYPE_F8_B64)
 #define WHOLE_SLICES 0
 
 DEVICE Scales scales_of(Block b, U32 i) { return scales(FLOATS(1), FLOATS(0)); }
@@ -259,7 +260,8 @@ DEVICE Words codes_of(Block b, U32 i) { return plane(b, 0, 2, i); }
 
 #elif defined(TYPE_TQ1_0)
 DEVICE Scales scales_of(Block b, U32 i) { return centred(odd_half(b), 1); }
-/// Each byte is a fraction of 256, whose digits in base 3 are codes. Two bytes at a time have room to multiply.
+/// Each byte is a fraction of 256, whose digits in base 3 are codes. Two bytes at a time have room to
+/// multiply.
 DEVICE Words digits_of(Words fractions, U32 power) {
   return ((fractions & 0x00FF00FFU) * power & 0x00FF00FFU) * 3U & 0x03000300U;
 }

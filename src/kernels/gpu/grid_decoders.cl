@@ -51,7 +51,9 @@ DEVICE Scales odd_multiple(Floats unit, Words half_multiple) {
 }
 
 #if defined(TYPE_IQ2_XXS)
-DEVICE Scales scales_of(Block b, U32 i) { return odd_multiple(odd_half(b) * 0.125F, word(b, 6 + i / 32 * 8) >> 28); }
+DEVICE Scales scales_of(Block b, U32 i) {
+  return odd_multiple(odd_half(b) * 0.125F, word(b, 6 + i / 32 * 8) >> 28);
+}
 DEVICE Words codes_of(Block b, U32 i) {
   const U32 k = i / 8 % 4;
   return iq2_codes(bits(b, 2 + i / 32 * 8 + k, 8, 0), with_parity(word(b, 6 + i / 32 * 8) >> (7 * k)), i);
@@ -71,11 +73,14 @@ DEVICE Scales scales_of(Block b, U32 i) {
   return odd_multiple(odd_half(b) * 0.125F, bits(b, 74 + i / 32, 4, i / 16 % 2));
 }
 DEVICE Words codes_of(Block b, U32 i) {
-  return iq2_codes(bits(b, 2 + i / 8, 8, 0) | bits(b, 66 + i / 32, 2, i / 8 % 4) << 8, bits(b, 34 + i / 8, 8, 0), i);
+  return iq2_codes(bits(b, 2 + i / 8, 8, 0) | bits(b, 66 + i / 32, 2, i / 8 % 4) << 8,
+                   bits(b, 34 + i / 8, 8, 0), i);
 }
 
 #elif defined(TYPE_IQ3_XXS)
-DEVICE Scales scales_of(Block b, U32 i) { return odd_multiple(odd_half(b) * 0.25F, word(b, 66 + i / 32 * 4) >> 28); }
+DEVICE Scales scales_of(Block b, U32 i) {
+  return odd_multiple(odd_half(b) * 0.25F, word(b, 66 + i / 32 * 4) >> 28);
+}
 /// The levels are 4, 12 and so on, but the last is 62.
 DEVICE Words codes_of(Block b, U32 i) {
   const Words codes = of_four(bits(b, 2 + i / 4, 8, 0));
@@ -84,14 +89,18 @@ DEVICE Words codes_of(Block b, U32 i) {
 }
 
 #elif defined(TYPE_IQ3_S)
-DEVICE Scales scales_of(Block b, U32 i) { return odd_multiple(odd_half(b), bits(b, 106 + i / 64, 4, i / 32 % 2)); }
+DEVICE Scales scales_of(Block b, U32 i) {
+  return odd_multiple(odd_half(b), bits(b, 106 + i / 64, 4, i / 32 % 2));
+}
 DEVICE Words codes_of(Block b, U32 i) {
   const Words codes = of_four(bits(b, 2 + i / 4, 8, 0) | bits(b, 66 + i / 32, 1, i / 4 % 8) << 8);
   return with_signs(codes << 1 | EACH_BYTE, bits(b, 74 + i / 8, 8, 0), i);
 }
 
 #elif defined(TYPE_IQ1_S)
-DEVICE Scales scales_of(Block b, U32 i) { return odd_multiple(odd_half(b) * 0.125F, bits(b, 34 + i / 32 * 2, 3, 4)); }
+DEVICE Scales scales_of(Block b, U32 i) {
+  return odd_multiple(odd_half(b) * 0.125F, bits(b, 34 + i / 32 * 2, 3, 4));
+}
 DEVICE Words codes_of(Block b, U32 i) {
   const U32 rest = 34 + i / 32 * 2;
   return iq1_codes(bits(b, 2 + i / 8, 8, 0) | bits(b, rest, 3, i / 8 % 4) << 8, bits(b, rest, 1, 15), i);
@@ -99,7 +108,8 @@ DEVICE Words codes_of(Block b, U32 i) {
 
 #elif defined(TYPE_IQ1_M)
 DEVICE Scales scales_of(Block b, U32 i) {
-  const Words scale = bits(b, 49, 4, 1) | bits(b, 51, 4, 1) << 4 | bits(b, 53, 4, 1) << 8 | bits(b, 55, 4, 1) << 12;
+  const Words scale =
+      bits(b, 49, 4, 1) | bits(b, 51, 4, 1) << 4 | bits(b, 53, 4, 1) << 8 | bits(b, 55, 4, 1) << 12;
   return odd_multiple(floats_of_halves(scale) * 0.125F, bits(b, 48 + i / 64 * 2, 3, i / 16 % 4));
 }
 DEVICE Words codes_of(Block b, U32 i) {

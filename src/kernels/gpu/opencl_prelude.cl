@@ -25,13 +25,14 @@ typedef ulong U64;
 #define UNROLL _Pragma("unroll")
 #define KERNEL_HEAD __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define KERNEL_PARAMETERS                                                                            \
-  GLOBAL U8* restrict result, GLOBAL const U8* restrict a, GLOBAL const U8* restrict b,              \
-      GLOBAL const U8* restrict c, GLOBAL const U8* restrict d, GLOBAL struct Fault* restrict fault, \
+  GLOBAL U8 *restrict result, GLOBAL const U8 *restrict a, GLOBAL const U8 *restrict b,              \
+      GLOBAL const U8 *restrict c, GLOBAL const U8 *restrict d, GLOBAL struct Fault *restrict fault, \
       const struct Arguments args
 #define KERNEL(name) KERNEL_HEAD keel_##name(KERNEL_PARAMETERS)
-// A kernel with extra operands, such as KERNEL_WITH(name, EXTRA(x) EXTRA(y)). It gets the buffer x and x_view.
+// A kernel with extra operands, such as KERNEL_WITH(name, EXTRA(x) EXTRA(y)). It gets the buffer x and
+// x_view.
 #define KERNEL_WITH(name, extras) KERNEL_HEAD keel_##name(KERNEL_PARAMETERS extras)
-#define EXTRA(name) , GLOBAL U8* restrict name, const struct View name##_view
+#define EXTRA(name) , GLOBAL U8 *restrict name, const struct View name##_view
 
 #define GROUP_ID ((U32)get_group_id(0))
 #define LOCAL_ID ((U32)get_local_id(0))

@@ -39,11 +39,17 @@ def cache(tmp_path):
 
 
 def keel(cache, *arguments, **options):
-    return run(KEEL, *arguments, env=os.environ | {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}, **options)
+    return run(
+        KEEL, *arguments, env=os.environ | {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}, **options
+    )
 
 
 def files_in(cache):
-    return {str(path.relative_to(cache)).removeprefix("models--o--") for path in cache.rglob("*") if path.is_file()}
+    return {
+        str(path.relative_to(cache)).removeprefix("models--o--")
+        for path in cache.rglob("*")
+        if path.is_file()
+    }
 
 
 def removed_by(cache, name):
@@ -70,7 +76,11 @@ def test_rm_removes_only_what_was_named(cache):
     shards = {f"gguf/snapshots/new/Q8_0/m-Q8_0-0000{shard}-of-00002.gguf" for shard in (1, 2)}
     assert removed_by(cache, "o/gguf:q8_0") == shards | {"gguf/blobs/q8-2"}
     assert removed_by(cache, "o/gguf@old:Q4_K_M") == {"gguf/snapshots/old/m-Q4_K_M.gguf"}
-    old = {"folder/snapshots/old/config.json", "folder/snapshots/old/model.safetensors", "folder/blobs/weights1"}
+    old = {
+        "folder/snapshots/old/config.json",
+        "folder/snapshots/old/model.safetensors",
+        "folder/blobs/weights1",
+    }
     assert removed_by(cache, "o/folder@old") == old
     assert {path.split("/")[0] for path in removed_by(cache, "o/folder")} == {"folder"}
     assert not (cache / "models--o--folder").exists()

@@ -16,7 +16,9 @@ from tools.oracle.encoder_folders import ENCODERS, QUERY, TEXTS
 
 def embed(model, texts, *flags, check=True):
     prompts = [word for text in texts for word in ("-p", text)]
-    outcome = run(KEEL, "embed", "-m", model, "--no-escape", "-t", 2, "-o", "json", *prompts, *flags, check=check)
+    outcome = run(
+        KEEL, "embed", "-m", model, "--no-escape", "-t", 2, "-o", "json", *prompts, *flags, check=check
+    )
     if not check:
         assert outcome.returncode == 1
         return outcome.stderr
@@ -67,14 +69,19 @@ def test_published_models(name):
     for text, ids in zip(recorded["texts"], recorded["ids"], strict=True):
         assert json.loads(run(KEEL, "tokenize", "-m", folder, "-p", text).stdout) == ids
     query = ("--query", recorded["query"]) if recorded["query"] else ()
-    assert_close(embed(folder, recorded["texts"], *query, "--device", "cpu")[:, :16], np.array(recorded["values"]))
+    assert_close(
+        embed(folder, recorded["texts"], *query, "--device", "cpu")[:, :16], np.array(recorded["values"])
+    )
 
 
 @pytest.mark.parametrize("name", ["bert", "modern_bert", "qwen3_embedding"])
 def test_a_vector_has_the_same_bits_beside_any_texts(name, tmp_path):
     write_recorded_encoder(tmp_path, name)
     chance = random.Random(1)
-    texts = ["".join(chance.choices("abc de", k=chance.choice([1, 13, 14, 15, 60, 254, 255, 370]))) for _ in range(40)]
+    texts = [
+        "".join(chance.choices("abc de", k=chance.choice([1, 13, 14, 15, 60, 254, 255, 370])))
+        for _ in range(40)
+    ]
     together = embed(tmp_path, texts, "--device", "cpu")
     assert (embed(tmp_path, texts[::-1], "--device", "cpu", "-ub", 2048)[::-1] == together).all()
     with serving("-m", tmp_path, "--device", "cpu") as server, ThreadPoolExecutor(4) as threads:
@@ -89,7 +96,9 @@ def test_floats_base64_and_dimensions(embedding, encoder):
         assert_close(np.array([each.embedding for each in reply.data]), encoder[1])
     assert reply.usage.prompt_tokens == sum(len(text.encode()) + 2 for text in TEXTS)
     start = encoder[1][1][:7]
-    assert_close(create(model="any", input=TEXTS[1], dimensions=7).data[0].embedding, start / np.linalg.norm(start))
+    assert_close(
+        create(model="any", input=TEXTS[1], dimensions=7).data[0].embedding, start / np.linalg.norm(start)
+    )
     assert_close(create(model="any", input=[257, ord("a"), 258]).data[0].embedding, encoder[1][0])
 
 
@@ -127,7 +136,11 @@ def test_wrong_requests(embedding, request_, phrase):
 
 
 def test_a_model_of_another_kind_is_named(embedding, encoder, server):
-    for which, path in ((embedding, "/v1/chat/completions"), (embedding, "/v1/rerank"), (server, "/v1/embeddings")):
+    for which, path in (
+        (embedding, "/v1/chat/completions"),
+        (embedding, "/v1/rerank"),
+        (server, "/v1/embeddings"),
+    ):
         status, reply = which.call(path, {"input": "a"})
         assert (status, reply["error"]["param"]) == (400, "model")
     for command in ("run", "chat", "logits"):
@@ -141,11 +154,17 @@ def test_reranking_puts_the_best_first(tmp_path):
     with serving("-m", tmp_path, "--device", "cpu") as server:
         request = {"query": QUERY, "documents": [*TEXTS[:3], {"text": TEXTS[3]}], "return_documents": True}
         results = server.call("/v1/rerank", request | {"top_n": 3})[1]["results"]
-        assert [(each["index"], each["document"]["text"]) for each in results] == [(i, TEXTS[i]) for i in order[:3]]
+        assert [(each["index"], each["document"]["text"]) for each in results] == [
+            (i, TEXTS[i]) for i in order[:3]
+        ]
         assert_close([each["relevance_score"] for each in results], scores[order[:3]])
-        assert [each["index"] for each in server.call("/rerank", {"query": QUERY, "texts": TEXTS})[1]] == order
+        assert [
+            each["index"] for each in server.call("/rerank", {"query": QUERY, "texts": TEXTS})[1]
+        ] == order
         long = {"query": "q" * 2 + "u" * 300, "documents": ["d" * 400]}
-        assert "has 704 tokens, and the limit is 384" in server.call("/v1/rerank", long)[1]["error"]["message"]
+        assert (
+            "has 704 tokens, and the limit is 384" in server.call("/v1/rerank", long)[1]["error"]["message"]
+        )
         cut = {"query": "q" * 2 + "u" * 189, "documents": ["d" * 191]}
         assert server.call("/v1/rerank", long | {"truncate": True}) == server.call("/v1/rerank", cut)
 
@@ -155,7 +174,10 @@ def test_a_decoder_embeds_only_with_a_pooling(model, tmp_path):
     last = [embed(model, ["ab"[:size]], "--pooling", "last", "--embd-normalize", -1) for size in (1, 2)]
     assert_close(embed(model, ["ab"], "--pooling", "mean", "--embd-normalize", -1), np.mean(last, axis=0))
     with serving("-m", model, "--device", "cpu", "--pooling", "last") as server:
-        assert "never gives these ids" in server.call("/v1/embeddings", {"input": [113, 113]})[1]["error"]["message"]
+        assert (
+            "never gives these ids"
+            in server.call("/v1/embeddings", {"input": [113, 113]})[1]["error"]["message"]
+        )
     write_model_like(tmp_path, "qwen35")
     assert "recurrent layers" in embed(tmp_path, ["a"], "--pooling", "last", check=False)
 
@@ -181,7 +203,18 @@ def test_what_is_not_implemented_is_refused_by_name(file, change, phrase, tmp_pa
 
 def test_each_line_of_a_file_is_a_row(encoder, tmp_path):
     (tmp_path / "texts").write_text("\n".join(TEXTS) + "\n", encoding="utf-16", newline="\r\n")
-    run(KEEL, "embed", "-m", encoder[0], "--device", "cpu", "-f", tmp_path / "texts", "--out", tmp_path / "out.npy")
+    run(
+        KEEL,
+        "embed",
+        "-m",
+        encoder[0],
+        "--device",
+        "cpu",
+        "-f",
+        tmp_path / "texts",
+        "--out",
+        tmp_path / "out.npy",
+    )
     assert_close(np.load(tmp_path / "out.npy"), encoder[1])
 
 
@@ -191,6 +224,8 @@ def test_embedding_goes_on_after_a_worker_is_lost(encoder):
     with working() as worker, serving("-m", encoder[0], "--rpc", worker.address, *devices) as server:
         worker.kill()
         worker.wait()
-        assert_close(server.call("/v1/embeddings", {"input": TEXTS[1]})[1]["data"][0]["embedding"], encoder[1][1])
+        assert_close(
+            server.call("/v1/embeddings", {"input": TEXTS[1]})[1]["data"][0]["embedding"], encoder[1][1]
+        )
         devices = server.call("/status")[1]["models"][0]["devices"]
         assert [(each["worker"], each["state"]) for each in devices] == [("", "ok"), (worker.address, "lost")]

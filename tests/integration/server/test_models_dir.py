@@ -29,7 +29,9 @@ CHAT_MODELS = ("a", "b", 'c "ü"')
 
 
 def loaded(server):
-    return {each["id"] for each in server.call("/v1/models")[1]["data"] if each["status"]["value"] == "loaded"}
+    return {
+        each["id"] for each in server.call("/v1/models")[1]["data"] if each["status"]["value"] == "loaded"
+    }
 
 
 def test_a_model_is_loaded_when_a_request_names_it(folder):
@@ -60,7 +62,10 @@ def test_a_request_names_no_path_and_no_download(folder, model):
 
 
 def test_a_busy_model_is_unloaded_only_after_its_answer(folder):
-    with serving("--models-dir", folder, "--device", "cpu", "--models-max", 1) as server, ThreadPoolExecutor() as pool:
+    with (
+        serving("--models-dir", folder, "--device", "cpu", "--models-max", 1) as server,
+        ThreadPoolExecutor() as pool,
+    ):
         with server.streaming(model="a", **ENDLESS, n=8) as chunks:
             next(chunks)
             other = pool.submit(server.text, model="b", prompt="x", max_tokens=2)
@@ -82,7 +87,9 @@ def test_a_file_that_is_replaced_is_loaded_again(folder, tmp_path):
 
 def test_three_models_of_which_two_fit_take_turns_in_flat_memory(folder):
     flags = ("-c", 4096, "-np", 1, "--cache-ram", 0, "--spec-type", "none")
-    plan = json.loads(run(KEEL, "plan", "-m", folder / "a", "--device", "cpu", "-t", 1, *flags, "-o", "json").stdout)
+    plan = json.loads(
+        run(KEEL, "plan", "-m", folder / "a", "--device", "cpu", "-t", 1, *flags, "-o", "json").stdout
+    )
     needed = next(row["total"] for row in plan if row["kind"] == "device")
     with serving("--models-dir", folder, "--device", f"cpu:memory={int(2.6 * needed)}", *flags) as server:
 
@@ -95,7 +102,10 @@ def test_three_models_of_which_two_fit_take_turns_in_flat_memory(folder):
             for turn in range(3):
                 ask(turn)
             assert loaded(server) == set(CHAT_MODELS[1:])
-            return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) << 10
+            return (
+                int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
+                << 10
+            )
 
         start = resident_after(12)
         assert SANITIZER or resident_after(90) < start + needed

@@ -40,9 +40,25 @@ class Terminal:
 def chatting(model, folder, *flags, leave=b"\x04", status=0):
     side, own = pty.openpty()
     termios.tcsetwinsize(own, (24, 80))
-    command = [KEEL, "chat", "-m", model, "--device", "cpu", "-t", 1, "-n", 6, "--chat-template", TEMPLATE, *flags]
+    command = [
+        KEEL,
+        "chat",
+        "-m",
+        model,
+        "--device",
+        "cpu",
+        "-t",
+        1,
+        "-n",
+        6,
+        "--chat-template",
+        TEMPLATE,
+        *flags,
+    ]
     environment = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen(map(str, command), stdin=own, stdout=own, stderr=own, cwd=folder, env=environment) as chat:
+    with subprocess.Popen(
+        map(str, command), stdin=own, stdout=own, stderr=own, cwd=folder, env=environment
+    ) as chat:
         try:
             terminal = Terminal(side, folder)
             terminal.type("")
@@ -56,7 +72,9 @@ def chatting(model, folder, *flags, leave=b"\x04", status=0):
             os.close(own)
 
 
-@pytest.mark.parametrize("text", ["def f():\n\treturn 1\n\n/exit\nnaïve", "/a\tline \\\n" * 200 + "end"], ids=["short", "long"])
+@pytest.mark.parametrize(
+    "text", ["def f():\n\treturn 1\n\n/exit\nnaïve", "/a\tline \\\n" * 200 + "end"], ids=["short", "long"]
+)
 def test_a_paste_is_one_message_with_its_tabs(model, tmp_path, text):
     with chatting(model, tmp_path) as terminal:
         terminal.type("see \x1b[200~" + text.replace("\n", "\r") + "\x1b[201~\tok\r")
@@ -94,7 +112,9 @@ def test_commands(model, tmp_path):
 
 def test_version_1_of_the_file_loads_and_keeps_what_the_model_no_longer_sees(model, tmp_path):
     messages = [{"role": role, "content": role * 5} for role in ("user", "assistant") * 4]
-    (tmp_path / "old.json").write_text(json.dumps({"format": "keel-chat", "version": 1, "messages": messages}))
+    (tmp_path / "old.json").write_text(
+        json.dumps({"format": "keel-chat", "version": 1, "messages": messages})
+    )
     with chatting(model, tmp_path, "-c", 128) as terminal:
         terminal.type("/load old.json\r")
         assert "no longer sees" in terminal.type("more\r")
