@@ -29,11 +29,11 @@ Result<std::vector<Revision>> snapshots_of(const Cache& cache) {
   return snapshots;
 }
 
-/// The files of one GGUF model, even if some of its shards are missing. For no model, all of them.
-std::vector<std::string> paths_of(const Cache& cache, const Revision& snapshot, std::string_view model = {}) {
+/// The files of one GGUF model, even if some of its shards are missing. For no model, those of none.
+std::vector<std::string> paths_of(const Cache& cache, const Revision& snapshot, const std::string& model) {
   std::vector<std::string> paths;
   for (const std::string& file : snapshot.files) {
-    if (model.empty() || gguf_models_among({file}).contains(std::string(model)))
+    if (model.empty() ? !file.ends_with(".gguf") : gguf_models_among({file}).contains(model))
       paths.push_back(cache.path(snapshot.commit, file));
   }
   return paths;
@@ -58,11 +58,23 @@ std::uint64_t own_size(const std::string& folder) {
   return total_size(paths);
 }
 
-Status list_repository(const std::string& root, const std::string& repository,
-                       std::vector<CachedModel>& models) {
-  const Cache cache(root, repository);
+struct StoredModel {
+  CachedModel listed;
+  std::string weights;             ///< The real path of its first file of weights.
+  std::vector<std::string> paths;  ///< Its files, in every snapshot that has those weights.
+};
+
+/// A revision that has changed no weights is no further model.
+Result<std::vector<StoredModel>> models_of(const Cache& cache, const std::string& repository) {
+  std::vector<StoredModel> models;
+  const auto add = [&](CachedModel listed, const std::string& weights,
+                       const std::vector<std::string>& paths) {
+    listed.bytes = total_size(paths);
+    auto same = std::ranges::find(models, real_path(weights), &StoredModel::weights);
+    if (same == models.end()) same = models.insert(same, {std::move(listed), real_path(weights)});
+    same->paths.insert(same->paths.end(), paths.begin(), paths.end());
+  };
   const std::map<std::string, std::string> refs = cache.refs();
-  std::set<std::string> listed;  // A revision that has changed no weights is no further model.
   KEEL_ASSIGN(std::vector<Revision> snapshots, snapshots_of(cache));
   const auto is_main = [&](const Revision& each) {
     return refs.contains("main") && refs.at("main") == each.commit;
@@ -74,17 +86,15 @@ Status list_repository(const std::string& root, const std::string& repository,
     const std::string name = repository + (is_main(snapshot) ? "" : revision);
     for (const std::string& model : gguf_models_among(snapshot.files)) {
       const std::string path = cache.path(snapshot.commit, model);
-      if (listed.insert(real_path(path)).second)
-        models.push_back({fmt::format("{}:{}", name, quant_of(snapshot.files, model)), path,
-                          total_size(paths_of(cache, snapshot, model))});
+      add({fmt::format("{}:{}", name, quant_of(snapshot.files, model)), path}, path,
+          paths_of(cache, snapshot, model));
     }
     const std::string folder = cache.path(snapshot.commit);
     const auto weights = weight_files(snapshot.files, folder);
-    if (snapshot.files.contains(kConfigFile) && weights.ok() &&
-        listed.insert(real_path(cache.path(snapshot.commit, weights->front()))).second)
-      models.push_back({name, folder, total_size(paths_of(cache, snapshot))});
+    if (snapshot.files.contains(kConfigFile) && weights.ok())
+      add({name, folder}, cache.path(snapshot.commit, weights->front()), paths_of(cache, snapshot, ""));
   }
-  return {};
+  return models;
 }
 
 /// The name of the blob that a file of a snapshot links to. It is empty for a file that holds its own
@@ -125,45 +135,39 @@ Status remove_files(const Cache& cache, const std::vector<std::string>& paths) {
   blobs.erase("");
   KEEL_ASSIGN(const std::vector<Revision> snapshots, snapshots_of(cache));
   for (const Revision& snapshot : snapshots) {
-    for (const std::string& path : paths_of(cache, snapshot)) blobs.erase(blob_of(cache, path));
+    for (const std::string& file : snapshot.files)
+      blobs.erase(blob_of(cache, cache.path(snapshot.commit, file)));
   }
   for (const std::string& blob : blobs) KEEL_TRY(remove_all(cache.blob_path(blob)));
   return {};
 }
 
-/// The one model that has this label or this name. Unlike a download, it takes no near match.
-Result<std::string> find_exact_model(const std::set<std::string>& files, const std::string& quant) {
+/// Unlike a download, it takes no near match.
+Result<const StoredModel*> find_listed(std::span<const StoredModel> models, std::string_view name) {
   std::vector<std::string> offers;
-  std::string found;
-  for (const std::string& model : gguf_models_among(files)) {
-    offers.push_back(printable(quant_of(files, model)));
-    if (model == quant || (!quant.empty() && ascii_lower(quant_of(files, model)) == ascii_lower(quant)))
-      found = model;
+  const StoredModel* found = nullptr;
+  for (const StoredModel& model : models) {
+    if (model.listed.name == name) return &model;
+    if (ascii_lower(model.listed.name) == ascii_lower(name)) found = &model;
+    offers.push_back(printable(model.listed.name));
   }
-  if (quant.empty() ? offers.size() <= 1 : !found.empty()) return found;
-  if (quant.empty())
-    return error(kInvalid, "the cache has several of its models. Add one of these after a colon: {}",
-                 join(offers, ", "));
-  return error(StatusCode::kNotFound, "the cache has no {} of it. It has {}.", printable(quant),
-               offers.empty() ? "no GGUF model of it" : join(offers, ", "));
+  if (found != nullptr) return found;
+  return error(StatusCode::kNotFound, "the cache has no model of exactly that name. It has {}.",
+               offers.empty() ? "only other files of the repository" : join(offers, ", "));
 }
 
-Status remove_named(const Cache& cache, const ModelName& name, bool has_revision) {
-  KEEL_ASSIGN(std::vector<Revision> snapshots, snapshots_of(cache));
-  const std::map<std::string, std::string> refs = cache.refs();
-  const std::string commit = refs.contains(name.revision) ? refs.at(name.revision) : name.revision;
-  if (has_revision) std::erase_if(snapshots, [&](const Revision& each) { return each.commit != commit; });
-  if (!is_folder(cache.folder()) || (has_revision && snapshots.empty()))
-    return {StatusCode::kNotFound, "the cache does not have it"};
-  std::set<std::string> files;
-  for (const Revision& snapshot : snapshots) files.insert(snapshot.files.begin(), snapshot.files.end());
-  KEEL_ASSIGN(const std::string model, find_exact_model(files, name.quant));
+Status remove_named(const Cache& cache, const std::string& repository, std::string_view name) {
+  if (!is_folder(cache.folder())) return {StatusCode::kNotFound, "the cache does not have it"};
+  KEEL_ASSIGN(const std::vector<StoredModel> models, models_of(cache, repository));
   KEEL_TRY(check_not_downloading(cache));
-  if (model.empty() && !has_revision) return remove_all(cache.folder());
+  if (name == repository && models.size() <= 1) return remove_all(cache.folder());
+  KEEL_ASSIGN(const StoredModel* model, find_listed(models, name));
+  KEEL_TRY(remove_files(cache, model->paths));
 
+  const std::map<std::string, std::string> refs = cache.refs();
+  KEEL_ASSIGN(const std::vector<Revision> snapshots, snapshots_of(cache));
   for (const Revision& snapshot : snapshots) {
-    KEEL_TRY(remove_files(cache, paths_of(cache, snapshot, model)));
-    if (!files_below(cache.path(snapshot.commit)).empty()) continue;
+    if (!snapshot.files.empty()) continue;
     KEEL_TRY(remove_all(cache.path(snapshot.commit)));
     for (const auto& [ref, own] : refs)
       KEEL_TRY(own == snapshot.commit ? remove_all(cache.folder() + "/refs/" + ref) : Status());
@@ -184,7 +188,8 @@ Result<std::vector<CachedModel>> list_cached(const std::string& root) {
     std::string repository = folder.substr(kPrefix.size());
     if (const std::size_t slash = repository.find("--"); slash != std::string::npos)
       repository.replace(slash, 2, "/");
-    KEEL_TRY(list_repository(root, repository, models));
+    KEEL_ASSIGN(const std::vector<StoredModel> stored, models_of(Cache(root, repository), repository));
+    for (const StoredModel& model : stored) models.push_back(model.listed);
   }
   std::ranges::sort(models, {}, &CachedModel::name);
   return models;
@@ -196,8 +201,7 @@ Result<std::uint64_t> remove_cached(const std::string& root, std::string_view na
     return Status(StatusCode::kNotFound, "there is no cache, as HOME is not set. Set HF_HOME.");
   const Cache cache(root, parsed.repository);
   const std::uint64_t before = own_size(cache.folder());
-  KEEL_TRY(remove_named(cache, parsed, name.substr(0, name.find(':')).find('@') != std::string_view::npos)
-               .within(trim(name)));
+  KEEL_TRY(remove_named(cache, parsed.repository, trim(name)).within(trim(name)));
   return before - std::min(before, own_size(cache.folder()));
 }
 

@@ -20,9 +20,8 @@ struct CachedModel {
 /// The GGUF models and the folders with safetensors, in the order of their names.
 Result<std::vector<CachedModel>> list_cached(const std::string& root);
 
-/// Removes a repository, one revision of it, or one of its GGUF models, and returns the bytes that this has
-/// freed. Contents that another revision or file shares stay. A repository with several GGUF models needs a
-/// QUANT.
+/// Removes a model by its name in the list, and returns the bytes that this has freed. Contents that another
+/// model shares stay. OWNER/NAME also stands for a whole repository, if that has at most one model.
 Result<std::uint64_t> remove_cached(const std::string& root, std::string_view name);
 
 }  // namespace keel::hub

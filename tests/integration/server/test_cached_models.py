@@ -18,6 +18,10 @@ FILES = {
         "old": {"config.json": "config", "model.safetensors": "weights1"},
     },
     "o--folder-2": {"new": {"config.json": "config", "model.safetensors": "weights2"}},
+    "o--both": {
+        "new": {"config.json": "config", "model.safetensors": "w", "m-v2-Q4_0.gguf": "v2"},
+        "old": {"m-Q4_0.gguf": "v1"},
+    },
     "o--onnx": {"new": {"config.json": "config", "model.onnx": "onnx"}},
 }
 
@@ -61,6 +65,9 @@ def removed_by(cache, name):
 def test_each_listed_name_finds_its_model(cache):
     rows = json.loads(keel(cache, "list", "-o", "json").stdout)
     assert {row["name"]: row["size"] for row in rows} == {
+        "o/both": 7,
+        "o/both:Q4_0": 2,
+        "o/both@old:Q4_0": 2,
         "o/folder": 14,
         "o/folder-2": 14,
         "o/folder@old": 14,
@@ -68,14 +75,18 @@ def test_each_listed_name_finds_its_model(cache):
         "o/gguf:Q8_0": 8,
         "o/gguf:m-UD-Q4_K_M.gguf": 2,
     }
-    for row in rows:
+    for row in rows[1:]:  # A download prefers the GGUF file of o/both.
         assert keel(cache, "pull", row["name"]).stdout == row["path"] + "\n"
 
 
 def test_rm_removes_only_what_was_named(cache):
     shards = {f"gguf/snapshots/new/Q8_0/m-Q8_0-0000{shard}-of-00002.gguf" for shard in (1, 2)}
     assert removed_by(cache, "o/gguf:q8_0") == shards | {"gguf/blobs/q8-2"}
-    assert removed_by(cache, "o/gguf@old:Q4_K_M") == {"gguf/snapshots/old/m-Q4_K_M.gguf"}
+    assert removed_by(cache, "o/gguf:Q4_K_M") == {
+        "gguf/snapshots/new/m-Q4_K_M.gguf",
+        "gguf/snapshots/old/m-Q4_K_M.gguf",
+        "gguf/blobs/q4",
+    }
     old = {
         "folder/snapshots/old/config.json",
         "folder/snapshots/old/model.safetensors",
@@ -84,6 +95,16 @@ def test_rm_removes_only_what_was_named(cache):
     assert removed_by(cache, "o/folder@old") == old
     assert {path.split("/")[0] for path in removed_by(cache, "o/folder")} == {"folder"}
     assert not (cache / "models--o--folder").exists()
+
+
+def test_rm_leaves_the_other_models_of_a_repository(cache):
+    def names():
+        return {row["name"] for row in json.loads(keel(cache, "list", "-o", "json").stdout)}
+
+    for name in ("o/both", "o/both:Q4_0", "o/folder"):
+        before = names()
+        keel(cache, "rm", name)
+        assert names() == before - {name}
 
 
 def test_rm_follows_no_link_out_of_the_cache(cache):
@@ -95,10 +116,10 @@ def test_rm_follows_no_link_out_of_the_cache(cache):
 @pytest.mark.parametrize(
     ("name", "phrase"),
     [
-        ("o/gguf", "several of its models"),
-        ("o/gguf:Q4_K", "has no Q4_K"),
-        ("o/gguf:m", "has no m"),
-        ("o/folder@v2", "does not have it"),
+        ("o/gguf", "It has o/gguf:"),
+        ("o/gguf:Q4_K", "o/gguf:Q4_K_M"),
+        ("o/gguf:m", "exactly that name"),
+        ("o/folder@v2", "It has o/folder, o/folder@old"),
         ("o/fold", "does not have it"),
         ("o/..", "not the name of a model"),
         ("o/folder-2", "another program is downloading"),
