@@ -1,5 +1,8 @@
 #include "server/model_folder.h"
 
+#include <fmt/core.h>
+#include <sys/stat.h>
+
 #include "hub/gguf_choice.h"
 #include "os/files.h"
 
@@ -36,6 +39,18 @@ Result<std::map<std::string, std::string>> list_models_in(const std::string& fol
     if (!is_folder(prefix + file)) models[models.contains(stem) ? file : stem] = prefix + file;
   }
   return models;
+}
+
+std::string identify_files(const std::string& path) {
+  const auto identify = [](const std::string& file) {
+    struct stat facts {};
+    return stat(file.c_str(), &facts) == 0 ? fmt::format("{}:{} ", facts.st_dev, facts.st_ino) : "";
+  };
+  std::string all = identify(path);
+  const Result<std::set<std::string>> names = is_folder(path) ? visible_names(path) : std::set<std::string>();
+  if (!names.ok()) return all;
+  for (const std::string& name : *names) all += identify(fmt::format("{}/{}", path, name));
+  return all;
 }
 
 }  // namespace keel::server

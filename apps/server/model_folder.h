@@ -11,4 +11,7 @@ namespace keel::server {
 /// ending, a Hugging Face folder, or a folder of GGUF files.
 Result<std::map<std::string, std::string>> list_models_in(const std::string& folder);
 
+/// It changes when a model's path, or a file in its folder, comes to mean another file, as after a rename.
+std::string identify_files(const std::string& path);
+
 }  // namespace keel::server

@@ -49,9 +49,9 @@ std::shared_ptr<LoadedModel> ModelPool::find_loaded(const std::string& name) {
   });
   if (found == residents_.end()) return nullptr;
   residents_.splice(residents_.end(), residents_, found);
-  std::shared_ptr<LoadedModel> model = found->model;
+  const Resident copy = *found;
   lock.unlock();
-  return model->has_changed() ? nullptr : model;
+  return copy.model->has_changed() || identify_files(copy.path) != copy.files ? nullptr : copy.model;
 }
 
 Result<std::string> ModelPool::find_path(const std::string& name) const {
@@ -74,13 +74,14 @@ Result<std::shared_ptr<LoadedModel>> ModelPool::acquire(const std::string& name,
   const std::lock_guard turn(loading_turns_);
   if (auto model = find_loaded(name)) return model;
   if (has_left()) return Status(StatusCode::kCancelled, "the client has left");
+  const std::string files = identify_files(path);
   Result<std::shared_ptr<LoadedModel>> model = guarded([&] { return load(name, path); });
   release_free_memory();
   const std::lock_guard lock(mutex_);
   loading_.clear();
   if (is_stopped_) return Status(StatusCode::kUnavailable, "the server is shutting down");
   if (model.ok()) {
-    residents_.push_back({*model});
+    residents_.push_back({*model, path, files});
     return model;
   }
   log_failure(LogLevel::kWarning, model.status());

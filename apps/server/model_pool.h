@@ -40,6 +40,8 @@ class ModelPool {
  private:
   struct Resident {
     std::shared_ptr<LoadedModel> model;
+    std::string path;
+    std::string files;        ///< What `identify_files` gave before it was loaded.
     bool is_leaving = false;  ///< It takes no more requests.
   };
   using Residents = std::list<Resident>;

@@ -83,6 +83,10 @@ def test_a_file_that_is_replaced_is_loaded_again(folder, tmp_path):
         (tmp_path / "b.gguf").write_bytes((tmp_path / "new").read_bytes())
         server.text(model="b", prompt="x", max_tokens=1)
         assert server.call("/status")[1]["models"][0]["file_type"] == "Q8_0"
+        run(KEEL, "convert", "-m", folder / "a", "--type", "f16", "--out", tmp_path / "newer")
+        (tmp_path / "newer").rename(tmp_path / "b.gguf")
+        server.text(model="b", prompt="x", max_tokens=1)
+        assert server.call("/status")[1]["models"][0]["file_type"] == "F16"
 
 
 def test_three_models_of_which_two_fit_take_turns_in_flat_memory(folder):
