@@ -32,13 +32,15 @@ constexpr std::string_view kStopBracketing = "\033[?2004l";
 constexpr const char* kPasteStart = "\033[200~";
 constexpr std::string_view kPasteEnd = "\033[201~";
 
-/// libedit redraws a message only while it fits the screen, and shows few controls.
+/// libedit redraws a message only while it fits the screen, and shows few controls. A pasted backslash must
+/// not continue the line.
 bool is_easy_to_edit(std::string_view text) {
   constexpr std::size_t kMostBytes = 600;
   constexpr std::ptrdiff_t kMostLines = 10;
   const auto is_plain = [](unsigned char byte) { return byte >= ' ' || byte == '\n' || byte == '\t'; };
   return text.size() <= kMostBytes && std::ranges::count(text, '\n') < kMostLines &&
-         std::ranges::all_of(text, is_plain) && text::valid_utf8_prefix(text) == text.size();
+         std::ranges::all_of(text, is_plain) && text::valid_utf8_prefix(text) == text.size() &&
+         !text.ends_with('\\');
 }
 
 }  // namespace
@@ -87,11 +89,14 @@ LineEditor::~LineEditor() {
   if (history_ != nullptr) history_end_(history_);
 }
 
-const char* LineEditor::prompt_of(Handle* /*handle*/) { return current->prompt_; }
+const char* LineEditor::prompt_of(Handle* /*handle*/) {
+  return current->earlier_lines_.empty() ? "> " : "  ";
+}
 
 unsigned char LineEditor::on_interrupt(Handle* handle, int /*key*/) {
   const Line* line = current->line_(handle);
-  current->interruption_ = line->begin == line->end ? Interruption::kOfProgram : Interruption::kOfMessage;
+  const bool is_empty = line->begin == line->end && current->earlier_lines_.empty();
+  current->interruption_ = is_empty ? Interruption::kOfProgram : Interruption::kOfMessage;
   return kCcEndOfFile;
 }
 
@@ -110,7 +115,8 @@ Status LineEditor::read_paste() {
     if (text.size() > kLongestPaste)
       return error(StatusCode::kOutOfRange, "the paste is longer than the limit of {}",
                    format_bytes(kLongestPaste));
-    text += byte;
+    // CR LF is one line ending, and the terminal may have swapped the two.
+    if (!(byte == "\n" && text.ends_with('\r')) && !(byte == "\r" && text.ends_with('\n'))) text += byte;
   }
   text.resize(text.size() - kPasteEnd.size());
   std::ranges::replace(text, '\r', '\n');
@@ -134,8 +140,7 @@ std::string LineEditor::with_pastes(std::string_view message) const {
   return whole;
 }
 
-Result<std::optional<std::string>> LineEditor::next(const char* prompt) {
-  prompt_ = prompt;
+Result<std::optional<std::string>> LineEditor::next_line() {
   interruption_ = Interruption::kNone;
   KEEL_TRY(print(kBracketPastes));
   int count = 0;
@@ -152,7 +157,16 @@ Result<std::optional<std::string>> LineEditor::next(const char* prompt) {
   if (message.ends_with('\n')) message.pop_back();
   HistoryEvent event{};
   if (!message.empty()) history_call_(history_, &event, kHistoryEnter, message.c_str());
-  return std::optional(with_pastes(message));
+  return std::optional(message);
+}
+
+Result<std::optional<std::string>> LineEditor::next_message() {
+  for (earlier_lines_.clear();; earlier_lines_.back() = '\n') {
+    KEEL_ASSIGN(std::optional<std::string> line, next_line());
+    if (!line && earlier_lines_.empty()) return line;
+    earlier_lines_ += line.value_or("");
+    if (!earlier_lines_.ends_with('\\')) return std::optional(with_pastes(earlier_lines_));
+  }
 }
 
 }  // namespace keel::cli

@@ -21,8 +21,9 @@ class LineEditor {
   LineEditor& operator=(const LineEditor&) = delete;
   ~LineEditor();
 
-  /// Without its line ending. It is nothing at the end of the input, and kCancelled after Ctrl-C.
-  Result<std::optional<std::string>> next(const char* prompt);
+  /// A typed backslash at the end of a line continues it. The message is nothing at the end of the input, and
+  /// kCancelled after Ctrl-C.
+  Result<std::optional<std::string>> next_message();
 
  private:
   struct Handle;
@@ -38,6 +39,7 @@ class LineEditor {
   };
 
   Status start();
+  Result<std::optional<std::string>> next_line();
   static const char* prompt_of(Handle* handle);
   static unsigned char on_paste(Handle* handle, int key);
   static unsigned char on_interrupt(Handle* handle, int key);
@@ -59,7 +61,7 @@ class LineEditor {
 
   Handle* handle_ = nullptr;
   History* history_ = nullptr;
-  const char* prompt_ = "";
+  std::string earlier_lines_;  ///< Of the message that is being typed.
   enum class Interruption : std::uint8_t {
     kNone,
     kOfMessage,

@@ -35,8 +35,18 @@ Status LineReader::read_more() {
   return {};
 }
 
+Result<std::optional<std::string>> LineReader::next_message() {
+  if (editor_) return editor_->next_message();
+  KEEL_ASSIGN(std::optional<std::string> message, next("> "));
+  while (message && is_interactive_ && message->ends_with('\\')) {
+    message->back() = '\n';
+    KEEL_ASSIGN(const std::optional<std::string> more, next("  "));
+    *message += more.value_or("");
+  }
+  return message;
+}
+
 Result<std::optional<std::string>> LineReader::next(const char* prompt) {
-  if (editor_) return editor_->next(prompt);
   if (is_interactive_) print_diagnostic(prompt);
   for (std::size_t searched = 0; !at_end_ && buffer_.find('\n', taken_ + searched) == std::string::npos;) {
     searched = buffer_.size() - taken_;

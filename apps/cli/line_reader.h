@@ -14,9 +14,11 @@ class LineReader {
  public:
   LineReader();
   bool is_interactive() const { return is_interactive_; }
-  /// Without its line ending. It is nothing at the end of the input. A line that is cleared fails with
-  /// kCancelled.
+  /// Without its line ending. It is nothing at the end of the input.
   Result<std::optional<std::string>> next(const char* prompt);
+  /// On a terminal, a line that ends in a backslash goes on in the next. A message that is cleared fails with
+  /// kCancelled.
+  Result<std::optional<std::string>> next_message();
 
  private:
   Status read_more();

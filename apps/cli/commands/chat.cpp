@@ -61,17 +61,6 @@ struct ChatCommandFlags {
   }
 };
 
-/// On a terminal, a line that ends in a backslash goes on in the next.
-Result<std::optional<std::string>> read_message(LineReader& input) {
-  KEEL_ASSIGN(std::optional<std::string> message, input.next("> "));
-  while (message && input.is_interactive() && message->ends_with('\\')) {
-    message->back() = '\n';
-    KEEL_ASSIGN(const std::optional<std::string> more, input.next("  "));
-    *message += more.value_or("");
-  }
-  return message;
-}
-
 /// The only turn is also about whatever is piped in.
 Status append_input(LineReader& input, std::string& message) {
   constexpr std::size_t kLongestMessage = std::size_t{32} << 20;
@@ -148,7 +137,7 @@ Status converse(Conversation& conversation, LineReader& input, bool single_turn)
   if (is_interactive)
     print_diagnostic("Ctrl-C stops an answer, /help lists the commands, and /exit or Ctrl-D leaves.\n\n");
   for (std::string attached;;) {
-    const Result<std::optional<std::string>> read = read_message(input);
+    const Result<std::optional<std::string>> read = input.next_message();
     if (read.status().code() == StatusCode::kCancelled) continue;
     KEEL_ASSIGN(const std::optional<std::string> message, read);
     if (!message) return {};
@@ -160,7 +149,11 @@ Status converse(Conversation& conversation, LineReader& input, bool single_turn)
       continue;
     }
     const Status valid = text::check_text(*message).within("the message");
-    Status outcome = valid.ok() ? conversation.take_turn(std::exchange(attached, {}) + *message) : valid;
+    const std::string files = std::exchange(attached, {});
+    const std::size_t count = conversation.messages().size();
+    Status outcome = valid.ok() ? conversation.take_turn(files + *message) : valid;
+    if (!files.empty() && conversation.messages().size() == count)
+      print_note("the files from /read were not sent. Read them again for the next message.");
     // At a terminal the program goes on if it can, since the conversation may yet be saved.
     if (is_interactive && !outcome.ok() && outcome.code() != StatusCode::kIoError) {
       print_error(outcome);

@@ -21,11 +21,11 @@ class Terminal:
     def __init__(self, side, folder):
         self.side, self.folder = side, folder
 
-    def type(self, keys):
+    def type(self, keys, prompt=READY):
         """Returns what is printed until the next prompt."""
         os.write(self.side, keys.encode())
         shown, deadline = b"", time.monotonic() + TIMEOUT
-        while READY not in shown or termios.tcgetattr(self.side)[3] & termios.ICANON:
+        while prompt not in shown or termios.tcgetattr(self.side)[3] & termios.ICANON:
             assert time.monotonic() < deadline, shown
             if select.select([self.side], [], [], 0.02)[0]:
                 shown += os.read(self.side, 65536)
@@ -86,6 +86,15 @@ def test_ctrl_c_clears_a_line_and_then_leaves(model, tmp_path):
         terminal.type("half typed\x03")
         terminal.type("whole\r")
         assert terminal.messages()[::2] == ["whole"]
+
+
+def test_only_a_typed_backslash_continues_a_line(model, tmp_path):
+    with chatting(model, tmp_path) as terminal:
+        terminal.type("dropped\\\r", b"\x1b[?2004h  ")
+        terminal.type("\x03")
+        terminal.type("one\\\r", b"\x1b[?2004h  ")
+        terminal.type("\x1b[200~two\r\nC:\\\x1b[201~\r")
+        assert terminal.messages()[::2] == ["one\ntwo\nC:\\"]
 
 
 def test_commands(model, tmp_path):
