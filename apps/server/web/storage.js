@@ -44,12 +44,19 @@ const newId = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
 
 export const newConversation = () => ({ id: newId(), changed: 0, messages: [] });
 
+/** An answer that is still under way must not bring these back. */
+const deleted = new Set();
+
 /** If another tab has changed the conversation meanwhile, both versions stay. */
 export function saveConversation(conversation) {
+  if (deleted.has(conversation.id)) return;
   const stored = read(CONVERSATION + conversation.id);
   if (stored && stored.changed > conversation.changed) conversation.id = newId();
   conversation.changed = Date.now();
   write(CONVERSATION + conversation.id, conversation);
 }
 
-export const deleteConversation = (id) => localStorage.removeItem(CONVERSATION + id);
+export function deleteConversation(id) {
+  deleted.add(id);
+  localStorage.removeItem(CONVERSATION + id);
+}
