@@ -82,10 +82,11 @@ Reply no_place(const RequestHead& head, const Status& why) {
 std::string mismatch(const Route& route, const ServedModel& served) {
   const ModelTask task = served.task();
   if (!route.task || route.task == task) return {};
-  const char* use = task == ModelTask::kGenerate
-                        ? "generates text. For vectors, serve an embedding model, or this one with --pooling"
-                    : task == ModelTask::kEmbed ? "gives vectors, at /v1/embeddings"
-                                                : "scores documents, at /v1/rerank";
+  const char* use =
+      task == ModelTask::kGenerate
+          ? "generates text. For vectors, serve an embedding model, or this one alone with --pooling"
+      : task == ModelTask::kEmbed ? "gives vectors, at /v1/embeddings"
+                                  : "scores documents, at /v1/rerank";
   return fmt::format("the model '{}' does not answer {}: it {}.", printable(served.name), route.path, use);
 }
 

@@ -1,6 +1,7 @@
 // OpenAI's /v1/embeddings, and /v1/rerank in the form of Jina, Cohere and llama-server.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/byte_order.h"
@@ -127,6 +128,8 @@ Result<Call> read_rerank(const Caller& caller, Fields& fields) {
   std::int32_t top = INT32_MAX;
   bool returns_texts = false;
   KEEL_TRY(fields.read("top_n", top, 1));
+  bool is_raw = true;
+  KEEL_TRY(fields.read("raw_scores", is_raw));
   for (const std::string_view name : {"return_documents", "return_text"})
     KEEL_TRY(fields.read(name, returns_texts));
   const Json query = fields.take("query");
@@ -154,8 +157,8 @@ Result<Call> read_rerank(const Caller& caller, Fields& fields) {
     std::ranges::sort(order, {}, [&](std::size_t index) { return std::pair(-scores.values[index], index); });
     JsonValue results = JsonValue::array();
     for (const std::size_t index : std::span(order).first(std::min<std::size_t>(top, order.size()))) {
-      JsonValue result = {{"index", index},
-                          {is_bare ? "score" : "relevance_score", json_number(scores.values[index])}};
+      const float score = is_raw ? scores.values[index] : 1 / (1 + std::exp(-scores.values[index]));
+      JsonValue result = {{"index", index}, {is_bare ? "score" : "relevance_score", json_number(score)}};
       if (returns_texts) (is_bare ? result : result["document"])["text"] = documents[index];
       results.push_back(std::move(result));
     }

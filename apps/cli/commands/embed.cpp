@@ -56,6 +56,8 @@ struct EmbedCommandFlags {
     line.add_output("--out", "FILE.npy", "Write float32 [texts, dimensions] instead", into_text(output_path));
     line.add_check([this] {
       embedding.wants_reranker = embedding.wants_reranker || query;
+      if (query && embedding.options.dimensions > 0)
+        return Status(kInvalid, "--dimensions is for vectors, and --query gives scores");
       return arguments.empty() != file.empty() ? Status()
                                                : Status(kInvalid, "give the texts with either -p or -f");
     });
@@ -63,16 +65,18 @@ struct EmbedCommandFlags {
 
   std::string expanded(const std::string& text) const { return escapes ? expand_escapes(text) : text; }
 
-  /// A blank line is a text too, so that row i of the result belongs to line i.
+  /// Except at the end, a blank line is a text too, so that row i of the result belongs to line i.
   Result<std::vector<std::string>> read_texts() const {
     std::vector<std::string> texts(arguments.size());
     std::ranges::transform(arguments, texts.begin(),
                            [this](const std::string& text) { return expanded(text); });
     if (file.empty()) return texts;
-    KEEL_ASSIGN(const std::string all, text::read_prompt_file(file == "-" ? "/dev/stdin" : file));
-    if (all.empty()) return error(kInvalid, "{} has no text", file);
+    KEEL_ASSIGN(std::string all, text::read_prompt_file(file == "-" ? "/dev/stdin" : file));
+    if ((all + '\n').ends_with(separator)) all += '\n';
     for (std::size_t begin = 0; begin <= all.size(); begin += texts.back().size() + separator.size())
       texts.push_back(all.substr(begin, all.find(separator, begin) - begin));
+    while (!texts.empty() && trim(texts.back()).empty()) texts.pop_back();
+    if (texts.empty()) return error(kInvalid, "{} has no text", file);
     return texts;
   }
 };
@@ -105,8 +109,7 @@ Status embed_texts(CommandLine& line) {
   const EmbedOptions& options = flags.embedding.options;
   std::optional<formats::NpyWriter> output;
   if (!flags.output_path.empty()) {
-    const std::int32_t columns =
-        options.dimensions > 0 && !flags.query ? options.dimensions : embedder.dimensions();
+    const std::int32_t columns = options.dimensions > 0 ? options.dimensions : embedder.dimensions();
     KEEL_ASSIGN(formats::NpyWriter file,
                 formats::NpyWriter::create(flags.output_path, std::ssize(texts), columns));
     output.emplace(std::move(file));

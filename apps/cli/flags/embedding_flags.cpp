@@ -31,8 +31,8 @@ Result<Embedder> EmbeddingFlags::create(const EngineFlags& engine, const Model& 
   if (wants_reranker && !reranks)
     return error(StatusCode::kUnsupported, "this {} model is no reranker. Choose a cross-encoder.",
                  model.info().architecture);
-  const EmbedderOptions settled = {engine.length().value_or(0), engine.completed({}).pass_tokens,
-                                   reranks ? std::nullopt : pooling};
+  if (reranks && pooling) return Status(kInvalid, "a reranker has its own pooling. Leave out --pooling.");
+  const EmbedderOptions settled = {engine.length().value_or(0), engine.completed({}).pass_tokens, pooling};
   return Embedder::create(model, settled, progress);
 }
 

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "formats/json_file.h"
+#include "keel/base/log.h"
 #include "models/vocabulary_keys.h"
 
 namespace keel::models {
@@ -146,6 +147,13 @@ Status import_sentence_modules(const std::string& folder, HfConfig& config, form
   const std::optional<EmbeddingSpec> known = config.description.spec.embedding;
   if (!known && modules.size() < 2) return {};
   const bool reranks = known && known->reranks && modules.size() < 2;
+  if (list.is_null() && !reranks) {
+    log_message(
+        LogLevel::kWarning,
+        fmt::format("{} has no modules.json, so a vector is the plain mean, as in sentence-transformers. "
+                    "If the model was published with one, download it again.",
+                    folder));
+  }
 
   ImportedConfig& out = config.imported;
   KEEL_ASSIGN(const Json general, read_optional_json(folder + "/config_sentence_transformers.json"));

@@ -161,6 +161,8 @@ def test_reranking_puts_the_best_first(tmp_path):
         assert [
             each["index"] for each in server.call("/rerank", {"query": QUERY, "texts": TEXTS})[1]
         ] == order
+        best = server.call("/rerank", {"query": QUERY, "texts": TEXTS, "raw_scores": False})[1][0]
+        assert_close(best["score"], 1 / (1 + np.exp(-scores.max())))
         long = {"query": "q" * 2 + "u" * 300, "documents": ["d" * 400]}
         assert (
             "has 704 tokens, and the limit is 384" in server.call("/v1/rerank", long)[1]["error"]["message"]
@@ -202,7 +204,7 @@ def test_what_is_not_implemented_is_refused_by_name(file, change, phrase, tmp_pa
 
 
 def test_each_line_of_a_file_is_a_row(encoder, tmp_path):
-    (tmp_path / "texts").write_text("\n".join(TEXTS) + "\n", encoding="utf-16", newline="\r\n")
+    (tmp_path / "texts").write_text("\n".join(TEXTS) + "\n \n\n", encoding="utf-16", newline="\r\n")
     run(
         KEEL,
         "embed",
