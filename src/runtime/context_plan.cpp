@@ -217,8 +217,9 @@ Result<ContextPlan> stream_experts(ModelState& model, const ContextOptions& opti
   ExpertStreaming streaming{.reading_bytes = std::clamp(free / 10, kLeastReadingBytes, kMostReadingBytes)};
   model.placement.set_streaming(streaming);
   KEEL_ASSIGN(ContextPlan plan, settle_length(model, options, paging, kPoolFactor));
-  for (double step = 0.5;
-       step * static_cast<double>(model.model.spec().first<models::ExpertsSpec>()->count) > 0.5; step /= 2) {
+  for (std::int64_t parts = 2; parts < 2 * model.model.spec().first<models::ExpertsSpec>()->count;
+       parts *= 2) {
+    const double step = 1 / static_cast<double>(parts);
     model.placement.set_streaming(ExpertStreaming{streaming.kept_share + step, streaming.reading_bytes});
     KEEL_ASSIGN(ContextPlan larger, try_layout(model, plan.layout));
     if (!fits_in_place(model, larger.proposal, plan.proposal)) continue;

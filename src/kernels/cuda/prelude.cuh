@@ -139,7 +139,7 @@ struct HalfScale {
 #define WHERE(condition, yes, no) \
   each([](U32 holds, U32 one, U32 other) { return holds != 0 ? one : other; }, Words(condition), yes, no)
 #define TABLE __device__ const
-#define LOOK_UP(table, indices) each([](U32 index) -> U32 { return (table)[index]; }, indices)
+#define LOOK_UP(table, indices) each([](U32 one) -> U32 { return (table)[one]; }, indices)
 #define LOAD_WEIGHTS(Type, pointer) load_weights<Type>(pointer)
 #define LOAD_LANES(pointer) load_lanes(pointer)
 #define LOAD_HALVES(pointer) floats_of_halves(load_lanes(pointer))
