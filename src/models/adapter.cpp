@@ -61,7 +61,48 @@ Result<Adapter> read_gguf_adapter(const formats::ModelFile& file, const ModelSpe
   return adapter;
 }
 
+/// The first row that differs by more than quantizing explains. Rows of nearly zero round to anything.
+Result<std::optional<std::int64_t>> find_other_row(const formats::TensorInfo& one,
+                                                   const formats::TensorInfo& other) {
+  constexpr std::int64_t kStep = 256;
+  constexpr double kMostShare = 0.25;
+  constexpr double kLeastSquare = 1e-8;
+  const std::int64_t width = one.shape.row_size();
+  for (std::int64_t first = 0; first < one.shape[0]; first += kStep) {
+    const auto read = [&](const formats::TensorInfo& tensor) -> Result<std::vector<float>> {
+      KEEL_ASSIGN(const formats::TensorInfo rows,
+                  formats::pick_rows(tensor, {{first, std::min(kStep, one.shape[0] - first)}}));
+      return formats::read_floats(rows);
+    };
+    KEEL_ASSIGN(const std::vector<float> a, read(one));
+    KEEL_ASSIGN(const std::vector<float> b, read(other));
+    for (std::int64_t row = 0; row < std::ssize(a) / width; ++row) {
+      double excess = 0;
+      for (std::int64_t i = row * width; i < (row + 1) * width; ++i)
+        excess += (a[i] - b[i]) * (a[i] - b[i]) - kMostShare * a[i] * a[i] - kLeastSquare;
+      if (excess > 0) return std::optional(first + row);
+    }
+  }
+  return std::optional<std::int64_t>();
+}
+
 }  // namespace
+
+Status Adapter::check_copies(const formats::ModelFile& file) const {
+  for (const formats::TensorInfo& copy : copies) {
+    const formats::TensorInfo* own = file.find(copy.name);
+    if (own == nullptr) own = file.find("token_embd.weight");
+    if (own == nullptr || own->shape != copy.shape) continue;  // The builder reports that.
+    KEEL_ASSIGN(const std::optional<std::int64_t> token, find_other_row(copy, *own));
+    if (!token) continue;
+    return error(
+        StatusCode::kUnsupported,
+        "the adapter {} has its own {}, which differs from the model's for token {}. Merge it into its "
+        "base model with PEFT's merge_and_unload.",
+        path, copy.name, *token);
+  }
+  return {};
+}
 
 Result<Adapter> Adapter::open(const std::string& path, const ModelSpec& model) {
   Result<Adapter> adapter = Adapter();

@@ -122,7 +122,7 @@ Status ModelBuilder::check_all_adapted() const {
       if (adapted_.contains(matrix) || is_skipped(spec_, matrix)) continue;
       return error(StatusCode::kUnsupported, "the adapter {} changes {}, which this model {}.", adapter.path,
                    printable(matrix),
-                   file_.find(matrix) == nullptr
+                   file_.find(matrix) == nullptr && !matrix.ends_with("attn_kv_b.weight")
                        ? "does not have. Give the model that it was trained on"
                        : "uses in a way that takes no adapter. Merge the adapter into it");
     }

@@ -59,6 +59,7 @@ Status Model::add_adapters(std::span<const AdapterOptions> adapters) {
     if (!std::isfinite(scale))
       return error(kInvalid, "the scale of the adapter {} must be a finite number", path);
     KEEL_ASSIGN(Adapter adapter, Adapter::open(path, spec_));
+    KEEL_TRY(adapter.check_copies(file_));
     adapter.scale = scale;
     adapters_.push_back(std::move(adapter));
   }
@@ -97,6 +98,9 @@ void Model::remember_contents(bool waits) const {
                             : waits        ? ChecksumPace::kNow
                                            : ChecksumPace::kBackground;
   for (const MappedFile& file : file_.origin().files) file.remember_contents(pace);
+  for (const Adapter& adapter : adapters_) {
+    for (const MappedFile& file : adapter.files) file.remember_contents(pace);
+  }
 }
 
 Result<ForwardPass> Model::forward_pass(const Capacity& capacity) const {

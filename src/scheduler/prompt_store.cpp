@@ -69,6 +69,7 @@ Result<PromptStore::Cursor> PromptStore::start(std::int32_t sequence, const Cach
   if (identity_.empty()) {
     KEEL_ASSIGN(const std::string model,
                 describe_model(decoder_.model().model, decoder_.cache().layout().options));
+    KEEL_TRY(decoder_.model().model.verify());  // The adapters were just read again.
     KEEL_ASSIGN(const std::string devices, decoder_.describe());
     const std::string all =
         fmt::format("{} {}\n{}{}{}", KEEL_VERSION, std::endian::native == std::endian::big ? "big" : "little",

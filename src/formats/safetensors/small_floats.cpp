@@ -106,6 +106,9 @@ Result<TensorInfo> join_fp8(const TensorInfo& codes, const TensorInfo& scales, S
   const std::int64_t across = ceil_div(width, block.columns);
   const std::int64_t down = ceil_div(height, block.rows);
   if (given != 1 && given != matrices * down * across) return misfit(scales);
+  // The same number of blocks may lie the other way round.
+  const bool has_grid = down > 1 && across > 1 && scales.shape.rank() == codes.shape.rank();
+  if (has_grid && scales.shape.row_size() != across) return misfit(scales);
 
   // The scales are read as one long column, so that a few rows need only their own.
   TensorInfo listed = scales;

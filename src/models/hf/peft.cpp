@@ -101,15 +101,21 @@ Result<float> factor_of(const Json& config, const std::string& module, std::int6
 /// The two matrices of each module, by its name in the base model.
 using Modules = std::map<std::string, LowRank>;
 
-Result<Modules> group_by_module(std::vector<TensorInfo> saved, const ModelSpec& model) {
+Result<Modules> group_by_module(std::vector<TensorInfo> saved, const ModelSpec& model,
+                                std::vector<TensorInfo>& copies) {
   constexpr std::string_view kRoot = "base_model.model.";
   Modules modules;
   for (TensorInfo& tensor : saved) {
     std::string_view name = tensor.name;
     if (name.starts_with(kRoot)) name.remove_prefix(kRoot.size());
-    // PEFT saves a copy of an embedding that it adapts. The copy is frozen, unless the vocabulary has grown.
+    // PEFT saves a copy of an embedding that it adapts.
     const bool is_copy =
         name.ends_with(".base_layer.weight") && tensor.shape == Shape{model.vocab_size, model.hidden_size};
+    if (is_copy) {
+      copies.push_back(tensor);
+      copies.back().name =
+          name.ends_with("lm_head.base_layer.weight") ? "output.weight" : "token_embd.weight";
+    }
     if (is_copy || is_hf_buffer(name)) continue;
     const std::size_t mark = std::min(name.rfind(".lora_"), name.size());
     const std::string_view part = name.substr(mark);
@@ -228,9 +234,9 @@ Result<Adapter> open_peft_folder(const std::string& path, const ModelSpec& model
   KEEL_ASSIGN(const Json config, formats::read_json_file(folder / "adapter_config.json"));
   KEEL_TRY(check_peft_config(config));
   KEEL_ASSIGN(formats::Safetensors weights, formats::open_safetensors(folder / "adapter_model.safetensors"));
-  KEEL_ASSIGN(Modules modules, group_by_module(std::move(weights.tensors), model));
-  KEEL_TRY(weights.damage);
   Adapter adapter{path, std::move(weights.files)};
+  KEEL_ASSIGN(Modules modules, group_by_module(std::move(weights.tensors), model, adapter.copies));
+  KEEL_TRY(weights.damage);
   for (const auto& [module, change] : Modules(modules)) {
     const std::string parameter = expert_parameter(config, module);
     if (parameter.empty()) continue;

@@ -31,3 +31,16 @@ def test_a_request_chooses_its_adapters(model, server, tmp_path):
         for wrong in ([{"id": 2, "scale": 1}], [{"id": 0}], "first", [{"id": 0, "scale": 1e99}]):
             assert adapted.call("/v1/completions", {"prompt": "a", "lora": wrong})[0] == 400
     assert server.call("/v1/completions", {"prompt": "a", "lora": [{"id": 0, "scale": 1}]})[0] == 400
+
+
+def test_an_adapter_that_is_overwritten_leaves_nothing_in_the_disk_cache(model, tmp_path):
+    live, other = (write_adapter(tmp_path / name, seed) for seed, name in enumerate(("live", "other")))
+    flags = ("-m", model, "--device", "cpu", "--prompt-cache-dir", tmp_path / "cache", "--lora", live)
+    request = {"prompt": "the keel of a ship " * 20, "max_tokens": 1}
+    with serving(*flags) as server:
+        (live / "adapter_model.safetensors").write_bytes((other / "adapter_model.safetensors").read_bytes())
+        server.call("/v1/completions", request)
+    with serving(*flags) as server:
+        assert (
+            server.call("/v1/completions", request)[1]["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+        )

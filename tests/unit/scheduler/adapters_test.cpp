@@ -57,12 +57,11 @@ class Adapters : public ::testing::Test {
   std::string write(const ModelDraft& draft) { return draft.write(folder / fmt::format("{}.gguf", ++files)); }
 
   /// The same adapter in a PEFT folder, for a llama with heads of 16 values.
-  std::string write_peft(ModelDraft adapter, const std::string& config) {
+  std::string write_peft(ModelDraft adapter, const std::string& config, std::vector<SavedTensor> saved = {}) {
     const std::map<std::string, std::string> modules = {
         {"attn_q", "self_attn.q_proj"},      {"attn_k", "self_attn.k_proj"}, {"attn_v", "self_attn.v_proj"},
         {"attn_output", "self_attn.o_proj"}, {"ffn_gate", "mlp.gate_proj"},  {"ffn_up", "mlp.up_proj"},
         {"ffn_down", "mlp.down_proj"}};
-    std::vector<SavedTensor> saved;
     for (const auto& [name, type, bytes] : adapter.tensors) {
       const std::string letter = name.ends_with('a') ? "A" : "B";
       const std::vector<float> values = adapter.values(name);
@@ -133,6 +132,20 @@ TEST_F(Adapters, APeftFolderIsTheSameAdapter) {
         1e-7)
         << config;
   }
+}
+
+TEST_F(Adapters, ASavedEmbeddingMustBeTheModelsOwn) {
+  ModelDraft model = base;
+  std::vector<float> rows = model.values("token_embd.weight");
+  const auto open = [&] {
+    const SavedTensor copy = saved_floats("base_model.model.model.embed_tokens.base_layer.weight",
+                                          model.tensor("token_embd.weight").type.shape, rows);
+    return Model::open(base_path, {.adapters = {{write_peft(adapter_for(base, 3, 1), R"("r": 3)", {copy})}}});
+  };
+  for (float& value : rows) value *= 1.1F;
+  EXPECT_TRUE(is_ok(open()));
+  std::reverse(rows.end() - 64, rows.end());
+  EXPECT_TRUE(fails_with(open(), StatusCode::kUnsupported, {"token 299"}));
 }
 
 TEST_F(Adapters, PeftJoinsTheExpertsOfATargetedParameter) {
