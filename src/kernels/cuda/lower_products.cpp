@@ -104,11 +104,14 @@ class ProductLowering {
     builder_.add(std::move(launch));
   }
 
-  /// The type to which cuBLAS's operands are rounded. Weights that are F16, or have F16 scales, need the
-  /// precision of F16. The others, such as BF16 and MXFP4, need the range of BF16.
+  /// The type to which cuBLAS's operands are rounded. Weights that are F16, or have scales as fine, need the
+  /// precision of F16. The others, such as BF16 and MXFP4, are exact in BF16 and need its range.
   DType gemm_type(DType weights) const {
     if (!abilities_.tensor_cores || weights == DType::kF32) return DType::kF32;
-    if (weights == DType::kF16 || traits_of(weights).fields.find(FieldKind::kF16Scale)) return DType::kF16;
+    const BlockFields& fields = traits_of(weights).fields;
+    if (weights == DType::kF16 || fields.find(FieldKind::kF16Scale) || fields.find(FieldKind::kSpreadScale) ||
+        fields.find(FieldKind::kF32Scale))
+      return DType::kF16;
     return abilities_.bf16 ? DType::kBF16 : DType::kF32;
   }
 
