@@ -49,9 +49,10 @@ std::shared_ptr<LoadedModel> ModelPool::find_loaded(const std::string& name) {
   });
   if (found == residents_.end()) return nullptr;
   residents_.splice(residents_.end(), residents_, found);
-  const Resident copy = *found;
+  Resident copy = *found;
   lock.unlock();
-  return copy.model->has_changed() || identify_files(copy.path) != copy.files ? nullptr : copy.model;
+  return copy.model->has_changed() || identify_files(copy.path) != copy.files ? nullptr
+                                                                              : std::move(copy.model);
 }
 
 Result<std::string> ModelPool::find_path(const std::string& name) const {

@@ -33,7 +33,7 @@ namespace {
 
 /// Value i of the result is `value(source's values, i)`.
 template <class Compute>
-Result<TensorInfo> computed(const TensorInfo& source, const Shape& shape, Compute value) {
+Result<TensorInfo> computed(const TensorInfo& source, const Shape& shape, const Compute& value) {
   KEEL_ASSIGN(const TensorType type, source.type());
   return assembled(source, {DType::kF32, shape},
                    [=](std::int64_t first, std::int64_t count, std::byte* out) -> Status {

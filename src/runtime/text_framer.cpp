@@ -20,6 +20,7 @@ Result<std::string> choose_prompt(const models::ModelSpec& model, const std::opt
   if (name.empty()) return std::string();
   if (const auto found = own.prompts.find(name); found != own.prompts.end()) return found->second;
   std::vector<std::string> names;
+  names.reserve(own.prompts.size());
   for (const auto& [known, prompt] : own.prompts) names.push_back(printable(known));
   return error(kInvalid, "the model has no prompt named '{}'. It has {}.", printable(name),
                names.empty() ? "none" : join(names, ", "));

@@ -52,7 +52,7 @@ float iq2_s_value(BlockReader b, int i) {
 
 float iq3_xxs_value(BlockReader b, int i) {
   const auto rest = b.at<std::uint32_t>(66 + i / 32 * 4);
-  const int level = kIq3XxsLevels[code_of<4>(kIq3XxsGrid[b.byte(2 + i / 4)], i)];
+  const auto level = static_cast<std::uint8_t>(kIq3XxsLevels[code_of<4>(kIq3XxsGrid[b.byte(2 + i / 4)], i)]);
   return signed_value(b.half(0) / 4, static_cast<int>(rest >> 28), level,
                       complete_signs(rest >> (7 * (i / 8 % 4))), i);
 }

@@ -119,6 +119,7 @@ TEST_F(MatrixExtras, EachMatrixAndExpertHasItsOwnScale) {
       if (!is_projection(tensor)) continue;
       const std::int64_t count = tensor.type.shape.rank() == 3 ? tensor.type.shape[0] : 1;
       std::vector<float> scales;
+      scales.reserve(count);
       for (std::int64_t i = 0; i < count; ++i)
         scales.push_back(std::ldexp(1.0F, static_cast<int>(i + std::ssize(tensor.name) % 5)));
       std::vector<float> values = scaled.values(tensor.name);

@@ -149,7 +149,7 @@ TEST_F(Adapters, ASavedEmbeddingMustBeTheModelsOwn) {
 }
 
 TEST_F(Adapters, PeftJoinsTheExpertsOfATargetedParameter) {
-  const ModelDraft model = generate_model({.architecture = "qwen3moe"});
+  const ModelDraft model = generate_model(spec_of_kind("latent"));
   ModelDraft adapter = adapter_for(model, 3, 1);
   std::erase_if(adapter.tensors, [](const auto& each) {
     return !each.name.starts_with("blk.1.") || each.name.find("_exps") == std::string::npos;
