@@ -143,16 +143,51 @@ Value attend_to_pages(ScenarioBuilder& b, const Geometry& geometry, DType dtype,
                            3 / std::sqrt(static_cast<float>(geometry.key_size)));
 }
 
-void add_paged_geometry(GraphCases& cases, Geometry g, DType dtype) {
+/// Each row hides single slots or a long stretch, or all of them. Rows are shorter than the longest range.
+Value random_mask(ScenarioBuilder& b, ScenarioBuilder::Tokens tokens, std::int64_t slots) {
+  const std::int64_t width = slots - slots / 8;
+  const TensorType type{DType::kF32, {tokens.capacity, width}};
+  std::vector<float> biases;
+  for (std::int64_t t = 0; t < tokens.capacity; ++t) {
+    for (std::int64_t i = 0; i < width; ++i) {
+      const bool is_hidden = t % 5 == 4 || (t % 2 == 0 && i < width * 3 / 4) || b.random().between(0, 2) == 0;
+      biases.push_back(is_hidden ? -INFINITY : static_cast<float>(b.random().between(-4, 4)) / 4);
+    }
+  }
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(biases));
+  const Value table = b.parameter(Op::kWeight, type, {bytes.begin(), bytes.end()});
+  return b.cast(b.gather_rows(table, counting(b, tokens)), DType::kF16);
+}
+
+Value attend_through_mask(ScenarioBuilder& b, const Geometry& geometry, DType dtype, Pattern pattern) {
+  const auto tokens = b.tokens(geometry.tokens);
+  const std::vector<std::int32_t> ranges = make_ranges(geometry, pattern, b.random());
+  const Value keys = poisoned_cache(b, {dtype, {geometry.slots, geometry.groups, geometry.key_size}}, ranges);
+  const Value values =
+      geometry.values_start_keys
+          ? b.slice(keys, 2, 0, geometry.value_size)
+          : poisoned_cache(b, {dtype, {geometry.slots, geometry.groups, geometry.value_size}}, ranges);
+  const Value queries = b.activations(tokens, Sizes{geometry.heads, geometry.key_size});
+  const Value seen = b.integers(tokens, ranges, 2);
+  const Value mask = random_mask(b, tokens, geometry.slots);
+  const Value sinks = geometry.has_sinks
+                          ? b.random_parameter(Op::kWeight, {DType::kF32, {geometry.heads}}, Form::kPlain, 6)
+                          : Value();
+  return b.masked_attention(queries, keys, values, seen, mask, sinks,
+                            3 / std::sqrt(static_cast<float>(geometry.key_size)));
+}
+
+/// For paged_attention or masked_attention.
+void add_variant(GraphCases& cases, Op op, Geometry g, DType dtype) {
   g.key_size = round_up(g.key_size, info(dtype).block_size);
   g.value_size = round_up(g.value_size, info(dtype).block_size);
+  const auto build = op == Op::kPagedAttention ? attend_to_pages : attend_through_mask;
   for (const Pattern pattern : {Pattern::kCausal, Pattern::kWindow, Pattern::kScattered}) {
     cases.push_back(
-        {fmt::format("paged_attention/{}/{}{}/{}", info(dtype).name, g.has_sinks ? "sinks/" : "",
+        {fmt::format("{}/{}/{}{}/{}", to_string(op), info(dtype).name, g.has_sinks ? "sinks/" : "",
                      to_string(Sizes{g.tokens, g.heads, g.groups, g.key_size, g.value_size, g.slots}),
                      kPatternNames.at(static_cast<std::size_t>(pattern))),
-         kSumTolerance,
-         [=](ScenarioBuilder& b) { return std::vector{attend_to_pages(b, g, dtype, pattern)}; }});
+         kSumTolerance, [=](ScenarioBuilder& b) { return std::vector{build(b, g, dtype, pattern)}; }});
   }
 }
 
@@ -222,15 +257,18 @@ void add_attention_cases(GraphCases& cases) {
        {CacheTypes{DType::kQ8_0, DType::kF16}, {DType::kF16, DType::kQ8_0}, {DType::kF32, DType::kF16}}) {
     add_geometry(cases, {3, 6, 2, 40, 72, 300}, types);
   }
-  for (const Geometry& geometry : {Geometry{0, 2, 1, 8, 8, 5},
-                                   {1, 1, 1, 1, 1, 1},
-                                   {1, 4, 1, 32, 32, 777},
-                                   {2, 2, 1, 256, 256, 257},
-                                   {3, 3, 1, 7, 33, 512, true},
-                                   {43, 4, 2, 16, 24, 531}})
-    add_paged_geometry(cases, geometry, DType::kF16);
-  for (const DType dtype : {DType::kF32, DType::kBF16, DType::kQ8_0})
-    add_paged_geometry(cases, {5, 4, 2, 20, 12, 515}, dtype);
+  for (const Op op : {Op::kPagedAttention, Op::kMaskedAttention}) {
+    for (const Geometry& geometry : {Geometry{0, 2, 1, 8, 8, 5},
+                                     {1, 1, 1, 1, 1, 1},
+                                     {1, 4, 1, 32, 32, 777},
+                                     {2, 2, 1, 256, 256, 257},
+                                     {3, 3, 1, 7, 33, 512, true},
+                                     {43, 4, 2, 16, 24, 531}})
+      add_variant(cases, op, geometry, DType::kF16);
+    for (const DType dtype : {DType::kF32, DType::kBF16, DType::kQ8_0})
+      add_variant(cases, op, {5, 4, 2, 20, 12, 515}, dtype);
+  }
+  add_variant(cases, Op::kMaskedAttention, {5, 6, 1, 96, 64, 1100, false, true}, DType::kF16);
 }
 
 }  // namespace keel::conformance

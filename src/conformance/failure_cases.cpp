@@ -45,14 +45,18 @@ Result<Scenario> bad_index(Op op, std::array<std::int32_t, 2> bad, std::int64_t 
   const auto tokens = b.tokens(live);
   const Value cache = b.random_parameter(Op::kState, {DType::kF16, {9, 1, 4}});
   const Value x = b.activations(tokens, Sizes{1, 4});
-  const Value index = b.integers(
-      tokens, std::array{bad[0], bad[1], 0, 0, 0, 0, 0, 0},
-      op == Op::kAttention || op == Op::kGatedDeltaRule || op == Op::kSelectiveScan || op == Op::kCausalConv
-          ? 2
-          : 0);
+  const Value index =
+      b.integers(tokens, std::array{bad[0], bad[1], 0, 0, 0, 0, 0, 0},
+                 op == Op::kAttention || op == Op::kMaskedAttention || op == Op::kGatedDeltaRule ||
+                         op == Op::kSelectiveScan || op == Op::kCausalConv
+                     ? 2
+                     : 0);
   Value result = x;
   if (op == Op::kAttention) {
     result = b.attention(x, cache, cache, index, 1);
+  } else if (op == Op::kMaskedAttention) {
+    const Value mask = b.cast(b.activations(tokens, Sizes{9}), DType::kF16);
+    result = b.masked_attention(x, cache, cache, index, mask, {}, 1);
   } else if (op == Op::kPagedAttention) {
     const Value pages = b.random_parameter(Op::kState, {DType::kF16, {std::int64_t{9} * kPageSlots, 1, 8}});
     const Value ranges = b.integers(tokens, std::array{0, 1, 0, 1, 0, 1, 0, 1}, 2);

@@ -8,14 +8,19 @@
 
 namespace keel {
 
-constexpr bool is_attention(Op op) { return op == Op::kAttention || op == Op::kPagedAttention; }
+constexpr bool is_attention(Op op) {
+  return op == Op::kAttention || op == Op::kPagedAttention || op == Op::kMaskedAttention;
+}
 
-/// These two return "no value" if the attention has no such operand.
+/// These three return "no value" if the attention has no such operand.
 inline Value page_table_of(const Node& attention) {
   return attention.op == Op::kPagedAttention ? attention.inputs[4] : Value();
 }
+inline Value mask_of(const Node& attention) {
+  return attention.op == Op::kMaskedAttention ? attention.inputs[4] : Value();
+}
 inline Value sinks_of(const Node& attention) {
-  const std::size_t place = attention.op == Op::kPagedAttention ? 5 : 4;
+  const std::size_t place = page_table_of(attention) || mask_of(attention) ? 5 : 4;
   return attention.inputs.size() > place ? attention.inputs[place] : Value();
 }
 

@@ -268,6 +268,14 @@ Status paged_attention_rule(const OpArguments& in, std::span<Node> out) {
   return require_page_table(in[4]);
 }
 
+Status masked_attention_rule(const OpArguments& in, std::span<Node> out) {
+  KEEL_TRY(check_attention(in, out, 5));
+  const std::int64_t width = in[4].type.shape.row_size();
+  return require(matches(in[4], {DType::kF16, {in[0].type.shape[0], width}}, in[0]) &&
+                     (width == 1 || in[4].layout.strides[1] == 1),
+                 "the mask must have one row of consecutive F16 elements for each token");
+}
+
 Status select_slots_rule(const OpArguments& in, std::span<Node> out) {
   const Node& q = in[0];
   const Node& keys = in[1];
@@ -409,6 +417,9 @@ constexpr OpDef kOps[] = {
      {{"q", kValue, 1}, {"k", kValue, 1}, {"v", kValue, 1}, {"slots", kIndices}},
      {kScale}, sparse_attention_rule, kHeads},
     {Op::kHadamard, "hadamard", {{"x"}}, {kCount}, hadamard_rule, kRows},
+    {Op::kMaskedAttention, "masked_attention",
+     {{"q", kValue, 1}, {"k", kValue, 1}, {"v", kValue, 1}, {"ranges", kIndices}, {"mask"}, {"sinks", kOptional, 0}},
+     {kScale}, masked_attention_rule, kHeads},
 };
 // clang-format on
 

@@ -195,6 +195,16 @@ class GraphBuilder {
                  : append(Op::kPagedAttention, {q, k, v, ranges, page_table}, {.scale = scale});
   }
 
+  /// Attention in which a token need not see every slot of its range. The mask is F16 [T, M] with consecutive
+  /// elements in each row, and matches q. mask[t][i] is added to the scores of slot ranges[t][0] + i. Minus
+  /// infinity hides that slot, and so does the end of the row. A hidden slot within the range must hold
+  /// finite keys and values. The sinks may be "no value". All else is as for `attention`.
+  Value masked_attention(Value q, Value k, Value v, Value ranges, Value mask, Value sinks,
+                         float scale) noexcept {
+    return sinks ? append(Op::kMaskedAttention, {q, k, v, ranges, mask, sinks}, {.scale = scale})
+                 : append(Op::kMaskedAttention, {q, k, v, ranges, mask}, {.scale = scale});
+  }
+
   /// The indexer of sparse attention: chooses the slots of a paged cache that each token will attend to.
   ///
   /// A *block* is a run of `block` slots, which must divide kPageSlots. The keys are F32 or F16 [R, D], with

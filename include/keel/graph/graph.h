@@ -60,6 +60,7 @@ enum class Op : std::uint16_t {
   kSelectSlots = 37,
   kSparseAttention = 38,
   kHadamard = 39,
+  kMaskedAttention = 40,
 };
 
 /// The op's name, such as "rms_norm", or "unknown".
@@ -132,7 +133,7 @@ struct Layout {
 
 /// The constants of an op. Each field lists the ops that read it; for other ops it keeps its default.
 struct Attributes {
-  /// scale, rope, attention, paged_attention, sparse_attention, clamped_gated, gated_delta_rule
+  /// scale, rope, every kind of attention, clamped_gated, gated_delta_rule
   float scale = 1;
   float epsilon = 0;                             ///< rms_norm, layer_norm
   Activation activation = Activation::kSilu;     ///< activate, gated

@@ -57,6 +57,7 @@ struct Attention {
   Operand queries;
   Operand ranges;
   std::optional<Operand> page_table;
+  std::optional<Operand> mask;
   std::int64_t slots;  ///< That the ranges can reach.
   std::int64_t stored_segments;
   std::int64_t groups;
@@ -108,6 +109,24 @@ struct Attention {
     return backend::is_valid_range(seen.begin, seen.end, limit)
                ? Status()
                : backend::bad_range(seen.begin, seen.end, limit);
+  }
+
+  /// The slots of a segment from the first that the token sees to the last, counted within that segment.
+  AttentionRow part_seen(const Run& run, std::int64_t token, Range range, std::int64_t segment) const {
+    constexpr std::uint16_t kMinusInfinity = 0xFC00;
+    const std::int64_t start = segment * kSegmentSlots;
+    std::int64_t begin = std::max(range.begin, start);
+    std::int64_t end = std::min(range.end, start + kSegmentSlots);
+    const std::uint16_t* biases = mask ? mask->row<std::uint16_t>(run, token) : nullptr;
+    if (mask) {
+      end = std::min(end, range.begin + mask->row_size());
+      while (begin < end && biases[begin - range.begin] == kMinusInfinity) ++begin;
+      while (begin < end && biases[end - 1 - range.begin] == kMinusInfinity) --end;
+    }
+    if (begin >= end) return {};
+    return {.begin = static_cast<std::int32_t>(begin - start),
+            .end = static_cast<std::int32_t>(end - start),
+            .mask = mask ? biases + (begin - range.begin) : nullptr};
   }
 
   /// Folds a later segment's result into `merged`, whose sum starts at 0.
@@ -188,26 +207,19 @@ class Block {
     return all;
   }
 
-  /// Calls `take(index of the row in the block, result)` for each row that sees some of the segment.
+  /// Calls `take(index of the row in the block, result)` for each row that sees some of the segment. The
+  /// ranges are those of the tokens from `first` on.
   template <class Take>
-  Status attend(std::span<const Range> ranges, std::int64_t segment, Take take) const {
+  Status attend(std::int64_t first, std::span<const Range> ranges, std::int64_t segment, Take take) const {
     const std::int64_t size = attention_.queries.row_size();
-    const auto within = [&](std::int64_t slot) {
-      return static_cast<std::int32_t>(
-          std::clamp<std::int64_t>(slot - segment * kSegmentSlots, 0, kSegmentSlots));
-    };
+    const std::int64_t heads = attention_.group_heads();
     std::int64_t count = 0;
-    std::int64_t index = 0;
-    for (const Range range : ranges) {
-      for (std::int64_t head = 0; head < attention_.group_heads(); ++head, ++index) {
-        if (within(range.begin) == within(range.end)) continue;
-        rows_[count] = {queries_ + index * size,
-                        within(range.begin),
-                        within(range.end),
-                        0,
-                        0,
-                        attention_.partial(accumulators_, count).accumulator()};
-        ++count;
+    for (std::int64_t token = 0; token < std::ssize(ranges); ++token) {
+      AttentionRow row = attention_.part_seen(run_, first + token, ranges[token], segment);
+      for (std::int64_t head = 0; row.begin < row.end && head < heads; ++head) {
+        row.query = queries_ + (token * heads + head) * size;
+        row.accumulator = attention_.partial(accumulators_, count).accumulator();
+        rows_[count++] = row;
       }
     }
     if (count == 0) return {};
@@ -267,11 +279,12 @@ void add_split_step(Compiler& compiler, const Attention& attention) {
           return all.first_segment() + all.segment_count() * way / ways;
         };
         for (std::int64_t segment = border(unit % ways); segment < border(unit % ways + 1); ++segment) {
-          KEEL_TRY(block.attend(ranges, segment, [&](std::int64_t index, const AttentionRow& row) {
-            PartialSoftmax& saved =
-                attention.saved_partial(run, block.row_of(first + index / heads, index % heads), segment);
-            saved.sum = 0;
-            attention.merge(saved, row.max, row.sum, row.accumulator);
+          const auto saved = [&](std::int64_t index) -> PartialSoftmax& {
+            return attention.saved_partial(run, block.row_of(first + index / heads, index % heads), segment);
+          };
+          for (std::int64_t index = 0; index < std::ssize(ranges) * heads; ++index) saved(index).sum = 0;
+          KEEL_TRY(block.attend(first, ranges, segment, [&](std::int64_t index, const AttentionRow& row) {
+            attention.merge(saved(index), row.max, row.sum, row.accumulator);
           }));
         }
         return {};
@@ -285,7 +298,7 @@ void merge_split_row(const Attention& attention, const Run& run, std::int64_t ro
   merged.sum = 0;
   for (std::int64_t i = 0; i < range.segment_count(); ++i) {
     PartialSoftmax& saved = attention.saved_partial(run, row, range.first_segment() + i);
-    attention.merge(merged, saved.max, saved.sum, saved.accumulator());
+    if (saved.sum != 0) attention.merge(merged, saved.max, saved.sum, saved.accumulator());
   }
   attention.finish(run, merged, row, out);
 }
@@ -332,10 +345,10 @@ class FinishStep final : public Step {
     const std::span ranges = std::span(room).first(count);
     KEEL_ASSIGN(const Range all, block.load(first, ranges));
     for (std::int64_t i = 0; i < all.segment_count(); ++i) {
-      KEEL_TRY(
-          block.attend(ranges, all.first_segment() + i, [&](std::int64_t index, const AttentionRow& row) {
-            attention_.merge(block.merged(index), row.max, row.sum, row.accumulator);
-          }));
+      KEEL_TRY(block.attend(first, ranges, all.first_segment() + i,
+                            [&](std::int64_t index, const AttentionRow& row) {
+                              attention_.merge(block.merged(index), row.max, row.sum, row.accumulator);
+                            }));
     }
     const std::int64_t heads = attention_.group_heads();
     for (std::int64_t index = 0; index < count * heads; ++index) {
@@ -401,6 +414,7 @@ void lower_attention(Compiler& compiler, Value value) {
                      compiler.operand(node.inputs[0]),
                      compiler.operand(node.inputs[3]),
                      optional(page_table_of(node)),
+                     optional(mask_of(node)),
                      reachable_slots(compiler.graph(), node),
                      ceil_div(value_shape[0], kSegmentSlots),
                      value_shape[1],

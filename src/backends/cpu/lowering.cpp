@@ -123,6 +123,7 @@ void lower_graph(Compiler& compiler) {
       case Op::kScatterRows: lower_scatter(compiler, value); break;
       case Op::kRope: lower_rope(compiler, value, rope_tables); break;
       case Op::kAttention:
+      case Op::kMaskedAttention:
       case Op::kPagedAttention: lower_attention(compiler, value); break;
       case Op::kSoftmax: lower_softmax(compiler, value); break;
       case Op::kTopK: lower_top_k(compiler, value); break;

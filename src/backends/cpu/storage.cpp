@@ -104,7 +104,7 @@ Arrangement choose_arrangement(const StorageRequest& request) {
       (used_for(request, {Op::kExpertMatMul, 1}) || used_for(request, {Op::kHeadMatMul, 1})))
     return Arrangement::kPanels;
   if (type.shape.rank() == 3 && (type.dtype == DType::kF16 || type.dtype == DType::kQ8_0)) {
-    for (const Op attention : {Op::kAttention, Op::kPagedAttention}) {
+    for (const Op attention : {Op::kAttention, Op::kPagedAttention, Op::kMaskedAttention}) {
       // MLA takes its values as a slice of the keys.
       if (used_for(request, {attention, 1}, {{Op::kScatterRows, 0}, {Op::kSlice, 0}}))
         return Arrangement::kKeys;

@@ -53,6 +53,18 @@ Result<Slots> slots_seen(const Node& node, Inputs in, std::int64_t token) {
   return through_pages(node.op, slots_from(begin, end), in[4], in[1].shape[0] / kPageSlots);
 }
 
+/// Removes the slots that the mask hides, and returns what it adds to the scores of the others.
+Row drop_hidden(const Row& mask, Slots& slots) {
+  Row biases;
+  for (std::size_t i = 0; i < std::min(mask.size(), slots.size()); ++i) {
+    if (mask[i] == -INFINITY) continue;
+    slots[biases.size()] = slots[i];
+    biases.push_back(mask[i]);
+  }
+  slots.resize(biases.size());
+  return biases;
+}
+
 Status check_state_slots(Op op, const Row& slots, const View& state) {
   for (const double slot : slots) {
     if (slot < 0 || slot >= static_cast<double>(state.shape[0]))
@@ -67,13 +79,13 @@ Status attention(const Node& node, Inputs in, const View& result) {
   const std::int64_t heads = result.shape[1];
   const std::int64_t groups = in[1].shape[1];
   for (std::int64_t r = 0; r < result.shape.row_count(); ++r) {
-    KEEL_ASSIGN(const std::vector<std::int64_t> slots, slots_seen(node, in, r / heads));
+    KEEL_ASSIGN(Slots slots, slots_seen(node, in, r / heads));
+    Row weights = mask_of(node) ? drop_hidden(in[4].row(r / heads), slots) : Row(slots.size());
     const std::int64_t group = r % heads / (heads / groups);
 
     const Row query = in[0].row(r);
-    Row weights;
-    for (const std::int64_t slot : slots)
-      weights.push_back(node.attributes.scale * dot(query, in[1].row(slot * groups + group)));
+    for (std::size_t seen = 0; seen < slots.size(); ++seen)
+      weights[seen] += node.attributes.scale * dot(query, in[1].row(slots[seen] * groups + group));
     if (sinks_of(node)) weights.push_back(in.back().row(0)[static_cast<std::size_t>(r % heads)]);
     const double max = weights.empty() ? 0 : *std::max_element(weights.begin(), weights.end());
     for (double& weight : weights) weight = std::exp(weight - max);

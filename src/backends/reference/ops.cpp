@@ -271,6 +271,7 @@ Status evaluate(const Node& node, Inputs in, std::span<const View> results) {
     case Op::kRope: return rope(with, in, result);
     case Op::kAttention:
     case Op::kSparseAttention:
+    case Op::kMaskedAttention:
     case Op::kPagedAttention: return attention(node, in, result);
     case Op::kDiv: return elementwise(in, result, [](double a, double b) { return a / b; });
     case Op::kMaximum: return elementwise(in, result, [](double a, double b) { return std::fmax(a, b); });

@@ -60,6 +60,7 @@ struct AttentionRow {
   float max;
   float sum;
   float* accumulator;
+  const std::uint16_t* mask = nullptr;  ///< If set, F16 numbers to add to the scores from `begin` on.
 };
 
 struct CacheSegment {

@@ -46,7 +46,7 @@ namespace centred {
 
 }  // namespace
 
-SHARED_ENTRY_WITH(keel_attention, attention, PASS_EXTRA(0))
+SHARED_ENTRY_WITH(keel_attention, attention, PASS_EXTRA(0) PASS_EXTRA(1))
 SHARED_ENTRY_WITH(keel_causal_conv, causal_conv, PASS_EXTRA(0))
 SHARED_ENTRY(keel_concat, concat)
 SHARED_ENTRY(keel_elementwise, elementwise)

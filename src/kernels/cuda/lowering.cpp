@@ -49,8 +49,9 @@ void lower_attention(gpu::LaunchListBuilder& builder, const Node& node, const Ab
                      gpu::group_per_attention_job,
                      gpu::attention_operands(builder, node),
                      {.number = node.attributes.scale, .few_rows = kFewQueryTokens},
-                     {gpu::page_table_operand(builder, node)}};
-  const bool wide = loads_wide(launch.operands[kB].view) && loads_wide(launch.operands[kC].view);
+                     gpu::attention_extras(builder, node)};
+  const bool wide =
+      !mask_of(node) && loads_wide(launch.operands[kB].view) && loads_wide(launch.operands[kC].view);
   const bool may_be_many = node.type.shape[0] > kFewQueryTokens;
   if (may_be_many) {
     gpu::Launch many = launch;

@@ -1,6 +1,6 @@
 // Attention of the queries a over the keys b and the values c, within the ranges d, and through the page table
-// if there is one. A group takes one token and up to kAttentionHeads heads that share their keys, and goes
-// through the slots a chunk at a time.
+// or the mask if there is one. A group takes one token and up to kAttentionHeads heads that share their keys,
+// and goes through the slots a chunk at a time.
 //
 // If `mode` is 0 it takes every part of the range. Otherwise `mode` groups take one part each, and the
 // result is [token, head, part, (values, max_score, exp_sum)], for merge_parts.cl.
@@ -43,6 +43,7 @@ typedef struct {
   Softmax whole[kAttentionHeads];
   float exp_sums[kAttentionHeads];
   U32 slots[kAttentionChunk];  ///< Where the chunk's slots lie in the cache.
+  float biases[kAttentionChunk];  ///< What the mask adds to their scores.
 } Shared;
 
 DEVICE IN_LOCAL float* weights_of(IN_LOCAL Shared* shared, U32 head) {
@@ -59,7 +60,7 @@ DEVICE void score(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View keys, U
       const Floats key = load_run(buffer, keys, start + shared->slots[slot] * keys.strides[1], i);
       FOR_HEADS(h) sums[h] = MULTIPLY_ADD(key, shared->queries[h][i / VECTOR], sums[h]);
     }
-    FOR_HEADS(h) weights_of(shared, h)[slot] = slot < count ? scale * sum_of_lanes(sums[h]) : -INFINITY;
+    FOR_HEADS(h) weights_of(shared, h)[slot] = slot < count ? scale * sum_of_lanes(sums[h]) + shared->biases[slot] : -INFINITY;
   }
 }
 
@@ -102,7 +103,13 @@ DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View va
   }
 }
 
-KERNEL_WITH(attention, EXTRA(page_table)) {
+/// Without a mask, its view is all zeros.
+DEVICE float bias_of(GLOBAL const U8* buffer, View mask, U32 token, U32 column) {
+  if (mask.shape[0] == 0) return 0;
+  return column < mask.shape[3] ? load_element(buffer, mask, token * mask.strides[2] + column) : -INFINITY;
+}
+
+KERNEL_WITH(attention, EXTRA(page_table) EXTRA(mask)) {
   LOCAL Shared shared;
   const U32 all_heads = args.a.shape[2];
   const U32 groups = args.b.shape[2];
@@ -143,7 +150,10 @@ KERNEL_WITH(attention, EXTRA(page_table)) {
     const U32 end = smaller(begin + range.part_size, range.end);
     for (U32 slot = begin; slot < end; slot += kAttentionChunk) {
       const U32 count = smaller(end - slot, kAttentionChunk);
-      FOR_TASKS(i, count) shared.slots[i] = stored_slot(paging, slot + i);
+      FOR_TASKS(i, count) {
+        shared.slots[i] = stored_slot(paging, slot + i);
+        shared.biases[i] = bias_of(mask, mask_view, token, slot + i - range.begin);
+      }
       BARRIER();
       score(&shared, b, args.b, group * args.b.strides[2], count, args.number);
       BARRIER();

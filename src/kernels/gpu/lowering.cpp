@@ -189,7 +189,7 @@ std::optional<Variant> attention_kernel(std::size_t key_size, std::size_t value_
     const std::size_t key_room = round_up(key_size, key_step);
     const std::size_t value_room = round_up(value_size, lanes);
     const std::size_t floats = kAttentionHeads * (key_room + value_room + kAttentionChunk + kSoftmaxFloats);
-    if (sizeof(float) * floats + sizeof(U32) * kAttentionChunk <= local_bytes) {
+    if (sizeof(float) * floats + (sizeof(U32) + sizeof(float)) * kAttentionChunk <= local_bytes) {
       return Variant{.kernel = "attention",
                      .macros = fmt::format(" -DKEY_ROOM={} -DVALUE_ROOM={}", key_room, value_room),
                      .most_lanes = lanes};
@@ -210,7 +210,7 @@ void lower_attention(LaunchListBuilder& builder, const Node& node) {
                 group_per_attention_job,
                 attention_operands(builder, node),
                 {.number = node.attributes.scale, .few_rows = splits ? kFewAttentionTokens : 0},
-                {page_table_operand(builder, node)}};
+                attention_extras(builder, node)};
   builder.add(launch);
   if (splits) add_split_attention(builder, node, launch);
   add_sinks(builder, node, launch);
@@ -274,8 +274,9 @@ decltype(Launch::operands) attention_operands(LaunchListBuilder& builder, const 
   return operands;
 }
 
-Operand page_table_operand(LaunchListBuilder& builder, const Node& node) {
-  return page_table_of(node) ? builder.operand(page_table_of(node)) : Operand();
+std::vector<Operand> attention_extras(LaunchListBuilder& builder, const Node& node) {
+  const auto optional = [&](Value value) { return value ? builder.operand(value) : Operand(); };
+  return {optional(page_table_of(node)), optional(mask_of(node))};
 }
 
 void add_sinks(LaunchListBuilder& builder, const Node& node, const Launch& attention) {
@@ -302,6 +303,7 @@ void add_split_attention(LaunchListBuilder& builder, const Node& node, Launch la
   builder.add(launch);
 
   launch.variant = {"merge_parts"};
+  launch.more.pop_back();  // The mask.
   launch.operands[0] = result;
   launch.operands[1] = partial;
   launch.groups = [](const Arguments& with) {
@@ -331,6 +333,7 @@ void lower(LaunchListBuilder& builder, const Node& node) {
     case Op::kRope: return lower_rope(builder, node);
     case Op::kMatMul: return lower_matmul(builder, node);
     case Op::kAttention:
+    case Op::kMaskedAttention:
     case Op::kPagedAttention: return lower_attention(builder, node);
     case Op::kHeadMatMul:
     case Op::kExpertMatMul: return lower_experts(builder, node);

@@ -34,8 +34,8 @@ U32 elementwise_mode(const Node& node);
 
 /// With sinks, the result is a temporary, from which `add_sinks` then makes the node's.
 decltype(Launch::operands) attention_operands(LaunchListBuilder& builder, const Node& node);
-/// The one extra operand of the attention kernels. It is absent unless the attention is paged.
-Operand page_table_operand(LaunchListBuilder& builder, const Node& node);
+/// The extra operands of the attention kernels: the page table and the mask. Each may be absent.
+std::vector<Operand> attention_extras(LaunchListBuilder& builder, const Node& node);
 void add_sinks(LaunchListBuilder& builder, const Node& node, const Launch& attention);
 /// For attention.cl, in runs of more than `few_rows` tokens.
 std::size_t group_per_attention_job(const Arguments& with);

@@ -95,6 +95,17 @@ class Attention {
     }
   }
 
+  static void add_mask(const AttentionRow& row, float* scores) {
+    int i = row.begin;
+    for (; i + V::kLanes <= row.end; i += V::kLanes)
+      store_vector(scores + i, load_vector<F>(scores + i) + V::load_f16(row.mask + (i - row.begin)));
+    std::uint16_t last[V::kLanes] = {};
+    std::memcpy(last, row.mask + (i - row.begin),
+                sizeof(std::uint16_t) * static_cast<std::size_t>(row.end - i));
+    const F biases = V::load_f16(last);
+    for (int lane = 0; i + lane < row.end; ++lane) scores[i + lane] += biases[lane];
+  }
+
   /// Replaces a row's scores by their weights.
   static void soften(AttentionRow& row, float* scores) {
     const int first = row.begin - row.begin % V::kLanes;
@@ -128,6 +139,7 @@ class Attention {
     const auto bytes =
         static_cast<std::size_t>((work.values.head_size + kStrip - 1) / kStrip) * 2 * sizeof(F);
     for (int r = 0; r < Rows; ++r) {
+      if (tile.rows[r].mask != nullptr) add_mask(tile.rows[r], tile.scores[r]);
       soften(tile.rows[r], tile.scores[r]);
       std::memset(tile.rows[r].accumulator, 0, bytes);
     }
