@@ -80,8 +80,12 @@ Status DiskStore::put(std::string_view key, std::span<const std::byte> bytes) {
 
 void DiskStore::remove(std::string_view key) const { remove_file(path_of(key)); }
 
-Status DiskStore::make_room(std::uint64_t wanted) {
-  KEEL_TRY(make_private_folder(folder_));
+Result<std::uint64_t> DiskStore::shrink_to(std::uint64_t bytes) {
+  const std::lock_guard lock(writing_);
+  return is_folder(folder_) ? evict(bytes, bytes) : std::uint64_t{0};
+}
+
+Result<std::uint64_t> DiskStore::evict(std::uint64_t limit, std::uint64_t goal) {
   KEEL_ASSIGN(const std::vector<std::string> names, list_folder(folder_));
   std::vector<std::pair<FileFacts, std::string>> entries;
   std::uint64_t used = 0;
@@ -93,15 +97,21 @@ Status DiskStore::make_room(std::uint64_t wanted) {
     used += file->disk_bytes;
     entries.emplace_back(*file, std::move(path));
   }
-  const std::uint64_t headroom = std::max(capacity_ / 16, wanted);
-  if (used > capacity_ - wanted) {
+  if (used > limit) {
     std::sort(entries.begin(), entries.end(),
               [](const auto& a, const auto& b) { return a.first.modified > b.first.modified; });
-    for (; used > capacity_ - headroom; entries.pop_back()) {
+    for (; used > goal; entries.pop_back()) {
       remove_file(entries.back().second);
       used -= entries.back().first.disk_bytes;
     }
   }
+  return used;
+}
+
+Status DiskStore::make_room(std::uint64_t wanted) {
+  KEEL_TRY(make_private_folder(folder_));
+  const std::uint64_t headroom = std::max(capacity_ / 16, wanted);
+  KEEL_ASSIGN(const std::uint64_t used, evict(capacity_ - wanted, capacity_ - headroom));
   room_ = std::min(capacity_ - used, headroom);
   return {};
 }

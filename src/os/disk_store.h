@@ -30,6 +30,9 @@ class DiskStore {
   /// Creates the folder, and evicts until it is within the capacity. `put` also does that when it needs to.
   Status prepare();
 
+  /// Evicts until the entries take no more than `bytes`, and returns what they then take.
+  Result<std::uint64_t> shrink_to(std::uint64_t bytes);
+
   /// Returns the entry and marks it as used. Returns nothing if it is missing, unreadable or larger than
   /// `max_bytes`.
   std::optional<std::string> get(std::string_view key, std::size_t max_bytes) const;
@@ -47,6 +50,8 @@ class DiskStore {
   std::string path_of(std::string_view key) const;
   /// Whether a file's name is that of an entry, or of the temporary file for one.
   bool starts_with_key(std::string_view name) const;
+  /// If the entries take more than `limit`, evicts down to `goal`. Returns what they then take.
+  Result<std::uint64_t> evict(std::uint64_t limit, std::uint64_t goal);
   /// Measures the folder. If `wanted` bytes do not fit, evicts until they do and a sixteenth of the capacity
   /// is free, so that the folder is not listed for every entry.
   Status make_room(std::uint64_t wanted);
