@@ -63,12 +63,15 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const Device device = *backend::open(cpu::driver(), *DeviceSpec::parse("cpu:threads=1:memory=64M"));
   const worker::DeviceOpener open = [] { return device; };
   set_log_sink([](LogLevel, std::string_view) {});
-  // The quota also bounds the time of a run.
-  worker::ggml::Service service({.devices = {open}, .quota = 4 << 20}, {4, 0, 0}, open);
-  const std::uint64_t room = service.unpromised(0, device);
-  Script script(as_text(data, size));
-  accepted(worker::ggml::Session(service, script).serve());
-  require(device.memory_used() == 0 && service.unpromised(0, device) == room,
-          "a session leaves nothing behind");
+  for (const char* dialect : {"ggml-4.0.0", "ggml"}) {
+    // The quota also bounds the time of a run.
+    worker::ggml::Service service({.devices = {open}, .quota = 4 << 20},
+                                  *worker::ggml::Dialect::named(dialect), open);
+    const std::uint64_t room = service.unpromised(0, device);
+    Script script(as_text(data, size));
+    accepted(worker::ggml::Session(service, script, "::1").serve());
+    require(device.memory_used() == 0 && service.unpromised(0, device) == room,
+            "a session leaves nothing behind");
+  }
   return 0;
 }

@@ -57,9 +57,9 @@ std::string session_for(const std::string& path, DType cache_type) {
 }
 
 /// A real client's greeting, buffers and first graph.
-std::string first_graph_of(const std::string& recording) {
+std::string first_graph_of(int major, const std::string& recording) {
   std::string input;
-  for (const auto& [request, response] : ggml::read_recording(recording)) {
+  for (const auto& [request, response] : ggml::read_recording(major, recording)) {
     const char command = request[0];
     if (command == ggml::kHello) input.clear();
     if (command == ggml::kHello || command == ggml::kAllocate || command == ggml::kFree ||
@@ -83,7 +83,9 @@ void add_folder(const std::string& folder, Seeds& seeds) {
 Seeds make_seeds() {
   Seeds seeds;
   for (const char* name : {"llama-flash-on", "llama-q8_0-cache", "phi3-flash-off", "qwen3moe-flash-on"})
-    seeds["ggml"].push_back(first_graph_of(name));
+    seeds["ggml"].push_back(first_graph_of(4, name));
+  for (const char* name : {"deepseek2", "gpt_oss", "gpt_oss-flash-off", "lfm2", "nemotron_h", "qwen4"})
+    seeds["ggml"].push_back(first_graph_of(10, name));
   for (const ModelSpec& spec : small_models()) {
     const TempDir folder;
     for (const std::endian order : {std::endian::big, std::endian::little})

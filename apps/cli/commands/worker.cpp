@@ -57,7 +57,8 @@ struct ServingFlags {
                    into(options.quota, detail::parse_byte_size));
     line.add_value("--max-clients", "N", "At a time (default: 64)",
                    into_integer(options.max_clients, 1, 1024));
-    line.add_value("--protocol", "NAME", "keel (default), or ggml-4.0.0 to ggml-5.1.0 for llama.cpp",
+    line.add_value("--protocol", "NAME",
+                   "keel (default), ggml for llama.cpp, or ggml-VERSION for an older one",
                    [this](std::string_view name) -> Status {
                      dialect.reset();
                      if (name == "keel") return {};
@@ -192,7 +193,7 @@ Status serve_devices(CommandLine& line) {
 const Command kWorker = {
     {"worker", "Serve this machine's devices to others",
      "Clients add it with --rpc HOST:PORT. Any address but loopback needs a secret, which turns on\n"
-     "TLS. With --protocol ggml-..., it takes the place of llama.cpp's rpc-server. SIGTERM stops it.\n\n"
+     "TLS. With --protocol ggml, it takes the place of llama.cpp's rpc-server. SIGTERM stops it.\n\n"
      "Example:\n  keel worker --listen 0.0.0.0:50052 --token-file keel.token --cache"},
     serve_devices};
 

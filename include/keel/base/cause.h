@@ -53,7 +53,7 @@ enum class Cause : std::uint8_t {
   kSecretTooShort = 19,        ///< Other machines could reach the worker, and could guess its secret.
   kExposedGgmlWorker = 20,     ///< Other machines could reach a ggml worker, which cannot have a secret.
   kNotGgmlClient = 21,         ///< A client of a ggml worker speaks another protocol.
-  kOtherGgmlVersion = 22,      ///< A client's op makes sense in another version of ggml's protocol.
+  kOtherGgmlVersion = 22,      ///< A client seems to speak another version of ggml's protocol.
 };
 
 }  // namespace keel

@@ -5,31 +5,36 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "rpc/ggml/names.h"
 
 namespace keel::worker::ggml {
 namespace {
 
-constexpr std::array<Dialect, 6> kDialects = {
-    {{4, 0, 0}, {4, 0, 1}, {4, 0, 2}, {4, 0, 3}, {5, 0, 0}, {5, 1, 0}}};
+// Each row has the version, the number of commands, and the ops that are missing.
+// clang-format off
+constexpr auto kDialects = std::to_array<Dialect>({
+    {4, 0, 0, 17, "COL2IM_1D LIGHTNING_INDEXER DSV4_HC_COMB DSV4_HC_PRE DSV4_HC_POST TOP_K_MASK SLEEP SIGMOID_BACK"},
+    {4, 0, 1, 17, "LIGHTNING_INDEXER DSV4_HC_COMB DSV4_HC_PRE DSV4_HC_POST TOP_K_MASK SLEEP SIGMOID_BACK"},
+    {4, 0, 2, 17, "DSV4_HC_COMB DSV4_HC_PRE DSV4_HC_POST TOP_K_MASK SLEEP SIGMOID_BACK"},
+    {4, 0, 3, 17, "TOP_K_MASK SLEEP SIGMOID_BACK"},
+    {5, 0, 0, 18, "TOP_K_MASK SLEEP SIGMOID_BACK"},
+    {5, 1, 0, 18, "TOP_K_MASK SLEEP SIGMOID_BACK"},
+    {10, 0, 0, 23, "ADD1 DIAG_MASK_INF DIAG_MASK_ZERO SLEEP SIGMOID_BACK"},
+    {10, 0, 1, 23, "ADD1 DIAG_MASK_INF DIAG_MASK_ZERO SIGMOID_BACK"},
+    {10, 0, 2, 23, "ADD1 DIAG_MASK_INF DIAG_MASK_ZERO"},
+});
+// clang-format on
 
-/// In the order of their numbers in the latest dialect.
-constexpr std::string_view kOpNames =
-    "NONE DUP ADD ADD_ID ADD1 ACC SUB MUL DIV SQR SQRT LOG SIN COS SUM SUM_ROWS CUMSUM MEAN ARGMAX "
-    "COUNT_EQUAL REPEAT REPEAT_BACK CONCAT SILU_BACK NORM RMS_NORM RMS_NORM_BACK GROUP_NORM L2_NORM "
-    "MUL_MAT MUL_MAT_ID OUT_PROD SCALE SET CPY CONT RESHAPE VIEW PERMUTE TRANSPOSE GET_ROWS GET_ROWS_BACK "
-    "SET_ROWS DIAG DIAG_MASK_INF DIAG_MASK_ZERO SOFT_MAX SOFT_MAX_BACK ROPE ROPE_BACK CLAMP "
-    "CONV_TRANSPOSE_1D IM2COL IM2COL_BACK IM2COL_3D COL2IM_1D CONV_2D CONV_3D CONV_2D_DW "
-    "CONV_TRANSPOSE_2D POOL_1D POOL_2D POOL_2D_BACK UPSCALE PAD PAD_REFLECT_1D ROLL ARANGE "
-    "TIMESTEP_EMBEDDING ARGSORT TOP_K LEAKY_RELU TRI FILL FLASH_ATTN_EXT FLASH_ATTN_BACK SSM_CONV "
-    "SSM_SCAN WIN_PART WIN_UNPART GET_REL_POS ADD_REL_POS RWKV_WKV6 GATED_LINEAR_ATTN RWKV_WKV7 SOLVE_TRI "
-    "GATED_DELTA_NET LIGHTNING_INDEXER DSV4_HC_COMB DSV4_HC_PRE DSV4_HC_POST UNARY MAP_CUSTOM1 "
-    "MAP_CUSTOM2 MAP_CUSTOM3 CUSTOM CROSS_ENTROPY_LOSS CROSS_ENTROPY_LOSS_BACK OPT_STEP_ADAMW "
-    "OPT_STEP_SGD GLU";
+using Names = std::vector<std::string_view>;
 
-Dialect first_with(std::string_view op) {
-  if (op == "COL2IM_1D") return {4, 0, 1};
-  if (op == "LIGHTNING_INDEXER") return {4, 0, 2};
-  return op.starts_with("DSV4_HC_") ? Dialect{4, 0, 3} : kDialects.front();
+std::string_view name_among(const Names& names, std::uint64_t number) {
+  return number < names.size() && names[number] != "-" ? names[number] : std::string_view();
+}
+
+template <const std::string_view& Text>
+std::string_view name_in(std::uint64_t number) {
+  static const Names names = split(Text, ' ');
+  return name_among(names, number);
 }
 
 }  // namespace
@@ -37,26 +42,36 @@ Dialect first_with(std::string_view op) {
 std::span<const Dialect> Dialect::all() { return kDialects; }
 
 Result<Dialect> Dialect::named(std::string_view name) {
+  if (name == "ggml") return kDialects.back();
   std::vector<std::string> names;
   for (const Dialect& dialect : kDialects) {
     if (names.emplace_back(dialect.name()) == name) return dialect;
   }
-  return error(kInvalid, "'{}' is not supported. There are keel, {}.", printable(name), join(names, ", "));
+  return error(kInvalid, "'{}' is not supported. There are keel, ggml, {}.", printable(name),
+               join(names, ", "));
 }
 
 std::string Dialect::name() const { return fmt::format("ggml-{}.{}.{}", major, minor, patch); }
 
 std::string_view Dialect::op_name(std::uint32_t number) const {
   static const auto tables = [] {
-    std::array<std::vector<std::string_view>, kDialects.size()> all;
+    std::array<Names, kDialects.size()> all;
     for (std::size_t i = 0; i < all.size(); ++i) {
       all[i] = split(kOpNames, ' ');
-      std::erase_if(all[i], [&](std::string_view op) { return kDialects[i] < first_with(op); });
+      for (const std::string_view op : split(kDialects[i].missing_ops, ' ')) std::erase(all[i], op);
     }
     return all;
   }();
-  const auto& names = tables.at(std::ranges::find(kDialects, *this) - kDialects.begin());
-  return number < names.size() ? names[number] : std::string_view();
+  const auto* const row = std::ranges::find(kDialects, missing_ops, &Dialect::missing_ops);
+  return name_among(tables.at(row - kDialects.begin()), number);
 }
+
+std::string_view Dialect::command_name(std::uint32_t number) const {
+  return number < commands ? name_in<kCommandNames>(number) : std::string_view();
+}
+
+std::string_view type_name(std::uint64_t number) { return name_in<kTypeNames>(number); }
+std::string_view unary_name(std::uint32_t number) { return name_in<kUnaryNames>(number); }
+std::string_view glu_name(std::uint32_t number) { return name_in<kGluNames>(number); }
 
 }  // namespace keel::worker::ggml

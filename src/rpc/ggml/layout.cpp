@@ -5,14 +5,17 @@
 #include "base/byte_order.h"
 #include "base/checked.h"
 #include "base/errors.h"
+#include "rpc/ggml/dialect.h"
 
 namespace keel::worker::ggml {
 
 Status Layout::validate() const {
   constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 40;
   constexpr std::uint64_t kMostOverlap = 16;
+  if (type_name(type).empty())
+    return error(StatusCode::kUnsupported, "Keel does not know ggml's type {}", type);
   if (type != kI64 && !dtype_from_id(static_cast<std::uint32_t>(type)))
-    return error(StatusCode::kUnsupported, "Keel does not have ggml's type {}", type);
+    return error(StatusCode::kUnsupported, "Keel does not have ggml's type {}", type_name(type));
   if (sizes[0] % block_size() != 0)
     return error(kInvalid, "a row of {} values is not whole blocks", sizes[0]);
   if (std::ranges::count(sizes, 0) > 0) return {};
@@ -57,6 +60,14 @@ Shape Layout::shape() const {
   std::span<const std::int64_t> kept(outermost_first);
   while (kept.size() > 1 && kept.front() == 1) kept = kept.subspan(1);
   return Shape(kept);
+}
+
+Layout Layout::dense(std::uint64_t address, std::uint64_t type, const std::array<std::int64_t, 4>& sizes) {
+  Layout layout{address, type, sizes};
+  layout.strides[0] = layout.block_bytes();
+  layout.strides[1] = layout.row_bytes();
+  for (int axis = 2; axis < 4; ++axis) layout.strides[axis] = layout.strides[axis - 1] * sizes[axis - 1];
+  return layout;
 }
 
 Layout Layout::permuted(std::array<int, 4> order) const {

@@ -29,6 +29,8 @@ struct Layout {
   std::array<std::int64_t, 4> sizes{};
   std::array<std::uint64_t, 4> strides{};  ///< In bytes. The first is from block to block.
 
+  static Layout dense(std::uint64_t address, std::uint64_t type, const std::array<std::int64_t, 4>& sizes);
+
   /// Fails unless Keel has the type, rows are whole blocks, and no size or stride has overflowed. The other
   /// functions need that.
   Status validate() const;
@@ -38,6 +40,16 @@ struct Layout {
   std::uint64_t block_bytes() const { return type == kI64 ? 8 : info(dtype()).block_bytes; }
   std::int64_t count() const { return sizes[0] * sizes[1] * sizes[2] * sizes[3]; }
   std::uint64_t dense_bytes() const { return count() / block_size() * block_bytes(); }
+  std::int64_t rows() const { return sizes[1] * sizes[2] * sizes[3]; }
+  std::uint64_t row_bytes() const { return sizes[0] / block_size() * block_bytes(); }
+  /// The address of a row, where rows are counted through all three outer axes.
+  std::uint64_t row_start(std::int64_t row) const {
+    return address + row % sizes[1] * strides[1] + row / sizes[1] % sizes[2] * strides[2] +
+           row / sizes[1] / sizes[2] * strides[3];
+  }
+  /// That row alone.
+  Layout row(std::int64_t number) const { return {row_start(number), type, {sizes[0], 1, 1, 1}, strides}; }
+  bool has_dense_rows() const { return sizes[0] == block_size() || strides[0] == block_bytes(); }
   Range range() const;
   /// Whether its values lie in order, with no gap.
   bool is_dense() const;
@@ -50,10 +62,8 @@ struct Layout {
     if (is_dense()) return visit(address, dense_bytes());
     const std::int64_t blocks = sizes[0] / block_size();
     const std::int64_t at_once = strides[0] == block_bytes() ? blocks : 1;
-    for (std::int64_t row = 0; row < count() / sizes[0]; ++row) {
-      const std::uint64_t start = address + row % sizes[1] * strides[1] +
-                                  row / sizes[1] % sizes[2] * strides[2] +
-                                  row / sizes[1] / sizes[2] * strides[3];
+    for (std::int64_t row = 0; row < rows(); ++row) {
+      const std::uint64_t start = row_start(row);
       for (std::int64_t block = 0; block < blocks; block += at_once)
         KEEL_TRY(visit(start + block * strides[0], at_once * block_bytes()));
     }

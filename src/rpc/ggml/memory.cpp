@@ -53,15 +53,38 @@ Memory::Residents::iterator Memory::first_from(std::uint64_t address) {
                                                                                       : after;
 }
 
-Status Memory::fetch(const Resident& resident, std::uint64_t address, const HostBuffer& destination) {
-  KEEL_TRY(check_host_room(destination.size()));
-  const auto& [device, tensor] = resident.copies.front();
+const Resident* Memory::state_around(Range range) {
+  const auto next = first_from(range.begin);
+  if (next == residents_.end() || next->second->role != Op::kState || range.size() == 0) return nullptr;
+  return next->second->range.contains(range) ? next->second.get() : nullptr;
+}
+
+std::optional<TensorType> Memory::state_type(Range range) const {
+  const auto found = residents_.find(range.begin);
+  if (found == residents_.end() || found->second->role != Op::kState || found->second->range != range)
+    return std::nullopt;
+  return found->second->type;
+}
+
+bool Memory::keeps_changing(std::uint64_t address) const {
+  const auto found = rewrites_.find(address);
+  return found != rewrites_.end() && found->second > 1;
+}
+
+Result<Queue*> Memory::queue_of(const Device& device) {
   auto known = std::ranges::find(queues_, device, &std::pair<Device, Queue>::first);
   if (known == queues_.end()) {
     KEEL_ASSIGN(Queue queue, device.make_queue(QueueStart::kOnWait));
     known = queues_.emplace(known, device, std::move(queue));
   }
-  return known->second.read(tensor, address - resident.range.begin, destination).wait();
+  return &known->second;
+}
+
+Status Memory::fetch(const Resident& resident, std::uint64_t address, const HostBuffer& destination) {
+  KEEL_TRY(check_host_room(destination.size()));
+  const auto& [device, tensor] = resident.copies.front();
+  KEEL_ASSIGN(Queue* const queue, queue_of(device));
+  return queue->read(tensor, address - resident.range.begin, destination).wait();
 }
 
 Status Memory::read(std::uint64_t address, std::span<std::byte> bytes) {
@@ -111,11 +134,17 @@ Status Memory::check_host_room(std::uint64_t bytes) {
 }
 
 Status Memory::demote(Range range, bool keeps_it) {
+  constexpr std::size_t kMostRewrites = 1 << 16;
   if (range.size() == 0) return {};
   for (auto next = first_from(range.begin); next != residents_.end() && next->first < range.end;) {
     Resident& resident = *next->second;
     if (keeps_it || !range.contains(resident.range))
       KEEL_TRY(fetch(resident, resident.range.begin, on_host(resident.range)));
+    if (!keeps_it && resident.role == Op::kWeight) {
+      if (rewrites_.size() == kMostRewrites) rewrites_.clear();
+      int& count = rewrites_[resident.range.begin];
+      count = std::min(count + 1, 2);
+    }
     resident.copies.clear();
     ++demotions_;
     next = residents_.erase(next);
@@ -123,21 +152,41 @@ Status Memory::demote(Range range, bool keeps_it) {
   return {};
 }
 
-Result<std::span<std::byte>> Memory::overwrite(Range range) {
-  KEEL_TRY(demote(range, false));
+Status Memory::write(Range range, const std::function<Status(std::span<std::byte>)>& produce) {
+  const Resident* state = state_around(range);
+  if (state == nullptr) KEEL_TRY(demote(range, false));
   KEEL_TRY(check_host_room(range.size()));
-  return std::span(on_host(range).mutable_data(), range.size());
+  if (state == nullptr) return produce({on_host(range).mutable_data(), range.size()});
+  KEEL_ASSIGN(const HostBuffer bytes, HostBuffer::allocate(range.size()));
+  KEEL_TRY(produce({bytes.mutable_data(), bytes.size()}));
+  const auto& [device, tensor] = state->copies.front();
+  KEEL_ASSIGN(Queue* const queue, queue_of(device));
+  return queue->write(tensor, range.begin - state->range.begin, bytes).wait();
+}
+
+Status Memory::write(std::uint64_t address, std::span<const std::byte> bytes) {
+  return write({address, address + bytes.size()}, [&](std::span<std::byte> place) {
+    std::ranges::copy(bytes, place.begin());
+    return Status();
+  });
+}
+
+Status Memory::write(const Layout& layout, const std::byte* values) {
+  return layout.for_each_run([&](std::uint64_t address, std::size_t size) {
+    return write(address, {std::exchange(values, values + size), size});
+  });
 }
 
 Status Memory::fill(Range range, std::byte value) {
-  if (value == std::byte{0}) {
+  if (value == std::byte{0} && state_around(range) == nullptr) {
     KEEL_TRY(demote(range, false));
     zero_pages({on_host(range).mutable_data(), range.size()});
     return {};
   }
-  KEEL_ASSIGN(const std::span<std::byte> bytes, overwrite(range));
-  std::ranges::fill(bytes, value);
-  return {};
+  return write(range, [=](std::span<std::byte> bytes) {
+    std::ranges::fill(bytes, value);
+    return Status();
+  });
 }
 
 Result<std::pair<std::shared_ptr<const Resident>, Tensor>> Memory::promote(std::uint64_t address,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -18,7 +19,8 @@ struct Resident {
 };
 
 /// One client's buffers. They arrive with no type or role, so they are plain bytes on the host, of which a
-/// graph promotes some ranges. A write demotes those that it touches. Every range must have passed `check`.
+/// graph promotes some ranges. A write demotes those that it touches, unless it lies within one state. Every
+/// range must have passed `check`.
 class Memory {
  public:
   static constexpr int kAddressBits = 40;  ///< Within a buffer. Above them is its handle.
@@ -35,8 +37,11 @@ class Memory {
   Status read(std::uint64_t address, std::span<std::byte> bytes);
   /// A tensor's values in order.
   Status read(const Layout& layout, std::byte* values);
-  /// The bytes on the host, for a caller that will overwrite them all.
-  Result<std::span<std::byte>> overwrite(Range range);
+  /// Sets all bytes of the range to what `produce` leaves in its span.
+  Status write(Range range, const std::function<Status(std::span<std::byte>)>& produce);
+  Status write(std::uint64_t address, std::span<const std::byte> bytes);
+  /// From a tensor's values in order.
+  Status write(const Layout& layout, const std::byte* values);
   Status fill(Range range, std::byte value);
 
   /// Fails if the host lacks this much more memory. Linux would grant it, and kill the process when it is
@@ -47,6 +52,10 @@ class Memory {
   Result<std::pair<std::shared_ptr<const Resident>, Tensor>> promote(std::uint64_t address,
                                                                      const Device& device,
                                                                      StorageRequest request);
+  /// The type of the state that is exactly this range, if there is one.
+  std::optional<TensorType> state_type(Range range) const;
+  /// Whether a weight at this address has been overwritten more than once, and so is really an input.
+  bool keeps_changing(std::uint64_t address) const;
   /// How many ranges have been demoted so far.
   std::uint64_t demotions() const { return demotions_; }
 
@@ -56,6 +65,9 @@ class Memory {
   HostBuffer on_host(Range range) const;
   /// The first that ends after the address.
   Residents::iterator first_from(std::uint64_t address);
+  /// The state that holds all of the range, or null.
+  const Resident* state_around(Range range);
+  Result<Queue*> queue_of(const Device& device);
   Status fetch(const Resident& resident, std::uint64_t address, const HostBuffer& destination);
   /// Those that touch the range. With `keeps_it` false, what they hold within it is lost.
   Status demote(Range range, bool keeps_it);
@@ -63,6 +75,7 @@ class Memory {
   std::map<std::uint64_t, HostBuffer> buffers_;
   std::uint64_t last_handle_ = 0;
   Residents residents_;
+  std::map<std::uint64_t, int> rewrites_;  ///< Of weights, by their addresses.
   std::uint64_t demotions_ = 0;
   std::uint64_t unchecked_bytes_ = 0;
   std::vector<std::pair<Device, Queue>> queues_;

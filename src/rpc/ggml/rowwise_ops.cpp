@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "rpc/ggml/translator.h"
 
@@ -31,67 +30,63 @@ Result<Value> repeated_operand(Translator& t) {
   return t.b().reshape(value, wanted.shape());
 }
 
-/// The angle of each pair for a position of 1, as YaRN defines it.
-struct Frequencies {
-  std::int64_t pairs;
-  float original_context;
-  float base;
-  float interpolation;
-  float extrapolation;
-  float fast_turns;
-  float slow_turns;
+/// A function of one element, by its name in ggml.
+Result<Value> apply(Translator& t, std::string_view function, Value x) {
+  GraphBuilder& b = t.b();
+  if (function == "SILU") return b.activate(x, Activation::kSilu);
+  if (function == "GELU") return b.activate(x, Activation::kGelu);
+  if (function == "GELU_ERF") return b.unary(x, Unary::kGeluErf);
+  if (function == "GELU_QUICK") return b.mul(b.unary(b.scale(x, 1.702F), Unary::kSigmoid), x);
+  if (function == "RELU") return b.maximum(x, t.scope.constant(0));
+  if (function == "SIGMOID") return b.unary(x, Unary::kSigmoid);
+  if (function == "SOFTPLUS") return b.unary(x, Unary::kSoftplus);
+  if (function == "EXP") return b.unary(x, Unary::kExp);
+  if (function == "TANH") return b.soft_cap(x, 1);
+  if (function == "NEG") return b.scale(x, -1);
+  if (function == "ABS") return b.maximum(b.scale(x, -1), x);
+  if (function == "SQR") return b.mul(x, x);
+  if (function == "SQRT") return b.unary(x, Unary::kSignedSqrt);
+  // Twice this factor takes the smallest float beyond 1.
+  constexpr float kHuge = 0x1p75F;
+  if (function == "SGN" || function == "STEP")
+    return t.clamped(b.scale(b.scale(x, kHuge), kHuge), function == "SGN" ? -1 : 0, 1);
+  return error(StatusCode::kUnsupported, "Keel does not have the function {}", function);
+}
 
-  /// The pair that turns this often in the original context.
-  float pair_with(float turns) const {
-    return static_cast<float>(pairs) * std::log(original_context / (turns * 2 * std::numbers::pi_v<float>)) /
-           std::log(base);
-  }
+Value row_sums(Translator& t, Value x) {
+  const std::int64_t size = t.b().type(x).shape.row_size();
+  return x ? t.b().matmul(x, t.scope.reshaped(t.scope.constant(1, size), {1, size})) : x;
+}
 
-  float of(std::int64_t pair) const {
-    const double plain = std::pow(double{base}, -static_cast<double>(pair) / static_cast<double>(pairs));
-    if (extrapolation == 0) return static_cast<float>(plain * interpolation);
-    const float low = std::fmax(std::floor(pair_with(fast_turns)), 0.0F);
-    const float high = std::fmin(std::ceil(pair_with(slow_turns)), static_cast<float>(2 * pairs - 1));
-    const float ramp =
-        std::clamp((static_cast<float>(pair) - low) / std::fmax(high - low, 0.001F), 0.0F, 1.0F);
-    const float kept = (1 - ramp) * extrapolation;
-    return static_cast<float>(plain * (interpolation * (1 - kept) + kept));
-  }
-};
+/// The name of the function that the step's first parameter chooses, or else that number.
+std::string function_of(const Step& step, std::string_view (*name_of)(std::uint32_t)) {
+  const std::string_view name = name_of(step.parameters[0]);
+  return name.empty() ? std::to_string(step.parameters[0]) : std::string(name);
+}
 
-Result<Value> frequencies_input(Translator& t, const Frequencies& frequencies) {
-  std::string key(reinterpret_cast<const char*>(t.step->parameters.data()), sizeof t.step->parameters);
-  std::optional<Layout> divisors;
-  if (t.step->sources[2]) {
-    KEEL_ASSIGN(divisors, t.scope.on_host(t.source(2)));
-    KEEL_TRY(require_that(divisors->dtype() == DType::kF32 && divisors->sizes[0] >= frequencies.pairs,
-                          "there must be an F32 factor for each pair"));
-    divisors->sizes = {frequencies.pairs, 1, 1, 1};
-    key += key_of(*divisors);
+Result<Value> apply_gate(Translator& t, Value gate, Value up) {
+  const std::string kind = function_of(*t.step, glu_name);
+  const float limit = t.step->real(3);
+  if (kind == "SWIGLU_OAI") return t.b().clamped_gated(gate, up, t.step->real(2), limit);
+  KEEL_TRY(accept_only(t.step->parameters[2] == 0 && (t.step->parameters[3] == 0 || kind == "SWIGLU_CLAMP"),
+                       fmt::format("the parameters 2 and 3 of the gated unit {}", kind)));
+  if (kind == "SWIGLU_CLAMP") {
+    gate = t.minimum(gate, limit);
+    up = t.clamped(up, -limit, limit);
   }
-  const auto fill = [=](Memory& memory, std::byte* bytes) {
-    if (divisors) KEEL_TRY(memory.read(*divisors, bytes));
-    auto* values = reinterpret_cast<float*>(bytes);
-    for (std::int64_t pair = 0; pair < frequencies.pairs; ++pair)
-      values[pair] = frequencies.of(pair) / (divisors ? values[pair] : 1);
-    return Status();
-  };
-  return t.scope.input(key, {{DType::kF32, {frequencies.pairs}}, fill, !divisors});
+  if (kind == "SWIGLU" || kind == "SWIGLU_CLAMP") return t.b().gated(gate, up, Activation::kSilu);
+  if (kind == "GEGLU") return t.b().gated(gate, up, Activation::kGelu);
+  KEEL_TRY(
+      accept_only(kind == "REGLU" || kind == "GEGLU_ERF" || kind == "GEGLU_QUICK", "the gated unit " + kind));
+  KEEL_ASSIGN(gate, apply(t,
+                          kind == "REGLU"       ? "RELU"
+                          : kind == "GEGLU_ERF" ? "GELU_ERF"
+                                                : "GELU_QUICK",
+                          gate));
+  return t.b().mul(gate, up);
 }
 
 }  // namespace
-
-Result<Value> copy(Translator& t) {
-  const Layout& from = t.source(0).layout;
-  KEEL_TRY(accept_only((from.dtype() == DType::kI32) == (t.step->result.dtype() == DType::kI32),
-                       "conversions between integers and floats"));
-  KEEL_ASSIGN(const Value value, t.scope.read(t.source(0), from.shape()));
-  if (const Result<Layout> origin = t.scope.on_host(t.source(0));
-      origin.ok() && *origin == from && from.dtype() == DType::kF32 &&
-      t.step->result.dtype() == DType::kF16 && from.sizes == t.step->result.sizes)
-    t.write.converted_from = from;
-  return t.b().cast(value, t.step->result.dtype());
-}
 
 Result<Value> binary(Translator& t) {
   const std::string_view op = t.step->op;
@@ -117,34 +112,21 @@ Result<Value> scale(Translator& t) {
 }
 
 Result<Value> clamp(Translator& t) {
-  KEEL_ASSIGN(Value x, like_result(t));
-  if (const float high = t.step->real(1); high != INFINITY)
-    x = t.b().scale(t.b().maximum(t.b().scale(x, -1), t.scope.constant(-high)), -1);
-  return t.b().maximum(x, t.scope.constant(t.step->real(0)));
+  KEEL_ASSIGN(const Value x, like_result(t));
+  return t.clamped(x, t.step->real(0), t.step->real(1));
 }
 
 Result<Value> unary(Translator& t) {
-  constexpr std::uint32_t kRelu = 6;
-  constexpr std::uint32_t kGelu = 8;
-  constexpr std::uint32_t kSilu = 10;
-  const std::uint32_t kind = t.step->parameters[0];
-  KEEL_TRY(
-      accept_only(kind == kRelu || kind == kGelu || kind == kSilu, fmt::format("the unary op {}", kind)));
   KEEL_ASSIGN(const Value x, like_result(t));
-  if (kind == kRelu) return t.b().maximum(x, t.scope.constant(0));
-  return t.b().activate(x, kind == kGelu ? Activation::kGelu : Activation::kSilu);
+  return apply(t, t.step->op == "UNARY" ? function_of(*t.step, unary_name) : std::string(t.step->op), x);
 }
 
 Result<Value> gated_unit(Translator& t) {
-  constexpr std::uint32_t kReglu = 0;
-  constexpr std::uint32_t kSwiglu = 2;  // GEGLU lies between.
-  const std::uint32_t kind = t.step->parameters[0];
-  KEEL_TRY(accept_only(kind <= kSwiglu, fmt::format("the gated unit {}", kind)));
   const bool halves = !t.step->sources[1];
   std::array sizes = t.step->result.sizes;
   const std::int64_t size = sizes[0];
   if (halves) sizes[0] = 2 * size + t.sizes(0)[0] % 2;  // An odd row's last value is left out.
-  KEEL_TRY(require_that(t.sizes(0) == sizes && (halves || t.sizes(1) == sizes), "the shapes do not match"));
+  KEEL_TRY(require_shapes(t.sizes(0) == sizes && (halves || t.sizes(1) == sizes)));
   KEEL_ASSIGN(Value gate, t.scope.floats(t.source(0)));
   KEEL_ASSIGN(Value up, halves ? gate : t.scope.floats(t.source(1)));
   if (halves) {
@@ -153,8 +135,7 @@ Result<Value> gated_unit(Translator& t) {
     gate = t.b().slice(gate, axis, swapped ? size : 0, size);
     up = t.b().slice(up, axis, swapped ? 0 : size, size);
   }
-  if (kind == kReglu) return t.b().mul(t.b().maximum(gate, t.scope.constant(0)), up);
-  return t.b().gated(gate, up, kind == kSwiglu ? Activation::kSilu : Activation::kGelu);
+  return apply_gate(t, gate, up);
 }
 
 Result<Value> norm(Translator& t) {
@@ -172,12 +153,20 @@ Result<Value> norm(Translator& t) {
   return Value();
 }
 
+Result<Value> l2_norm(Translator& t) {
+  KEEL_ASSIGN(const Value x, like_result(t));
+  const Value length = t.b().unary(row_sums(t, t.b().mul(x, x)), Unary::kSignedSqrt);
+  return t.b().div(x, t.b().maximum(length, t.scope.constant(t.step->real(0))));
+}
+
 Result<Value> sum_rows(Translator& t) {
   const auto [size, rows, matrices, batches] = t.sizes(0);
-  KEEL_TRY(require_that(t.step->result.sizes == std::array<std::int64_t, 4>{1, rows, matrices, batches},
-                        "the shapes do not match"));
+  const bool sums_all = t.step->op == "SUM";
+  KEEL_TRY(require_shapes(t.step->result.sizes ==
+                          (sums_all ? Sizes{1, 1, 1, 1} : Sizes{1, rows, matrices, batches})));
   KEEL_ASSIGN(const Value x, t.scope.floats(t.source(0)));
-  return t.b().matmul(x, t.scope.reshaped(t.scope.constant(1, size), {1, size}));
+  const Value sums = row_sums(t, x);
+  return sums_all ? row_sums(t, t.b().reshape(sums, {rows * matrices * batches})) : sums;
 }
 
 Result<Value> sort_rows(Translator& t) {
@@ -191,35 +180,37 @@ Result<Value> sort_rows(Translator& t) {
   // TOP_K may give any order. Of a whole row it ascends, so that it is also right as a later dialect's
   // ARGSORT.
   const bool ascends = order == 0 && kept == t.sizes(0)[0];
+  t.write.holds_positions = true;
   return t.b().top_k(ascends ? t.b().scale(x, -1) : x, kept);
 }
 
-Result<Value> rope(Translator& t) {
-  constexpr std::uint32_t kHalves = 2;
-  const Step& step = *t.step;
-  const auto [size, heads, tokens, batches] = t.sizes(0);
-  const std::int64_t rotated = step.parameters[1];
-  const std::uint32_t mode = step.parameters[2];
-  KEEL_TRY(accept_only((mode == 0 || mode == kHalves) && step.parameters[15] == 0, "this mode of RoPE"));
-  KEEL_TRY(require_that(t.sizes(0) == step.result.sizes && rotated > 0 && rotated % 2 == 0 &&
-                            rotated <= size && t.source(1).layout.shape() == Shape{tokens},
-                        "the shapes do not match"));
-  const Frequencies law{rotated / 2,  static_cast<float>(static_cast<std::int32_t>(step.parameters[4])),
-                        step.real(5), step.real(6),
-                        step.real(7), step.real(9),
-                        step.real(10)};
-  KEEL_ASSIGN(const Value frequencies, frequencies_input(t, law));
-  KEEL_ASSIGN(const Value positions, t.scope.read(t.source(1), {tokens}));
-  const float magnitude =
-      step.real(8) * (law.extrapolation == 0 ? 1 : 1 - 0.1F * std::log(law.interpolation));
-  // Batches have the same positions, so they count as more heads.
-  const Source by_token{t.source(0).layout.permuted({0, 1, 3, 2}), t.source(0).leaf};
-  KEEL_ASSIGN(const Value x, t.scope.floats(by_token, {tokens, batches * heads, size}));
-  const Value turned = t.b().rope(x, positions, frequencies,
-                                  mode == kHalves ? RopePairing::kHalves : RopePairing::kAdjacent, magnitude);
-  if (batches == 1) return turned;
-  return t.b().cast(t.b().permute(t.b().reshape(turned, {tokens, batches, heads, size}), {1, 0, 2, 3}),
-                    DType::kF32);
+Result<Value> merge_streams(Translator& t) {
+  const auto [size, streams, tokens, batches] = t.sizes(0);
+  const std::uint32_t has_gates = t.step->parameters[1];
+  KEEL_TRY(require_shapes(batches == 1 && has_gates <= 1 &&
+                          t.step->result.sizes == Sizes{size, tokens, 1, 1} &&
+                          t.sizes(1) == (has_gates != 0 ? t.sizes(0) : Sizes{streams, tokens, 1, 1})));
+  KEEL_ASSIGN(const Value x, t.scope.floats(t.source(0), {tokens, streams, size}));
+  if (has_gates == 0) {
+    KEEL_ASSIGN(const Value weights, t.scope.floats(t.source(1), {tokens, streams}));
+    return t.b().scale(t.b().weighted_sum(x, weights), t.step->real(0));
+  }
+  KEEL_ASSIGN(const Value gates, t.scope.floats(t.source(1), {tokens, streams, size}));
+  const Value weights =
+      t.scope.reshaped(t.scope.constant(t.step->real(0), tokens * streams), {tokens, streams});
+  return t.b().weighted_sum(t.b().mul(t.b().unary(gates, Unary::kSigmoid), x), weights);
+}
+
+Result<Value> add_to_streams(Translator& t) {
+  KEEL_TRY(accept_only(!t.step->sources[3], "a matrix that mixes the streams"));
+  const auto [size, streams, tokens, batches] = t.sizes(1);
+  KEEL_TRY(require_shapes(batches == 1 && t.step->result.sizes == t.sizes(1) &&
+                          t.sizes(0) == Sizes{size, tokens, 1, 1} &&
+                          t.sizes(2) == Sizes{streams, tokens, 1, 1}));
+  KEEL_ASSIGN(const Value x, t.scope.floats(t.source(0), {1, tokens, 1, size}));
+  KEEL_ASSIGN(const Value residual, t.scope.floats(t.source(1), {1, tokens, streams, size}));
+  KEEL_ASSIGN(const Value weights, t.scope.floats(t.source(2), {1, tokens, streams, 1}));
+  return t.b().add(t.b().mul(t.repeated(x, 2, streams), weights), residual);
 }
 
 }  // namespace keel::worker::ggml

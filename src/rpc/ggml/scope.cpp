@@ -34,18 +34,59 @@ const Scope::Write* Scope::holder(Range range) const {
   return &writes_[piece->second.write];
 }
 
+void Scope::declare_state(const Layout& cache, const TensorType& type) {
+  write({.layout = cache,
+         .value = builder_.state(declare(cache.address), type),
+         .is_state = true,
+         .is_in_memory = true});
+}
+
+// A layer that shares another's keys may be in a graph that only reads them.
+const Scope::Write* Scope::holder(const Source& source) {
+  if (source.leaf && is_untouched(source.leaf->range())) {
+    const Range range = source.leaf->range();
+    const std::optional<TensorType> type =
+        description_.writes(range) ? description_.cache_type(*source.leaf) : memory_.state_type(range);
+    if (type && type->dtype == source.leaf->dtype()) declare_state(*source.leaf, *type);
+  }
+  return holder(source.layout.range());
+}
+
 Value Scope::value_of(std::size_t write) {
   const std::optional<PendingNorm> norm = writes_[write].norm;
   Value& value = writes_[write].value;
   if (!value && norm)
     value = builder_.rms_norm(norm->x, constant(1, writes_[write].layout.sizes[0]), norm->epsilon);
+  if (!value && writes_[write].transposed)
+    value = builder_.cast(builder_.permute(writes_[write].transposed, {0, 2, 1}), DType::kF32);
   return value;
+}
+
+// Equal views are one value, which lets a device share work.
+std::optional<Value> Scope::cached_view(Value whole, std::uint64_t address, const Layout& part) {
+  if (!whole) return whole;
+  const auto [known, is_new] = views_.try_emplace({whole.id, part});
+  if (is_new) known->second = strided_view(builder_, whole, address, part);
+  return known->second;
+}
+
+std::optional<Value> Scope::view_of(std::size_t write, const Layout& part) {
+  const Layout& whole = writes_[write].layout;
+  const std::uint64_t first = (part.address - whole.address) / sizeof(float);
+  Layout columns = whole;
+  columns.address += first * sizeof(float);
+  columns.sizes[0] = part.sizes[0];
+  if (!writes_[write].transposed || columns != part) return cached_view(value_of(write), whole.address, part);
+  const Value slice =
+      builder_.slice(writes_[write].transposed, 1, static_cast<std::int64_t>(first), part.sizes[0]);
+  return builder_.cast(builder_.permute(slice, {0, 2, 1}), DType::kF32);
 }
 
 // In a buffer that the graph writes to, a leaf is most likely a value from another device, which changes each
 // time.
 bool Scope::is_weight(const Source& source, Purpose purpose) const {
-  if (!source.leaf || source.leaf->type == Layout::kI64 || description_.writes(source.leaf->range()))
+  if (!source.leaf || source.leaf->type == Layout::kI64 || description_.writes(source.leaf->range()) ||
+      memory_.keeps_changing(source.leaf->address))
     return false;
   const std::uint64_t handle = source.leaf->address >> Memory::kAddressBits;
   return purpose == Purpose::kMatrix ||
@@ -66,7 +107,7 @@ std::optional<Value> Scope::weight_view(const Source& source) {
     known = weights_.emplace(leaf.address, std::pair(leaf, weight)).first;
   }
   if (known->second.first != leaf) return std::nullopt;  // Two leaves overlap.
-  return strided_view(builder_, known->second.second, leaf.address, source.layout);
+  return cached_view(known->second.second, leaf.address, source.layout);
 }
 
 Result<Value> Scope::read(const Source& source, const Shape& shape, Purpose purpose) {
@@ -74,11 +115,11 @@ Result<Value> Scope::read(const Source& source, const Shape& shape, Purpose purp
   if (layout.type == Layout::kI64)
     return Status(StatusCode::kUnsupported, "I64 is only for the indices of SET_ROWS");
   std::optional<Value> view;
-  if (!is_untouched(layout.range())) {
-    const Write* write = holder(layout.range());
-    if (write != nullptr)
-      view = strided_view(builder_, value_of(write - writes_.data()), write->layout.address, layout);
-    if (!view) return needs_memory();
+  if (const Write* write = holder(source)) {
+    view = view_of(write - writes_.data(), layout);
+    if (!view && !write->is_in_memory) return needs_memory();
+  } else if (!is_untouched(layout.range())) {
+    return needs_memory();
   } else if (is_weight(source, purpose)) {
     view = weight_view(source);
   }
@@ -152,17 +193,20 @@ void Scope::write(const Write& write) {
   pieces_[range.begin] = {range.end, writes_.size() - 1};
 }
 
-Result<Value> Scope::state(const Layout& layout) {
-  const std::int64_t row_size = layout.sizes[0];
-  TensorType type{layout.dtype(), {layout.count() / row_size, row_size}};
-  // With its heads apart, a device can lay a cache out for attention.
-  if (const Layout* heads = description_.attended_in(layout.range());
-      heads != nullptr && heads->type == layout.type && heads->sizes[0] * heads->sizes[2] == row_size)
-    type.shape = {type.shape[0], heads->sizes[2], heads->sizes[0]};
-  if (is_untouched(layout.range())) return builder_.state(declare(layout.address), type);
-  const Write* write = holder(layout.range());
-  if (write != nullptr && write->is_state && write->layout == layout) return write->value;
+Result<Value> Scope::state(const Layout& cache) {
+  if (const std::optional<TensorType> type = description_.cache_type(cache);
+      type && is_untouched(cache.range()))
+    declare_state(cache, *type);
+  const Write* write = holder(cache.range());
+  if (write != nullptr && write->is_state && write->layout == cache) return write->value;
   return needs_memory();
+}
+
+Value& Scope::scratch(const Shape& shape) {
+  const std::string name = "scratch " + to_string(shape);
+  Value& state = scratch_[name];
+  if (!state) state = builder_.state(name, {DType::kF32, shape});
+  return state;
 }
 
 Result<Translation> Scope::finish(std::size_t end) && {

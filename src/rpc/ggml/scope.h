@@ -13,12 +13,21 @@ namespace keel::worker::ggml {
 /// Makes an input from the client's memory, before a run.
 using Filler = std::function<Status(Memory&, std::byte* values)>;
 
+/// What a translation may take for granted about the values in the client's memory, as a set of bits. Each
+/// makes it faster, and is checked before every run.
+using Assumptions = std::uint8_t;
+inline constexpr Assumptions kMasksAreRanges = 1;    ///< Each token sees one run of slots, with no bias.
+inline constexpr Assumptions kExpertsAreChosen = 2;  ///< No expert's id is -1.
+/// An input fails with this if its assumption does not hold.
+inline constexpr StatusCode kAssumptionFails = StatusCode::kCancelled;
+
 /// Consecutive steps of a client's graph as one of Keel's, and how that is tied to the client's memory.
 struct Translation {
   struct Input {
     TensorType type;
     Filler fill;
     bool is_constant = false;
+    Assumptions assumes = 0;
   };
   struct Output {
     Layout layout;
@@ -28,8 +37,10 @@ struct Translation {
   Graph graph;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
-  std::map<std::string, std::uint64_t> addresses;  ///< Of weights and states, by name.
-  std::size_t end = 0;                             ///< The first step that is left.
+  /// Of weights and states, by name. A state without an address is scratch.
+  std::map<std::string, std::uint64_t> addresses;
+  std::size_t end = 0;     ///< The first step that is left.
+  bool needs_cpu = false;  ///< Whether the served device is not precise enough.
 };
 
 /// The step must start a translation of its own, after all before it have reached the client's memory.
@@ -38,7 +49,7 @@ inline constexpr StatusCode kNeedsMemory = StatusCode::kCancelled;
 /// Turns addresses into values: it knows, for each byte, which value the steps so far have left there.
 class Scope {
  public:
-  explicit Scope(const Description& description) : description_(description) {}
+  Scope(const Description& description, const Memory& memory) : description_(description), memory_(memory) {}
 
   GraphBuilder& builder() { return builder_; }
 
@@ -68,16 +79,25 @@ class Scope {
     Layout layout;
     Value value;  ///< Contiguous, of the layout's type.
     std::optional<PendingNorm> norm;
+    /// If set, the values with their two inner axes swapped, as [batches, row size, rows]. `value` is then
+    /// made only if something needs it.
+    Value transposed;
     std::optional<Layout> converted_from;
     bool is_state = false;
+    bool is_in_memory = false;     ///< Of a state: no step has changed it yet.
+    bool holds_positions = false;  ///< Whether it is the result of a sort, and so has no -1.
   };
   /// Fails with kNeedsMemory if the next step may not write this.
   Status check_writable(const Layout& layout) const;
   void write(const Write& write);
   /// The write that holds all of the range, or null.
   const Write* holder(Range range) const;
-  /// The current version of the state that a dense tensor becomes. Its next one is given to `write`.
-  Result<Value> state(const Layout& layout);
+  /// Likewise, but a source in a cache that no step has used yet gets that cache's state.
+  const Write* holder(const Source& source);
+  /// The current version of the state that a step's cache becomes. Its next one is given to `write`.
+  Result<Value> state(const Layout& cache);
+  /// The current version of an F32 state that is not the client's, for the caller to replace. Steps share it.
+  Value& scratch(const Shape& shape);
 
   Result<Translation> finish(std::size_t end) &&;
 
@@ -92,16 +112,22 @@ class Scope {
   bool is_untouched(Range range) const;
   void cut_at(std::uint64_t address);
   Value value_of(std::size_t write);
+  std::optional<Value> view_of(std::size_t write, const Layout& part);
+  std::optional<Value> cached_view(Value whole, std::uint64_t address, const Layout& part);
+  void declare_state(const Layout& cache, const TensorType& type);
   std::optional<Value> weight_view(const Source& source);
   std::string declare(std::uint64_t address);
 
   const Description& description_;
+  const Memory& memory_;
   GraphBuilder builder_;
   std::vector<Write> writes_;
   Pieces pieces_;  ///< Disjoint, by their beginnings.
   std::map<std::uint64_t, std::pair<Layout, Value>> weights_;
   std::map<std::string, Value> known_inputs_;
   std::map<std::pair<std::int32_t, std::vector<std::int64_t>>, Value> reshapes_;
+  std::map<std::pair<std::int32_t, Layout>, std::optional<Value>> views_;
+  std::map<std::string, Value> scratch_;
   std::vector<Translation::Input> inputs_;
   std::map<std::string, std::uint64_t> addresses_;
 };

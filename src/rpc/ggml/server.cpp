@@ -107,8 +107,9 @@ class Server final : public Worker {
   void serve(Connection& connection) noexcept {
     const Status outcome = guarded([&] {
       const Result<Address> peer = connection.socket->peer_address();
-      const std::string client = peer.ok() ? peer->text() : "a client";
-      return guarded([&] { return Session(service_, connection).serve(); }).within("disconnected " + client);
+      if (!peer.ok()) return peer.status().within("disconnected a client");
+      return guarded([&] { return Session(service_, connection, peer->host).serve(); })
+          .within("disconnected " + peer->text());
     });
     if (!outcome.ok() && !is_stopping_) log_failure(LogLevel::kWarning, outcome);
     // Only closing releases a client that is blocked in sending.

@@ -27,6 +27,12 @@ Tensor Tensor::as(std::uint32_t number, std::vector<Tensor> from, float paramete
           std::move(from), viewed};
 }
 
+Tensor Tensor::with(std::size_t parameter, std::uint32_t value) const {
+  Tensor changed = *this;
+  changed.parameters.at(parameter) = value;
+  return changed;
+}
+
 Tensor Tensor::view(const Sizes& view_sizes, const Sizes& view_strides, std::uint64_t offset) const {
   return {buffer, address + offset, type, view_sizes, view_strides, kView, {}, {}, {*this}};
 }
@@ -58,11 +64,12 @@ std::string framed(char command, const std::string& payload) {
   return packed(command, std::uint64_t{payload.size()}) + payload;
 }
 
-std::string graph_payload(const std::vector<Tensor>& nodes, std::uint32_t device) {
+std::string graph_payload(const std::vector<Tensor>& nodes, std::uint32_t device,
+                          std::optional<std::uint64_t> id) {
   std::string records;
   std::string ids;
   for (const Tensor& node : nodes) ids += packed(add_records(node, records));
-  return packed(device, static_cast<std::uint32_t>(nodes.size())) + ids +
+  return packed(device) + (id ? packed(*id) : "") + packed(static_cast<std::uint32_t>(nodes.size())) + ids +
          packed(static_cast<std::uint32_t>(records.size() / 296)) + records;
 }
 
@@ -80,7 +87,9 @@ std::string Client::receive() const {
 
 std::string Client::call(char command, const std::string& payload) const {
   send_raw(framed(command, payload));
-  return is_answered(command) ? receive() : "";
+  std::string response = is_answered(command, major_) ? receive() : "";
+  if (command == kHello) major_ = static_cast<unsigned char>(response.at(0));
+  return response;
 }
 
 bool Client::is_dropped() const {

@@ -18,7 +18,7 @@ enum OpNumber : std::uint32_t {
   kNone = 0,
   kAdd = 2,
   kMul = 7,
-  kSqrt = 10,
+  kSine = 12,
   kRmsNorm = 25,
   kMulMat = 29,
   kMulMatId = 30,
@@ -32,6 +32,23 @@ enum OpNumber : std::uint32_t {
   kCustom = 90,
   kGatedUnit = 95,
 };
+
+/// Those of dialect 10.
+namespace op10 {
+enum OpNumber : std::uint32_t {
+  kAdd = 2,
+  kAddId = 3,
+  kMulMat = 28,
+  kMulMatId = 29,
+  kScale = 31,
+  kCopy = 33,
+  kGetRows = 39,
+  kSetRows = 41,
+  kFlashAttention = 71,
+  kUnary = 89,
+  kSleep = 99,
+};
+}  // namespace op10
 
 using Sizes = std::array<std::uint32_t, 4>;
 
@@ -48,6 +65,7 @@ struct Tensor {
 
   /// The same place, as the result of an op.
   Tensor as(std::uint32_t number, std::vector<Tensor> from, float parameter = 0) const;
+  Tensor with(std::size_t parameter, std::uint32_t value) const;
   Tensor view(const Sizes& view_sizes, const Sizes& view_strides, std::uint64_t offset) const;
   std::string record(std::uint64_t id = 1, const std::vector<std::uint64_t>& source_ids = {},
                      std::uint64_t viewed_id = 0) const;
@@ -73,12 +91,14 @@ std::string bytes_in(const std::vector<T>& values) {
 }
 std::vector<float> floats_in(const std::string& bytes);
 std::string framed(char command, const std::string& payload);
-std::string graph_payload(const std::vector<Tensor>& nodes, std::uint32_t device = 0);
+/// Only dialect 10 has an id.
+std::string graph_payload(const std::vector<Tensor>& nodes, std::uint32_t device = 0,
+                          std::optional<std::uint64_t> id = {});
 
 /// Failures throw.
 class Client {
  public:
-  /// `greets` says hello.
+  /// `greets` says hello. The client then speaks the dialect that the worker names.
   explicit Client(const Address& address, bool greets = true);
 
   void send_raw(const std::string& bytes) const { must(socket_.write(std::as_bytes(std::span(bytes)))); }
@@ -91,16 +111,17 @@ class Client {
   Buffer allocate(std::uint64_t size, std::uint32_t device = 0) const;
   template <class T = float>
   void set(const Tensor& tensor, const std::vector<T>& values, std::uint64_t offset = 0) const {
-    call(kSet, tensor.record() + packed(offset) + bytes_in(values));
+    call(kSet, tensor.record() + std::string(major_ >= 10 ? 1 : 0, '\0') + packed(offset) + bytes_in(values));
   }
   /// Of a dense F32 tensor.
   std::vector<float> get(const Tensor& tensor) const;
-  void compute(const std::vector<Tensor>& nodes, std::uint32_t device = 0) const {
-    call(kCompute, graph_payload(nodes, device));
+  void compute(const std::vector<Tensor>& nodes, std::uint32_t device = 0, std::uint64_t id = 0) const {
+    call(kCompute, graph_payload(nodes, device, major_ >= 10 ? std::optional(id) : std::nullopt));
   }
 
  private:
   Socket socket_;
+  mutable int major_ = 0;
 };
 
 /// A worker in this process, on a free port of loopback, and what it logs.

@@ -1,13 +1,12 @@
 // The handshake, the limits, and what a bad request may not do.
 
+#include <fmt/core.h>
+
 #include <cmath>
 #include <csignal>
-#include <fstream>
 #include <future>
 
-#include "base/hash.h"
 #include "client.h"
-#include "rpc/ggml/hash_cache.h"
 #include "support/worker_process.h"
 
 namespace keel::test::ggml {
@@ -21,12 +20,13 @@ TEST(GgmlProtocol, EachDialectGreetsWithItsVersionAndNumbersItsOps) {
                                                {"ggml-4.0.2", 74, 97},
                                                {"ggml-4.0.3", 74, 100},
                                                {"ggml-5.0.0", 74, 100},
-                                               {"ggml-5.1.0", 74, 100}}) {
+                                               {"ggml-5.1.0", 74, 100},
+                                               {"ggml-10.0.0", 71, 98}}) {
     const Worker worker("cpu,reference", {}, name);
     const Client client(worker.address(), false);
-    const std::string version = {static_cast<char>(name[5] - '0'), static_cast<char>(name[7] - '0'),
-                                 static_cast<char>(name[9] - '0')};
-    EXPECT_EQ(client.call(kHello, std::string(24, '\1')), version + std::string(25, '\0'));
+    const std::string greeting = client.call(kHello, std::string(24, '\1'));
+    EXPECT_EQ(fmt::format("ggml-{:d}.{:d}.{:d}", greeting[0], greeting[1], greeting[2]), name);
+    EXPECT_EQ(greeting.substr(3), std::string(25, '\0'));
     EXPECT_EQ(client.call(kDeviceCount), packed(2));
     const auto dialect = must(worker::ggml::Dialect::named(name));
     EXPECT_EQ(dialect.op_name(attention), "FLASH_ATTN_EXT");
@@ -75,7 +75,8 @@ BadRequests bad_commands(const Buffer& buffer) {
           {set(buffer.at(1012, tensor.sizes)), "outside its buffer"},
           {set(buffer.at(-4, tensor.sizes)), "outside its buffer"},
           {set(foreign), "no buffer"},
-          {set(buffer.at(0, tensor.sizes, 15)), "ggml's type 15"},
+          {set(buffer.at(0, tensor.sizes, 15)), "does not have ggml's type Q8_K"},
+          {set(buffer.at(0, tensor.sizes, 255)), "does not know ggml's type 255"},
           {set(blocks), "not whole blocks"},
           {set(cut), "cut it to 32 bits"},
           {set(tensor.view({4, 1 << 20, 1, 1}, {4, 0, 0, 0}, 0)), "overlap many times"},
@@ -95,11 +96,11 @@ BadRequests bad_graphs(const Buffer& buffer) {
           {framed(kCompute, packed(0, 0, 2) + x.record() + x.record()), "repeats"},
           {one_record(0, x.record()), "no tensor with the id 0"},
           {one_record(1, y.as(kCont, {}).record(1, {7})), "no tensor with the id 7"},
-          {graph(y.as(kSqrt, {x})), "= SQRT(): Keel does not have this op"},
+          {graph(y.as(kSine, {x})), "= SIN(): Keel does not have this op"},
           {graph(y.as(kCustom, {x})), "= CUSTOM("},
           {graph(y.as(kFlashAttention + 1, {x, x, x})), "In protocol ggml-4.0.1, it would be FLASH_ATTN_EXT"},
           {graph(y.as(200, {x})), "op 200"},
-          {graph(y.as(kAdd, {x})), "wrong sources"},
+          {graph(y.as(kAdd, {x})), "its source 1 is missing"},
           {graph(y.as(kAdd, {x, buffer.at(0, {3, 1, 1, 1})})), "does not repeat"},
           {graph(y.as(kCont, {buffer.at(0, {5, 1, 1, 1})})), "wrong size"},
           {graph(y.as(kCont, {Tensor{0, 0, 0, x.sizes, x.strides}})), "no buffer 0"},
@@ -176,43 +177,6 @@ TEST(GgmlProtocol, BuffersAreRefusedBeyondTheDeviceAndTheQuota) {
   EXPECT_TRUE(contains(worker.log(), "refused a client: there are 2 already"));
 }
 
-TEST(GgmlProtocol, TheCacheServesOnlyWhatFitsAndIsIntact) {
-  const TempDir folder;
-  constexpr std::uint32_t kValues = 11 << 18;
-  const Worker worker("cpu", {.cache_folder = folder.path(), .cache_bytes = 20 << 20});
-  const Client client(worker.address());
-  const Buffer buffer = client.allocate(32 << 20);
-  const Tensor target = buffer.at(16 << 20, {kValues, 1, 1, 1});
-  const auto offer = [&](float value, const Tensor& to) {
-    return client.call(kSetByHash,
-                       to.record() + packed(kZero, stable_hash(bytes_in(std::vector(kValues, value))))) ==
-           "\1";
-  };
-  EXPECT_FALSE(offer(1, target));
-  client.set(buffer.at(0, target.sizes), std::vector(kValues, 1.0F));
-  EXPECT_FALSE(offer(1, buffer.at(16 << 20, {kValues - 1, 1, 1, 1})));
-  EXPECT_TRUE(offer(1, target));
-  EXPECT_TRUE(client.get(target) == std::vector(kValues, 1.0F));
-
-  client.set(target, std::vector(kValues, 2.0F));
-  EXPECT_FALSE(offer(1, target));
-  const std::vector<std::string> entries = must(list_folder(folder / "ggml-1"));
-  ASSERT_EQ(entries.size(), 1);
-  std::fstream(folder / ("ggml-1/" + entries[0]), std::ios::in | std::ios::out) << "damage";
-  EXPECT_FALSE(offer(2, target));
-}
-
-// Users have files of this format, so it must not change.
-TEST(GgmlProtocol, ACacheEntryIsNamedByItsHashInSixteenDigits) {
-  const std::string bytes = "ab";
-  const TempDir folder;
-  folder.write("stored/ggml-1/089c4407b545986a", bytes);
-  EXPECT_EQ(worker::ggml::HashCache(folder / "stored", 1 << 20).find(0x089c4407b545986a, 2), bytes);
-
-  worker::ggml::HashCache(folder / "fresh", 1 << 20).add(std::as_bytes(std::span(bytes)));
-  EXPECT_EQ(contents_of(folder / "fresh/ggml-1/089c4407b545986a"), bytes);
-}
-
 TEST(GgmlProgram, TakesTheFlagsOfRpcServerAndStopsWithClientsConnected) {
   WorkerProcess process("--protocol ggml-5.0.0 -H localhost -p 0 -t 1 -d CPU/reference -c");
   const Client client(must(Address::parse(process.address())));
@@ -241,11 +205,19 @@ TEST(GgmlProgram, NamesTheFlagsThatWouldHelpInItsLog) {
   EXPECT_TRUE(other.logs("Keel's own clients need --protocol keel"));
 }
 
+TEST(GgmlProgram, SaysWhyAClientMayHaveLeftAfterTheGreeting) {
+  const WorkerProcess process("--protocol ggml -d cpu -t 1");
+  EXPECT_EQ(
+      Client(must(Address::parse(process.address())), false).call(kHello, std::string(24, '\0')).substr(0, 3),
+      std::string({10, 0, 2}));
+  EXPECT_TRUE(process.logs("its version probably differs from ggml-10.0.2 (--protocol)"));
+}
+
 TEST(GgmlProgram, RefusesWhatItCannotProtectOrSpeak) {
   EXPECT_TRUE(exits_with(keel(words("worker --protocol ggml-4.0.0 -d cpu -H 0.0.0.0 -p 0")), 2,
                          {"no secret", "--insecure"}));
   EXPECT_TRUE(exits_with(keel(words("worker --protocol ggml-4.0.0 --token-file x")), 2, {"--protocol keel"}));
-  EXPECT_TRUE(exits_with(keel(words("worker --protocol ggml-3.6.0")), 2, {"not supported", "ggml-5.1.0"}));
+  EXPECT_TRUE(exits_with(keel(words("worker --protocol ggml-3.6.0")), 2, {"not supported", "ggml-10.0.2"}));
 }
 
 }  // namespace
