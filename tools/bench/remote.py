@@ -11,7 +11,7 @@ from pathlib import Path
 from tools.bench import machine, paired
 from tools.bench.delay import delayed
 from tools.bench.engines import FIRST_TOKEN, KEEL, LLAMA_CPP, Measurement, Setting, Trial
-from tools.bench.servers import free_port, serving
+from tools.bench.servers import free_port, rpc_server_in, serving
 
 LOCAL = "Keel, local"
 
@@ -37,7 +37,7 @@ def start_settings(options: argparse.Namespace, stack: contextlib.ExitStack) -> 
         settings[f"Keel, worker + {milliseconds:g} ms"] = client(port)
     if options.llama_cpp:
         port = free_port()
-        server = options.llama_cpp.with_name("rpc-server")
+        server = rpc_server_in(options.llama_cpp.parent)
         stack.enter_context(serving(port, server, "-p", port, "-t", options.threads))
         flags = ("-fa", "1", "--rpc", f"127.0.0.1:{port}", "-ngl", "999")
         settings["llama.cpp, rpc-server"] = Setting(LLAMA_CPP, options.llama_cpp, flags)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from tools.bench.programs import BenchError
 
@@ -13,6 +14,11 @@ from tools.bench.programs import BenchError
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def rpc_server_in(folder: Path) -> Path:
+    """ggml's server has had two names."""
+    return next(folder.glob("*rpc-server"), folder / "ggml-rpc-server")
 
 
 def await_health(port: int) -> None:
@@ -25,10 +31,11 @@ def await_health(port: int) -> None:
 
 
 @contextlib.contextmanager
-def serving(port: int, *arguments: object) -> Iterator[int]:
+def serving(port: int, *arguments: object, shows_log: bool = False) -> Iterator[int]:
     """Runs a server until the block ends, which starts once the port is open."""
     command = [str(argument) for argument in arguments]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    log = None if shows_log else subprocess.DEVNULL
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log) as server:
         try:
             while server.poll() is None:
                 with socket.socket() as probe:

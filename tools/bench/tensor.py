@@ -12,7 +12,7 @@ from tools.bench.alternation import contestant
 from tools.bench.engines import KEEL, LLAMA_CPP, Measurement, Setting, Trial
 from tools.bench.namespaces import two_hosts
 from tools.bench.programs import run
-from tools.bench.servers import free_port, serving
+from tools.bench.servers import free_port, rpc_server_in, serving
 
 THREADS = "Keel, two threads"
 SPLIT = ("-sm", "tensor")
@@ -48,7 +48,7 @@ def start_settings(options: argparse.Namespace, stack: contextlib.ExitStack) -> 
     workers = ",".join(server(*worker) for _ in range(2))
     settings["two workers"] = Setting(KEEL, options.keel, (*SPLIT, "--rpc", workers))
     if options.llama_cpp:
-        program = options.llama_cpp.with_name("rpc-server")
+        program = rpc_server_in(options.llama_cpp.parent)
         servers = ",".join(server(program, "-p", "PORT", "-t", 1) for _ in range(2))
         flags = ("-fa", "1", *SPLIT, "--rpc", servers, "-ngl", "999")
         settings["llama.cpp, two rpc-servers"] = Setting(LLAMA_CPP, options.llama_cpp, flags)

@@ -4,7 +4,9 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.bench.servers import free_port, serving
+from tools.bench.servers import free_port, rpc_server_in, serving
+
+Server = contextlib.AbstractContextManager[int]
 
 
 @dataclass(frozen=True)
@@ -15,11 +17,19 @@ class Peers:
     device: str
     threads: int
 
-    def worker(self) -> contextlib.AbstractContextManager[int]:
+    def worker(self) -> Server:
         port = free_port()
         flags = ("--protocol", self.protocol, "-d", self.device, "-p", port, "-t", self.threads)
-        return serving(port, self.keel, "worker", *flags)
+        return serving(port, self.keel, "worker", *flags, shows_log=True)
 
-    def rpc_server(self) -> contextlib.AbstractContextManager[int]:
+    def rpc_server(self) -> Server:
         port = free_port()
-        return serving(port, self.llama_cpp / "rpc-server", "-p", port, "-t", self.threads)
+        return serving(port, rpc_server_in(self.llama_cpp), "-p", port, "-t", self.threads)
+
+
+def rpc_flags(*ports: int) -> tuple[object, ...]:
+    """They name the devices, because llama.cpp would otherwise run locally if it disliked a server's version."""
+    if not ports:
+        return ("--device", "none")
+    devices = ",".join(f"RPC{i}" for i in range(len(ports)))
+    return ("--rpc", ",".join(f"127.0.0.1:{port}" for port in ports), "--device", devices, "-ngl", 999)

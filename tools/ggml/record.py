@@ -6,21 +6,30 @@ wire. Each HELLO starts a new connection. The tensors that the client reads are 
 
 import contextlib
 import io
+import os
 import socket
 import struct
 import tarfile
-import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 from tools.bench.programs import BenchError, run
-from tools.ggml import tiny
-from tools.ggml.peers import Peers
+from tools.ggml.peers import Peers, Server, rpc_flags
 
-GET_TENSOR = 8
-UNANSWERED = (6, 10, 16)
-TWO_SEQUENCES = ("-c", 512, "-npp", 9, "-ntg", 3, "-npl", 2, "-ngl", 99, "-t", 1, "-fit", "off")
+GETS = (8, 19)
+UNANSWERED = (4, 5, 6, 10, 12, 16, 17, 18, 21, 22)
+TWO_SEQUENCES = ("-c", 512, "-npp", 9, "-ntg", 3, "-npl", 2, "-t", 1, "-fit", "off")
+AS_A_SERVER = ("-fa", "on", "-kvu")  # llama-server's defaults. The two sequences' cells are interleaved.
+
+# Every model is recorded with AS_A_SERVER. These are recorded with other flags as well.
+VARIANTS = {
+    "flash-off": (("-fa", "off"), ("llama", "gpt_oss", "deepseek2", "qwen4")),
+    "streams": (("-fa", "on", "-no-kvu"), ("llama", "gemma4", "qwen35")),
+    "q8_0-cache": ((*AS_A_SERVER, "-ctk", "q8_0", "-ctv", "q8_0"), ("qwen35",)),
+    "tensor-split": ((*AS_A_SERVER, "-sm", "tensor"), ("llama", "qwen3moe", "lfm2")),
+}
 
 Exchange = tuple[bytes, bytes]
 
@@ -61,50 +70,39 @@ def relay(port: int, exchanges: list[Exchange]) -> Iterator[int]:
             thread.join()
 
 
-def traffic(peers: Peers, port: int, model: Path, flags: tuple[str, ...]) -> list[Exchange]:
-    exchanges: list[Exchange] = []
-    with relay(port, exchanges) as entry:
-        run(
-            peers.llama_cpp / "llama-batched-bench",
-            "--rpc",
-            f"127.0.0.1:{entry}",
-            "-m",
-            model,
-            *TWO_SEQUENCES,
-            *flags,
-        )
-    return exchanges
+def traffic(
+    peers: Peers, server: Callable[[], Server], model: Path, flags: tuple[str, ...]
+) -> list[Exchange]:
+    """A tensor split has two servers. The second's traffic follows all of the first's."""
+    lists: list[list[Exchange]] = [[] for _ in range(2 if "tensor" in flags else 1)]
+    with contextlib.ExitStack() as stack:
+        ports = [stack.enter_context(relay(stack.enter_context(server()), exchanges)) for exchanges in lists]
+        run(peers.llama_cpp / "llama-batched-bench", *rpc_flags(*ports), "-m", model, *TWO_SEQUENCES, *flags)
+    return [exchange for exchanges in lists for exchange in exchanges]
 
 
 def recording(peers: Peers, model: Path, flags: tuple[str, ...]) -> bytes:
-    with peers.worker() as port:
-        own = traffic(peers, port, model, flags)
-    with peers.rpc_server() as port:
-        tensors = [
-            response for request, response in traffic(peers, port, model, flags) if request[0] == GET_TENSOR
-        ]
-    if [len(response) for request, response in own if request[0] == GET_TENSOR] != list(map(len, tensors)):
+    own = traffic(peers, peers.worker, model, flags)
+    with mock.patch.dict(os.environ, GGML_RPC_NO_COMM="1"):  # So that the client reads the same partial sums.
+        theirs = traffic(peers, peers.rpc_server, model, flags)
+    tensors = [response for request, response in theirs if request[0] in GETS]
+    if [len(response) for request, response in own if request[0] in GETS] != list(map(len, tensors)):
         raise BenchError(f"the client read other tensors from the two servers, for {model.name}")
     return b"".join(
-        request + (tensors.pop(0) if request[0] == GET_TENSOR else response) for request, response in own
+        request + (tensors.pop(0) if request[0] in GETS else response) for request, response in own
     )
 
 
-def record_all(peers: Peers, archive: Path) -> None:
-    cases = {
-        f"{architecture}-flash-{flash}": (architecture, ("-fa", flash))
-        for architecture in tiny.ARCHITECTURES
-        for flash in ("on", "off")
+def record_all(peers: Peers, models: Path, archive: Path) -> None:
+    cases: dict[str, tuple[str, tuple[str, ...]]] = {
+        model.stem: (model.stem, AS_A_SERVER) for model in models.glob("*.gguf")
     }
-    others = {
-        "llama-unified": ("llama", ("-fa", "on", "-kvu")),
-        "llama-q8_0-cache": ("llama", ("-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0")),
+    cases |= {
+        f"{name}-{variant}": (name, flags) for variant, (flags, names) in VARIANTS.items() for name in names
     }
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(archive, "w:xz") as out:
-        for name, (architecture, flags) in sorted({**cases, **others}.items()):
-            model = Path(folder) / f"{architecture}.gguf"
-            tiny.write(architecture, model)
-            data = recording(peers, model, flags)
+    with tarfile.open(archive, "w:xz", preset=9) as out:
+        for name, (model, flags) in sorted(cases.items()):
+            data = recording(peers, models / f"{model}.gguf", flags)
             entry = tarfile.TarInfo(name)
             entry.size = len(data)
             out.addfile(entry, io.BytesIO(data))

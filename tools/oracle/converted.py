@@ -8,6 +8,7 @@ import numpy as np
 from tools.oracle import byte_tokenizer, tiny
 from tools.oracle.configs import CONFIGS
 from tools.oracle.divergence import MAX_RATIO
+from tools.oracle.noise import Weights, weight
 from tools.oracle.programs import Keel, llama_measure, llama_perplexity, llama_program
 from tools.oracle.reference import nmse
 from tools.oracle.report import Report
@@ -28,17 +29,24 @@ WITHIN_LLAMA_CPP: dict[str, dict[str, object]] = {
 NOT_IN_LLAMA_CPP = ("qwen4_dense",)
 
 
-def check_logits(name: str, keel: Keel, scratch: Path, report: Report) -> None:
-    folder = scratch / name / "converted"  # llama.cpp expects certain tokens of a model named after phi3.
+def write_gguf(name: str, keel: Keel, folder: Path, weights_for: Weights = weight) -> Path | None:
+    """The tiny model with this name, as far as llama.cpp can run it."""
     tokens = {"vocab_size": byte_tokenizer.SIZE, "bos_token_id": byte_tokenizer.BOS}
     config = CONFIGS[name] | tokens | {"eos_token_id": byte_tokenizer.EOS}
     if "vocab_size_per_layer_input" in config:
         config["vocab_size_per_layer_input"] = byte_tokenizer.SIZE
     if "text_config" in config or name in NOT_IN_LLAMA_CPP:
-        return
-    tiny.write_model(folder, config | WITHIN_LLAMA_CPP.get(name, {}))
+        return None
+    tiny.write_model(folder, config | WITHIN_LLAMA_CPP.get(name, {}), weights_for)
     byte_tokenizer.write_tokenizer(folder)
-    model = keel.convert(folder, "f32", folder / "model.gguf")
+    return keel.convert(folder, "f32", folder / "model.gguf")
+
+
+def check_logits(name: str, keel: Keel, scratch: Path, report: Report) -> None:
+    folder = scratch / name / "converted"  # llama.cpp expects certain tokens of a model named after phi3.
+    model = write_gguf(name, keel, folder)
+    if not model:
+        return
     flags = ("-c", 64, "-fa", "off", "-ngl", 0, "--save-logits", "--logits-output-dir", folder)
     llama_program("llama-debug", "-m", model, "-p", PROMPT, *flags)
     theirs = np.fromfile(folder / "llamacpp-model.bin", dtype=np.float32)

@@ -2,9 +2,11 @@
 
 # mypy: disable-error-code="import-not-found"
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+
+Weights = Callable[[int, str, Sequence[int]], np.ndarray]
 
 
 def weight(index: int, name: str, shape: Sequence[int]) -> np.ndarray:

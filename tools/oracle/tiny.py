@@ -10,7 +10,7 @@ import transformers
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from tools.oracle.configs import CONFIGS, VOCABULARY
-from tools.oracle.noise import weight
+from tools.oracle.noise import Weights, weight
 from tools.oracle.programs import Keel
 from tools.oracle.reference import VERSION, Reference, nmse
 from tools.oracle.report import Report, rounded, write_json
@@ -19,7 +19,9 @@ TOKENS = [(7 * position * position + 3 * position + 1) % VOCABULARY for position
 RECORDED_POSITIONS = (0, 1, 20, 39)
 
 
-def write_model(folder: Path, config: dict[str, object]) -> dict[str, list[int]]:
+def write_model(
+    folder: Path, config: dict[str, object], weights_for: Weights = weight
+) -> dict[str, list[int]]:
     """Returns the shape of each tensor of floats, which transformers decides."""
     write_json(folder / "config.json", config)
     has_vision = "vision_config" in config
@@ -31,7 +33,7 @@ def write_model(folder: Path, config: dict[str, object]) -> dict[str, list[int]]
     saved = safetensors.numpy.load_file(folder / "saved/model.safetensors")
     floats = {name: tensor for name, tensor in saved.items() if tensor.dtype == np.float32}
     shapes = dict(sorted((name, list(tensor.shape)) for name, tensor in floats.items()))
-    weights = {name: weight(index, name, shape) for index, (name, shape) in enumerate(shapes.items())}
+    weights = {name: weights_for(index, name, shape) for index, (name, shape) in enumerate(shapes.items())}
     safetensors.numpy.save_file(saved | weights, folder / "model.safetensors", metadata={"format": "pt"})
     return shapes
 
