@@ -112,7 +112,7 @@ def main() -> None:
     elif options.command == "server":
         check_server(peers, options.model)
     elif options.command == "models":
-        from tools.ggml.models import write_models  # noqa: PLC0415 - Only this command needs PyTorch.
+        from tools.ggml.models import write_models  # Only this command needs PyTorch.
 
         write_models(options.keel, options.folder)
     elif options.command == "families":

@@ -8,7 +8,7 @@ from pathlib import Path
 from tools.bench.programs import BenchError, run
 from tools.ggml.peers import Peers, rpc_flags
 
-# Its 41 tokens go in batches of 8, so that caches and states are carried over and the last batch is one token.
+# Its 41 tokens go in batches of 8, so that caches and states carry over, and the last batch is one token.
 PROMPT = "The keel of a ship runs from bow to stern"
 # ggml's CPU rounds to F16 in attention and in GELU, and Keel does not.
 TOLERANCE = 1e-5

@@ -28,7 +28,7 @@ class Peers:
 
 
 def rpc_flags(*ports: int) -> tuple[object, ...]:
-    """They name the devices, because llama.cpp would otherwise run locally if it disliked a server's version."""
+    """They name the devices, since llama.cpp otherwise runs locally if it dislikes a version."""
     if not ports:
         return ("--device", "none")
     devices = ",".join(f"RPC{i}" for i in range(len(ports)))
