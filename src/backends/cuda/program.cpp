@@ -8,8 +8,8 @@
 namespace keel::cuda {
 namespace {
 
-/// Enough for every batch of up to kFewTokens, with or without logits. Other runs are launched one by one.
-constexpr std::size_t kMostReplays = 64;
+/// Beyond this many captured runs, the one that has been unused for longest is dropped.
+constexpr std::size_t kMostReplays = 2 * std::size_t{kFewTokens};
 constexpr std::size_t kFaultRoom = 64;
 
 }  // namespace
@@ -62,6 +62,10 @@ Parameters Program::parameters_of(const gpu::Launch& launch, CUdeviceptr workspa
   std::ranges::transform(launch.operands, parameters.buffers, buffer_of);
   std::ranges::transform(launch.more, parameters.buffers + kMore, buffer_of);
   for (std::size_t i = 0; i < launch.more.size(); ++i) parameters.more[i] = launch.more[i].live_view(live, 0);
+  for (std::size_t i = 0; i < launch.strips.size(); ++i) {
+    parameters.strips[i] = launch.strips[i].strip(0);
+    parameters.strips[i].offset += buffer_of(launch.strips[i]);
+  }
   return parameters;
 }
 
@@ -83,7 +87,7 @@ Status Program::launch_all(CUstream stream, CUdeviceptr workspace, std::span<con
 
 // A prompt's sizes seldom come again, and its kernels last far longer than their launches.
 bool Program::suits_a_graph(std::span<const std::int64_t> live) const {
-  if (!toolkit_.options.graphs || replays_.size() == kMostReplays ||
+  if (!toolkit_.options.graphs ||
       std::ranges::any_of(live, [](std::int64_t size) { return size > kFewTokens; }))
     return false;
   std::size_t kernels = 0;
@@ -123,8 +127,10 @@ Status Program::enqueue(CUstream stream, CUdeviceptr workspace, std::span<const 
       return launch_all(stream, workspace, live);
     }
     KEEL_TRY(graph.status());
-    replay = replays_.insert(replay, {workspace, {live.begin(), live.end()}, *std::move(graph)});
+    if (replays_.size() == kMostReplays) replays_.pop_back();  // The driver lets its launches finish.
+    replay = replays_.insert(replays_.end(), {workspace, {live.begin(), live.end()}, *std::move(graph)});
   }
+  replays_.splice(replays_.begin(), replays_, replay);
   return toolkit_.context->check(api().cuGraphLaunch(replay->graph.get(), stream), "launch a graph");
 }
 

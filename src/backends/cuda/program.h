@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <mutex>
 #include <vector>
 
@@ -57,7 +58,7 @@ class Program final : public backend::Program {
   std::vector<Kernel> kernels_;       ///< Of each launch; none for cuBLAS.
   std::vector<CUdeviceptr> buffers_;  ///< Of each binding.
   std::mutex mutex_;
-  std::vector<Replay> replays_;
+  std::list<Replay> replays_;  ///< The last used comes first.
 };
 
 }  // namespace keel::cuda

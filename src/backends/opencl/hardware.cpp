@@ -59,7 +59,8 @@ Result<Hardware> examine(cl_platform_id platform, cl_device_id id) {
       hardware.memory_pool = detail::pci_pool(domain, bus, slot);
   }
   hardware.limits = {fact<cl_ulong>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-                     fact<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE)};
+                     fact<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE),
+                     fact<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS)};
   hardware.max_group = std::min(fact<std::size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE),
                                 fact<std::array<std::size_t, 8>>(id, CL_DEVICE_MAX_WORK_ITEM_SIZES)[0]);
   hardware.vector = fact<cl_uint>(id, CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT) >= 8 ? 8 : 4;

@@ -27,6 +27,15 @@ Status enqueue_zeros(cl_command_queue queue, cl_mem buffer, std::size_t size) {
                "clear a buffer");
 }
 
+/// Also advances the index.
+template <class T>
+Status set_argument(const Kernel& kernel, cl_uint& index, const T& value) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a buffer is passed as its handle.
+  return check(
+      api().clSetKernelArg(kernel.handle.get(), index++, sizeof(T), static_cast<const void*>(&value)),
+      "set a kernel's argument");
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Queue>> Queue::create(Context& context) {
@@ -96,21 +105,11 @@ Status Queue::finish_oldest() {
 }
 
 Status Queue::launch(const Kernel& kernel, const Buffers& buffers, const gpu::Arguments& arguments,
-                     std::size_t groups, std::span<const ExtraOperand> extras) {
+                     std::size_t groups) {
   cl_uint index = 0;
-  const auto set = [&](const void* value, std::size_t size) {
-    return check(api().clSetKernelArg(kernel.handle.get(), index++, size, value), "set a kernel's argument");
-  };
-  const auto set_buffer = [&](cl_mem buffer) {
-    return set(static_cast<const void*>(&buffer), sizeof(cl_mem));
-  };
-  for (cl_mem buffer : buffers) KEEL_TRY(set_buffer(buffer));
-  KEEL_TRY(set_buffer(fault_.get()));
-  KEEL_TRY(set(&arguments, sizeof(arguments)));
-  for (const ExtraOperand& extra : extras) {
-    KEEL_TRY(set_buffer(extra.buffer));
-    KEEL_TRY(set(&extra.view, sizeof(extra.view)));
-  }
+  for (cl_mem buffer : buffers) KEEL_TRY(set_argument(kernel, index, buffer));
+  KEEL_TRY(set_argument(kernel, index, fault_.get()));
+  KEEL_TRY(set_argument(kernel, index, arguments));
   const std::size_t items = groups * kernel.group;
   return check(api().clEnqueueNDRangeKernel(handle_.get(), kernel.handle.get(), 1, nullptr, &items,
                                             &kernel.group, 0, nullptr, nullptr),
@@ -212,7 +211,6 @@ Status Queue::run(backend::Program& program, Region workspace, std::span<const s
   };
   return submit(own.storages, scratch, [&](Command& command) {
     command.run = runs_ = std::max(runs_ + 1, 1U);
-    std::array<ExtraOperand, gpu::kMostExtraOperands> extras{};
     for (std::size_t i = 0; i < own.kernels.size(); ++i) {
       const gpu::Launch& step = own.launch_list.launches[i];
       gpu::Arguments arguments = step.arguments(live, workspace.offset);
@@ -221,11 +219,17 @@ Status Queue::run(backend::Program& program, Region workspace, std::span<const s
       if (groups == 0) continue;
       Buffers buffers{};
       std::transform(step.operands.begin(), step.operands.end(), buffers.begin(), buffer_of);
-      std::ranges::transform(step.more, extras.begin(), [&](const gpu::Operand& operand) {
-        return ExtraOperand{buffer_of(operand), operand.live_view(live, workspace.offset)};
-      });
-      KEEL_TRY(
-          launch(*own.kernels[i], buffers, arguments, groups, std::span(extras).first(step.more.size())));
+      const Kernel& kernel = *own.kernels[i];
+      auto index = static_cast<cl_uint>(buffers.size() + 2);
+      for (const gpu::Operand& operand : step.more) {
+        KEEL_TRY(set_argument(kernel, index, buffer_of(operand)));
+        KEEL_TRY(set_argument(kernel, index, operand.live_view(live, workspace.offset)));
+      }
+      for (const gpu::Operand& operand : step.strips) {
+        KEEL_TRY(set_argument(kernel, index, buffer_of(operand)));
+        KEEL_TRY(set_argument(kernel, index, operand.strip(workspace.offset)));
+      }
+      KEEL_TRY(launch(kernel, buffers, arguments, groups));
     }
     return check(api().clEnqueueReadBuffer(handle_.get(), fault_.get(), CL_FALSE, 0, sizeof(gpu::Fault),
                                            &command.fault, 0, nullptr, nullptr),

@@ -34,10 +34,6 @@ class Queue final : public backend::Queue {
     gpu::Fault fault{};
   };
   using Buffers = std::array<cl_mem, gpu::kViews.size()>;
-  struct ExtraOperand {
-    cl_mem buffer;
-    gpu::View view;
-  };
 
   /// Starts a command on these storages, some of which may be null. `enqueue` adds its work.
   template <class Enqueue>
@@ -50,8 +46,9 @@ class Queue final : public backend::Queue {
   Status in_staged_pieces(std::size_t size, Move move);
   /// Moves canonical bytes from a storage to the staging buffer, or back.
   Status stage(backend::Region region, std::size_t offset, std::size_t size, bool back);
+  /// Sets the arguments that every kernel has, and launches it. Any extra operands must have been set.
   Status launch(const Kernel& kernel, const Buffers& buffers, const gpu::Arguments& arguments,
-                std::size_t groups, std::span<const ExtraOperand> extras = {});
+                std::size_t groups);
 
   Context& context_;
   QueueHandle handle_;

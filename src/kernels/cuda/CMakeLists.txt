@@ -5,9 +5,14 @@ set(nvcc_flags -std=c++20 -arch=compute_75 -fmad=false -I${PROJECT_SOURCE_DIR}/s
 if(KEEL_WERROR)
   list(APPEND nvcc_flags -Werror=all-warnings)
 endif()
-set(targets -gencode=arch=compute_75,code=compute_75)
+# Turing gets the code for compute_75, and all later cards that for compute_80.
+set(targets -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=compute_80)
 foreach(architecture ${KEEL_CUDA_ARCHITECTURES})
-  list(APPEND targets -gencode=arch=compute_75,code=sm_${architecture})
+  set(virtual 80)
+  if(architecture LESS 80)
+    set(virtual 75)
+  endif()
+  list(APPEND targets -gencode=arch=compute_${virtual},code=sm_${architecture})
 endforeach()
 
 list(JOIN targets "\n" targets)

@@ -51,7 +51,8 @@ DEVICE void finish(const Parameters& p) {
   FOR_TASKS(task, chunk.size) {
     const U32 column = chunk.first + task;
     const U32 index = chunk.row * p.args.result.shape[3] + column;
-    store_product(p, 0, chunk.row, p.args.count + column, start_of<const float>(p, kResult)[index] * factor,
+    store_product(p, 0, 0, chunk.row, p.args.count + column,
+                  start_of<const float>(p, kResult)[index] * factor,
                   is_gated(p) ? start_of<const float>(p, kB)[index] * factor : 0);
   }
 }

@@ -8,9 +8,9 @@ DEVICE void store_four(U8* start, U32 element, U32 index, Floats x) {
   if (element == kElementF32) {
     *reinterpret_cast<Floats*>(start + sizeof(float) * index) = x;
   } else {
-    *reinterpret_cast<Shorts*>(start + sizeof(U16) * index) =
+    *reinterpret_cast<Four<U16>*>(start + sizeof(U16) * index) =
         element == kElementF16 ? each([](float one) { return half_of_float(one); }, x)
-                               : each([](float one) { return bf16_of(one); }, x);
+                               : each([](float one) { return static_cast<U16>(bf16_of(one)); }, x);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <type_traits>
 
 #include "kernels/cuda/parameters.h"
 
@@ -32,10 +33,11 @@ struct alignas(4 * sizeof(T)) Four {
   }
   // clang-format off
   LANE_BY_LANE(+) LANE_BY_LANE(-) LANE_BY_LANE(*) LANE_BY_LANE(&) LANE_BY_LANE(|) LANE_BY_LANE(^)
-  LANE_BY_LANE(<<) LANE_BY_LANE(>>) LANE_BY_LANE(!=) LANE_BY_LANE(<)
+  LANE_BY_LANE(<<) LANE_BY_LANE(>>)
 #undef LANE_BY_LANE
 
   friend DEVICE Four operator-(Four x) { return Four(-x.lane[0], -x.lane[1], -x.lane[2], -x.lane[3]); }
+  friend DEVICE Four operator~(Four x) { return x ^ ~T{}; }
   // clang-format on
   DEVICE void operator+=(Four other) { *this = *this + other; }
   friend DEVICE Four exp(Four x) {

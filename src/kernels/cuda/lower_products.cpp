@@ -4,199 +4,162 @@
 #include <limits>
 #include <map>
 
+#include "kernels/cuda/lower_gemms.h"
 #include "kernels/gpu/lowering.h"
-#include "tensor/traits.h"
 
 namespace keel::cuda {
 namespace {
 
 using gpu::Arguments;
-using gpu::kPanelRows;
 using gpu::Launch;
+using gpu::live_tokens;
+using gpu::Matrix;
 using gpu::Operand;
-using gpu::pieces;
-using gpu::rows;
 
-bool is_many(const Arguments& with) { return rows(with.a) > with.few_rows; }
+/// Each launch runs for more than `few_rows` tokens, and up to `many_rows`.
+bool is_due(const Arguments& with) {
+  return live_tokens(with) > with.few_rows && live_tokens(with) <= with.many_rows;
+}
+std::size_t live_uses(const Arguments& with) {
+  return is_due(with) ? live_tokens(with) * with.routing.uses : 0;
+}
+
+/// Nothing if the batch kernels would round x against the user's wish.
+std::optional<XForm> form_of_x(DType weights, const Abilities& abilities) {
+  if (weights == DType::kF32 || (weights == DType::kBF16 && !abilities.bf16)) return kXF32;
+  if (info(weights).block_size > 1 && weights != DType::kF8_B64) return kXCodes;
+  if (!abilities.tensor_cores) return std::nullopt;
+  return weights == DType::kBF16 ? kXBF16 : kXF16;
+}
+
+U32 block_values(DType dtype) { return std::max(static_cast<U32>(info(dtype).block_size), gpu::kSlice); }
+
+/// Sets `share` and `count` for batch_product.cuh. At first `share` is the number of blocks in a row. A
+/// thread block takes as many panels as leave the card full, and enough that each warp has a part of the
+/// rows.
+void share_batch_panels(Arguments& with) {
+  const U32 row_blocks = with.share;
+  const U32 most = with.mode == gpu::kModeAdd ? kBlockWarps : kBlockWarps / 2;
+  const std::size_t batches = gpu::most_batches(with);
+  with.share = most;
+  while (with.share > 1 && batches * ceil_div(with.jobs, with.share) < 2 * std::size_t{with.units} &&
+         2 * most / with.share <= row_blocks)
+    with.share /= 2;
+  with.count = ceil_div(with.jobs, with.share);
+}
 
 class ProductLowering {
  public:
-  ProductLowering(gpu::LaunchListBuilder& builder, const ProductChain& chain, const Abilities& abilities)
+  ProductLowering(gpu::LaunchListBuilder& builder, const gpu::ProductChain& chain, const Abilities& abilities)
       : builder_(builder),
-        graph_(builder.graph()),
         chain_(chain),
         abilities_(abilities),
-        x_(graph_[chain.x]) {
-    common_.operands[kX] = with_whole_rows(chain.x);
-    common_.settings = {.factor = chain.factor, .mode = gpu::kModeAdd};
+        tokens_(gpu::most_tokens(builder.graph(), chain)) {
+    const Graph& graph = builder.graph();
+    common_.operands[kX] = gpu::with_whole_rows(builder, chain.x);
+    common_.settings = gpu::product_settings(graph, chain);
     if (chain.norm) {
-      common_.operands[kNormWeight] = with_whole_rows(graph_[chain.norm].inputs[1]);
-      common_.settings.number = graph_[chain.norm].attributes.epsilon;
+      common_.operands[kNormWeight] = gpu::with_whole_rows(builder, graph[chain.norm].inputs[1]);
+      common_.settings.number = graph[chain.norm].attributes.epsilon;
     }
     if (chain.residual) common_.operands[kResidual] = gpu::contiguous(builder, chain.residual);
-    if (chain.gate) common_.settings.mode = gpu::elementwise_mode(graph_[chain.gate]);
-    for (const Product& product : chain.products) {
-      const bool is_up = chain.gate && !matrices_.empty();
-      matrices_.push_back({graph_[product.matrix].type.dtype, gpu::in_panels(builder, product.matrix),
-                           product.bias ? with_whole_rows(product.bias) : Operand(),
-                           is_up ? matrices_.front().result : builder.result(product.result)});
-    }
   }
 
   void add_launches() {
-    const bool may_be_many = abilities_.cublas && x_.type.shape.row_count() > kFewTokens;
-    common_.settings.few_rows = may_be_many ? kFewTokens : std::numeric_limits<U32>::max();
-    for (std::span rest(matrices_); !rest.empty() && (!may_be_many || x_.extent);) {
+    const std::vector<Matrix> matrices = gpu::matrices_of(builder_, chain_);
+    const bool has_gemms = abilities_.cublas && chain_.op == Op::kMatMul && tokens_ > kFewTokens;
+    const U32 most = has_gemms ? kFewTokens : std::numeric_limits<U32>::max();
+    for (std::span rest(matrices); !rest.empty();) {
       const auto other =
           std::ranges::find_if(rest, [&](const Matrix& m) { return m.dtype != rest[0].dtype; });
-      add_matvec({rest.begin(), other});
+      const std::span<const Matrix> alike(rest.begin(), other);
+      const std::optional<XForm> form = form_of_x(alike[0].dtype, abilities_);
+      if (can_have(0, form ? 1 : most)) add_matvec(alike, form ? 1 : most);
+      if (form && can_have(1, gpu::kFewUses))
+        add_batches(alike, "small_batch", rounded_x(*form, most), 1, gpu::kFewUses);
+      if (form && can_have(gpu::kFewUses, most))
+        add_batches(alike, "batch", rounded_x(*form, most), gpu::kFewUses, most);
       rest = {other, rest.end()};
     }
-    const std::size_t together = chain_.gate ? 2 : 1;
-    for (std::size_t i = 0; may_be_many && i < matrices_.size(); i += together)
-      add_gemms(std::span(matrices_).subspan(i, together));
+    if (has_gemms) lower_gemms(builder_, chain_, common_, matrices, abilities_);
   }
 
  private:
-  struct Matrix {
-    DType dtype;
-    Operand panels;
-    Operand bias;
-    Operand result;
-  };
-  struct RoundedX {
-    Operand values;
-    Operand factors;
-  };
-
-  Operand with_whole_rows(Value value) {
-    const Node& node = graph_[value];
-    return node.layout.strides[node.type.shape.rank() - 1] == 1 ? builder_.operand(value)
-                                                                : gpu::contiguous(builder_, value);
+  /// Whether a run can have more than `few` tokens and up to `many`.
+  bool can_have(U32 few, U32 many) const {
+    return tokens_ > few && (tokens_ <= many || builder_.graph()[chain_.x].extent);
   }
 
-  /// A temporary with a row of this size for each token.
-  Operand token_rows(DType dtype, std::int64_t size) {
-    TensorType type{dtype, x_.type.shape};
-    type.shape[type.shape.rank() - 1] = size;
-    return builder_.temporary(type, x_.extent);
-  }
-
-  Launch with_epilogue(std::span<const Matrix> matrices) const {
-    Launch launch = common_;
-    launch.more.resize(kPlaces - kMore);
-    for (std::size_t i = 0; i < matrices.size(); ++i) {
-      launch.more[kMatrix - kMore + i] = matrices[i].panels;
-      launch.more[kBias - kMore + i] = matrices[i].bias;
-      launch.more[kProduct - kMore + i] = matrices[i].result;
-    }
+  Launch launch_for(std::span<const Matrix> matrices, std::string_view kernel, U32 few, U32 many) const {
+    Launch launch = with_epilogue(common_, matrices);
+    launch.variant = {.kernel = kernel, .build_name = info(matrices[0].dtype).name};
+    for (const Matrix& matrix : chain_.gate ? matrices.first(1) : matrices)
+      launch.settings.jobs += gpu::most_panels(matrix.panels.view);
+    launch.settings.share = ceil_div(common_.operands[kX].view.shape[3], block_values(matrices[0].dtype));
+    launch.settings.few_rows = few;
+    launch.settings.many_rows = many;
     return launch;
   }
 
-  void add_matvec(std::span<const Matrix> matrices) {
-    Launch launch = with_epilogue(matrices);
-    launch.variant = {.kernel = "matvec", .build_name = info(matrices[0].dtype).name};
-    std::size_t jobs = 0;
-    for (const Matrix& matrix : chain_.gate ? matrices.first(1) : matrices)
-      jobs += pieces(gpu::spanned_rows(matrix.panels.view), kPanelRows);
-    launch.settings.count = static_cast<U32>(std::min<std::size_t>(jobs, abilities_.multiprocessors));
-    launch.groups = [](const Arguments& with) { return is_many(with) ? 0 : rows(with.a) * with.count; };
+  void add_matvec(std::span<const Matrix> matrices, U32 many) {
+    Launch launch = launch_for(matrices, "matvec", 0, many);
+    launch.operands[kChoices] = gpu::optional_operand(builder_, chain_.choices);
+    Arguments& with = launch.settings;
+    const U32 columns =
+        kMatVecThreads / kAcross / parts_of_block(block_values(matrices[0].dtype) / gpu::kSlice);
+    with.share = std::min(with.share, columns);
+    const U32 teams = std::min(columns / with.share, kMostTeams);
+    with.count = std::clamp(abilities_.multiprocessors / with.routing.uses, 1U, ceil_div(with.jobs, teams));
+    launch.groups = [](const Arguments& live) { return live_uses(live) * live.count; };
     builder_.add(std::move(launch));
   }
 
-  /// The type to which cuBLAS's operands are rounded. Weights that are F16, or have scales as fine, need the
-  /// precision of F16. The others, such as BF16 and MXFP4, are exact in BF16 and need its range.
-  DType gemm_type(DType weights) const {
-    if (!abilities_.tensor_cores || weights == DType::kF32) return DType::kF32;
-    const BlockFields& fields = traits_of(weights).fields;
-    if (weights == DType::kF16 || fields.find(FieldKind::kF16Scale) || fields.find(FieldKind::kSpreadScale) ||
-        fields.find(FieldKind::kF32Scale))
-      return DType::kF16;
-    return abilities_.bf16 ? DType::kBF16 : DType::kF32;
-  }
-
-  const RoundedX& rounded_x(DType dtype, std::int64_t depth) {
-    const auto [found, is_new] = rounded_.try_emplace(dtype);
+  const Operand& rounded_x(XForm form, U32 many) {
+    const auto [found, is_new] = rounded_.try_emplace(form);
     if (!is_new) return found->second;
-    found->second = {token_rows(dtype, depth), token_rows(DType::kF32, 1)};
+    constexpr std::size_t kSpareTiles = 3;  // A batch of 5 tiles is taken as one of 8.
+    const std::size_t positions =
+        gpu::most_positions(common_.settings.routing, std::min<std::int64_t>(tokens_, many));
+    const auto tiles = static_cast<std::int64_t>(gpu::pieces(positions, gpu::kFewUses) + kSpareTiles);
     Launch launch = common_;
-    launch.variant = {"round_rows"};
-    launch.groups = [](const Arguments& with) { return is_many(with) ? rows(with.a) : 0; };
-    launch.operands[kResult] = found->second.values;
-    launch.operands[kD] = found->second.factors;
+    launch.variant = {"round_uses"};
+    launch.groups = live_uses;
+    launch.settings.share = form;
+    launch.settings.few_rows = 1;
+    launch.settings.many_rows = many;
+    launch.operands[kResult] = found->second = builder_.temporary(
+        {DType::kF32, {tiles, ceil_div(launch.operands[kX].view.shape[3], gpu::kSlice), x_tile_words(form)}});
+    launch.operands[kBatchTable] = gpu::batch_table(builder_, chain_);
     builder_.add(std::move(launch));
     return found->second;
   }
 
-  /// How many rows are decoded at once. It does not depend on where in a panel the matrix starts.
-  std::int64_t piece_rows(std::int64_t matrix_rows, std::size_t row_bytes) const {
-    const std::size_t panel_bytes =
-        kPanelRows * std::max(row_bytes, bytes_of(DType::kF32, x_.type.shape.row_count()));
-    const std::size_t panels = pieces(matrix_rows, kPanelRows) + 1;
-    const std::size_t count =
-        pieces(panels, std::max<std::size_t>(abilities_.expanded_bytes / panel_bytes, 1));
-    return static_cast<std::int64_t>(pieces(panels, count) * kPanelRows);
-  }
-
-  void add_gemm(const Matrix& matrix, U32 first_panel, const Operand& x, const Operand& expanded,
-                const Operand& sums) {
-    const auto slices = [](const Arguments& with) {
-      return is_many(with) ? pieces(rows(with.result) / gpu::kSlice * with.result.shape[3] / 4, kBlockThreads)
-                           : 0;
+  void add_batches(std::span<const Matrix> matrices, std::string_view kernel, const Operand& x, U32 few,
+                   U32 many) {
+    Launch launch = launch_for(matrices, kernel, few, many);
+    launch.operands[kRoundedX] = x;
+    launch.operands[kBatchTable] = gpu::batch_table(builder_, chain_);
+    launch.adjust = share_batch_panels;
+    launch.groups = [](const Arguments& with) {
+      return is_due(with) ? gpu::most_batches(with) * with.count : 0;
     };
-    builder_.add({{.kernel = "expand", .build_name = info(matrix.dtype).name},
-                  slices,
-                  {expanded, x, matrix.panels},
-                  {.count = first_panel, .few_rows = kFewTokens}});
-    builder_.add({{kGemm},
-                  [](const Arguments& with) -> std::size_t { return is_many(with) ? 1 : 0; },
-                  {sums, x, expanded},
-                  {.few_rows = kFewTokens}});
-  }
-
-  /// For one matrix, or for the two of a gate.
-  void add_gemms(std::span<const Matrix> matrices) {
-    const View& first = matrices[0].panels.view;
-    const DType dtype = gemm_type(matrices[0].dtype);
-    const auto depth = round_up<std::int64_t>(first.shape[3], gpu::kSlice);
-    const RoundedX& x = rounded_x(dtype, depth);
-    const std::int64_t piece = piece_rows(first.shape[2], bytes_of(dtype, depth));
-    Operand expanded = builder_.temporary({dtype, {depth, piece}});
-
-    Launch finish = with_epilogue(matrices);
-    finish.variant = {"finish"};
-    finish.groups = [](const Arguments& with) { return is_many(with) ? gpu::group_per_chunk(with) : 0; };
-    finish.operands[kResult] = token_rows(DType::kF32, piece);
-    finish.operands[kA] = x.values;
-    finish.operands[kB] = chain_.gate ? token_rows(DType::kF32, piece) : Operand();
-    finish.operands[kD] = x.factors;
-
-    const auto all_rows = round_up<std::int64_t>(gpu::spanned_rows(first), kPanelRows);
-    for (std::int64_t row = 0; row < all_rows; row += piece) {
-      for (std::size_t i = 0; i < matrices.size(); ++i) {
-        Operand& sums = finish.operands[i == 0 ? kResult : kB];
-        sums.view.shape[3] = expanded.view.shape[3] = static_cast<U32>(std::min(piece, all_rows - row));
-        add_gemm(matrices[i], static_cast<U32>(row / kPanelRows), x.values, expanded, sums);
-      }
-      finish.settings.count = static_cast<U32>(row) - first.first_row % kPanelRows;
-      builder_.add(finish);
-    }
+    builder_.add(std::move(launch));
   }
 
   gpu::LaunchListBuilder& builder_;
-  const Graph& graph_;
-  const ProductChain& chain_;
+  const gpu::ProductChain& chain_;
   const Abilities& abilities_;
-  const Node& x_;
+  std::int64_t tokens_;
   Launch common_;
-  std::vector<Matrix> matrices_;
-  std::map<DType, RoundedX> rounded_;
+  std::map<XForm, Operand> rounded_;
 };
 
 }  // namespace
 
-void lower_products(gpu::LaunchListBuilder& builder, const ProductChain& chain, const Abilities& abilities) {
+void lower_products(gpu::LaunchListBuilder& builder, const gpu::ProductChain& chain,
+                    const Abilities& abilities) {
   ProductLowering(builder, chain, abilities).add_launches();
+  builder.fuse_through(chain.last);
 }
 
 }  // namespace keel::cuda

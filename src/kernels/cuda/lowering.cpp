@@ -1,19 +1,52 @@
 #include "kernels/cuda/lowering.h"
 
-#include <algorithm>
-#include <bit>
 #include <limits>
 
 #include "graph/mixers.h"
+#include "kernels/cuda/lower_attention.h"
 #include "kernels/cuda/lower_products.h"
 #include "kernels/gpu/lowering.h"
+#include "kernels/gpu/walk.h"
 
 namespace keel::cuda {
 namespace {
 
-/// Up to this many tokens, tiles of queries are too few to fill a card.
-constexpr U32 kFewQueryTokens = 32;
-constexpr U32 kLargestTiledHead = 128;
+/// RoPE on queries and on keys, and the storing of those keys and of values.
+struct StoreChain {
+  Value queries;
+  Value keys;
+  Value key_store;
+  Value value_store;
+};
+
+std::optional<StoreChain> find_stores(const gpu::LaunchListBuilder& builder) {
+  gpu::Walk walk(builder);
+  StoreChain chain;
+  for (const auto& [value, op] : {std::pair{&chain.queries, Op::kRope},
+                                  {&chain.keys, Op::kRope},
+                                  {&chain.key_store, Op::kScatterRows},
+                                  {&chain.value_store, Op::kScatterRows}}) {
+    if (walk.peek(op) == nullptr) return std::nullopt;
+    *value = walk.take();
+  }
+  const Node& queries = walk[chain.queries];
+  const Node& keys = walk[chain.keys];
+  const Node& key_store = walk[chain.key_store];
+  const Node& value_store = walk[chain.value_store];
+  const bool rotate_alike = queries.attributes == keys.attributes && queries.inputs[1] == keys.inputs[1] &&
+                            queries.inputs[2] == keys.inputs[2] && queries.extent == keys.extent &&
+                            queries.type.shape[2] == keys.type.shape[2] && keys.type.shape[2] % 2 == 0;
+  const bool store_alike = key_store.inputs[1] == value_store.inputs[1] &&
+                           key_store.type.shape == value_store.type.shape &&
+                           key_store.layout.root != value_store.layout.root &&
+                           !is_quantized(key_store.type.dtype) && !is_quantized(value_store.type.dtype);
+  if (!rotate_alike || !store_alike || key_store.inputs[2] != chain.keys || !walk.used_once(chain.keys))
+    return std::nullopt;
+  for (const Value read : {queries.inputs[0], keys.inputs[0], keys.inputs[2], value_store.inputs[2]}) {
+    if (!walk.is_steady(read)) return std::nullopt;
+  }
+  return chain;
+}
 
 void lower_stores(gpu::LaunchListBuilder& builder, const StoreChain& chain) {
   const Graph& graph = builder.graph();
@@ -32,79 +65,37 @@ void lower_stores(gpu::LaunchListBuilder& builder, const StoreChain& chain) {
         .count = static_cast<U32>(rope.type.shape[1] + 2 * keys.type.shape[1])},
        {builder.operand(keys.inputs[0]), builder.operand(store.inputs[2]), builder.result(chain.key_store),
         builder.result(chain.value_store), builder.operand(store.inputs[1])}});
-}
-
-/// Whether each head is whole, aligned runs of 16 bytes of F16.
-bool loads_wide(const View& cache) {
-  return cache.element == gpu::kElementF16 && cache.offset % 16 == 0 && cache.strides[3] == 1 &&
-         (cache.shape[3] | cache.strides[2] | cache.strides[1]) % 8 == 0 &&
-         cache.shape[3] <= kLargestSplitHead;
-}
-
-void lower_attention(gpu::LaunchListBuilder& builder, const Node& node, const Abilities& abilities) {
-  const auto size =
-      static_cast<U32>(std::max(builder.graph()[node.inputs[0]].type.shape[2], node.type.shape[2]));
-  if (size > kLargestHead) return builder.decline();
-  gpu::Launch launch{{"attention"},
-                     gpu::group_per_attention_job,
-                     gpu::attention_operands(builder, node),
-                     {.number = node.attributes.scale, .few_rows = kFewQueryTokens},
-                     gpu::attention_extras(builder, node)};
-  const bool wide =
-      !mask_of(node) && loads_wide(launch.operands[kB].view) && loads_wide(launch.operands[kC].view);
-  const bool may_be_many = node.type.shape[0] > kFewQueryTokens;
-  if (may_be_many) {
-    gpu::Launch many = launch;
-    if (wide && abilities.tensor_cores && size <= kLargestTiledHead) {
-      many.variant = {.kernel = "tiled_attention", .build_name = size <= 64 ? "64" : "128"};
-      many.groups = [](const gpu::Arguments& with) -> std::size_t {
-        if (with.a.shape[1] <= with.few_rows) return 0;
-        return with.b.shape[2] * gpu::pieces(gpu::rows(with.a) / with.b.shape[2], kTiledRows);
-      };
-    }
-    builder.add(std::move(many));
-  }
-  if (wide) {
-    launch.variant = {"split_attention"};
-    launch.settings.count = std::bit_ceil(size / 8);
-  }
-  if (!may_be_many || node.extent) gpu::add_split_attention(builder, node, launch);
-  gpu::add_sinks(builder, node, launch);
+  builder.fuse_through(chain.value_store);
 }
 
 }  // namespace
 
 Result<gpu::LaunchList> make_launch_list(const Graph& graph, std::span<const gpu::Binding> bindings,
                                          const Abilities& abilities) {
-  const ChainFinder finder(graph);
-  Value last_fused;
   const auto lower = [&](gpu::LaunchListBuilder& builder, const Node& node) {
-    if (builder.current().id <= last_fused.id) return;
-    if (const std::optional<ProductChain> products = finder.products(builder)) {
-      lower_products(builder, *products, abilities);
-      last_fused = products->last;
-    } else if (const std::optional<StoreChain> stores = finder.stores(builder)) {
-      lower_stores(builder, *stores);
-      last_fused = stores->value_store;
-    } else if (is_attention(node.op)) {
-      lower_attention(builder, node, abilities);
-    } else {
-      gpu::lower(builder, node);
-    }
+    if (const std::optional<gpu::ProductChain> chain =
+            gpu::find_products(builder, {.norm = true, .matrices = kMostMatrices}))
+      return lower_products(builder, *chain, abilities);
+    if (const std::optional<StoreChain> chain = find_stores(builder)) return lower_stores(builder, *chain);
+    if (is_attention(node.op)) return lower_attention(builder, node, abilities);
+    gpu::lower(builder, node);
   };
-  return gpu::make_launch_list(graph, bindings, {.allocation_bytes = std::numeric_limits<std::size_t>::max()},
-                               lower);
+  const gpu::Limits limits{.allocation_bytes = std::numeric_limits<std::size_t>::max(),
+                           .local_bytes = 48 << 10,
+                           .compute_units = abilities.multiprocessors,
+                           .knows_last_group = true};
+  return gpu::make_launch_list(graph, bindings, limits, lower);
 }
 
 Entry entry_of(const gpu::Variant& variant) {
   const std::string_view kernel = variant.kernel;
   Entry entry{std::string("keel_").append(kernel), "common", kBlockThreads};
   if (kernel == "matvec") entry.threads = kMatVecThreads;
-  if (kernel == "tiled_attention") entry.threads = kTiledThreads;
+  if (kernel == "tiled_attention" || kernel == "merge_attention") entry.threads = kTiledThreads;
+  if (kernel == "plan_attention") entry.threads = kWarp;
   if (variant.build_name.empty()) return entry;
   entry.function.append("_").append(variant.build_name);
-  if (kernel == "matvec" || kernel == "expand" || kernel == "gather" || kernel == "experts")
-    entry.module = variant.build_name;
+  if (kernel != "tiled_attention" && kernel != "norm") entry.module = variant.build_name;
   return entry;
 }
 

@@ -2,9 +2,8 @@
 
 #include <string>
 
-#include "kernels/cuda/chains.h"
 #include "kernels/cuda/parameters.h"
-#include "kernels/gpu/launch_list.h"
+#include "kernels/gpu/launch_list_builder.h"
 
 // Turns a graph into launches of the CUDA kernels and of those that OpenCL has too. It calls no CUDA.
 
@@ -18,8 +17,8 @@ struct Abilities {
   std::size_t expanded_bytes = 0;  ///< The most that is decoded for cuBLAS at once.
 };
 
-/// Up to this many tokens, reading the weights for each beats decoding them for cuBLAS.
-inline constexpr U32 kFewTokens = 8;
+/// Up to this many tokens, weights are multiplied as they are stored, and a run is a captured graph.
+inline constexpr U32 kFewTokens = gpu::kBatchUses;
 
 /// Stands for a call of cuBLAS: result [T, N] = a [T, K] times b [K, N].
 inline constexpr std::string_view kGemm = "gemm";

@@ -9,6 +9,9 @@ namespace keel::cuda {
 
 using namespace gpu;
 
+using F32 = float;
+using Pointer = U8*;
+
 namespace one_lane {
 using Floats = float;
 using Words = U32;
@@ -17,8 +20,6 @@ using Words = U32;
 namespace four_lanes {
 using Floats = Four<float>;
 using Words = Four<U32>;
-using Shorts = Four<U16>;
-using Bytes = Four<U8>;
 }  // namespace four_lanes
 
 template <class Words>
@@ -26,20 +27,63 @@ DEVICE auto floats_of_halves(Words words) {
   return each([](U32 word) { return float_of_half(static_cast<U16>(word)); }, words);
 }
 
-template <class Vector>
-DEVICE Vector load_weights(const void* at) {
-  Vector vector;
-  if constexpr (sizeof vector == 4) {
-    vector = *static_cast<const Vector*>(at);
-  } else {
-    load_read_only(vector.lane, at);
-  }
-  return vector;
+template <class T>
+DEVICE T& element(Pointer p, U32 index) {
+  return reinterpret_cast<T*>(p)[index];
+}
+template <class T>
+DEVICE Four<U32> widened(Four<T> narrow) {
+  return each([](U32 one) { return one; }, narrow);
 }
 template <class T>
 DEVICE Four<T> load_lanes(const T* at) {
   return {at[0], at[1], at[2], at[3]};
 }
+template <class T>
+DEVICE Four<T> load_aligned(const void* at) {
+  Four<T> vector;
+  load_read_only(vector.lane, at);
+  return vector;
+}
+
+DEVICE Pointer offset_by(Pointer p, U64 bytes) { return p + bytes; }
+DEVICE Pointer advanced(Pointer p, U32 count, U32 size) { return p + U64{count} * size; }
+DEVICE U32 load_byte(Pointer p, U32 index) { return p[index]; }
+DEVICE U32 load_short(Pointer p, U32 index) { return element<U16>(p, index); }
+DEVICE U32 load_word(Pointer p, U32 index) { return element<U32>(p, index); }
+DEVICE float load_half(Pointer p, U32 index) { return float_of_half(element<U16>(p, index)); }
+DEVICE float load_float(Pointer p, U32 index) { return element<float>(p, index); }
+DEVICE void store_byte(Pointer p, U32 index, U32 x) { p[index] = static_cast<U8>(x); }
+DEVICE void store_short(Pointer p, U32 index, U32 x) { element<U16>(p, index) = static_cast<U16>(x); }
+DEVICE void store_word(Pointer p, U32 index, U32 x) { element<U32>(p, index) = x; }
+DEVICE void store_half(Pointer p, U32 index, float x) { element<U16>(p, index) = half_of_float(x); }
+DEVICE void store_float(Pointer p, U32 index, float x) { element<float>(p, index) = x; }
+DEVICE U32 exchange_word(Pointer p, U32 index, U32 x) { return atomicExch(&element<U32>(p, index), x); }
+DEVICE U32 increment_word(Pointer p, U32 index) { return atomicInc(&element<U32>(p, index), ~0U); }
+
+DEVICE Four<U32> weight_bytes(Pointer p, U32 offset) {
+  return Four<U32>(load_read_only(p + offset)) >> Four<U32>(0, 8, 16, 24) & 255U;
+}
+DEVICE Four<U32> weight_shorts(Pointer p, U32 offset) { return widened(load_aligned<U16>(p + offset)); }
+DEVICE Four<U32> weight_words(Pointer p, U32 offset) { return load_aligned<U32>(p + offset); }
+DEVICE Four<U32> load_bytes(Pointer p, U32 index) { return widened(load_lanes(p + index)); }
+DEVICE Four<U32> load_shorts(Pointer p, U32 index) { return widened(load_lanes(&element<U16>(p, index))); }
+DEVICE Four<float> load_halves(Pointer p, U32 index) { return floats_of_halves(load_shorts(p, index)); }
+DEVICE Four<float> load_floats(Pointer p, U32 index) { return load_lanes(&element<float>(p, index)); }
+
+/// Whether this block is the last of `count` to call it for a counter, which starts at 0 and ends at 0. The
+/// other blocks' loads are then complete. The whole block must call it.
+DEVICE bool is_last_to_arrive(Pointer counters, U32 index, U32 count) {
+  __threadfence();
+  __syncthreads();
+  const bool is_last = threadIdx.x == 0 && atomicInc(&element<U32>(counters, index), count - 1) == count - 1;
+  __threadfence();
+  return __syncthreads_or(is_last) != 0;
+}
+
+/// Two numbers as F16, the first in the low half.
+DEVICE U32 pair_of_halves(float x, float y) { return half_of_float(x) | U32{half_of_float(y)} << 16; }
+
 DEVICE float sum_of_lanes(Four<float> x) { return (x.lane[0] + x.lane[2]) + (x.lane[1] + x.lane[3]); }
 DEVICE float max_of_lanes(Four<float> x) {
   return fmaxf(fmaxf(x.lane[0], x.lane[2]), fmaxf(x.lane[1], x.lane[3]));
@@ -67,7 +111,7 @@ DEVICE T lane_max(T x, U32 low = 1, U32 high = kWarp) {
 DEVICE U8* buffer_at(const Parameters& p, U32 place) {
   return static_cast<U8*>(global_pointer(p.buffers[place]));
 }
-DEVICE Fault* fault_of(const Parameters& p) { return static_cast<Fault*>(global_pointer(p.fault)); }
+DEVICE Pointer fault_of(const Parameters& p) { return static_cast<Pointer>(global_pointer(p.fault)); }
 
 DEVICE const View& view_at(const Parameters& p, U32 place) {
   if (place >= kMore) return p.more[place - kMore];
@@ -103,22 +147,27 @@ struct HalfScale {
 #define GROUP kBlockThreads
 #define HAS_SUBGROUPS 1
 
-#define GLOBAL
-#define LOCAL __shared__
-#define IN_LOCAL
 #define UNROLL _Pragma("unroll")
-#define KERNEL_PARAMETERS                                                                                \
-  U8* __restrict__ result, const U8* __restrict__ a, const U8* __restrict__ b, const U8* __restrict__ c, \
-      const U8* __restrict__ d, Fault* __restrict__ fault, const Arguments& args
+#define KERNEL_PARAMETERS                                                                              \
+  Pointer __restrict__ result, Pointer __restrict__ a, Pointer __restrict__ b, Pointer __restrict__ c, \
+      Pointer __restrict__ d, Pointer __restrict__ fault, const Arguments& args
 #define KERNEL(name) DEVICE void name(KERNEL_PARAMETERS)
 #define KERNEL_WITH(name, extras) DEVICE void name(KERNEL_PARAMETERS extras)
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares parameters.
-#define EXTRA(name) , U8* __restrict__ name, const View& name##_view
+// NOLINTBEGIN(bugprone-macro-parentheses): they declare names.
+#define EXTRA(name) , Pointer __restrict__ name, const View& name##_view
+#define STRIP(name) , Pointer name, const Strip &name##_strip
+
+#define DECLARE_LOCAL(Type, name)
+#define NEW_LOCAL(Type, name) Type& name = shared_memory<Type>()
+#define LOCAL(Type) Type&
+// NOLINTEND(bugprone-macro-parentheses)
+#define IN(name) name
 
 #define GROUP_ID blockIdx.x
 #define LOCAL_ID threadIdx.x
 #define BARRIER() __syncthreads()
-#define ATOMIC_EXCHANGE(pointer, value) atomicExch(pointer, value)
+#define GLOBAL_BARRIER() __syncthreads()
+#define IS_LAST_TO_ARRIVE(counters, index, count) is_last_to_arrive(counters, index, count)
 #define SUBGROUP_ID (threadIdx.x / kWarp)
 #define SUBGROUP_COUNT (GROUP / kWarp)
 #define SUBGROUP_LANE (threadIdx.x % kWarp)
@@ -127,26 +176,24 @@ struct HalfScale {
 #define MULTIPLY_ADD(x, y, z) each([](float u, float v, float w) { return fmaf(u, v, w); }, x, y, z)
 #define FLOAT_OF_BITS(bits) __uint_as_float(bits)
 #define BITS_OF_FLOAT(x) __float_as_uint(x)
-#define LOAD_HALF(pointer) float_of_half(*reinterpret_cast<const U16*>(pointer))
-#define STORE_HALF(x, pointer) (*reinterpret_cast<U16*>(pointer) = half_of_float(x))
 
 #define FLOATS(x) Floats(x)
 #define WORDS(x) Words(x)
-#define WIDEN(narrow) each([](U32 one) { return one; }, narrow)
 #define FLOATS_OF_BITS(words) each([](U32 one) { return __uint_as_float(one); }, words)
 #define FLOATS_OF_INTEGERS(words) \
   each([](U32 one) { return static_cast<float>(static_cast<I32>(one)); }, words)
 #define WHERE(condition, yes, no) \
   each([](U32 holds, U32 one, U32 other) { return holds != 0 ? one : other; }, Words(condition), yes, no)
-#define TABLE __device__ const
+#define LANE(floats, i) (floats).lane[i]
+#define LOCAL_LANE(floats, i) (floats).lane[i]
+#define TABLE __device__ const U16
 #define LOOK_UP(table, indices) each([](U32 one) -> U32 { return (table)[one]; }, indices)
-#define LOAD_WEIGHTS(Type, pointer) load_weights<Type>(pointer)
-#define LOAD_LANES(pointer) load_lanes(pointer)
-#define LOAD_HALVES(pointer) floats_of_halves(load_lanes(pointer))
 
 /// Defines the function that the host launches, with a parameter `p`.
-#define ENTRY(name, threads) \
-  extern "C" __global__ void __launch_bounds__(threads, 1) name(const Parameters __grid_constant__ p)
+#define ENTRY(name, threads) ENTRY_FOR(name, threads, 1)
+/// The same with so few registers that a multiprocessor holds this many blocks.
+#define ENTRY_FOR(name, threads, blocks) \
+  extern "C" __global__ void __launch_bounds__(threads, blocks) name(const Parameters __grid_constant__ p)
 /// The same for a KERNEL_WITH. `extras` is PASS_EXTRA(0) PASS_EXTRA(1) and so on, one for each extra operand.
 #define SHARED_ENTRY_WITH(name, kernel, extras)                                                           \
   ENTRY(name, GROUP) {                                                                                    \
@@ -154,5 +201,9 @@ struct HalfScale {
            fault_of(p), p.args extras);                                                                   \
   }
 #define PASS_EXTRA(i) , buffer_at(p, kMore + (i)), p.more[i]
+#define PASS_STRIP(i)                                                 \
+  , static_cast<Pointer>(global_pointer(p.strips[i].offset)), Strip { \
+    0, p.strips[i].outer, p.strips[i].inner                           \
+  }
 /// The same for a KERNEL.
 #define SHARED_ENTRY(name, kernel) SHARED_ENTRY_WITH(name, kernel, )

@@ -2,25 +2,8 @@
 // weights, and as signed bytes, for integer dot products, for block types.
 #pragma once
 
-#include "kernels/gpu/decoders.cl"
-
-struct Eight {
-  float values[8];
-};
-
-/// The values from `column` on of a row of `depth`, and zeros beyond it.
-DEVICE Eight load_eight(const float* row, U32 column, U32 depth) {
-  Eight x;
-  if (column + 8 <= depth && reinterpret_cast<U64>(row) % sizeof(Floats) == 0) {
-    UNROLL for (U32 half = 0; half < 2; ++half) {
-      const Floats four = reinterpret_cast<const Floats*>(row + column)[half];
-      UNROLL for (U32 i = 0; i < 4; ++i) x.values[4 * half + i] = four.lane[i];
-    }
-  } else {
-    UNROLL for (U32 i = 0; i < 8; ++i) x.values[i] = column + i < depth ? row[column + i] : 0;
-  }
-  return x;
-}
+#include "kernels/cuda/eight.cuh"
+#include "kernels/cuda/panel_jobs.cuh"
 
 #if WHOLE_SLICES
 
@@ -34,36 +17,19 @@ struct StagedSlice {
 
 /// Four neighbouring lanes hold a slice. The whole warp must call it.
 DEVICE void store_quarter(StagedSlice* slice, U32 quarter, const Eight& x) {
-  U32 bits = 0;
-  UNROLL for (const float value : x.values) bits = larger(bits, magnitude_bits(value));
-  const float top = __uint_as_float(lane_max(bits, 1, 4));
-  const float inverse = top > 0x1p-120F ? 127 / top : 0;
-  I32 words[2] = {0, 0};
-  UNROLL for (U32 i = 0; i < 8; ++i) {
-    words[i / 4] |= static_cast<I32>((__float2int_rn(x.values[i] * inverse) & 255U) << (i % 4 * 8));
-  }
-  constexpr I32 kOnes = EACH_BYTE;
-  const I32 sum = lane_sum(__dp4a(words[0], kOnes, __dp4a(words[1], kOnes, 0)), 1, 2);
+  const EightCodes codes = round_to_codes(x);
   if (slice == nullptr) return;
-  UNROLL for (U32 i = 0; i < 2; ++i) slice->codes[quarter / 2].lane[quarter % 2 * 2 + i] = words[i];
-  if (quarter == 0) slice->of_codes.scale = top / 127;
-  if (quarter % 2 == 0) slice->of_codes.sums[quarter / 2] = top / 127 * static_cast<float>(sum);
+  UNROLL for (U32 i = 0; i < 2; ++i) slice->codes[quarter / 2].lane[quarter % 2 * 2 + i] =
+      static_cast<I32>(codes.words[i]);
+  if (quarter == 0) slice->of_codes.scale = codes.scale;
+  if (quarter % 2 == 0) slice->of_codes.sums[quarter / 2] = codes.scale * static_cast<float>(codes.sum);
 }
 
-#ifdef TYPE_Q8_0
+// The other types leave their zero to the bias, which takes fewer instructions.
+#if defined(TYPE_Q8_0) || defined(LEVEL_TABLE)
 constexpr bool kLevelsAreCentred = true;
-DEVICE U32 signed_levels(U32 codes) { return codes ^ (128 * EACH_BYTE); }
-#elif defined(LEVEL_TABLE)
-constexpr bool kLevelsAreCentred = true;
-DEVICE U32 look_up_four(U32 codes, U32 w0, U32 w1, U32 w2, U32 w3) {
-  const U32 nibbles = __byte_perm(codes | codes >> 4, 0, 0x20);
-  return __byte_perm(__byte_perm(w0, w1, nibbles & 0x7777), __byte_perm(w2, w3, nibbles & 0x7777),
-                     0x3210 | (nibbles & 0x8888) >> 1);
-}
-DEVICE U32 signed_levels(U32 codes) { return look_up_four(codes, LEVEL_TABLE); }
 #else
 constexpr bool kLevelsAreCentred = false;
-DEVICE U32 signed_levels(U32 codes) { return codes; }
 #endif
 
 /// The slice starts at value `first` of its block.
@@ -73,10 +39,9 @@ DEVICE Floats add_slice(Floats sum, Block block, U32 first, const StagedSlice& x
     const Four<I32> codes = x.codes[run];
     Four<I32> dots = 0;
     UNROLL for (U32 i = 0; i < 4; ++i) {
-      const Words weights = codes_of(block, first + 16 * run + 4 * i);
+      const Words weights = signed_levels<kLevelsAreCentred>(block, first + 16 * run + 4 * i);
       UNROLL for (U32 row = 0; row < 4; ++row) {
-        dots.lane[row] =
-            __dp4a(static_cast<I32>(signed_levels(weights.lane[row])), codes.lane[i], dots.lane[row]);
+        dots.lane[row] = __dp4a(static_cast<I32>(weights.lane[row]), codes.lane[i], dots.lane[row]);
       }
     }
     const Scales with = scales_of(block, first + 16 * run);
@@ -118,11 +83,11 @@ DEVICE Floats add_last_slice(Floats sum, Block block, const StagedSlice& x, U32 
 
 #endif
 
-/// Stages `count` slices of a token's x, times the norm's weight, from slice `first` on. Returns this
+/// Stages `count` slices of a row of x, times the norm's weight, from slice `first` on. Returns this
 /// thread's share of the sum of x's squares.
-DEVICE float stage(const Parameters& p, U32 token, U32 first, U32 count, StagedSlice* slices) {
+DEVICE float stage(const Parameters& p, U32 x_row, U32 first, U32 count, StagedSlice* slices) {
   const U32 depth = p.args.a.shape[3];
-  const float* row = start_of<const float>(p, kX) + row_start(p.args.a, token);
+  const float* row = start_of<const float>(p, kX) + row_start(p.args.a, x_row);
   const U32 end = smaller(depth, (first + count) * kSlice);
   float squares = 0;
   for (U32 task = threadIdx.x; task < ceil_div(4 * count, kWarp) * kWarp; task += kMatVecThreads) {

@@ -14,12 +14,9 @@ namespace {
 namespace wide {
 using namespace four_lanes;
 #define VECTOR 4
+#include "kernels/cuda/batch_product.cuh"
 #include "kernels/cuda/expand.cuh"
 #include "kernels/cuda/matvec.cuh"
-
-namespace routed {
-#include "kernels/gpu/experts.cl"
-}  // namespace routed
 #undef VECTOR
 }  // namespace wide
 
@@ -33,8 +30,9 @@ using namespace one_lane;
 }  // namespace
 
 ENTRY(OF_TYPE(keel_matvec), kMatVecThreads) { wide::matvec(p); }
+ENTRY_FOR(OF_TYPE(keel_small_batch), kBlockThreads, 2) { wide::batch_product<1>(p); }
+ENTRY(OF_TYPE(keel_batch), kBlockThreads) { wide::batch_product<kBatchUses / kFewUses>(p); }
 ENTRY(OF_TYPE(keel_expand), kBlockThreads) { wide::expand(p); }
 SHARED_ENTRY(OF_TYPE(keel_gather), narrow::gather)
-SHARED_ENTRY(OF_TYPE(keel_experts), wide::routed::experts)
 
 }  // namespace keel::cuda

@@ -13,104 +13,101 @@
 #define CHUNK_VECTORS (kAttentionChunk / VECTOR)
 
 /// Values from `first` on of the row that starts at `row`, and zeros beyond its end.
-DEVICE Floats load_run(GLOBAL const U8* buffer, View view, U32 row, U32 first) {
+DEVICE Floats load_run(Pointer base, View view, U32 row, U32 first) {
   if (view.element == kElementQ8_0) {
-    GLOBAL const U8* block = buffer + coded_block(view, row + first);
-    const Words codes = WIDEN(LOAD_LANES(block + 2 + first % CODED_VALUES));
-    return FLOATS_OF_INTEGERS((codes ^ 128U) - 128U) * LOAD_HALF(block);
+    const Pointer block = coded_block(base, view, row + first);
+    const Words codes = load_bytes(block, 2 + first % CODED_VALUES);
+    return FLOATS_OF_INTEGERS((codes ^ 128U) - 128U) * load_half(block, 0);
   }
   if (view.strides[3] == 1 && first + VECTOR <= view.shape[3]) {
-    if (view.element == kElementF32) return LOAD_LANES(floats_in(buffer, view) + row + first);
-    GLOBAL const U16* at = (GLOBAL const U16*)(buffer + view.offset) + row + first;
-    return view.element == kElementF16 ? LOAD_HALVES(at) : FLOATS_OF_BITS(WIDEN(LOAD_LANES(at)) << 16);
+    const Pointer data = data_of(base, view);
+    if (view.element == kElementF32) return load_floats(data, row + first);
+    return view.element == kElementF16 ? load_halves(data, row + first) : FLOATS_OF_BITS(load_shorts(data, row + first) << 16);
   }
-  float lanes[VECTOR];
-  for (U32 i = 0; i < VECTOR; ++i) {
-    lanes[i] =
-        first + i < view.shape[3] ? load_element(buffer, view, row + (first + i) * view.strides[3]) : 0;
+  Floats run = FLOATS(0);
+  UNROLL for (U32 i = 0; i < VECTOR; ++i) {
+    if (first + i < view.shape[3]) LANE(run, i) = load_element(base, view, row + (first + i) * view.strides[3]);
   }
-  return LOAD_LANES(lanes);
+  return run;
 }
 
-typedef struct {
-  Floats queries[kAttentionHeads][KEY_ROOM / VECTOR];
-  /// [head][share][vector]. Each share of a chunk's slots has its own sums, so that all work-items have work.
-  Floats accumulators[kAttentionHeads][VALUE_ROOM / VECTOR];
+STRUCT(Attending) {
+  Floats queries[KEY_ROOM / VECTOR][kAttentionHeads];
+  /// [share][vector][head]. Each share of a chunk's slots has its own sums, so that all work-items have work.
+  Floats accumulators[VALUE_ROOM / VECTOR][kAttentionHeads];
   Floats weights[kAttentionHeads][CHUNK_VECTORS];
   // Of the part so far: the highest score, the share that earlier chunks keep, and the sum of the weights.
   float max_scores[kAttentionHeads];
   float rescales[kAttentionHeads];
-  Softmax whole[kAttentionHeads];
   float exp_sums[kAttentionHeads];
-  U32 slots[kAttentionChunk];  ///< Where the chunk's slots lie in the cache.
+  Softmax whole[kAttentionHeads];
+  U32 slots[kAttentionChunk];     ///< Where the chunk's slots lie in the cache.
   float biases[kAttentionChunk];  ///< What the mask adds to their scores.
-} Shared;
-
-DEVICE IN_LOCAL float* weights_of(IN_LOCAL Shared* shared, U32 head) {
-  return (IN_LOCAL float*)shared->weights[head];
-}
+};
+DECLARE_LOCAL(Attending, attending)
+#define WEIGHT(head, slot) LOCAL_LANE(IN(attending).weights[head][(slot) / VECTOR], (slot) % VECTOR)
 
 /// `start` is that of the group's head in slot 0. Fills whole vectors, with scores that weigh nothing after the first `count`.
-DEVICE void score(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View keys, U32 start, U32 count,
+DEVICE void score(LOCAL(Attending) attending, Pointer base, View keys, U32 start, U32 count,
                   float scale) {
   FOR_TASKS(slot, ceil_div(count, VECTOR) * VECTOR) {
     Floats sums[kAttentionHeads];
     FOR_HEADS(h) sums[h] = FLOATS(0);
     for (U32 i = 0; slot < count && i < keys.shape[3]; i += VECTOR) {
-      const Floats key = load_run(buffer, keys, start + shared->slots[slot] * keys.strides[1], i);
-      FOR_HEADS(h) sums[h] = MULTIPLY_ADD(key, shared->queries[h][i / VECTOR], sums[h]);
+      const Floats key = load_run(base, keys, start + IN(attending).slots[slot] * keys.strides[1], i);
+      FOR_HEADS(h) sums[h] = MULTIPLY_ADD(key, IN(attending).queries[i / VECTOR][h], sums[h]);
     }
-    FOR_HEADS(h) weights_of(shared, h)[slot] = slot < count ? scale * sum_of_lanes(sums[h]) + shared->biases[slot] : -INFINITY;
+    FOR_HEADS(h) WEIGHT(h, slot) = slot < count ? scale * sum_of_lanes(sums[h]) + IN(attending).biases[slot] : -INFINITY;
   }
 }
 
 /// Turns scores into weights, and sets the share that the part's earlier sums keep.
-DEVICE void weigh(IN_LOCAL Shared* shared, U32 count) {
+DEVICE void weigh(LOCAL(Attending) attending, U32 count) {
   const U32 vectors = ceil_div(count, VECTOR);
   if (LOCAL_ID < kAttentionHeads) {
-    Floats max_scores = FLOATS(shared->max_scores[LOCAL_ID]);
-    for (U32 i = 0; i < vectors; ++i) max_scores = fmax(max_scores, shared->weights[LOCAL_ID][i]);
+    Floats max_scores = FLOATS(IN(attending).max_scores[LOCAL_ID]);
+    for (U32 i = 0; i < vectors; ++i) max_scores = fmax(max_scores, IN(attending).weights[LOCAL_ID][i]);
     const float max_score = max_of_lanes(max_scores);
-    shared->rescales[LOCAL_ID] = exp(shared->max_scores[LOCAL_ID] - max_score);
-    shared->max_scores[LOCAL_ID] = max_score;
+    IN(attending).rescales[LOCAL_ID] = exp(IN(attending).max_scores[LOCAL_ID] - max_score);
+    IN(attending).max_scores[LOCAL_ID] = max_score;
   }
   BARRIER();
   FOR_TASKS(task, vectors * kAttentionHeads) {
-    IN_LOCAL Floats* weights = &shared->weights[task % kAttentionHeads][task / kAttentionHeads];
-    *weights = exp(*weights - shared->max_scores[task % kAttentionHeads]);
+    const U32 h = task % kAttentionHeads;
+    const U32 i = task / kAttentionHeads;
+    IN(attending).weights[h][i] = exp(IN(attending).weights[h][i] - IN(attending).max_scores[h]);
   }
 }
 
-DEVICE void add_values(IN_LOCAL Shared* shared, GLOBAL const U8* buffer, View values, U32 start, U32 count,
+DEVICE void add_values(LOCAL(Attending) attending, Pointer base, View values, U32 start, U32 count,
                        U32 shares) {
   const U32 vectors = ceil_div(values.shape[3], VECTOR);
   // Spare tasks get no slots, rather than being left out: PoCL miscompiles that form of this loop.
   FOR_TASKS(task, VALUE_ROOM / VECTOR) {
     Floats sums[kAttentionHeads];
-    FOR_HEADS(h) sums[h] = shared->accumulators[h][task] * shared->rescales[h];
+    FOR_HEADS(h) sums[h] = IN(attending).accumulators[task][h] * IN(attending).rescales[h];
     for (U32 slot = task < shares * vectors ? task / vectors : count; slot < count; slot += shares) {
       const Floats value =
-          load_run(buffer, values, start + shared->slots[slot] * values.strides[1], task % vectors * VECTOR);
-      FOR_HEADS(h) sums[h] = MULTIPLY_ADD(value, FLOATS(weights_of(shared, h)[slot]), sums[h]);
+          load_run(base, values, start + IN(attending).slots[slot] * values.strides[1], task % vectors * VECTOR);
+      FOR_HEADS(h) sums[h] = MULTIPLY_ADD(value, FLOATS(WEIGHT(h, slot)), sums[h]);
     }
-    FOR_HEADS(h) shared->accumulators[h][task] = sums[h];
+    FOR_HEADS(h) IN(attending).accumulators[task][h] = sums[h];
   }
   if (LOCAL_ID < kAttentionHeads) {
     Floats exp_sums = FLOATS(0);
-    for (U32 i = 0; i < ceil_div(count, VECTOR); ++i) exp_sums += shared->weights[LOCAL_ID][i];
-    shared->exp_sums[LOCAL_ID] =
-        shared->exp_sums[LOCAL_ID] * shared->rescales[LOCAL_ID] + sum_of_lanes(exp_sums);
+    for (U32 i = 0; i < ceil_div(count, VECTOR); ++i) exp_sums += IN(attending).weights[LOCAL_ID][i];
+    IN(attending).exp_sums[LOCAL_ID] =
+        IN(attending).exp_sums[LOCAL_ID] * IN(attending).rescales[LOCAL_ID] + sum_of_lanes(exp_sums);
   }
 }
 
-/// Without a mask, its view is all zeros.
-DEVICE float bias_of(GLOBAL const U8* buffer, View mask, U32 token, U32 column) {
-  if (mask.shape[0] == 0) return 0;
-  return column < mask.shape[3] ? load_element(buffer, mask, token * mask.strides[2] + column) : -INFINITY;
+DEVICE float mask_value(Pointer base, View mask, U32 token, U32 column) {
+  if (!is_given(mask)) return 0;
+  return column < mask.shape[3] ? load_element(base, mask, token * mask.strides[2] + column) : -INFINITY;
 }
 
 KERNEL_WITH(attention, EXTRA(page_table) EXTRA(mask)) {
-  LOCAL Shared shared;
+  NEW_LOCAL(Attending, attending);
   const U32 all_heads = args.a.shape[2];
   const U32 groups = args.b.shape[2];
   const U32 family = all_heads / groups;  // The heads that share their keys.
@@ -133,16 +130,16 @@ KERNEL_WITH(attention, EXTRA(page_table) EXTRA(mask)) {
   FOR_TASKS(task, ceil_div(args.a.shape[3], VECTOR) * kAttentionHeads) {
     const U32 h = task % kAttentionHeads;
     const U32 row = token * args.a.strides[1] + (first_head + h) * args.a.strides[2];
-    shared.queries[h][task / kAttentionHeads] =
+    IN(attending).queries[task / kAttentionHeads][h] =
         h < heads ? load_run(a, args.a, row, task / kAttentionHeads * VECTOR) : FLOATS(0);
   }
-  if (LOCAL_ID < kAttentionHeads) shared.whole[LOCAL_ID] = empty_softmax();
+  if (LOCAL_ID < kAttentionHeads) IN(attending).whole[LOCAL_ID] = empty_softmax();
 
   for (U32 part = first_part; part < last_part; ++part) {
-    FOR_TASKS(task, VALUE_ROOM / VECTOR) FOR_HEADS(h) shared.accumulators[h][task] = FLOATS(0);
+    FOR_TASKS(task, VALUE_ROOM / VECTOR) FOR_HEADS(h) IN(attending).accumulators[task][h] = FLOATS(0);
     if (LOCAL_ID < kAttentionHeads) {
-      shared.max_scores[LOCAL_ID] = empty_softmax().max_score;
-      shared.exp_sums[LOCAL_ID] = 0;
+      IN(attending).max_scores[LOCAL_ID] = empty_softmax().max_score;
+      IN(attending).exp_sums[LOCAL_ID] = 0;
     }
     BARRIER();
 
@@ -151,21 +148,21 @@ KERNEL_WITH(attention, EXTRA(page_table) EXTRA(mask)) {
     for (U32 slot = begin; slot < end; slot += kAttentionChunk) {
       const U32 count = smaller(end - slot, kAttentionChunk);
       FOR_TASKS(i, count) {
-        shared.slots[i] = stored_slot(paging, slot + i);
-        shared.biases[i] = bias_of(mask, mask_view, token, slot + i - range.begin);
+        IN(attending).slots[i] = stored_slot(paging, slot + i);
+        IN(attending).biases[i] = mask_value(mask, mask_view, token, slot + i - range.begin);
       }
       BARRIER();
-      score(&shared, b, args.b, group * args.b.strides[2], count, args.number);
+      score(attending, b, args.b, group * args.b.strides[2], count, args.number);
       BARRIER();
-      weigh(&shared, count);
+      weigh(attending, count);
       BARRIER();
-      add_values(&shared, c, args.c, group * args.c.strides[2], count, shares);
+      add_values(attending, c, args.c, group * args.c.strides[2], count, shares);
       BARRIER();
     }
 
     if (LOCAL_ID < kAttentionHeads) {
-      shared.whole[LOCAL_ID] =
-          with_part(shared.whole[LOCAL_ID], shared.max_scores[LOCAL_ID], shared.exp_sums[LOCAL_ID]);
+      IN(attending).whole[LOCAL_ID] =
+          with_part(IN(attending).whole[LOCAL_ID], IN(attending).max_scores[LOCAL_ID], IN(attending).exp_sums[LOCAL_ID]);
     }
     BARRIER();
     FOR_TASKS(task, heads * size) {
@@ -174,20 +171,19 @@ KERNEL_WITH(attention, EXTRA(page_table) EXTRA(mask)) {
       const U32 row = token * all_heads + first_head + h;
       float value = 0;
       for (U32 share = 0; share < shares; ++share) {
-        value += ((IN_LOCAL float*)shared.accumulators[h])[share * vectors * VECTOR + i];
+        value += LOCAL_LANE(IN(attending).accumulators[share * vectors + i / VECTOR][h], i % VECTOR);
       }
+      const Pointer to = whole_row(result, args.result, split ? row * args.mode + part : row);
+      const Softmax whole = IN(attending).whole[h];
       if (split) {
-        GLOBAL float* out = floats_out(result, args.result) + (row * args.mode + part) * (size + 2);
-        out[i] = value;
+        store_float(to, i, value);
         if (i == 0) {
-          out[size] = shared.max_scores[h];
-          out[size + 1] = shared.exp_sums[h];
+          store_float(to, size, IN(attending).max_scores[h]);
+          store_float(to, size + 1, IN(attending).exp_sums[h]);
         }
       } else {
-        GLOBAL float* out = floats_out(result, args.result) + row * args.result.shape[3] + i;
-        if (i == 0 && args.result.shape[3] > size)
-          out[size] = log_sum_exp(shared.whole[h].max_score, shared.whole[h].exp_sum);
-        *out = merged_value(shared.whole[h], part == 0 ? 0 : *out, value, part + 1 == range.parts);
+        if (i == 0 && args.result.shape[3] > size) store_float(to, size, log_sum_exp(whole.max_score, whole.exp_sum));
+        store_float(to, i, merged_value(whole, part == 0 ? 0 : load_float(to, i), value, part + 1 == range.parts));
       }
     }
     BARRIER();

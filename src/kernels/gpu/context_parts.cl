@@ -5,28 +5,28 @@
 #define KEEL_CONTEXT_PARTS_CL
 #include "kernels/gpu/views.cl"
 
-typedef struct {
+STRUCT(Range) {
   U32 begin;
   U32 end;
   U32 part_size;
   U32 parts;  ///< At least 1.
-} Range;
+};
 
 /// Where the slots that the ranges count lie in the cache.
-typedef struct {
-  GLOBAL const I32* table;
+STRUCT(Paging) {
+  Pointer table;
   U32 stride;
   U32 is_paged;
   U32 pages;  ///< In the cache.
   U32 slots;  ///< That the ranges can reach.
-  GLOBAL struct Fault* fault;
+  Pointer fault;
   U32 run;
   U32 fault_kind;
-} Paging;
+};
 
 /// Plain attention has no page table, and then the table's view is all zeros.
-DEVICE Paging paging_of(GLOBAL const U8* buffer, View table, View keys, GLOBAL struct Fault* fault, U32 run) {
-  const Paging paging = {(GLOBAL const I32*)(buffer + table.offset),
+DEVICE Paging paging_of(Pointer base, View table, View keys, Pointer fault, U32 run) {
+  const Paging paging = {data_of(base, table),
                          table.strides[3],
                          table.shape[0],
                          keys.shape[1] / kSlotsInPage,
@@ -40,35 +40,35 @@ DEVICE Paging paging_of(GLOBAL const U8* buffer, View table, View keys, GLOBAL s
 /// A page that the cache does not have is reported, and taken as the first.
 DEVICE U32 stored_slot(Paging paging, U32 slot) {
   if (paging.is_paged == 0) return slot;
-  const I32 page = paging.table[slot / kSlotsInPage * paging.stride];
-  if ((U32)page < paging.pages) return (U32)page * kSlotsInPage + slot % kSlotsInPage;
+  const I32 page = I32(load_word(paging.table, slot / kSlotsInPage * paging.stride));
+  if (U32(page) < paging.pages) return U32(page) * kSlotsInPage + slot % kSlotsInPage;
   report(paging.fault, paging.run, paging.fault_kind, page, 0, paging.pages);
   return 0;
 }
 
 /// A range that is not one of the slots is reported, and taken as empty.
-DEVICE Range range_of(GLOBAL const U8* buffer, View ranges, U32 token, U32 slots, GLOBAL struct Fault* fault,
+DEVICE Range range_of(Pointer base, View ranges, U32 token, U32 slots, Pointer fault,
                       U32 run) {
-  I32 begin = load_integer(buffer, ranges, token * ranges.strides[2]);
-  I32 end = load_integer(buffer, ranges, token * ranges.strides[2] + ranges.strides[3]);
-  if (begin < 0 || begin > end || (U32)end > slots) {
+  I32 begin = load_integer(base, ranges, token * ranges.strides[2]);
+  I32 end = load_integer(base, ranges, token * ranges.strides[2] + ranges.strides[3]);
+  if (begin < 0 || begin > end || U32(end) > slots) {
     report(fault, run, kFaultRange, begin, end, slots);
     begin = end = 0;
   }
-  const U32 size = (U32)(end - begin);
+  const U32 size = U32(end - begin);
   const U32 part_size =
       larger(ceil_div(size, kMostContextParts * kAttentionChunk) * kAttentionChunk, kLeastContextPart);
-  const Range range = {(U32)begin, (U32)end, part_size, larger(ceil_div(size, part_size), 1)};
+  const Range range = {U32(begin), U32(end), part_size, larger(ceil_div(size, part_size), 1)};
   return range;
 }
 
 /// The softmax of the parts so far, and how the last was added.
-typedef struct {
+STRUCT(Softmax) {
   float max_score;  ///< The highest score.
   float exp_sum;    ///< The sum of exp(score - max_score).
   float old_share;
   float new_share;
-} Softmax;
+};
 
 DEVICE Softmax empty_softmax(void) {
   const Softmax empty = {-FLT_MAX, 0, 0, 0};

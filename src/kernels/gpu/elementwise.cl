@@ -1,28 +1,23 @@
-// `mode` is a kMode.... b has a's shape, through its strides; an activation is multiplied by it, if there
-// is one.
+// `mode` is a kMode.... b has a's shape, through its strides; without b, its values are `number`.
 #include "kernels/gpu/combine.cl"
 
-/// The modes that no product is fused with, and then the rest.
-DEVICE float apply(U32 mode, float x, float y, float scale, float limit) {
+DEVICE float combined(U32 mode, float x, float y, float slope, float limit) {
+  if (mode == kModeAdd) return x + y;
+  if (mode == kModeMul || mode == kModeScale) return x * y;
   if (mode == kModeDiv) return x / y;
-  if (mode == kModeMaximum) return x >= y || y != y ? x : y;
+  if (mode == kModeMaximum) return x >= y || isnan(y) ? x : y;
   if (mode == kModeSoftCap) return limit * tanh(x / limit);
-  if (mode != kModeClampedGated) return combine(mode, x, y);
-  const float gate = x > limit ? limit : x;
-  const float up = y > limit ? limit : y < -limit ? -limit : y;
-  return gate / (1 + exp(-scale * gate)) * (up + 1);
+  return gated(mode, x, y, slope, limit);
 }
 
 KERNEL(elementwise) {
   const Chunk chunk = chunk_of(args.result, GROUP_ID, kRowChunk);
-  const bool has_b = args.b.shape[3] != 0;
-  const U32 in_a = row_start(args.a, chunk.row);
-  const U32 in_b = has_b ? row_start(args.b, chunk.row) : 0;
-  GLOBAL float* out = floats_out(result, args.result) + chunk.row * args.result.shape[3];
+  const Pointer xs = row_of(a, args.a, chunk.row);
+  const U32 in_b = is_given(args.b) ? row_start(args.b, chunk.row) : 0;
   FOR_TASKS(task, chunk.size) {
     const U32 column = chunk.first + task;
-    const float y = has_b ? floats_in(b, args.b)[in_b + column * args.b.strides[3]] : args.number;
-    const float x = floats_in(a, args.a)[in_a + column * args.a.strides[3]];
-    out[column] = apply(args.mode, x, y, args.number, args.factor);
+    const float x = load_float(xs, column * args.a.strides[3]);
+    const float y = is_given(args.b) ? load_float(data_of(b, args.b), in_b + column * args.b.strides[3]) : args.number;
+    store_float(whole_row(result, args.result, chunk.row), column, combined(args.mode, x, y, args.slope, args.limit));
   }
 }

@@ -1,7 +1,9 @@
 // The part of decoders.cl for the types from IQ1 to IQ3. tensor/codebooks.h describes their grids, and
 // tensor/codecs/grids.cpp their blocks. A code is a signed level plus 64.
 
-TABLE U16 kGrid[] = {
+#define ZERO_CODE 64
+
+TABLE kGrid[] = {
 #if defined(TYPE_IQ1_S) || defined(TYPE_IQ1_M)
 #include "tensor/grids/iq1.inc"
 #elif defined(TYPE_IQ2_XXS)
@@ -46,12 +48,12 @@ DEVICE Words iq2_codes(Words index, Words signs, U32 i) {
 DEVICE Words iq1_codes(Words index, Words lowered, U32 i) {
   return (of_eight(index, i) << 3) + 57 * EACH_BYTE - lowered * (2 * EACH_BYTE);
 }
-DEVICE Scales odd_multiple(Floats unit, Words half_multiple) {
-  return centred(unit * FLOATS_OF_INTEGERS(half_multiple << 1 | 1U), 64);
+DEVICE Floats odd_multiple(Floats unit, Words half_multiple) {
+  return unit * FLOATS_OF_INTEGERS(half_multiple << 1 | 1U);
 }
 
 #if defined(TYPE_IQ2_XXS)
-DEVICE Scales scales_of(Block b, U32 i) {
+DEVICE Floats scale_of(Block b, U32 i) {
   return odd_multiple(odd_half(b) * 0.125F, word(b, 6 + i / 32 * 8) >> 28);
 }
 DEVICE Words codes_of(Block b, U32 i) {
@@ -60,7 +62,8 @@ DEVICE Words codes_of(Block b, U32 i) {
 }
 
 #elif defined(TYPE_IQ2_XS)
-DEVICE Scales scales_of(Block b, U32 i) {
+#define SCALE_RUN 16
+DEVICE Floats scale_of(Block b, U32 i) {
   return odd_multiple(odd_half(b) * 0.125F, bits(b, 66 + i / 32, 4, i / 16 % 2));
 }
 DEVICE Words codes_of(Block b, U32 i) {
@@ -69,7 +72,8 @@ DEVICE Words codes_of(Block b, U32 i) {
 }
 
 #elif defined(TYPE_IQ2_S)
-DEVICE Scales scales_of(Block b, U32 i) {
+#define SCALE_RUN 16
+DEVICE Floats scale_of(Block b, U32 i) {
   return odd_multiple(odd_half(b) * 0.125F, bits(b, 74 + i / 32, 4, i / 16 % 2));
 }
 DEVICE Words codes_of(Block b, U32 i) {
@@ -78,7 +82,7 @@ DEVICE Words codes_of(Block b, U32 i) {
 }
 
 #elif defined(TYPE_IQ3_XXS)
-DEVICE Scales scales_of(Block b, U32 i) {
+DEVICE Floats scale_of(Block b, U32 i) {
   return odd_multiple(odd_half(b) * 0.25F, word(b, 66 + i / 32 * 4) >> 28);
 }
 /// The levels are 4, 12 and so on, but the last is 62.
@@ -89,7 +93,7 @@ DEVICE Words codes_of(Block b, U32 i) {
 }
 
 #elif defined(TYPE_IQ3_S)
-DEVICE Scales scales_of(Block b, U32 i) {
+DEVICE Floats scale_of(Block b, U32 i) {
   return odd_multiple(odd_half(b), bits(b, 106 + i / 64, 4, i / 32 % 2));
 }
 DEVICE Words codes_of(Block b, U32 i) {
@@ -98,7 +102,7 @@ DEVICE Words codes_of(Block b, U32 i) {
 }
 
 #elif defined(TYPE_IQ1_S)
-DEVICE Scales scales_of(Block b, U32 i) {
+DEVICE Floats scale_of(Block b, U32 i) {
   return odd_multiple(odd_half(b) * 0.125F, bits(b, 34 + i / 32 * 2, 3, 4));
 }
 DEVICE Words codes_of(Block b, U32 i) {
@@ -107,7 +111,8 @@ DEVICE Words codes_of(Block b, U32 i) {
 }
 
 #elif defined(TYPE_IQ1_M)
-DEVICE Scales scales_of(Block b, U32 i) {
+#define SCALE_RUN 16
+DEVICE Floats scale_of(Block b, U32 i) {
   const Words scale =
       bits(b, 49, 4, 1) | bits(b, 51, 4, 1) << 4 | bits(b, 53, 4, 1) << 8 | bits(b, 55, 4, 1) << 12;
   return odd_multiple(floats_of_halves(scale) * 0.125F, bits(b, 48 + i / 64 * 2, 3, i / 16 % 4));

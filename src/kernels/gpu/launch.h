@@ -43,6 +43,10 @@ struct Operand {
     if (extent) now.shape[first_axis] = static_cast<U32>(live[static_cast<std::size_t>(extent.id)]);
     return now;
   }
+  Strip strip(std::size_t workspace_offset) const {
+    if (buffer == kAbsent) return {0, 0, kAbsentStride};
+    return {view.offset + (buffer == kWorkspace ? workspace_offset : 0), view.strides[1], view.strides[2]};
+  }
 };
 
 /// The views of Arguments, in the order of a kernel's buffers.
@@ -57,11 +61,16 @@ struct Launch {
   std::array<Operand, kViews.size()> operands;
   Arguments settings{};
   std::vector<Operand> more;  ///< Up to kMostExtraOperands further operands, which may be read or written.
+  /// Or up to kMostStrips, each of which the kernel gets as a Strip of the view's axes 1 and 2.
+  std::vector<Operand> strips;
+  /// If set, completes the settings that depend on the live sizes.
+  void (*adjust)(Arguments&) = nullptr;
 
   Arguments arguments(std::span<const std::int64_t> live, std::size_t workspace_offset) const {
     Arguments all = settings;
     for (std::size_t i = 0; i < operands.size(); ++i)
       all.*kViews[i] = operands[i].live_view(live, workspace_offset);
+    if (adjust != nullptr) adjust(all);
     return all;
   }
 };

@@ -15,6 +15,8 @@ namespace keel::gpu {
 struct Limits {
   std::size_t allocation_bytes = 0;  ///< Of one buffer.
   std::size_t local_bytes = 0;
+  U32 compute_units = 1;
+  bool knows_last_group = false;  ///< Whether the prelude defines IS_LAST_TO_ARRIVE.
 };
 
 /// The local memory without which no model runs.
@@ -33,7 +35,7 @@ struct LaunchList {
 };
 
 class LaunchListBuilder;
-/// Adds the launches of one computation, or declines it.
+/// Adds the launches of one computation, and of any that it fuses with that one; or declines it.
 using Lowering = std::function<void(LaunchListBuilder&, const Node&)>;
 
 /// There is a binding for each parameter, and then for each output.

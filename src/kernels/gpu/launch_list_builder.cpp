@@ -12,7 +12,7 @@ namespace {
 
 std::size_t index(Value value) { return static_cast<std::size_t>(value.id); }
 
-/// I32 is moved as if it were F32.
+/// I32 has the kind of F32, whose words the kernels copy as bits.
 U32 element_of(DType dtype) {
   if (dtype == DType::kF16) return kElementF16;
   if (dtype == DType::kQ8_0) return kElementQ8_0;
@@ -40,23 +40,33 @@ Operand panels_operand(int buffer, const TensorType& matrix, std::size_t first_r
 void for_each_operand(Launch& launch, const auto& visit) {
   for (Operand& operand : launch.operands) visit(operand);
   for (Operand& operand : launch.more) visit(operand);
+  for (Operand& operand : launch.strips) visit(operand);
 }
 
 }  // namespace
 
 LaunchListBuilder::LaunchListBuilder(const Graph& graph, std::span<const Binding> bindings,
                                      const Limits& limits)
-    : graph_(graph), bindings_(bindings), limits_(limits), buffers_(graph.nodes().size(), Operand::kAbsent) {
+    : graph_(graph),
+      bindings_(bindings),
+      limits_(limits),
+      buffers_(graph.nodes().size(), Operand::kAbsent),
+      uses_(graph.nodes().size()) {
   int next = 0;
   for (const Value value : graph.parameters()) buffers_[index(value)] = next++;
   for (const Value value : graph.outputs()) buffers_[index(value)] = next++;
   launch_list_.runs.assign(graph.nodes().size(), true);
+  for (const Value output : graph.outputs()) ++uses_[index(output)];
+  for (const Node& node : graph.nodes()) {
+    if (!is_computation(node.op) || node.op == Op::kResult) continue;
+    for (const Value input : node.inputs) ++uses_[index(graph[input].layout.root)];
+  }
 }
 
 Result<LaunchList> LaunchListBuilder::build(const Lowering& lowering) && {
   for (; current_ < graph_.nodes().size(); ++current_) {
     const Node& node = graph_.nodes()[current_];
-    if (!is_computation(node.op) || node.op == Op::kResult) continue;
+    if (!is_computation(node.op) || node.op == Op::kResult || current().id <= last_fused_.id) continue;
     if (can_address(current())) {
       lowering(*this, node);
     } else {
@@ -89,9 +99,8 @@ const Binding* LaunchListBuilder::binding_of(Value root) const {
 bool LaunchListBuilder::within_limits(const Node& node) const {
   const TensorType& whole = graph_[node.layout.root].type;
   const Binding* binding = binding_of(node.layout.root);
-  const std::size_t bytes =
-      binding != nullptr && binding->panels ? panel_bytes(*binding->panels) : whole.bytes();
-  return whole.shape.element_count() <= kMostValues && bytes <= limits_.allocation_bytes;
+  if (binding != nullptr && binding->panels) return panel_bytes(*binding->panels) <= limits_.allocation_bytes;
+  return whole.shape.element_count() <= kMostValues && whole.bytes() <= limits_.allocation_bytes;
 }
 
 bool LaunchListBuilder::can_address(Value op) const {
@@ -131,6 +140,7 @@ Operand LaunchListBuilder::operand(Value value) {
   int buffer = buffers_[index(root)];
   std::size_t offset = bytes_of(node.type.dtype, node.layout.offset);
   if (const Binding* binding = binding_of(root); binding != nullptr && binding->panels) {
+    if (graph_[root].type.shape.element_count() > kMostValues) decline();
     buffer = allocate(graph_[root].type.bytes());
     move_panels(root, buffer, false);
   } else if (binding != nullptr) {
@@ -161,8 +171,14 @@ std::optional<Operand> LaunchListBuilder::stored_panels(Value value) const {
                         offset / node.type.row_bytes());
 }
 
+Operand LaunchListBuilder::once(const std::string& key, const std::function<Operand()>& make) {
+  const auto found = made_once_.find(key);
+  return found != made_once_.end() ? found->second : made_once_[key] = make();
+}
+
 void LaunchListBuilder::add(Launch launch) {
-  if (launch.more.size() > kMostExtraOperands) return decline();
+  if (launch.more.size() > kMostExtraOperands || launch.strips.size() > kMostStrips) return decline();
+  launch.settings.units = limits_.compute_units;
   for_each_operand(launch, [&](const Operand& operand) {
     if (!is_temporary(operand.buffer)) return;
     plan::Lifetime& lifetime = lifetimes_[temporary_index(operand.buffer)];

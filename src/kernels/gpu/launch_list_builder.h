@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -23,6 +26,10 @@ class LaunchListBuilder {
   /// Whether the kernels can address all operands and results of an op. If not, it is declined without being
   /// lowered.
   bool can_address(Value op) const;
+  /// How often a root is used, through any view, and as an output.
+  int uses(Value root) const { return uses_[root.id]; }
+  /// The current node's launches also do the work of all nodes up to this one.
+  void fuse_through(Value last) { last_fused_ = last; }
 
   /// The value in canonical bytes. If its storage is in panels, a launch first copies it out.
   Operand operand(Value value);
@@ -36,6 +43,10 @@ class LaunchListBuilder {
   /// Contiguous workspace, which lives from the first launch that uses it to the last.
   Operand temporary(const TensorType& type, Extent extent = {});
   Operand temporary_panels(const TensorType& matrix);
+
+  /// A temporary that many nodes need, such as a table that is derived from an input. Only the first call
+  /// with a key calls `make`.
+  Operand once(const std::string& key, const std::function<Operand()>& make);
 
   void add(Launch launch);
   /// The node that is being lowered does not run.
@@ -58,7 +69,10 @@ class LaunchListBuilder {
   std::vector<int> buffers_;  ///< By node: first the bindings' numbers, then the temporaries'.
   std::vector<plan::Lifetime> lifetimes_;
   std::vector<std::size_t> node_of_launch_;
+  std::vector<int> uses_;
+  std::map<std::string, Operand> made_once_;
   std::size_t current_ = 0;
+  Value last_fused_;
   std::vector<std::pair<Value, int>> written_copies_;  ///< Of roots in panels, by the current node.
 };
 

@@ -1,89 +1,64 @@
-// result = a x b for many contiguous rows of a, and weights b in panels. A group takes a tile of the
-// result, and decodes each slice of its weights once, into local memory. The slices are summed in the
-// order of matvec.cl, so both give the same bits.
-#include "kernels/gpu/decoders.cl"
+// The product for large batches; see product.cl. A group takes kTileRows rows, and decodes each slice of them once, into
+// local memory. The slices are summed in the order of matvec.cl, so both give the same bits.
+#include "kernels/gpu/product.cl"
 
 #define ACROSS (kTileRows / VECTOR)
-#define OWN_TOKENS 8  // A task is VECTOR rows by this many tokens.
-#define OWN_TASKS (ACROSS * (kTileTokens / OWN_TOKENS) / GROUP)
-#define X_PITCH (kSlice + 1)  // Keeps the tokens of neighbouring tasks in different banks.
-#define FOR_OWN(own, t)                            \
-  UNROLL for (U32 own = 0; own < OWN_TASKS; ++own) \
-  UNROLL for (U32 t = 0; t < OWN_TOKENS; ++t)
+#define OWN_TASKS (ACROSS * (kBatchUses / kFewUses) / GROUP)  // A task is VECTOR rows by kFewUses uses.
+#define FOR_OWN(own, t) UNROLL for (U32 own = 0; own < OWN_TASKS; ++own) UNROLL for (U32 t = 0; t < kFewUses; ++t)
 
-DEVICE void load_weights(IN_LOCAL Floats* tile, GLOBAL const U8* buffer, View view, U32 tile_row,
-                         U32 column) {
+STRUCT(Tiles) {
+  Floats weights[kSlice][ACROSS];
+  float x[kSlice][kBatchUses];
+};
+DECLARE_LOCAL(Tiles, tiles)
+
+DEVICE void load_weights(LOCAL(Tiles) tiles, Pass pass, U32 tile_row, U32 column) {
+  const U32 end_row = pass.matrix.first_row + pass.matrix.shape[2];
   FOR_TASKS(task, ACROSS * kSlice / 4) {
     const U32 row = tile_row + task % ACROSS * VECTOR;
     const U32 i = task / ACROSS * 4;
-    const Block block =
-        block_in_panels(buffer, view, row < view.first_row + view.shape[2] ? row : tile_row, column);
+    const Block block = block_in_panels(pass.weights, pass.matrix, row < end_row ? row : tile_row, column);
     const U32 in_block = column % BLOCK_VALUES + i;
     const Quad quad = decode(block, scales_of(block, in_block), in_block);
     UNROLL for (U32 next = 0; next < 4; ++next) {
-      const bool present = WHOLE_SLICES || column + i + next < view.shape[3];
-      tile[(i + next) * ACROSS + task % ACROSS] = present ? quad.values[next] : FLOATS(0);
+      const bool is_value = WHOLE_SLICES != 0 || column + i + next < pass.matrix.shape[3];
+      IN(tiles).weights[i + next][task % ACROSS] = is_value ? quad.values[next] : FLOATS(0);
     }
   }
 }
 
-/// Fills whole tasks' worth of tokens, with zeros where there is no value.
-DEVICE void load_tokens(IN_LOCAL float* tile, GLOBAL const float* x, U32 tokens, U32 depth, U32 column) {
-  FOR_TASKS(task, ceil_div(tokens, OWN_TOKENS) * OWN_TOKENS * (kSlice / VECTOR)) {
-    const U32 token = task / (kSlice / VECTOR);
-    const U32 i = task % (kSlice / VECTOR) * VECTOR;
-    GLOBAL const float* from = x + token * depth + column + i;
-    IN_LOCAL float* to = tile + token * X_PITCH + i;
-    if (token < tokens && column + i + VECTOR <= depth) {
-      STORE_LANES(LOAD_LANES(from), to);
-    } else {
-      UNROLL for (U32 next = 0; next < VECTOR; ++next) {
-        to[next] = !WHOLE_SLICES && token < tokens && column + i + next < depth ? from[next] : 0;
-      }
+/// Fills whole tasks' worth of uses, with zeros where there is no value.
+DEVICE void load_uses(LOCAL(Tiles) tiles, Batching all, Batch batch, Pointer x, U32 depth, U32 column) {
+  const U32 uses = padded_uses(batch.count);
+  FOR_TASKS(task, uses * (kSlice / 16)) {
+    const U32 use = task % uses;
+    const U32 first = task / uses * 16;
+    const U32 start = use < batch.count ? use_at(all, batch.first + use) / all.sharing * depth : 0;
+    UNROLL for (U32 i = 0; i < 16; ++i) {
+      const bool is_value = use < batch.count && (WHOLE_SLICES != 0 || column + first + i < depth);
+      IN(tiles).x[first + i][use] = is_value ? load_float(x, start + column + first + i) : 0;
     }
   }
 }
 
-/// `first` is the row of the first lane. It wraps around before the weight's first row.
-DEVICE void store_rows(GLOBAL float* out, Floats sums, U32 first, U32 rows) {
-  if (first < rows && first + VECTOR <= rows) {
-    STORE_LANES(sums, out + first);
-    return;
-  }
-  float lanes[VECTOR];
-  STORE_LANES(sums, lanes);
-  for (U32 lane = 0; lane < VECTOR; ++lane) {
-    if (first + lane < rows) out[first + lane] = lanes[lane];
-  }
-}
-
-KERNEL(matmul) {
-  LOCAL Floats weights[kSlice * ACROSS];
-  LOCAL float xs[kTileTokens * X_PITCH];
-  const U32 token_tiles = ceil_div(row_count(args.a), kTileTokens);
-  const U32 first_token = GROUP_ID % token_tiles * kTileTokens;
-  const U32 tokens = smaller(row_count(args.a) - first_token, kTileTokens);
-  const U32 tile_row = args.b.first_row / kPanelRows * kPanelRows + GROUP_ID / token_tiles * kTileRows;
-  const U32 rows = args.b.shape[2];
-  const U32 depth = args.b.shape[3];
-
-  Floats sums[OWN_TASKS][OWN_TOKENS];
-  Floats totals[OWN_TASKS][OWN_TOKENS];
+DEVICE void multiply_tile(LOCAL(Tiles) tiles, Pass pass, U32 tile_row, Batching all, Batch batch, Pointer x) {
+  const U32 depth = pass.matrix.shape[3];
+  Floats sums[OWN_TASKS][kFewUses];
+  Floats totals[OWN_TASKS][kFewUses];
   FOR_OWN(own, t) sums[own][t] = totals[own][t] = FLOATS(0);
 
   U32 column = 0;
   for (U32 left = ceil_div(depth, kSlice); left > 0; --left) {
-    load_weights(weights, b, args.b, tile_row, column);
-    load_tokens(xs, floats_in(a, args.a) + first_token * depth, tokens, depth, column);
+    load_weights(tiles, pass, tile_row, column);
+    load_uses(tiles, all, batch, x, depth, column);
     BARRIER();
     UNROLL for (U32 own = 0; own < OWN_TASKS; ++own) {
       const U32 task = own * GROUP + LOCAL_ID;
-      const U32 token = task / ACROSS * OWN_TOKENS;
-      IN_LOCAL const Floats* weight = weights + task % ACROSS;
-      IN_LOCAL const float* x = xs + token * X_PITCH;
-      for (U32 i = 0; token < tokens && i < kSlice; ++i, weight += ACROSS, ++x) {
-        UNROLL for (U32 t = 0; t < OWN_TOKENS; ++t) {
-          sums[own][t] = MULTIPLY_ADD(*weight, FLOATS(x[t * X_PITCH]), sums[own][t]);
+      const U32 use = task / ACROSS * kFewUses;
+      for (U32 i = 0; use < batch.count && i < kSlice; ++i) {
+        const Floats weights = IN(tiles).weights[i][task % ACROSS];
+        UNROLL for (U32 t = 0; t < kFewUses; ++t) {
+          sums[own][t] = MULTIPLY_ADD(weights, FLOATS(IN(tiles).x[i][use + t]), sums[own][t]);
         }
       }
     }
@@ -98,12 +73,32 @@ KERNEL(matmul) {
     BARRIER();
   }
 
-  FOR_OWN(own, t) {
-    const U32 task = own * GROUP + LOCAL_ID;
-    const U32 token = task / ACROSS * OWN_TOKENS + t;
-    if (token < tokens) {
-      store_rows(floats_out(result, args.result) + (first_token + token) * rows, totals[own][t],
-                 tile_row + task % ACROSS * VECTOR - args.b.first_row, rows);
+  // The totals leave through local memory, so that neighbouring work-items store neighbouring rows.
+  for (U32 done = 0; done < batch.count; done += kSlice) {
+    FOR_OWN(own, t) {
+      const U32 task = own * GROUP + LOCAL_ID;
+      const U32 use = task / ACROSS * kFewUses + t - done;
+      if (use < kSlice) IN(tiles).weights[use][task % ACROSS] = totals[own][t];
     }
+    BARRIER();
+    FOR_TASKS(task, smaller(batch.count - done, kSlice) * kTileRows) {
+      const U32 use = task / kTileRows;
+      const U32 row = task % kTileRows;
+      store_product(pass, use_at(all, batch.first + done + use), tile_row + row,
+                    LOCAL_LANE(IN(tiles).weights[use][row / VECTOR], row % VECTOR));
+    }
+    BARRIER();
+  }
+}
+
+KERNEL_WITH(matmul, PRODUCT_OPERANDS) {
+  NEW_LOCAL(Tiles, tiles);
+  const Batching all = batching_of(args.routing, args.a, data_of(d, args.d));
+  const Batch batch = own_batch(args, all, false, c, fault);
+  const U32 panel = GROUP_ID % args.count * (kTileRows / kPanelRows);
+  const U32 passes = batch.count != 0 && panel < panel_count(matrix_in(args.b, batch.matrix)) ? PASS_COUNT : 0;
+  for (U32 number = 0; number < passes; ++number) {
+    const Pass pass = PASS(number, batch.matrix);
+    multiply_tile(tiles, pass, panel_row(pass.matrix, panel), all, batch, data_of(a, args.a));
   }
 }

@@ -1,4 +1,5 @@
-// All that the kernels need of their language. Another language brings another prelude.
+// The kernels in this folder are written in what OpenCL C, CUDA and GLSL have in common. A prelude supplies the
+// rest: this file, cuda/prelude.cuh or vulkan/prelude.glsl. docs/gpu-kernels.md lists the rules.
 //
 // The host defines GROUP, the work-items in a group, a power of two from 8 on; VECTOR, the lanes of
 // Floats and Words, which is 1, 4 or 8; and HAS_FMA, HAS_FP16 and HAS_SUBGROUPS.
@@ -12,32 +13,44 @@
 #pragma OPENCL EXTENSION cl_khr_subgroups : enable
 #endif
 
-typedef uchar U8;
-typedef ushort U16;
 typedef uint U32;
 typedef int I32;
 typedef ulong U64;
+#define U32(x) ((uint)(x))
+#define I32(x) ((int)(x))
+#define F32(x) ((float)(x))
 
-#define GLOBAL __global
-#define LOCAL __local     // Declares an array that a group shares,
-#define IN_LOCAL __local  // and qualifies a pointer into one.
+#define STRUCT(name)        \
+  typedef struct name name; \
+  struct name
+#define CONSTANT(name, value) enum { name = value }
 #define DEVICE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
-#define KERNEL_HEAD __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
-#define KERNEL_PARAMETERS                                                                            \
-  GLOBAL U8 *restrict result, GLOBAL const U8 *restrict a, GLOBAL const U8 *restrict b,              \
-      GLOBAL const U8 *restrict c, GLOBAL const U8 *restrict d, GLOBAL struct Fault *restrict fault, \
-      const struct Arguments args
-#define KERNEL(name) KERNEL_HEAD keel_##name(KERNEL_PARAMETERS)
-// A kernel with extra operands, such as KERNEL_WITH(name, EXTRA(x) EXTRA(y)). It gets the buffer x and
-// x_view.
-#define KERNEL_WITH(name, extras) KERNEL_HEAD keel_##name(KERNEL_PARAMETERS extras)
-#define EXTRA(name) , GLOBAL U8 *restrict name, const struct View name##_view
 
-#define GROUP_ID ((U32)get_group_id(0))
-#define LOCAL_ID ((U32)get_local_id(0))
+#define KERNEL_HEAD __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define KERNEL_PARAMETERS                                                                                  \
+  Pointer restrict result, Pointer restrict a, Pointer restrict b, Pointer restrict c, Pointer restrict d, \
+      Pointer restrict fault, const Arguments args
+#define KERNEL(name) KERNEL_HEAD keel_##name(KERNEL_PARAMETERS)
+// A kernel with extra operands, such as KERNEL_WITH(name, EXTRA(x) EXTRA(y)). It gets the buffer x, and x_view or
+// x_strip.
+#define KERNEL_WITH(name, extras) KERNEL_HEAD keel_##name(KERNEL_PARAMETERS extras)
+#define EXTRA(name) , Pointer restrict name, const View name##_view
+#define STRIP(name) , Pointer restrict name, const Strip name##_strip
+
+// A struct that a group shares is declared outside all functions, and made in the kernel. A function takes it as
+// `LOCAL(Type) name`, under the same name, and reaches it as IN(name).
+#define DECLARE_LOCAL(Type, name)
+#define NEW_LOCAL(Type, name)  \
+  __local Type name##_storage; \
+  __local Type* const name = &name##_storage
+#define LOCAL(Type) __local Type*
+#define IN(name) (*name)
+
+#define GROUP_ID U32(get_group_id(0))
+#define LOCAL_ID U32(get_local_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
-#define ATOMIC_EXCHANGE(pointer, value) atomic_xchg(pointer, value)
+#define GLOBAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)  // Also orders a group's buffers.
 #define SUBGROUP_ID get_sub_group_id()
 #define SUBGROUP_COUNT get_num_sub_groups()
 #define SUBGROUP_LANE get_sub_group_local_id()
@@ -48,11 +61,26 @@ typedef ulong U64;
 #else
 #define MULTIPLY_ADD(x, y, z) ((x) * (y) + (z))
 #endif
-
 #define FLOAT_OF_BITS(bits) as_float(bits)
 #define BITS_OF_FLOAT(x) as_uint(x)
-#define LOAD_HALF(pointer) vload_half(0, (GLOBAL const half*)(pointer))
-#define STORE_HALF(x, pointer) vstore_half_rte(x, 0, (GLOBAL half*)(pointer))
+
+// A place in a buffer. An index counts the elements that its function loads or stores.
+typedef __global uchar* Pointer;
+DEVICE Pointer offset_by(Pointer p, U64 bytes) { return p + bytes; }
+DEVICE Pointer advanced(Pointer p, U32 count, U32 size) { return p + (U64)count * size; }
+DEVICE U32 load_byte(Pointer p, U32 index) { return p[index]; }
+DEVICE U32 load_short(Pointer p, U32 index) { return ((__global ushort*)p)[index]; }
+DEVICE U32 load_word(Pointer p, U32 index) { return ((__global uint*)p)[index]; }
+DEVICE float load_half(Pointer p, U32 index) { return vload_half(index, (__global half*)p); }
+DEVICE float load_float(Pointer p, U32 index) { return ((__global float*)p)[index]; }
+DEVICE void store_byte(Pointer p, U32 index, U32 x) { p[index] = (uchar)x; }
+DEVICE void store_short(Pointer p, U32 index, U32 x) { ((__global ushort*)p)[index] = (ushort)x; }
+DEVICE void store_word(Pointer p, U32 index, U32 x) { ((__global uint*)p)[index] = x; }
+DEVICE void store_half(Pointer p, U32 index, float x) { vstore_half_rte(x, index, (__global half*)p); }
+DEVICE void store_float(Pointer p, U32 index, float x) { ((__global float*)p)[index] = x; }
+// These two are atomic, and return what the word held.
+DEVICE U32 exchange_word(Pointer p, U32 index, U32 x) { return atomic_xchg((__global uint*)p + index, x); }
+DEVICE U32 increment_word(Pointer p, U32 index) { return atomic_inc((__global uint*)p + index); }
 
 #define JOIN_EXPANDED(x, y) x##y
 #define JOIN(x, y) JOIN_EXPANDED(x, y)
@@ -64,20 +92,20 @@ typedef ulong U64;
 
 typedef WIDE(float) Floats;
 typedef WIDE(uint) Words;
-typedef WIDE(ushort) Shorts;
-typedef WIDE(uchar) Bytes;
 
 #define FLOATS(x) ((Floats)(x))
 #define WORDS(x) ((Words)(x))
-#define WIDEN(narrow) WIDE(convert_uint)(narrow)
 #define FLOATS_OF_BITS(words) WIDE(as_float)(words)
 #define FLOATS_OF_INTEGERS(words) WIDE(convert_float)(WIDE(as_int)(words))
-#define WHERE(condition, yes, no) ((condition) ? (yes) : (no))  // Lane by lane.
+#define WHERE(words, yes, no) ((words) != 0U ? (yes) : (no))  // Lane by lane.
+// One lane of a variable of type Floats, which is private or in local memory.
+#define LANE(floats, i) ((float*)&(floats))[i]
+#define LOCAL_LANE(floats, i) ((__local float*)&(floats))[i]
 
-// A constant array, and its entries at the indices in the lanes.
-#define TABLE static __constant
+// A constant array of 16-bit numbers, and its entries at the indices in the lanes.
+#define TABLE static __constant ushort
 #if VECTOR == 1
-#define LOOK_UP(table, i) ((U32)table[i])
+#define LOOK_UP(table, i) U32(table[i])
 #else
 #define LOOK_UP_FOUR(table, i) table[(i).x], table[(i).y], table[(i).z], table[(i).w]
 #if VECTOR == 4
@@ -87,9 +115,9 @@ typedef WIDE(uchar) Bytes;
 #endif
 #endif
 
-/// The F16 numbers in the low halves of the words.
+/// The F16 numbers in the low halves of the words, subnormal ones too.
 DEVICE Floats floats_of_halves(Words words) {
-  const Shorts bits = WIDE(convert_ushort)(words);
+  const WIDE(ushort) bits = WIDE(convert_ushort)(words);
 #if HAS_FP16
   return WIDE(convert_float)(WIDE(as_half)(bits));
 #else
@@ -98,12 +126,15 @@ DEVICE Floats floats_of_halves(Words words) {
 }
 
 #if VECTOR > 1
-// An aligned vector that the kernel does not change.
-#define LOAD_WEIGHTS(Type, pointer) (*(GLOBAL const Type*)(pointer))
-// The pointers need only the alignment of one element.
-#define LOAD_LANES(pointer) WIDE(vload)(0, pointer)
-#define STORE_LANES(lanes, pointer) WIDE(vstore)(lanes, 0, pointer)
-#define LOAD_HALVES(pointer) WIDE(vload_half)(0, (GLOBAL const half*)(pointer))
+// One element for each lane, at an offset in bytes. The vector is aligned, and the kernel does not change it.
+DEVICE Words weight_bytes(Pointer p, U32 offset) { return WIDE(convert_uint)(*(__global WIDE(uchar)*)(p + offset)); }
+DEVICE Words weight_shorts(Pointer p, U32 offset) { return WIDE(convert_uint)(*(__global WIDE(ushort)*)(p + offset)); }
+DEVICE Words weight_words(Pointer p, U32 offset) { return *(__global Words*)(p + offset); }
+// One element for each lane, from an index on.
+DEVICE Words load_bytes(Pointer p, U32 index) { return WIDE(convert_uint)(WIDE(vload)(0, p + index)); }
+DEVICE Words load_shorts(Pointer p, U32 index) { return WIDE(convert_uint)(WIDE(vload)(0, (__global ushort*)p + index)); }
+DEVICE Floats load_halves(Pointer p, U32 index) { return WIDE(vload_half)(0, (__global half*)p + index); }
+DEVICE Floats load_floats(Pointer p, U32 index) { return WIDE(vload)(0, (__global float*)p + index); }
 
 #if VECTOR == 8
 #define FOLD_TO_FOUR(operation, x) operation((x).lo, (x).hi)

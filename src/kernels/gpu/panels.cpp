@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/checked.h"
 #include "tensor/traits.h"
@@ -44,11 +45,10 @@ std::int64_t padded_row_size(const TensorType& matrix) {
 
 std::size_t groups_of_blocks(const Arguments& arguments) {
   const Rearrangement& bytes = arguments.bytes;
-  const auto block_at = [&](U64 offset) {
-    return offset / bytes.row_bytes * ceil_div(bytes.row_bytes, bytes.block_bytes) +
-           offset % bytes.row_bytes / bytes.block_bytes;
-  };
-  return ceil_div(block_at(bytes.end - 1) - block_at(bytes.begin) + 1, kRearrangedBlocks);
+  const std::size_t blocks =
+      std::size_t{bytes.last_row - bytes.first_row} * ceil_div(bytes.row_bytes, bytes.block_bytes) +
+      ceil_div(bytes.end, bytes.block_bytes) - bytes.begin / bytes.block_bytes;
+  return ceil_div<std::size_t>(blocks, kRearrangedBlocks);
 }
 
 }  // namespace
@@ -78,7 +78,8 @@ std::size_t buffer_bytes(const StorageRequest& request) {
 }
 
 bool fits_panels(const TensorType& matrix) {
-  return padded_rows(matrix) <= kMostValues / padded_row_size(matrix);
+  return padded_rows(matrix) <= kMostValues && std::cmp_less_equal(matrix.row_bytes(), kMostValues) &&
+         padded_rows(matrix) <= kMostValues / (padded_row_size(matrix) / kSlice);
 }
 
 std::size_t panel_bytes(const TensorType& matrix) {
@@ -88,10 +89,14 @@ std::size_t panel_bytes(const TensorType& matrix) {
 Launch rearrange(const Operand& to, const Operand& from, const TensorType& matrix, std::size_t begin,
                  std::size_t size, std::size_t pitch) {
   const BlockShape block(matrix.dtype);
+  const std::size_t row_bytes = matrix.row_bytes();
+  const std::size_t last = begin + size - 1;
   return {rearranging_kernel(),
           groups_of_blocks,
           {to, from},
-          {.bytes = {begin, begin + size, matrix.row_bytes(), pitch, block.bytes, block.head_bytes}}};
+          {.bytes = {static_cast<U32>(begin / row_bytes), static_cast<U32>(begin % row_bytes),
+                     static_cast<U32>(last / row_bytes), static_cast<U32>(last % row_bytes + 1),
+                     static_cast<U32>(row_bytes), static_cast<U32>(pitch), block.bytes, block.head_bytes}}};
 }
 
 }  // namespace keel::gpu

@@ -16,7 +16,8 @@
 
 namespace keel::gpu {
 
-/// The most values in a tensor that a kernel indexes, with its padding.
+/// The most values in a tensor that a kernel indexes. A matrix in panels may have this many slices, with its
+/// padding.
 inline constexpr std::int64_t kMostValues = (std::int64_t{1} << 31) - 1;
 
 /// The compiler flags that select the decoder of a weight type in decoders.cl.

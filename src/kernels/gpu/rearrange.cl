@@ -3,37 +3,40 @@
 #include "kernels/gpu/views.cl"
 
 KERNEL(rearrange) {
-  const struct Rearrangement bytes = args.bytes;
-  const U32 blocks = (U32)((bytes.row_bytes + bytes.block_bytes - 1) / bytes.block_bytes);
-  const U32 first =
-      (U32)(bytes.begin / bytes.row_bytes * blocks + bytes.begin % bytes.row_bytes / bytes.block_bytes);
+  const Rearrangement bytes = args.bytes;
+  const U32 blocks = ceil_div(bytes.row_bytes, bytes.block_bytes);
   const U32 words_end = bytes.head_bytes + (bytes.block_bytes & ~3U);
-  const bool packing = args.result.in_panels;
+  const bool packing = args.result.in_panels != 0;
+  const Pointer panels = packing ? data_of(result, args.result) : data_of(a, args.a);
+  const Pointer canonical = packing ? data_of(a, args.a) : data_of(result, args.result);
 
   FOR_TASKS(task, kRearrangedBlocks) {
-    const U32 number = first + GROUP_ID * kRearrangedBlocks + task;
-    const U32 row = number / blocks;
-    const U64 in_row = (U64)(number % blocks) * bytes.block_bytes;
-    const U64 start = row * bytes.row_bytes + in_row;
-    if (start >= bytes.end) continue;
-    // The block's bytes [low, high) are in the run.
-    const U32 low = number == first ? (U32)(bytes.begin - start) : 0;
-    const U64 left =
-        bytes.end - start < bytes.row_bytes - in_row ? bytes.end - start : bytes.row_bytes - in_row;
-    const U32 high = left < bytes.block_bytes ? (U32)left : bytes.block_bytes;
-    const U64 canonical = row * bytes.pitch + in_row - bytes.begin;
-    const U64 panel = ((U64)(row / kPanelRows) * blocks * bytes.block_bytes + in_row) * kPanelRows;
+    const U32 number = bytes.begin / bytes.block_bytes + GROUP_ID * kRearrangedBlocks + task;
+    const U32 later_rows = number / blocks;
+    const U32 row = bytes.first_row + later_rows;
+    const U32 start = number % blocks * bytes.block_bytes;
+    const U32 end = row == bytes.last_row ? bytes.end : bytes.row_bytes;
+    if (row > bytes.last_row || start >= end) continue;
+    // The block's bytes [low, high) are in the run, and `first` is where the one at `low` is.
+    const U32 low = later_rows == 0 && start < bytes.begin ? bytes.begin - start : 0;
+    const U32 high = smaller(end - start, bytes.block_bytes);
+    const Pointer first = later_rows == 0 ? advanced(canonical, start + low - bytes.begin, 1)
+        : advanced(advanced(canonical, later_rows - 1, bytes.pitch), bytes.pitch - bytes.begin + start, 1);
+    const Pointer block = advanced(panels, row / kPanelRows * blocks + number % blocks, bytes.block_bytes * kPanelRows);
 
-    for (U32 at = 0, width = 0; at < high; at += width) {
+    U32 width = 0;
+    for (U32 at = 0; at < high; at += width) {
       width = at < bytes.head_bytes || at >= words_end ? bytes.block_bytes % 4 : 4;
-      const U64 interleaved = panel + at * kPanelRows + row % kPanelRows * width;
-      const U64 from = args.a.offset + (packing ? canonical + at : interleaved);
-      const U64 to = args.result.offset + (packing ? interleaved : canonical + at);
-      if (width == 4 && at >= low && at + 4 <= high) {
-        UNROLL for (U32 i = 0; i < 4; ++i) result[to + i] = a[from + i];
-      } else {
-        for (U32 i = 0; i < width; ++i) {
-          if (at + i >= low && at + i < high) result[to + i] = a[from + i];
+      const U32 piece = at * kPanelRows + row % kPanelRows * width;
+      if (packing && width == 4 && at >= low && at + 4 <= high) {
+        store_word(block, piece / 4, unaligned_word(first, at - low));
+        continue;
+      }
+      for (U32 i = larger(at, low); i < smaller(at + width, high); ++i) {
+        if (packing) {
+          store_byte(block, piece + i - at, load_byte(first, i - low));
+        } else {
+          store_byte(first, i - low, load_byte(block, piece + i - at));
         }
       }
     }

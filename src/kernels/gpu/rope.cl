@@ -9,27 +9,27 @@ KERNEL(rope) {
   const U32 token = GROUP_ID / ceil_div(heads, kRopeHeads);
   const U32 first_head = GROUP_ID % ceil_div(heads, kRopeHeads) * kRopeHeads;
   const U32 last_head = smaller(first_head + kRopeHeads, heads);
-  const float position = (float)load_integer(b, args.b, token * args.b.strides[3]);
-  GLOBAL const float* in = floats_in(a, args.a) + token * args.a.strides[1];
-  GLOBAL float* out = floats_out(result, args.result) + token * heads * size;
+  const float position = F32(load_integer(b, args.b, token * args.b.strides[3]));
+  const Pointer from = row_of(a, args.a, token * heads);
+  const Pointer to = whole_row(result, args.result, token * heads);
 
   FOR_TASKS(pair, pairs) {
-    const float angle = position * floats_in(c, args.c)[pair * args.c.strides[3]];
+    const float angle = position * load_float(data_of(c, args.c), pair * args.c.strides[3]);
     const float cosine = args.number * cos(angle);
     const float sine = args.number * sin(angle);
     const U32 first = args.mode == 1 ? 2 * pair : pair;
     const U32 second = args.mode == 1 ? first + 1 : first + pairs;
     for (U32 head = first_head; head < last_head; ++head) {
-      const float x = in[head * args.a.strides[2] + first * args.a.strides[3]];
-      const float y = in[head * args.a.strides[2] + second * args.a.strides[3]];
-      out[head * size + first] = x * cosine - y * sine;
-      out[head * size + second] = x * sine + y * cosine;
+      const float x = load_float(from, head * args.a.strides[2] + first * args.a.strides[3]);
+      const float y = load_float(from, head * args.a.strides[2] + second * args.a.strides[3]);
+      store_float(to, head * size + first, x * cosine - y * sine);
+      store_float(to, head * size + second, x * sine + y * cosine);
     }
   }
   FOR_TASKS(rest, size - 2 * pairs) {
     const U32 i = 2 * pairs + rest;
     for (U32 head = first_head; head < last_head; ++head) {
-      out[head * size + i] = in[head * args.a.strides[2] + i * args.a.strides[3]];
+      store_word(to, head * size + i, load_word(from, head * args.a.strides[2] + i * args.a.strides[3]));
     }
   }
 }

@@ -4,8 +4,8 @@
 
 KERNEL(sinks) {
   const U32 size = args.result.shape[3];
-  GLOBAL const float* in = floats_in(a, args.a) + GROUP_ID * (size + 1);
-  const float sink = floats_in(b, args.b)[GROUP_ID % args.result.shape[2] * args.b.strides[3]];
-  const float kept = 1 / (1 + exp(sink - in[size]));
-  FOR_TASKS(i, size) floats_out(result, args.result)[GROUP_ID * size + i] = in[i] * kept;
+  const Pointer attended = whole_row(a, args.a, GROUP_ID);
+  const float sink = load_float(data_of(b, args.b), GROUP_ID % args.result.shape[2] * args.b.strides[3]);
+  const float kept = 1 / (1 + exp(sink - load_float(attended, size)));
+  FOR_TASKS(i, size) store_float(whole_row(result, args.result, GROUP_ID), i, load_float(attended, i) * kept);
 }

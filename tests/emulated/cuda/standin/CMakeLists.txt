@@ -8,9 +8,15 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}" LINK_OPTIONS ""
 set(CMAKE_CXX_FLAGS_SANITIZE ${CMAKE_CXX_FLAGS_RELEASE})
 include_directories(${PROJECT_SOURCE_DIR}/src)
 
-add_library(keel_standin_cuda SHARED blocks.cpp driver.cpp machine.cpp memory.cpp modules.cpp streams.cpp)
-foreach(module ${KEEL_CUDA_MODULES})
-  keel_cuda_module(${module} source macros)
+add_library(keel_standin_cuda SHARED blocks.cpp counters.cpp driver.cpp machine.cpp memory.cpp modules.cpp
+  streams.cpp)
+foreach(module ${KEEL_CUDA_MODULES} BF16_on_turing)
+  string(REPLACE _on_turing "" type ${module})
+  keel_cuda_module(${type} source macros)
+  if(NOT type STREQUAL module)
+    list(TRANSFORM macros REPLACE "WEIGHT_TYPE=.*" "WEIGHT_TYPE=${module}")
+    list(APPEND macros HAS_BF16_TILES=0)
+  endif()
   cmake_path(GET source STEM stem)
   add_library(keel_standin_${module} OBJECT ${stem}_kernels.cpp)
   target_compile_definitions(keel_standin_${module} PRIVATE ${macros})

@@ -7,6 +7,8 @@
 #include <bit>
 #include <span>
 
+#include "counters.h"
+
 // GCC would otherwise keep values in the registers that such a function seems to leave alone.
 #if __has_cpp_attribute(gnu::noipa)
 #define OPAQUE [[gnu::noipa]]
@@ -135,7 +137,9 @@ bool run_grid(Kernel kernel, const cuda::Parameters& parameters, unsigned blocks
   position.grid.x = blocks;
   for (unsigned step = 0; step < blocks; ++step) {
     position.block.x = in_turn(step, blocks);
-    if (run_block(std::span(scheduler.threads).first(threads))) continue;
+    const bool has_ended = run_block(std::span(scheduler.threads).first(threads));
+    if (is_counting) finish_block();
+    if (has_ended) continue;
     scheduler.prepared = 0;
     prepare_blocks();
     return false;
@@ -153,6 +157,12 @@ void meet_warp(void (*together)(const Lanes&), void* own) {
   scheduler.threads[position.thread.x].together = together;
   scheduler.lanes[position.thread.x % kWarp] = own;
   pause_thread(Pause::kAtWarp);
+}
+
+std::int32_t dot_of_bytes(const std::int8_t (&one)[32], const std::int8_t (&other)[32]) {
+  std::int32_t sum = 0;
+  for (std::size_t i = 0; i < std::size(one); ++i) sum += one[i] * other[i];
+  return sum;
 }
 
 float float_of_f16(std::uint16_t bits) { return floats_of_f16[bits]; }

@@ -38,6 +38,8 @@ using Lanes = std::array<void*, cuda::kWarp>;
 /// For a kernel: waits until all 32 lanes have called it with the same function, which then runs once.
 void meet_warp(void (*together)(const Lanes&), void* own);
 
+/// It is compiled with more optimization than the kernels.
+std::int32_t dot_of_bytes(const std::int8_t (&one)[32], const std::int8_t (&other)[32]);
 float float_of_f16(std::uint16_t bits);
 std::uint16_t f16_of_float(float x);
 

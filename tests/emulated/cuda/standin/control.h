@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // How a test steers the stand-in. A program that does not link it takes the settings from the variable
 // KEEL_STANDIN, as in "cards=1 capability=75", and prints each misuse to standard error.
@@ -30,6 +32,20 @@ void fail_call(std::string_view name, std::int64_t number, int code);
 std::string_view stop_failing();
 /// The card fails for good, with an illegal address, once it has done this many more operations.
 void lose_card(int card, int operations);
+
+/// What one launch has done.
+struct LaunchCount {
+  std::string kernel;
+  std::uint64_t blocks = 0;
+  /// The sectors of weights that each block has loaded or prefetched. Blocks share no cache.
+  std::uint64_t weight_bytes = 0;
+  /// The weights that the warps' trips through a product's hot loop had room for, by the tiles of x in that
+  /// loop.
+  std::map<unsigned, std::uint64_t> lane_weights;
+};
+void start_counting();
+/// Returns the launches that have run since, in their order.
+std::vector<LaunchCount> stop_counting();
 
 std::int64_t calls_of(std::string_view function);
 /// The operations that streams have been given and have not done.

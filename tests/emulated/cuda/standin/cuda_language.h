@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "blocks.h"
+#include "counters.h"
 
 // CUDA's built-in functions, and those of kernels/cuda/ptx.cuh, as the CUDA C++ Programming Guide and the PTX
 // ISA define them.
@@ -69,6 +70,8 @@ inline int __any_sync(U32 /*all*/, bool holds) {
 }
 
 inline U32 atomicExch(U32* at, U32 value) { return std::exchange(*at, value); }
+inline U32 atomicInc(U32* at, U32 last) { return std::exchange(*at, *at >= last ? 0 : *at + 1); }
+inline void __threadfence() {}
 inline float __uint_as_float(U32 bits) { return std::bit_cast<float>(bits); }
 inline U32 __float_as_uint(float x) { return std::bit_cast<U32>(x); }
 inline float __expf(float x) { return exp2f(x * 1.442695F); }
@@ -110,10 +113,19 @@ template <class T>
 void load_read_only(T (&to)[4], const void* from) {
   if (std::bit_cast<U64>(from) % sizeof to != 0) __builtin_trap();
   std::memcpy(to, from, sizeof to);
+  if (standin::is_counting) standin::count_load(from);
+}
+inline U32 load_read_only(const void* from) {
+  if (standin::is_counting) standin::count_load(from);
+  return *static_cast<const U32*>(from);
+}
+inline void count_weights(U32 weights, U32 tiles) {
+  if (standin::is_counting) standin::count_weights(weights, tiles);
 }
 
 inline void prefetch_to_l2(const void* address) {
   static_cast<void>(*static_cast<const volatile char*>(address));
+  if (standin::is_counting) standin::count_load(address);
 }
 inline float float_of_half(std::uint16_t bits) { return standin::float_of_f16(bits); }
 inline std::uint16_t half_of_float(float x) { return standin::f16_of_float(x); }
@@ -143,29 +155,74 @@ void load_matrices(U32 (&pairs)[4], const void* row) {
   exchange_in_warp(own);
 }
 
-struct TileProduct {
+/// Turing's kernels for BF16 differ from those of later cards, so the stand-in builds that module twice.
+#ifndef HAS_BF16_TILES
+#define HAS_BF16_TILES 1
+#endif
+
+template <bool IsBF16>
+struct HalfProduct {
   float* sums;
   const U32* a;
-  U32 b;
+  U32 b[2];
 
   static void together(auto lane) {
-    const auto half = [](U32 pair, U32 k) { return double{float_of_half(pair >> (k % 2 * 16) & 0xFFFF)}; };
+    const auto half = [](U32 pair, U32 k) {
+      const U32 bits = pair >> (k % 2 * 16) & 0xFFFF;
+      return double{IsBF16 ? std::bit_cast<float>(bits << 16) : float_of_half(bits)};
+    };
+    double rows[16][16];
+    double columns[8][16];
+    for (U32 k = 0; k < 16; ++k) {
+      for (U32 r = 0; r < 16; ++r) rows[r][k] = half(lane(r % 8 * 4 + k % 8 / 2).a[k / 8 * 2 + r / 8], k);
+      for (U32 c = 0; c < 8; ++c) columns[c][k] = half(lane(c * 4 + k % 8 / 2).b[k / 8], k);
+    }
     for (U32 row = 0; row < 16; ++row) {
       for (U32 column = 0; column < 8; ++column) {
         float& sum = lane(row % 8 * 4 + column / 2).sums[row / 8 * 2 + column % 2];
         double exact = sum;
-        for (U32 k = 0; k < 8; ++k)
-          exact += half(lane(row % 8 * 4 + k / 2).a[row / 8], k) * half(lane(column * 4 + k / 2).b, k);
+        for (U32 k = 0; k < 16; ++k) exact += rows[row][k] * columns[column][k];
         sum = static_cast<float>(exact);
-        if (fabs(sum) > fabs(exact)) sum = nextafterf(sum, 0);  // Tensor cores round towards zero.
+        // Tensor cores round towards zero.
+        if (fabs(sum) > fabs(exact)) sum = std::bit_cast<float>(std::bit_cast<U32>(sum) - 1);
       }
     }
   }
 };
 
-inline void multiply_tiles(float (&sums)[4], const U32 (&a)[2], U32 b) {
-  TileProduct own{sums, a, b};
+template <bool IsBF16 = false>
+void multiply_halves(float (&sums)[4], const U32 (&a)[4], U32 b0, U32 b1) {
+  HalfProduct<IsBF16> own{sums, a, {b0, b1}};
   exchange_in_warp(own);
+}
+
+struct CodeProduct {
+  I32* sums;
+  const U32* a;
+  U32 b[2];
+
+  static void together(auto lane) {
+    std::int8_t rows[16][32];
+    std::int8_t columns[8][32];
+    for (U32 k = 0; k < 32; k += 4) {
+      for (U32 r = 0; r < 16; ++r)
+        std::memcpy(&rows[r][k], &lane(r % 8 * 4 + k % 16 / 4).a[k / 16 * 2 + r / 8], 4);
+      for (U32 c = 0; c < 8; ++c) std::memcpy(&columns[c][k], &lane(c * 4 + k % 16 / 4).b[k / 16], 4);
+    }
+    for (U32 row = 0; row < 16; ++row) {
+      for (U32 column = 0; column < 8; ++column)
+        lane(row % 8 * 4 + column / 2).sums[row / 8 * 2 + column % 2] +=
+            standin::dot_of_bytes(rows[row], columns[column]);
+    }
+  }
+};
+
+inline void multiply_codes(I32 (&sums)[4], const U32 (&a)[4], U32 b0, U32 b1) {
+  CodeProduct own{sums, a, {b0, b1}};
+  exchange_in_warp(own);
+}
+inline void multiply_codes(I32 (&sums)[4], U32 a0, U32 a1, U32 b) {
+  multiply_codes(sums, {a0, a1, 0, 0}, b, 0);
 }
 
 }  // namespace keel::cuda

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "blocks.h"
+#include "counters.h"
 #include "machine.h"
 
 using namespace keel::standin;
@@ -17,6 +18,7 @@ using keel::cuda::Parameters;
 struct CUfunc_st {
   std::string name;
   Kernel kernel = nullptr;
+  Kernel on_turing = nullptr;  ///< If it differs there.
   unsigned most_threads = 0;
   std::size_t parameter_bytes = 0;
   const Object* module = nullptr;
@@ -57,6 +59,7 @@ std::list<Build> read_builds() {
       };
       const std::string name = ptx.substr(at, ptx.find('(', at) - at);
       build.functions.push_back({name, reinterpret_cast<Kernel>(dlsym(library, name.c_str())),
+                                 reinterpret_cast<Kernel>(dlsym(library, (name + "_on_turing").c_str())),
                                  static_cast<unsigned>(number_after(".maxntid ")),
                                  number_after("_param_0[")});
     }
@@ -78,11 +81,13 @@ std::string_view whole_image(const void* image) {
   return {static_cast<const char*>(image), header->size + header->rest};
 }
 
-void run_kernel(Card& card, Kernel kernel, const Parameters& parameters, unsigned blocks, unsigned threads) {
+void run_kernel(Card& card, const std::string& name, Kernel kernel, const Parameters& parameters,
+                unsigned blocks, unsigned threads) {
   for (const CUdeviceptr buffer : parameters.buffers) {
     if (buffer != 0) card_bytes(card, buffer, 1);
   }
   position.address_tag = machine().tag_of(&card);
+  if (is_counting) count_launch(name, parameters, blocks);
   require(run_grid(kernel, parameters, blocks, threads),
           "some lanes of a warp wait for others that never come");
 }
@@ -97,7 +102,11 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
       if (build.image != whole_image(image)) continue;
       const auto module = std::make_shared<Module>();
       module->functions = build.functions;
-      for (CUfunc_st& function : module->functions) function.module = module.get();
+      for (CUfunc_st& function : module->functions) {
+        function.module = module.get();
+        if (machine().settings.capability < 80 && function.on_turing != nullptr)
+          function.kernel = function.on_turing;
+      }
       *handle = machine().adopt<CUmodule>(module, card);
       return CUDA_SUCCESS;
     }
@@ -135,9 +144,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     auto& own = machine().find_own<Stream>(stream);
     const std::string& broken = machine().settings.broken_kernel;
     if (!broken.empty() && function->name.find(broken) != std::string::npos) return CUDA_SUCCESS;
-    own.add({[&card, blocks, threads, kernel = function->kernel,
+    own.add({[&card, blocks, threads, name = function->name, kernel = function->kernel,
               parameters = *static_cast<Parameters*>(*arguments)] {
-      run_kernel(card, kernel, parameters, blocks, threads);
+      run_kernel(card, name, kernel, parameters, blocks, threads);
     }});
     return CUDA_SUCCESS;
   });
