@@ -1,6 +1,6 @@
 // Writes a GGUF file with the shape of Llama 2 7B in Q4_0, for a machine that cannot download one. Its output
 // matrix is its embedding too, so decoding reads every byte. Speed does not depend on the values, so all
-// layers are copies of one.
+// layers are copies of one. With a KIND of `spec_of_kind`, it writes a tiny model of that kind instead.
 
 #include <fmt/core.h>
 
@@ -10,7 +10,13 @@
 #include "support/model_generator.h"
 
 int main(int count, char** arguments) try {
-  if (count != 2) throw std::invalid_argument("usage: keel_make_model OUT.gguf");
+  if (count == 3) {
+    keel::test::ModelSpec spec = keel::test::spec_of_kind(arguments[2]);
+    spec.type = keel::DType::kQ8_0;
+    keel::test::write_model(arguments[1], spec);
+    return 0;
+  }
+  if (count != 2) throw std::invalid_argument("usage: keel_make_model OUT.gguf [KIND]");
   constexpr std::uint32_t kLayers = 32;
   constexpr std::string_view kFirst = "blk.0.";
   keel::test::ModelDraft draft = keel::test::generate_model({.type = keel::DType::kQ4_0,

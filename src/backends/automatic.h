@@ -2,22 +2,24 @@
 
 #include <algorithm>
 #include <span>
-#include <vector>
 
+#include "device/memory_budget.h"
 #include "keel/device/device_types.h"
 
 namespace keel {
 
-/// Adds one driver's automatic devices, but for cards that an earlier driver offers too.
-inline void add_automatic(std::span<const DeviceInfo> offered, std::vector<DeviceInfo>& chosen) {
-  const auto earlier = std::ssize(chosen);
-  for (const DeviceInfo& device : offered) {
-    const bool is_known = device.memory_pool.starts_with("pci:") &&
-                          std::any_of(chosen.begin(), chosen.begin() + earlier, [&](const DeviceInfo& other) {
-                            return other.memory_pool == device.memory_pool;
-                          });
-    if (device.automatic && !is_known) chosen.push_back(device);
-  }
+/// Whether a GPU is, or may be, one that has been chosen already, through another driver or platform.
+inline bool is_chosen(const DeviceInfo& device, std::span<const DeviceInfo> chosen) {
+  const auto is_guess = [](const DeviceInfo& each) {
+    return each.location.starts_with(detail::kGuessedLocation);
+  };
+  const auto is_card = [](const DeviceInfo& each) {
+    return !each.location.empty() && each.location != detail::kIntegratedLocation;
+  };
+  return !device.location.empty() && std::ranges::any_of(chosen, [&](const DeviceInfo& other) {
+    return other.location == device.location ||
+           (is_card(device) && is_card(other) && is_guess(device) != is_guess(other));
+  });
 }
 
 }  // namespace keel

@@ -10,6 +10,7 @@
 #include "backends/plugins.h"
 #include "backends/reference/driver.h"
 #include "backends/rpc_module.h"
+#include "backends/self_test.h"
 #include "backends/zdnn/driver.h"
 #include "base/errors.h"
 #include "base/no_destructor.h"
@@ -20,7 +21,7 @@ namespace {
 
 /// The most preferred first.
 auto built_in_drivers() {
-  static const NoDestructor<const cuda::Driver> cuda(cpu::driver());
+  static const NoDestructor<const cuda::Driver> cuda;
   static const NoDestructor<const hostile::Driver> hostile(cpu::driver());
   static const NoDestructor<const zdnn::Driver> zdnn;
   return std::to_array<const backend::Driver*>(
@@ -32,6 +33,10 @@ DriverReport report_on(std::string_view name, const backend::Driver& driver) {
   if (!devices.ok()) return {std::string(name), {}, devices.status()};
   if (devices->empty()) return {std::string(name), {}, {StatusCode::kNotFound, "the driver found no device"}};
   return {std::string(name), *std::move(devices), {}};
+}
+
+Status vet_if_gpu(DeviceInfo& device, const backend::Driver& driver) {
+  return device.location.empty() ? Status() : vet(device, driver, cpu::driver());
 }
 
 }  // namespace
@@ -68,9 +73,13 @@ Result<std::vector<DeviceInfo>> list_automatic_devices() noexcept {
     std::vector<DeviceInfo> found;
     for (const backend::Driver* driver : built_in_drivers()) {
       if (!driver->may_have_automatic_devices()) continue;
-      const DriverReport report = report_on(driver->name(), *driver);
+      DriverReport report = report_on(driver->name(), *driver);
       if (report.absence.code() == StatusCode::kOutOfMemory) return report.absence;
-      add_automatic(report.devices, found);
+      for (DeviceInfo& device : report.devices) {
+        if (is_chosen(device, found)) continue;
+        KEEL_TRY(vet_if_gpu(device, *driver));
+        if (device.automatic) found.push_back(device);
+      }
     }
     return found;
   });
@@ -79,8 +88,10 @@ Result<std::vector<DeviceInfo>> list_automatic_devices() noexcept {
 Result<std::vector<DriverReport>> list_devices() noexcept {
   return guarded([]() -> Result<std::vector<DriverReport>> {
     std::vector<DriverReport> reports;
-    for (const backend::Driver* driver : built_in_drivers())
-      reports.push_back(report_on(driver->name(), *driver));
+    for (const backend::Driver* driver : built_in_drivers()) {
+      for (DeviceInfo& device : reports.emplace_back(report_on(driver->name(), *driver)).devices)
+        KEEL_TRY(vet_if_gpu(device, *driver));
+    }
     for (const Plugin& plugin : load_plugins(built_in_drivers())) {
       reports.push_back(plugin.driver != nullptr ? report_on(plugin.name, *plugin.driver)
                                                  : DriverReport{plugin.name, {}, plugin.absence});

@@ -39,7 +39,9 @@ Cases chosen_cases(const CheckOptions& options) {
   for (const std::string& peer : peers) add_peer_cases(cases, peer);
   add_storage_cases(cases);
   add_memory_cases(cases, options.isolate);
-  for (const conformance::GraphCase& each : conformance::graph_cases())
+  conformance::GraphCases graphs = conformance::graph_cases();
+  if (!options.quick) add_large_cases(graphs);
+  for (const conformance::GraphCase& each : graphs)
     cases.push_back({each.name, [each](Rig& rig) { return matches_reference(rig, each); }});
   std::erase_if(cases, [&](const Case& each) { return each.name.find(options.filter) == std::string::npos; });
   return cases;

@@ -29,6 +29,7 @@ std::vector<GraphCase> graph_cases() {
   std::vector<GraphCase> cases = op_cases();
   add_view_cases(cases);
   add_fusion_cases(cases);
+  add_layer_cases(cases);
   for (std::uint64_t seed = 0; seed < 120; ++seed) cases.push_back(random_graph(seed));
   for (std::uint64_t seed = 0; seed < 12; ++seed) cases.push_back(random_recurrent_graph(seed));
 

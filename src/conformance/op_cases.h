@@ -27,6 +27,9 @@ void add_head_cases(GraphCases& cases);
 void add_sparse_cases(GraphCases& cases);
 void add_view_cases(GraphCases& cases);
 void add_fusion_cases(GraphCases& cases);
+void add_layer_cases(GraphCases& cases);
+/// These have the sizes of real models, and are not among `graph_cases`.
+void add_large_cases(GraphCases& cases);
 
 using Sizes = std::vector<std::int64_t>;
 

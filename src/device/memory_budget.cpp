@@ -46,7 +46,15 @@ Result<std::uint64_t> parse_byte_size(std::string_view text) {
                printable(text));
 }
 
-std::string pci_pool(unsigned domain, unsigned bus, unsigned slot) {
+void draw_on_host(DeviceInfo& device, std::uint64_t limit) {
+  const HostMemory host = host_memory();
+  device.memory_pool = "host";
+  device.memory_total = host.total;
+  device.memory_available = host.available;
+  device.memory_limit = limit;
+}
+
+std::string pci_location(unsigned domain, unsigned bus, unsigned slot) {
   return fmt::format("pci:{:04x}:{:02x}:{:02x}", domain, bus, slot);
 }
 

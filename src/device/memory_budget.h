@@ -15,8 +15,15 @@ std::uint64_t address_space_missing(std::uint64_t bytes) noexcept;
 /// A size such as "512M", "1.5GiB" or "4096". Units are powers of 1024.
 Result<std::uint64_t> parse_byte_size(std::string_view text);
 
-/// The name of a card's pool, which is the same through every driver.
-std::string pci_pool(unsigned domain, unsigned bus, unsigned slot);
+/// The location of a card, which is also the name of its memory pool.
+std::string pci_location(unsigned domain, unsigned bus, unsigned slot);
+/// That of the one GPU that a machine has in its processor.
+inline constexpr std::string_view kIntegratedLocation = "integrated";
+/// The start of a location that only one driver can give.
+inline constexpr std::string_view kGuessedLocation = "vendor:";
+
+/// Describes a device whose memory is the machine's RAM, of which it can use up to `limit`.
+void draw_on_host(DeviceInfo& device, std::uint64_t limit);
 
 /// Counts one device's bytes against its own limit and against the pool that it shares with others.
 /// The system overcommits memory, so only counting can refuse a model before the process is killed.

@@ -55,10 +55,24 @@ Result<std::vector<std::vector<Tensor>>> allocate_arenas(const plan::Plan& plan,
   return arenas;
 }
 
+/// The weights, and under the name of each borrowed one the slot that takes it.
+Result<TensorStore> with_slots(TensorStore weights, const plan::Borrowing& borrowing,
+                               std::span<const Device> devices) {
+  std::vector<Tensor> slots;
+  for (const plan::Resident& slot : borrowing.slots) {
+    KEEL_ASSIGN(slots.emplace_back(), devices[slot.device].allocate(slot.request()));
+  }
+  for (const plan::Loan& loan : borrowing.loans)
+    weights[{borrowing.slots[loan.slot].device, loan.weight}] = slots[loan.slot];
+  return weights;
+}
+
 }  // namespace
 
 Result<std::vector<BoundSchedule>> bind_plan(const plan::Plan& plan, std::span<const Device> devices,
-                                             const TensorStore& weights, const TensorStore& state) {
+                                             const TensorStore& loaded, const TensorStore& state) {
+  KEEL_ASSIGN(const TensorStore weights,
+              plan.borrowing ? with_slots(loaded, *plan.borrowing, devices) : loaded);
   KEEL_ASSIGN(const auto arenas, allocate_arenas(plan, devices));
   std::vector<std::size_t> workspace_bytes(devices.size());
   for (std::size_t i = 0; i < devices.size(); ++i) workspace_bytes[i] = plan.arenas[i].workspace;
@@ -72,6 +86,10 @@ Result<std::vector<BoundSchedule>> bind_plan(const plan::Plan& plan, std::span<c
       bound.group = plan.arenas[at].group;
       std::erase(schedules.back().devices, at);
       schedules.back().devices.push_back(at);
+      if (step.size > 0 && plan.borrowing) {
+        bound.tensor = weights.at({at, plan.borrowing->loans[step.buffer].weight});
+        continue;
+      }
       if (step.kind != plan::Step::Kind::kRun) {
         KEEL_ASSIGN(bound.tensor, arenas[at][step.buffer].view(step.type));
         continue;

@@ -33,6 +33,6 @@ struct BoundSchedule {
 
 /// Allocates the arenas and compiles every part of every schedule.
 Result<std::vector<BoundSchedule>> bind_plan(const plan::Plan& plan, std::span<const Device> devices,
-                                             const TensorStore& weights, const TensorStore& state);
+                                             const TensorStore& loaded, const TensorStore& state);
 
 }  // namespace keel::exec

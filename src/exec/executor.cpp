@@ -24,6 +24,10 @@ Result<Executor> Executor::create(const plan::Plan& plan, std::span<const Device
   KEEL_ASSIGN(executor.schedules_, bind_plan(plan, devices, weights, state));
   KEEL_TRY(link_transfers(plan, devices, executor.schedules_));
   for (BoundSchedule& schedule : executor.schedules_) link_sums(sums, schedule);
+  if (plan.borrowing) {
+    executor.borrowing_tokens_ = plan.borrowing->tokens;
+    executor.least_borrowing_tokens_ = plan.borrowing->least_tokens;
+  }
   executor.inline_queues_.resize(devices.size());
   executor.threaded_queues_.resize(devices.size());
   executor.group_events_.resize(devices.size());
@@ -44,6 +48,13 @@ Result<Executor> Executor::create(const plan::Plan& plan, std::span<const Device
     }
   }
   return executor;
+}
+
+std::size_t Executor::schedule_for(const Request& request) const {
+  const bool borrows = borrowing_tokens_ && request.graph + 2 == schedules_.size() &&
+                       borrowing_tokens_.id < std::ssize(request.live) &&
+                       request.live[borrowing_tokens_.id] >= least_borrowing_tokens_;
+  return request.graph + (borrows ? 1 : 0);
 }
 
 Status Executor::check(const Request& request) const {
@@ -82,10 +93,17 @@ Event Executor::enqueue(const BoundStep& bound, const Request& request, Lane& la
   std::array<Event, 2> events;
   std::size_t count = 0;
   if (group) events[count++] = group_events_[*group];
-  if (step.kind == Kind::kSend || step.kind == Kind::kReceive)
+  const bool is_loan = step.kind == Kind::kLend || step.kind == Kind::kBorrow;
+  if (step.kind == Kind::kSend || step.kind == Kind::kReceive || is_loan)
     events[count++] = lane.buffer_events[step.index];
   const std::span after(events.data(), count);
   if (step.kind == Kind::kRun) return queue.run(program, tensor, request.live, after);
+  if (is_loan) {
+    const HostBuffer piece = lane.staging[step.index].slice(0, step.size);
+    return lane.buffer_events[step.index] = step.kind == Kind::kLend
+                                                ? queue.read(tensor, step.offset, piece, after)
+                                                : queue.write(tensor, step.offset, piece, after);
+  }
   const std::size_t bytes = live_bytes(step.type, step.extent, request.live);
   if (addend) return use_link(queue, links.front(), addend, tensor, bytes, after);
   if (step.kind == Kind::kInput)
@@ -107,9 +125,9 @@ Event Executor::enqueue(const BoundStep& bound, const Request& request, Lane& la
 Status Executor::submit(const Request& request, Queues& queues, Pauses* pauses) {
   KEEL_TRY(check(request));
   if (needs_reset_) KEEL_TRY(reset());
-  const BoundSchedule& schedule = schedules_[request.graph];
   Lane& lane = lanes_[(oldest_ + under_way_++) % lanes_.size()];
-  lane.graph = request.graph;
+  lane.schedule = schedule_for(request);
+  const BoundSchedule& schedule = schedules_[lane.schedule];
   std::fill(lane.buffer_events.begin(), lane.buffer_events.end(), Event());
   std::fill(lane.device_events.begin(), lane.device_events.end(), Event());
   for (const BoundStep& bound : schedule.steps) {
@@ -138,7 +156,7 @@ Status Executor::start(const Request& request) {
 
 Status Executor::await(const Lane& lane) {
   // In this order a device finds its inputs ready, and takes all its commands at once.
-  for (const std::size_t device : schedules_[lane.graph].devices) {
+  for (const std::size_t device : schedules_[lane.schedule].devices) {
     if (Status outcome = lane.device_events[device].wait(); !outcome.ok()) {
       abandon();
       return outcome;

@@ -48,12 +48,14 @@ class Executor final : public Runner {
     std::vector<HostBuffer> staging;
     std::vector<Event> buffer_events;  ///< Of the last step on each staging buffer.
     std::vector<Event> device_events;  ///< Of the last step on each device.
-    std::size_t graph = 0;
+    std::size_t schedule = 0;
   };
   /// By device; none for one without work.
   using Queues = std::vector<std::optional<Queue>>;
 
   Executor() = default;
+  /// The borrowing one if the run has tokens enough, and otherwise that of its graph.
+  std::size_t schedule_for(const Request& request) const;
   Status check(const Request& request) const;
   Status submit(const Request& request, Queues& queues, Pauses* pauses);
   Event enqueue(const BoundStep& bound, const Request& request, Lane& lane, Queue& queue) const;
@@ -62,6 +64,8 @@ class Executor final : public Runner {
   Status reset();
 
   std::vector<BoundSchedule> schedules_;
+  Extent borrowing_tokens_;
+  std::int64_t least_borrowing_tokens_ = 0;
   std::vector<Lane> lanes_;
   Queues inline_queues_;
   Queues threaded_queues_;           ///< Only with a depth above 1.

@@ -47,12 +47,17 @@ bool has_experts(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op == Op::kExpertMatMul; });
 }
 
+bool is_of_experts(const Graph& graph, Value parameter) {
+  return graph[parameter].op == Op::kWeight && std::ranges::any_of(graph.uses(parameter), [](Use use) {
+           return use == Use{Op::kExpertMatMul, 1} || use == Use{Op::kGatherWithin, 0};
+         });
+}
+
 Overrides::Pins with_experts_on(std::size_t device, std::size_t count, const Graph& graph,
                                 std::span<const Value> layers, Overrides::Pins pins) {
   const Value end = layers[std::min(count, layers.size() - 1)];
   for (const Value parameter : graph.parameters()) {
-    const Node& node = graph[parameter];
-    if (parameter.id < end.id && node.op == Op::kWeight && node.type.shape.rank() == 3 && !pins[parameter.id])
+    if (parameter.id < end.id && is_of_experts(graph, parameter) && !pins[parameter.id])
       pins[parameter.id] = device;
   }
   return pins;
@@ -71,9 +76,9 @@ std::vector<plan::Stage> make_stages(const Graph& graph, std::span<const Value> 
     for (const Value input : node.inputs) {
       if (pins[input.id]) pin = pins[input.id];
     }
-    const bool is_of_experts =
+    const bool is_routed =
         node.op == Op::kExpertMatMul || node.op == Op::kGatherWithin || among_experts[node.inputs[0].id];
-    if (is_of_experts && node.op != Op::kWeightedSum) among_experts[value.id] = pin;
+    if (is_routed && node.op != Op::kWeightedSum) among_experts[value.id] = pin;
     const std::size_t device = pin.value_or(split[layer]);
     if (stages.empty() || stages.back().device != device) stages.push_back({value, device});
   }

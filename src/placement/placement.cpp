@@ -176,6 +176,52 @@ Result<Proposal> Placement::propose_layers(std::span<const Graph> graphs, std::s
   const auto attempt = [&](std::size_t expert_layers) {
     return try_layers(planner, graph, layers, pins, expert_layers, pass_bytes);
   };
+  KEEL_ASSIGN(Proposal best, fit_experts(graph, attempt));
+  if (!best.fits() || !options_.borrow_experts || options_.deterministic || streaming_) return best;
+
+  // Borrowing needs room for one layer's experts, which is worth leaving those of a few more layers to the
+  // CPU.
+  constexpr std::size_t kMostLayersToYield = 3;
+  const bool may_yield = !loaded_split_ && !options_.cpu_expert_layers && best.cpu_expert_layers > 0;
+  for (std::size_t more = 0; more <= (may_yield ? kMostLayersToYield : 0); ++more) {
+    KEEL_ASSIGN(Proposal plain, more == 0 ? best : attempt(best.cpu_expert_layers + more));
+    if (plain.split != best.split) break;
+    KEEL_ASSIGN(std::optional<Proposal> borrowing,
+                try_borrowing(planner, graph, layers, pins, std::move(plain)));
+    if (!borrowing) break;
+    if (borrowing->fits()) return *std::move(borrowing);
+  }
+  return best;
+}
+
+Result<std::optional<Proposal>> Placement::try_borrowing(plan::Planner& planner, const Graph& graph,
+                                                         std::span<const Value> layers, Overrides::Pins pins,
+                                                         Proposal proposal) const {
+  pins = with_experts_on(list_.first_cpu(), proposal.cpu_expert_layers, graph, layers, std::move(pins));
+  bool lends = false;
+  for (const Value parameter : graph.parameters()) {
+    std::optional<std::size_t>& pin = pins[parameter.id];
+    if (!pin || !list_.is_cpu(*pin) || !is_of_experts(graph, parameter)) continue;
+    const auto later = std::ranges::upper_bound(layers.subspan(1), parameter.id, {}, &Value::id);
+    const DeviceInfo& home = list_.devices[proposal.split[later - layers.subspan(1).begin()]].info();
+    if (!home.address.empty() || home.memory_pool == "host") continue;  // Only a card of this machine gains.
+    pin.reset();
+    lends = true;
+  }
+  if (!lends) return std::optional<Proposal>();
+  const std::uint64_t staging_bytes = proposal.plan.staging_bytes();
+  KEEL_ASSIGN(std::optional<plan::Plan> made,
+              planner.with_borrowing(std::move(proposal.plan),
+                                     make_stages(graph, layers, proposal.split, pins), layers));
+  if (!made) return std::optional<Proposal>();
+  proposal.plan = *std::move(made);
+  proposal.host_bytes += proposal.plan.depth * (proposal.plan.staging_bytes() - staging_bytes);
+  proposal.shortages = shortages(proposal, all_positions(list_));
+  return std::optional(std::move(proposal));
+}
+
+Result<Proposal> Placement::fit_experts(const Graph& graph,
+                                        const std::function<Result<Proposal>(std::size_t)>& attempt) {
   if (loaded_split_) return attempt(loaded_expert_layers_);
   KEEL_ASSIGN(Proposal best, attempt(options_.cpu_expert_layers.value_or(0)));
   const auto left_to_cpu = [&](const Proposal& proposal) {
@@ -250,6 +296,10 @@ void Placement::announce(const Proposal& proposal) const {
         fmt::format(
             "the experts' {} do not fit in memory, so they stream from the file through a cache of {}",
             format_bytes(bytes), format_bytes(cached_bytes)));
+  }
+  if (proposal.plan.borrowing && !loaded_split_) {
+    log_message(LogLevel::kInfo, fmt::format("micro-batches of {} tokens or more borrow the CPU's experts",
+                                             proposal.plan.borrowing->least_tokens));
   }
   if (loaded_split_ || !splitter_.fills()) return;
   if (!options_.cpu_expert_layers && proposal.cpu_expert_layers > 0) {

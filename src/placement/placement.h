@@ -91,6 +91,13 @@ class Placement {
   }
   Result<Proposal> propose_layers(std::span<const Graph> graphs, std::span<const Value> layers,
                                   std::uint64_t pass_bytes);
+  /// Chooses how many layers keep their experts on the CPU.
+  Result<Proposal> fit_experts(const Graph& graph,
+                               const std::function<Result<Proposal>(std::size_t)>& attempt);
+  /// Returns the proposal with a plan::Borrowing, if one is of use. It may not fit.
+  Result<std::optional<Proposal>> try_borrowing(plan::Planner& planner, const Graph& graph,
+                                                std::span<const Value> layers, Overrides::Pins pins,
+                                                Proposal proposal) const;
   Result<Proposal> try_layers(plan::Planner& planner, const Graph& graph, std::span<const Value> layers,
                               const Overrides::Pins& pins, std::size_t cpu_expert_layers,
                               std::uint64_t pass_bytes);

@@ -67,7 +67,9 @@ struct Step {
     kOutput,   ///< Reads the graph's output number `index`.
     kSend,     ///< Reads a value into staging buffer `index`, after that buffer's last step.
     kReceive,  ///< Writes a value from staging buffer `index`, after that buffer's last step.
-    kPause,    ///< No command: pause number `index`, once all steps so far have finished.
+    kLend,  ///< Reads a piece of the weight of loan number `buffer` into staging buffer `index`, like kSend.
+    kBorrow,  ///< Writes that piece into the loan's slot, like kReceive.
+    kPause,   ///< No command: pause number `index`, once all steps so far have finished.
   };
 
   Kind kind = Kind::kRun;
@@ -77,6 +79,9 @@ struct Step {
   TensorType type;
   Extent extent;
   std::size_t buffer = 0;
+  /// The piece of a loan, in bytes.
+  std::size_t offset = 0;
+  std::size_t size = 0;
 };
 
 /// A value that one device computes and another uses: a kSend and its kReceive.
@@ -112,8 +117,25 @@ struct Fallback {
   std::size_t device = 0;
 };
 
+/// A weight that another device than its own takes for one part of a run.
+struct Loan {
+  std::string weight;
+  std::size_t lender = 0;
+  std::size_t slot = 0;
+};
+
+/// Another way to run the last graph, for when it has many tokens. Accelerators then borrow the experts that
+/// the CPU keeps, one layer at a time.
+struct Borrowing {
+  Extent tokens;
+  std::int64_t least_tokens = 0;
+  std::vector<Resident> slots;  ///< Each holds one borrowed weight after another.
+  std::vector<Loan> loans;
+};
+
 struct Plan {
-  std::vector<Schedule> schedules;  ///< For each graph.
+  std::vector<Schedule> schedules;  ///< For each graph, and then for `borrowing`.
+  std::optional<Borrowing> borrowing;
   std::vector<Resident> residents;  ///< In the order of the graphs' parameters.
   std::vector<Fallback> fallbacks;
   std::vector<Arena> arenas;          ///< For each device.

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/strings.h"
+#include "plan/borrowing.h"
 
 namespace keel::plan {
 namespace {
@@ -153,6 +154,10 @@ Status Planner::add_arenas(Plan& plan) const {
       plan.footprints[device] += {.arena = bytes};
     }
   }
+  for (const Resident& slot : plan.borrowing ? std::span(plan.borrowing->slots) : std::span<Resident>()) {
+    KEEL_ASSIGN(const std::size_t bytes, devices_[slot.device].storage_bytes(slot.request()));
+    plan.footprints[slot.device] += {.arena = bytes};
+  }
   return {};
 }
 
@@ -191,6 +196,22 @@ Result<Plan> Planner::plan(std::span<const Stage> stages) {
   KEEL_TRY(add_residents(segments.back(), plan));
   KEEL_TRY(add_arenas(plan));
   return plan;
+}
+
+Result<std::optional<Plan>> Planner::with_borrowing(Plan plan, std::span<const Stage> stages,
+                                                    std::span<const Value> layers) {
+  const Graph& graph = graphs_.back();
+  std::vector<Pause> cuts;
+  cuts.reserve(layers.size());
+  for (const Value start : layers) cuts.push_back({start});
+  Takes refused(devices_.size(), std::vector<bool>(graph.nodes().size()));
+  KEEL_ASSIGN(const std::vector<std::size_t> assigned, assign(stages, refused));
+  KEEL_ASSIGN(std::vector<Segment> segments, cut_graph(graph, assigned, cuts));
+  KEEL_ASSIGN(const bool confirmed, confirm(segments, refused));
+  if (!confirmed || !add_borrowing(graph, segments, plan)) return std::optional<Plan>();
+  for (Footprint& footprint : plan.footprints) footprint.arena = 0;
+  KEEL_TRY(add_arenas(plan));
+  return std::optional(std::move(plan));
 }
 
 Result<Plan> Planner::plan_with_pauses(std::span<const std::size_t> order, std::span<const Pause> pauses) && {

@@ -31,6 +31,12 @@ class Planner {
   /// memory is free.
   Result<Plan> plan(std::span<const Stage> stages = {});
 
+  /// Adds a Borrowing to a plan: the last graph runs with these other stages, and a device borrows each
+  /// weight that it then lacks. `layers` are the nodes before which the slots may be filled anew. Gives
+  /// nothing if no expert would be borrowed, or if the graph has too few tokens for that to pay.
+  Result<std::optional<Plan>> with_borrowing(Plan plan, std::span<const Stage> stages,
+                                             std::span<const Value> layers);
+
   /// Runs each op on the first of `order` that takes it. The pauses are in order, and allow one run at a
   /// time.
   Result<Plan> plan_with_pauses(std::span<const std::size_t> order, std::span<const Pause> pauses) &&;

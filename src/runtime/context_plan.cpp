@@ -202,6 +202,7 @@ Result<ContextPlan> settle_length(ModelState& model, const ContextOptions& optio
 bool fits_in_place(const ModelState& model, const Proposal& larger, const Proposal& least) {
   return larger.fits() && larger.split == least.split && larger.shares == least.shares &&
          larger.cpu_expert_layers == least.cpu_expert_layers &&
+         (larger.plan.borrowing || !least.plan.borrowing) &&
          (model.job || larger.plan.fallbacks.size() == least.plan.fallbacks.size());
 }
 

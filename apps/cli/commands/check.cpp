@@ -95,6 +95,8 @@ Status check(CommandLine& line) {
                    options.peers.emplace_back(text);
                    return Status();
                  });
+  line.add_flag("--quick", "Leave out the cases with the sizes of real models",
+                [&] { options.quick = true; });
   line.add_flag("--in-process", "For a debugger: let a crash end the command",
                 [&] { options.isolate = false; });
   line.add_flag("--bench", "Time each op against the device's ceilings instead", [&] { bench = true; });

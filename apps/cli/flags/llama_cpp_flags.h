@@ -32,7 +32,8 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
     {Treatment::kIgnore, "it has no effect on this command",
      "-t,--threads -c,--ctx-size -b,--batch-size -ub,--ubatch-size -dev,--device -n,--predict,--n-predict "
      "-ngl,--gpu-layers,--n-gpu-layers -sm,--split-mode -ts,--tensor-split "
-     "-ot,--override-tensor -cmoe,--cpu-moe -ncmoe,--n-cpu-moe=0 --rpc --rpc-timeout --rpc-retry "
+     "-ot,--override-tensor -nopo,--no-op-offload=0 -cmoe,--cpu-moe -ncmoe,--n-cpu-moe=0 --rpc --rpc-timeout "
+     "--rpc-retry "
      "-s,--seed --temp,--temperature --top-k --top-p --min-p --repeat-last-n --repeat-penalty "
      "--presence-penalty --frequency-penalty --ignore-eos --no-display-prompt --no-perf,--no-show-timings "
      "--cache-prompt --no-cache-prompt"},
@@ -43,7 +44,7 @@ inline constexpr FlagGroup kLlamaCppFlags[] = {
      "-lm,--load-mode=auto|mmap "
      "-lzm,--lazy-mode=auto"},
     {Treatment::kIgnore, "--device, -ts, -ngl and -ot decide where the model runs",
-     "-mg,--main-gpu -nkvo,--no-kv-offload=0 -nopo,--no-op-offload=0 -ncffn,--n-cpu-ffn=0 --moe-cache-mib=0 "
+     "-mg,--main-gpu -nkvo,--no-kv-offload=0 -ncffn,--n-cpu-ffn=0 --moe-cache-mib=0 "
      "--moe-cache-cpu-share"},
     {Treatment::kIgnore, "an unset context size always shrinks to fit",
      "-fit,--fit=on -fitt,--fit-target -fitc,--fit-ctx"},

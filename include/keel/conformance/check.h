@@ -47,6 +47,8 @@ struct CheckOptions {
   /// With `isolate`, a case fails if it takes longer than this.
   std::chrono::seconds time_limit{300};
   ProgressCallback progress;
+  /// Leaves out the cases under "large/", which have the sizes of real models and take most of the time.
+  bool quick = false;
 };
 
 /// Opens a new instance of the device under test on each call, because some cases need two.

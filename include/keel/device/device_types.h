@@ -49,6 +49,9 @@ struct DeviceInfo {
   std::string address;              ///< The HOST:PORT of its worker; empty for a device of this process.
   bool shares_host_memory = false;  ///< Whether the device supports `StorageRequest::shares_contents`.
   bool reads_on_demand = false;     ///< Whether the device supports `StorageRequest::on_demand`.
+  /// Where a GPU is, such as "pci:0000:01:00" or "integrated". A GPU that several drivers offer has the same
+  /// location under each, so Keel chooses it only once.
+  std::string location;
 };
 
 struct DriverReport {

@@ -64,6 +64,9 @@ struct ModelOptions {
   std::vector<WeightOverride> overrides;   ///< The first override that matches a weight decides.
   std::vector<MetadataOverride> metadata;  ///< Changes to the model's keys, applied in order.
   std::vector<AdapterOptions> adapters;
+  /// Whether a micro-batch of many tokens sends the experts that are on `cpu` to their layer's card, and
+  /// multiplies them there.
+  bool borrow_experts = true;
   /// Lets the CPU compute the first token straight from the file, and lay its weights out during the next
   /// eight passes, which are slower for it. The results are the same.
   bool quick_start = false;

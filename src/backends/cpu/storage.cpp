@@ -88,6 +88,20 @@ Result<std::unique_ptr<backend::HostStorage>> make_canonical(const StorageReques
 
 }  // namespace
 
+void ArrangedStorage::read_in_parallel(std::size_t offset, std::span<std::byte> bytes) const {
+  constexpr std::size_t kLeastBytes = std::size_t{1} << 20;
+  const std::size_t tile = tile_bytes();
+  if (pool == nullptr || bytes.size() < kLeastBytes + tile) return read_tiles(offset, bytes);
+  // A part of a tile takes an allocation, which the pool's threads must not make.
+  const std::size_t head = round_up(offset, tile) - offset;
+  const std::size_t tiles = (bytes.size() - head) / tile;
+  read_tiles(offset, bytes.first(head));
+  pool->for_ranges(static_cast<std::int64_t>(tiles), [&](std::size_t begin, std::size_t end) {
+    read_tiles(offset + head + begin * tile, bytes.subspan(head + begin * tile, (end - begin) * tile));
+  });
+  read_tiles(offset + head + tiles * tile, bytes.subspan(head + tiles * tile));
+}
+
 CacheLayout::CacheLayout(Arrangement arrangement, const TensorType& type, int lanes)
     : segment_(arrangement == Arrangement::kKeys ? SegmentLayout::Kind::kKeys : SegmentLayout::Kind::kValues,
                type.dtype, type.shape[2], lanes),
@@ -140,6 +154,7 @@ Result<std::unique_ptr<backend::HostStorage>> make_storage(const StorageRequest&
   std::unique_ptr<ArrangedStorage> storage;
   if (arrangement == Arrangement::kPanels) {
     storage = std::make_unique<PanelStorage>(std::move(buffer), request.type, lanes);
+    storage->pool = &pool;
     KEEL_TRY(storage->balance().sample(request));
     if (request.on_demand)
       storage->cache = std::make_unique<PanelCache>(request, lanes, storage->data(), delay);

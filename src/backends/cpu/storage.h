@@ -64,6 +64,8 @@ class ArrangedStorage : public backend::HostStorage, public backend::Tiling {
   ColumnBalance& balance() { return balance_; }
   /// Set if the weight is read on demand. The bytes are then the cache's slots.
   std::unique_ptr<PanelCache> cache;
+  /// If set, it shares large reads, such as those of experts that a card borrows.
+  ThreadPool* pool = nullptr;
 
   Status write(std::size_t offset, std::span<const std::byte> bytes) final {
     if (cache) return {StatusCode::kUnsupported, "a weight that is read on demand cannot be written"};
@@ -73,11 +75,13 @@ class ArrangedStorage : public backend::HostStorage, public backend::Tiling {
   }
   Status read(std::size_t offset, std::span<std::byte> bytes) const final {
     if (cache) return cache->read(offset, bytes);
-    read_tiles(offset, bytes);
+    read_in_parallel(offset, bytes);
     return {};
   }
 
  private:
+  void read_in_parallel(std::size_t offset, std::span<std::byte> bytes) const;
+
   Arrangement arrangement_;
   TensorType type_;
   ColumnBalance balance_;

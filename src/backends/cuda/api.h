@@ -18,7 +18,7 @@
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamQuery) X(cuStreamSynchronize)                            \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)               \
   X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphDestroy) X(cuGraphInstantiate)                   \
-  X(cuGraphLaunch) X(cuGraphExecDestroy)
+  X(cuGraphLaunch) X(cuGraphExecDestroy) X(cuMemsetD32Async) X(cuDriverGetVersion)
 // clang-format on
 
 namespace keel::cuda {

@@ -2,11 +2,22 @@
 
 #include <array>
 
+#include "base/strings.h"
 #include "device/memory_budget.h"
 #include "keel/device/backend.h"
+#include "os/files.h"
 
 namespace keel::cuda {
 namespace {
+
+/// CUDA's version changes seldom, so this adds the kernel module's where Linux tells it.
+Result<std::string> driver_version() {
+  int version = 0;
+  KEEL_TRY(status_of(api().cuDriverGetVersion(&version), "tell its version"));
+  const Result<std::string> module = read_file("/sys/module/nvidia/version", 4096);
+  return fmt::format("{}.{}{}", version / 1000, version % 1000 / 10,
+                     module.ok() ? "/" + printable(trim(*module)) : "");
+}
 
 Result<Card> examine(int index) {
   constexpr std::string_view kAction = "describe a card";
@@ -22,13 +33,17 @@ Result<Card> examine(int index) {
                                  CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
                                  CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
                                  CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
-                                 CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID};
+                                 CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
+                                 CU_DEVICE_ATTRIBUTE_INTEGRATED};
   std::array<int, kFacts.size()> facts{};
   for (std::size_t i = 0; i < facts.size(); ++i)
     KEEL_TRY(status_of(api().cuDeviceGetAttribute(&facts[i], kFacts[i], card.handle), kAction));
-  const auto [major, minor, multiprocessors, kilohertz, bus_bits, domain, bus, slot] = facts;
+  const auto [major, minor, multiprocessors, kilohertz, bus_bits, domain, bus, slot, integrated] = facts;
   card.name = printable(name.data());
-  card.memory_pool = detail::pci_pool(domain, bus, slot);
+  card.is_integrated = integrated != 0;
+  card.location =
+      card.is_integrated ? std::string(detail::kIntegratedLocation) : detail::pci_location(domain, bus, slot);
+  KEEL_ASSIGN(card.driver_version, driver_version());
   card.capability = 10 * major + minor;
   card.multiprocessors = multiprocessors;
   card.bytes_per_second = 2e3 * kilohertz * bus_bits / 8;  // Two transfers in each cycle.
@@ -44,14 +59,18 @@ Status Card::check_age() const {
 }
 
 DeviceInfo Card::describe() const {
-  return {.name = fmt::format("cuda:{}", index),
-          .description = name,
-          .memory_pool = memory_pool,
-          .memory_total = memory,
-          .properties = {{"sm", std::to_string(capability)},
-                         {"multiprocessors", std::to_string(multiprocessors)},
-                         {"memory_gb_per_s", fmt::format("{:.0f}", bytes_per_second * 1e-9)},
-                         {"deterministic", "no"}}};
+  DeviceInfo info{.name = fmt::format("cuda:{}", index),
+                  .description = name,
+                  .memory_pool = location,
+                  .memory_total = memory,
+                  .properties = {{"driver", driver_version},
+                                 {"sm", std::to_string(capability)},
+                                 {"multiprocessors", std::to_string(multiprocessors)},
+                                 {"memory_gb_per_s", fmt::format("{:.0f}", bytes_per_second * 1e-9)},
+                                 {"deterministic", "no"}},
+                  .location = location};
+  if (is_integrated) detail::draw_on_host(info, memory);
+  return info;
 }
 
 Result<std::vector<Card>> find_cards() {

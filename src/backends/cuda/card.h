@@ -12,7 +12,9 @@ struct Card {
   int index = 0;
   CUdevice handle = 0;
   std::string name;
-  std::string memory_pool;
+  std::string location;
+  std::string driver_version;
+  bool is_integrated = false;
   int capability = 0;  ///< 86 for sm_86.
   int multiprocessors = 0;
   std::size_t memory = 0;

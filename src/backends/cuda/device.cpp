@@ -48,7 +48,9 @@ Status Device::prepare() {
   KEEL_TRY(context.check(api().cuMemGetInfo(&free, &total), "tell the free memory"));
   info_ = card.describe();
   // The rest is for what no storage counts: kernels, graphs, channels, cuBLAS and NCCL.
-  info_.memory_available = free - std::min({free, 512 * kMebibyte, total / 8});
+  if (card.is_integrated) free = info_.memory_available;  // CUDA counts the page cache as used.
+  (card.is_integrated ? info_.memory_limit : info_.memory_available) =
+      free - std::min({free, 512 * kMebibyte, total / 8});
   info_.properties.emplace_back("cublas", toolkit_.blas ? "1" : "0");
   if (toolkit_.blas && toolkit_.options.tensor_cores) info_.properties.emplace_back("matmul_bits", "11");
   return {};

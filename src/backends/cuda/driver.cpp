@@ -4,7 +4,6 @@
 #include <cstdlib>
 
 #include "backends/cuda/device.h"
-#include "backends/cuda/self_test.h"
 #include "keel/base/log.h"
 #include "os/files.h"
 
@@ -21,17 +20,14 @@ Result<std::vector<DeviceInfo>> Driver::list() const {
   KEEL_ASSIGN(const std::vector<Card> cards, find_cards());
   if (std::ranges::none_of(cards, [](const Card& card) { return card.check_age().ok(); }))
     return cards.front().check_age();
-  KEEL_ASSIGN(const keel::Device judge, backend::open(judge_, {.options = {{"threads", "1"}}}));
   std::vector<DeviceInfo> devices;
   for (const Card& card : cards) {
     const Result<keel::Device> device = backend::open(*this, {.index = card.index});
-    const Status verdict = device.ok() ? self_test(*device, judge) : device.status();
     DeviceInfo& info = devices.emplace_back(device.ok() ? device->info() : card.describe());
-    info.automatic = verdict.ok();
-    info.properties.emplace_back("self_test", verdict.ok() ? "passed" : "failed");
-    if (verdict.ok()) continue;
-    log_message(LogLevel::kWarning, fmt::format("{} is used only if it is named. Its self-test failed: {}",
-                                                info.name, verdict.message()));
+    info.automatic = device.ok();
+    if (!device.ok())
+      log_message(LogLevel::kWarning,
+                  fmt::format("{} cannot be used: {}", info.name, device.status().message()));
   }
   return devices;
 }

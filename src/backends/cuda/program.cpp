@@ -10,7 +10,9 @@ namespace {
 
 /// Beyond this many captured runs, the one that has been unused for longest is dropped.
 constexpr std::size_t kMostReplays = 2 * std::size_t{kFewTokens};
+/// It holds the Fault, and then a word for each of the first extents.
 constexpr std::size_t kFaultRoom = 64;
+constexpr std::size_t kFirstLiveWord = sizeof(gpu::Fault) / sizeof(U32);
 
 }  // namespace
 
@@ -29,6 +31,7 @@ Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph&
   KEEL_TRY(Support{program->launch_list_.runs}.check_complete(graph).within(
       "with tensors that were allocated for other uses"));
   program->workspace_bytes_ = workspace_bytes(graph, program->launch_list_);
+  program->sort_extents(graph.capacities().size());
   for (const gpu::Launch& launch : program->launch_list_.launches) {
     Kernel& kernel = program->kernels_.emplace_back();
     if (launch.variant.kernel == kGemm) {
@@ -38,6 +41,29 @@ Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph&
     }
   }
   return program;
+}
+
+// A page table grows as its sequences do. The kernels read its size on the card, so one captured graph serves
+// all sizes.
+void Program::sort_extents(std::size_t count) {
+  extent_uses_.assign(count, ExtentUse::kNone);
+  const auto for_each_extent = [&](const auto& visit) {
+    for (gpu::Launch& launch : launch_list_.launches) {
+      for_each_operand(launch, [&](gpu::Operand& operand) {
+        if (operand.extent)
+          visit(operand, extent_uses_[operand.extent.id], kFirstLiveWord + operand.extent.id);
+      });
+    }
+  };
+  for_each_extent([](const gpu::Operand& operand, ExtentUse& use, std::size_t word) {
+    const bool can_be_read = operand.is_page_table && word < kFaultRoom / sizeof(U32);
+    use = std::max(use, can_be_read ? ExtentUse::kOnCard : ExtentUse::kInLaunches);
+  });
+  for_each_extent([](gpu::Operand& operand, ExtentUse use, std::size_t word) {
+    if (use != ExtentUse::kOnCard) return;
+    operand.view.live_word = static_cast<U32>(word);
+    operand.extent = {};
+  });
 }
 
 std::size_t Program::workspace_bytes(const Graph& graph, const gpu::LaunchList& launch_list) {
@@ -87,9 +113,10 @@ Status Program::launch_all(CUstream stream, CUdeviceptr workspace, std::span<con
 
 // A prompt's sizes seldom come again, and its kernels last far longer than their launches.
 bool Program::suits_a_graph(std::span<const std::int64_t> live) const {
-  if (!toolkit_.options.graphs ||
-      std::ranges::any_of(live, [](std::int64_t size) { return size > kFewTokens; }))
-    return false;
+  if (!toolkit_.options.graphs) return false;
+  for (std::size_t i = 0; i < live.size(); ++i) {
+    if (extent_uses_[i] == ExtentUse::kInLaunches && live[i] > kFewTokens) return false;
+  }
   std::size_t kernels = 0;
   for (const gpu::Launch& launch : launch_list_.launches) {
     if (launch.groups(launch.arguments(live, 0)) == 0) continue;
@@ -114,9 +141,19 @@ Result<ReplayHandle> Program::capture(CUstream stream, CUdeviceptr workspace,
 }
 
 Status Program::enqueue(CUstream stream, CUdeviceptr workspace, std::span<const std::int64_t> live) {
+  for (std::size_t i = 0; i < live.size(); ++i) {
+    if (extent_uses_[i] != ExtentUse::kOnCard) continue;
+    KEEL_TRY(toolkit_.context->check(
+        api().cuMemsetD32Async(fault_address(workspace) + sizeof(U32) * (kFirstLiveWord + i),
+                               static_cast<U32>(live[i]), 1, stream),
+        "set a live size"));
+  }
   const std::lock_guard lock(mutex_);
   auto replay = std::ranges::find_if(replays_, [&](const Replay& known) {
-    return known.workspace == workspace && std::ranges::equal(known.live, live);
+    for (std::size_t i = 0; i < live.size(); ++i) {
+      if (extent_uses_[i] == ExtentUse::kInLaunches && known.live[i] != live[i]) return false;
+    }
+    return known.workspace == workspace;
   });
   if (replay == replays_.end()) {
     if (!suits_a_graph(live)) return launch_all(stream, workspace, live);

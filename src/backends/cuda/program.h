@@ -45,6 +45,10 @@ class Program final : public backend::Program {
     ReplayHandle graph;
   };
 
+  /// How the kernels learn an extent's live size.
+  enum class ExtentUse : std::uint8_t { kNone, kOnCard, kInLaunches };
+
+  void sort_extents(std::size_t count);
   Parameters parameters_of(const gpu::Launch& launch, CUdeviceptr workspace,
                            std::span<const std::int64_t> live) const;
   Status launch_all(CUstream stream, CUdeviceptr workspace, std::span<const std::int64_t> live) const;
@@ -57,6 +61,7 @@ class Program final : public backend::Program {
   std::size_t workspace_bytes_ = 0;
   std::vector<Kernel> kernels_;       ///< Of each launch; none for cuBLAS.
   std::vector<CUdeviceptr> buffers_;  ///< Of each binding.
+  std::vector<ExtentUse> extent_uses_;
   std::mutex mutex_;
   std::list<Replay> replays_;  ///< The last used comes first.
 };

@@ -40,13 +40,17 @@ Status check(cl_int code, std::string_view action) {
   switch (code) {
     case CL_SUCCESS: return {};
     case CL_MEM_OBJECT_ALLOCATION_FAILURE:
-    case CL_OUT_OF_RESOURCES:
     case CL_OUT_OF_HOST_MEMORY:
     case CL_INVALID_BUFFER_SIZE:
       return error(
           StatusCode::kOutOfMemory,
           "out of memory: the driver cannot {} (OpenCL error {}). Set memory= to what the device has "
           "free, or use a smaller model or context.",
+          action, code);
+    case CL_OUT_OF_RESOURCES:  // Drivers also say this when a kernel has failed, or the GPU was reset.
+      return error(
+          StatusCode::kInternal,
+          "the driver cannot {}: a kernel has failed, or the device lacks some resource (OpenCL error {})",
           action, code);
     default: return error(StatusCode::kInternal, "the driver cannot {} (OpenCL error {})", action, code);
   }

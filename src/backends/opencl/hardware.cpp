@@ -12,7 +12,6 @@
 #include "device/memory_budget.h"
 #include "keel/device/backend.h"
 #include "os/files.h"
-#include "os/host.h"
 
 namespace keel::opencl {
 namespace {
@@ -52,12 +51,19 @@ Result<Hardware> examine(cl_platform_id platform, cl_device_id id) {
   hardware.is_host_processor = (fact<cl_device_type>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
   hardware.shares_host_memory = fact<cl_bool>(id, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
   hardware.memory = fact<cl_ulong>(id, CL_DEVICE_GLOBAL_MEM_SIZE);
+  hardware.driver_version = printable(trim(text(id, CL_DRIVER_VERSION)));
   if (has("cl_khr_pci_bus_info")) {
     constexpr cl_device_info kPciAddress = 0x410F;  // Older headers lack CL_DEVICE_PCI_BUS_INFO_KHR.
     const auto [domain, bus, slot, function] = fact<std::array<cl_uint, 4>>(id, kPciAddress);
     if ((domain | bus | slot) != 0 && function == 0)
-      hardware.memory_pool = detail::pci_pool(domain, bus, slot);
+      hardware.location = detail::pci_location(domain, bus, slot);
+  } else if (has("cl_amd_device_attribute_query")) {
+    constexpr cl_device_info kTopology = 0x4037;  // Its last bytes are the bus, the slot and the function.
+    const auto topology = fact<std::array<cl_uchar, 24>>(id, kTopology);
+    if (topology[0] == 1) hardware.location = detail::pci_location(0, topology[21], topology[22]);
   }
+  if (hardware.shares_host_memory)
+    hardware.location = hardware.is_host_processor ? "" : detail::kIntegratedLocation;
   hardware.limits = {fact<cl_ulong>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
                      fact<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE),
                      fact<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS)};
@@ -65,7 +71,9 @@ Result<Hardware> examine(cl_platform_id platform, cl_device_id id) {
                                 fact<std::array<std::size_t, 8>>(id, CL_DEVICE_MAX_WORK_ITEM_SIZES)[0]);
   hardware.vector = fact<cl_uint>(id, CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT) >= 8 ? 8 : 4;
   hardware.fma = (fact<cl_device_fp_config>(id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA) != 0;
-  hardware.fp16 = has("cl_khr_fp16");
+  // Scales are often subnormal, and only vload_half is sure to keep them on a device that may flush.
+  constexpr cl_device_info kHalfConfig = 0x1033;
+  hardware.fp16 = has("cl_khr_fp16") && (fact<cl_device_fp_config>(id, kHalfConfig) & CL_FP_DENORM) != 0;
   if (has("cl_khr_subgroups") && version_of(version) >= 20) {
     hardware.subgroup_language = version_of(version) >= 30 ? " -cl-std=CL3.0" : " -cl-std=CL2.0";
   }
@@ -143,6 +151,16 @@ Result<std::vector<Hardware>> find_hardware() {
     for (cl_device_id id : ids) {
       Result<Hardware> hardware = examine(platform, id);
       if (hardware.ok()) {
+        // Two platforms that offer the same cards count them alike.
+        const auto is_sibling = [&](const Hardware& other) {
+          return other.platform == platform &&
+                 fact<cl_uint>(other.id, CL_DEVICE_VENDOR_ID) == fact<cl_uint>(id, CL_DEVICE_VENDOR_ID);
+        };
+        if (hardware->location.empty() && !hardware->is_host_processor) {
+          hardware->location =
+              fmt::format("{}{:x}:{}", detail::kGuessedLocation, fact<cl_uint>(id, CL_DEVICE_VENDOR_ID),
+                          std::ranges::count_if(found, is_sibling));
+        }
         found.push_back(*std::move(hardware));
       } else {
         reasons.emplace_back(hardware.status().message());
@@ -197,17 +215,16 @@ DeviceInfo describe(const Hardware& hardware, std::size_t index) {
   const std::string name = fmt::format("opencl:{}", index);
   // OpenCL cannot say what is free, so some is left to the driver and the display.
   DeviceInfo info{name, fmt::format("{} ({})", hardware.name, hardware.platform_name),
-                  hardware.memory_pool.empty() ? name : hardware.memory_pool, hardware.memory,
+                  hardware.location.empty() ? name : hardware.location, hardware.memory,
                   hardware.memory - hardware.memory / 16};
+  info.location = hardware.location;
   if (hardware.is_host_processor) {
-    const HostMemory host = host_memory();
-    info.memory_pool = "host";
-    info.memory_total = host.total;
-    info.memory_available = host.available;
+    detail::draw_on_host(info, UINT64_MAX);
   } else if (hardware.shares_host_memory) {
-    info.memory_available = std::min(info.memory_available, host_memory().available);
+    detail::draw_on_host(info, info.memory_available);
   }
-  info.properties = {{"fp16", hardware.fp16 ? "1" : "0"},
+  info.properties = {{"driver", hardware.driver_version},
+                     {"fp16", hardware.fp16 ? "1" : "0"},
                      {"subgroups", hardware.subgroups ? "1" : "0"},
                      {"vector", std::to_string(hardware.vector)},
                      {"max_alloc", std::to_string(hardware.limits.allocation_bytes)},

@@ -23,7 +23,8 @@ struct Hardware {
   bool is_host_processor = false;
   bool shares_host_memory = false;
   std::uint64_t memory = 0;
-  std::string memory_pool;  ///< If the driver tells where the card is.
+  std::string location;
+  std::string driver_version;
 
   gpu::Limits limits;
   std::size_t max_group = 0;

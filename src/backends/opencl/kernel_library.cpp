@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "keel/base/log.h"
 #include "kernels/gpu/sources.h"
+#include "os/files.h"
 
 namespace keel::opencl {
 namespace {
@@ -27,7 +28,7 @@ std::string binary_of(cl_program program) {
 KernelLibrary::KernelLibrary(const Hardware& hardware, cl_context context)
     : hardware_(hardware),
       context_(context),
-      cache_(hardware.disk_cache ? ProgramCache::default_folder() : "") {}
+      cache_(hardware.disk_cache ? user_cache_folder("opencl") : "", "Keel OpenCL program, format 1") {}
 
 Result<const Kernel*> KernelLibrary::get(const gpu::Variant& variant) {
   const std::string name = std::string(variant.kernel) + variant.macros;

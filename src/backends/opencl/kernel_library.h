@@ -6,8 +6,8 @@
 #include <string>
 
 #include "backends/opencl/hardware.h"
-#include "backends/opencl/program_cache.h"
 #include "kernels/gpu/launch.h"
+#include "os/keyed_cache.h"
 
 namespace keel::opencl {
 
@@ -33,7 +33,7 @@ class KernelLibrary {
 
   const Hardware& hardware_;
   cl_context context_;
-  ProgramCache cache_;
+  KeyedCache cache_;
   std::mutex mutex_;
   std::map<std::string, Kernel> kernels_;
 };

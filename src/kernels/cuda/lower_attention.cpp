@@ -96,7 +96,7 @@ void lower_attention(gpu::LaunchListBuilder& builder, const Node& node, const Ab
   const auto key_size = static_cast<U32>(builder.graph()[node.inputs[0]].type.shape[2]);
   const auto size = std::max(key_size, static_cast<U32>(shape[2]));
   if (size > kLargestHead) return builder.decline();
-  Launch launch{.more = {gpu::optional_operand(builder, page_table_of(node)),
+  Launch launch{.more = {gpu::page_table_operand(builder, page_table_of(node)),
                          gpu::optional_operand(builder, mask_of(node)),
                          {},
                          gpu::optional_operand(builder, sinks_of(node))}};

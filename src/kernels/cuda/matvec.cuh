@@ -54,7 +54,12 @@ DEVICE Floats add_staged(Floats sum, const Parameters& p, Panel panel, U32 place
 #pragma unroll kBlocksAtOnce
   for (; at < whole; at += p.args.share * kBlockSlices) {
     const Block block = block_of(panel, row, (first + at) / kBlockSlices);
-    UNROLL for (U32 slice = Part * kPartSlices; slice < (Part + 1) * kPartSlices; ++slice) {
+    UNROLL for (U32 i = 0; i < kPartSlices; ++i) {
+#ifdef TYPE_Q6_K  // Slices that are two apart share all their words.
+      const U32 slice = Part / 2 * 4 + Part % 2 + 2 * i;
+#else
+      const U32 slice = Part * kPartSlices + i;
+#endif
       sum = add_slice(sum, block, slice * kSlice, x[at + slice]);
     }
     count_weights(4 * kSlice * kPartSlices, 0);
@@ -101,12 +106,14 @@ DEVICE void matvec(const Parameters& p) {
   float gate = 0;
   for (U32 pass = 0; first_job < p.args.jobs;) {
     Floats sum = 0;
-    float squares = 0;
     for (U32 first = 0; first < slices; first += kStagedSlices) {
       if (!has_seen_x || slices > kStagedSlices) {
         __syncthreads();
         const U32 x_row = use / batching_of(p.args.routing, p.args.a, nullptr).sharing;
-        squares += stage(p, x_row, first, smaller(slices - first, kStagedSlices), shared.x);
+        const float squares =
+            lane_sum(stage(p, x_row, first, smaller(slices - first, kStagedSlices), shared.x));
+        if (SUBGROUP_LANE == 0)
+          shared.squares[SUBGROUP_ID] = squares + (first == 0 ? 0 : shared.squares[SUBGROUP_ID]);
         __syncthreads();
       }
       if (panel.matrix < kMostMatrices) sum = add_staged(sum, p, panel, place, shared.x, first);
@@ -116,15 +123,11 @@ DEVICE void matvec(const Parameters& p) {
     pass = ends_job ? 0 : 1;
     panel = own_panel(next_job, pass);
     prefetch(p, panel, place);
-    if (!has_seen_x) {
-      squares = lane_sum(squares);
-      if (SUBGROUP_LANE == 0) shared.squares[SUBGROUP_ID] = squares;
-      has_seen_x = true;
-    }
+    has_seen_x = true;
 
     const float total = team_total(p, shared, sum);
     if (ends_job && SUBGROUP_ID < teams) {
-      squares = 0;
+      float squares = 0;
       UNROLL for (const float of_warp : shared.squares) squares += of_warp;
       const float factor = norm_factor(p, squares);
       const Panel done = panel_of(p, expert, first_job + SUBGROUP_ID, 0);

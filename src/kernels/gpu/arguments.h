@@ -97,7 +97,9 @@ STRUCT(View) {
   U32 element;     ///< kElement..., unless the kernel was built for one type.
   U32 in_panels;
   U32 first_row;  ///< Of the panels that start at `offset`.
-  U32 unused;
+  /// If it is not 0, the live size is in this word after the start of the Fault. Only a page table may have
+  /// one.
+  U32 live_word;
 };
 
 /// A brief view, for a kernel with very many operands. It has the strides of two axes, such as tokens and

@@ -26,11 +26,12 @@ STRUCT(Paging) {
 
 /// Plain attention has no page table, and then the table's view is all zeros.
 DEVICE Paging paging_of(Pointer base, View table, View keys, Pointer fault, U32 run) {
+  const U32 entries = table.live_word != 0 ? load_word(fault, table.live_word) : table.shape[3];
   const Paging paging = {data_of(base, table),
                          table.strides[3],
                          table.shape[0],
                          keys.shape[1] / kSlotsInPage,
-                         table.shape[0] != 0 ? table.shape[3] * kSlotsInPage : keys.shape[1],
+                         table.shape[0] != 0 ? entries * kSlotsInPage : keys.shape[1],
                          fault,
                          run,
                          kFaultPage};

@@ -36,6 +36,7 @@ struct Operand {
   View view{};
   Extent extent;
   int first_axis = 0;  ///< Where among the view's four axes the value's axis 0 is.
+  bool is_page_table = false;
 
   View live_view(std::span<const std::int64_t> live, std::size_t workspace_offset) const {
     View now = view;
@@ -74,5 +75,11 @@ struct Launch {
     return all;
   }
 };
+
+void for_each_operand(Launch& launch, const auto& visit) {
+  for (Operand& operand : launch.operands) visit(operand);
+  for (Operand& operand : launch.more) visit(operand);
+  for (Operand& operand : launch.strips) visit(operand);
+}
 
 }  // namespace keel::gpu

@@ -37,12 +37,6 @@ Operand panels_operand(int buffer, const TensorType& matrix, std::size_t first_r
   return operand;
 }
 
-void for_each_operand(Launch& launch, const auto& visit) {
-  for (Operand& operand : launch.operands) visit(operand);
-  for (Operand& operand : launch.more) visit(operand);
-  for (Operand& operand : launch.strips) visit(operand);
-}
-
 }  // namespace
 
 LaunchListBuilder::LaunchListBuilder(const Graph& graph, std::span<const Binding> bindings,

@@ -94,7 +94,7 @@ void lower_attention(LaunchListBuilder& builder, const Node& node, const Variant
       [](const Arguments& with) { return with.a.shape[1] > with.few_rows ? attention_jobs(with) : 0; },
       {sinks_of(node) ? builder.temporary(with_log_sum, node.extent) : builder.result()},
       {.number = node.attributes.scale},
-      {optional_operand(builder, page_table_of(node)), optional_operand(builder, mask_of(node))}};
+      {page_table_operand(builder, page_table_of(node)), optional_operand(builder, mask_of(node))}};
   for (std::size_t i = 1; i < launch.operands.size(); ++i)
     launch.operands[i] = builder.operand(node.inputs[i - 1]);
   const U32 few = few_tokens(launch, builder.limits().compute_units);

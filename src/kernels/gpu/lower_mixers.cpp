@@ -124,10 +124,12 @@ void lower_recurrence(LaunchListBuilder& builder, const RecurrentChain& chain) {
 void lower_select_slots(LaunchListBuilder& builder, const Node& node) {
   const std::int64_t groups = std::min<std::int64_t>(node.type.shape[0], kMostSelectingGroups);
   const std::int64_t blocks = builder.graph()[node.inputs[1]].type.shape[0];
+  auto operands = operands_in_order(builder, node);
+  operands[4].is_page_table = true;
   builder.add(
       {{"select_slots"},
        [](const Arguments& with) { return std::min<std::size_t>(rows(with.result), kMostSelectingGroups); },
-       operands_in_order(builder, node),
+       operands,
        {.mode = static_cast<U32>(node.attributes.count), .count = static_cast<U32>(selected_blocks(node))},
        {builder.temporary({DType::kF32, {groups, blocks}})}});
 }

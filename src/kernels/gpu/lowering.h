@@ -25,6 +25,11 @@ Operand with_whole_rows(LaunchListBuilder& builder, Value value);
 inline Operand optional_operand(LaunchListBuilder& builder, Value value) {
   return value ? builder.operand(value) : Operand();
 }
+inline Operand page_table_operand(LaunchListBuilder& builder, Value value) {
+  Operand table = optional_operand(builder, value);
+  table.is_page_table = true;
+  return table;
+}
 /// A matrix, or the rows of all experts as one. If it is not stored in panels, it is put into them in each
 /// run.
 Operand in_panels(LaunchListBuilder& builder, Value value);

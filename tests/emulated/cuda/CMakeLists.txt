@@ -8,6 +8,7 @@ if(NOT KEEL_HAS_CUDA OR NOT KEEL_CUBLAS_INCLUDE_DIR OR NOT KEEL_NCCL_INCLUDE_DIR
 endif()
 
 add_subdirectory(standin)
+add_subdirectory(counts)
 add_subdirectory(out_of_memory)
 
 keel_add_tests(cuda LIBRARIES keel_runtime keel_conformance keel_engine_helpers keel_process keel_standin

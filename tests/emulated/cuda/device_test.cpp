@@ -105,14 +105,26 @@ TEST_F(CudaDevice, BadNamesAreRefused) {
 }
 
 TEST_F(CudaDevice, ACardThatOpenClOffersTooIsChosenOnce) {
-  const DeviceInfo card = must(open_device("cuda")).info();
-  std::vector chosen = {card};
-  add_automatic(
-      std::array{DeviceInfo{.name = "opencl:0", .memory_pool = card.memory_pool, .automatic = true},
-                 DeviceInfo{.name = "opencl:1", .memory_pool = "pci:0000:01:00", .automatic = true}},
-      chosen);
-  ASSERT_EQ(chosen.size(), 2);
-  EXPECT_EQ(chosen[1].name, "opencl:1");
+  const std::array chosen = {must(open_device("cuda")).info()};
+  EXPECT_TRUE(is_chosen({.location = chosen[0].location}, chosen));
+  EXPECT_TRUE(is_chosen({.location = "vendor:10de:0"}, chosen));
+  for (const char* other : {"pci:0000:01:00", "integrated", ""})
+    EXPECT_FALSE(is_chosen({.location = other}, chosen));
+
+  const std::array guessed = {DeviceInfo{.location = "vendor:1002:0"}};
+  EXPECT_TRUE(is_chosen({.location = "vendor:1002:0"}, guessed));
+  EXPECT_FALSE(is_chosen({.location = "vendor:1002:1"}, guessed));
+}
+
+TEST_F(CudaDevice, AnIntegratedGpuDrawsOnTheHostsPool) {
+  standin::reset({.integrated = 1});
+  const Device cpu = must(open_device("cpu"));
+  const Device gpu = must(open_device("cuda"));
+  EXPECT_EQ(gpu.info().memory_pool, "host");
+  EXPECT_EQ(gpu.info().location, "integrated");
+  const std::uint64_t before = cpu.pool_free();
+  const Tensor taken = must(gpu.allocate_workspace(64 << 20));
+  EXPECT_LE(cpu.pool_free(), before - (64 << 20));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/strings.h"
-#include "conformance/op_cases.h"
+#include "conformance/layers.h"
 #include "conformance/product.h"
 #include "fixture.h"
 #include "keel/device/array.h"
@@ -59,7 +59,7 @@ TEST_F(CudaKernels, NoKernelSpillsRegisters) {
       EXPECT_TRUE(has_sine || trim(lines[i + 1]).starts_with("0 bytes stack")) << lines[i] << lines[i + 1];
     }
   }
-  EXPECT_GE(kernels, 16 * 3 + 15);
+  EXPECT_GE(kernels, 30 * 5 + 30);
 }
 
 TEST_F(CudaKernels, EveryOpThatOpenClRunsIsRun) {
@@ -74,16 +74,16 @@ TEST_F(CudaKernels, EveryOpThatOpenClRunsIsRun) {
 
 TEST_F(CudaKernels, RowsOfAnyLengthAreMultiplied) {
   // Around what a block stages at once, and beyond twice that.
-  for (const auto& [dtype, depth] : {std::pair{DType::kF16, 10752},
-                                     {DType::kF16, 10753},
-                                     {DType::kF32, 21599},
-                                     {DType::kBF16, 10751},
-                                     {DType::kQ4_0, 28672},
-                                     {DType::kQ8_0, 28704},
-                                     {DType::kQ4_K, 28928},
-                                     {DType::kQ6_K, 57600}}) {
+  for (const auto& [dtype, depth] : {std::pair{DType::kF16, 9984},
+                                     {DType::kF16, 9985},
+                                     {DType::kF32, 20063},
+                                     {DType::kBF16, 9983},
+                                     {DType::kQ4_0, 26624},
+                                     {DType::kQ8_0, 26656},
+                                     {DType::kQ4_K, 26880},
+                                     {DType::kQ6_K, 53504}}) {
     const auto build = [dtype = dtype, depth = depth](ScenarioBuilder& b) {
-      const Value x = b.rms_norm(b.activations(b.tokens(2), Sizes{depth}), random_vector(b, depth), 1e-5F);
+      const Value x = b.rms_norm(b.activations(b.tokens(1), Sizes{depth}), random_vector(b, depth), 1e-5F);
       const Value up = b.matmul(x, random_matrix(b, dtype, 130, depth));
       return Values{b.gated(b.matmul(x, random_matrix(b, dtype, 130, depth)), up, Activation::kGelu)};
     };
@@ -116,18 +116,25 @@ TEST_F(CudaKernels, NormsBiasesGatesAndResidualsAreFused) {
                        [=](ScenarioBuilder& b) { return fused_layer(b, live, dtype, 70); }};
     };
     EXPECT_EQ(expect_pass(layer(1)), "matvec matvec matvec matvec");
-    EXPECT_EQ(expect_pass(layer(8)), "matvec matvec matvec matvec");
-    EXPECT_EQ(expect_pass(layer(9)),
+    for (const int live : {2, 8})
+      EXPECT_EQ(
+          expect_pass(layer(live)),
+          "round_uses small_batch round_uses small_batch round_uses small_batch round_uses small_batch");
+    for (const int live : {9, 17, 33, 64})
+      EXPECT_EQ(expect_pass(layer(live)),
+                "round_uses batch round_uses batch round_uses batch round_uses batch");
+    EXPECT_EQ(expect_pass(layer(65)),
               "round_rows expand gemm finish expand gemm finish round_rows expand gemm finish "
               "round_rows expand gemm expand gemm finish round_rows expand gemm finish");
-    expect_pass(layer(9), "cuda:cublas=0");
+    expect_pass(layer(131), "cuda:cublas=0");
+    expect_pass(layer(9), "cuda:tensor_cores=0");
   }
 }
 
 TEST_F(CudaKernels, ALargeMatrixIsDecodedInPieces) {
   standin::reset({.mebibytes = 8});  // Pieces of 64 KiB.
   expect_pass({"pieces", rounding_tolerance(DType::kF16),
-               [](ScenarioBuilder& b) { return fused_layer(b, 11, DType::kF16, 333); }});
+               [](ScenarioBuilder& b) { return fused_layer(b, 66, DType::kF16, 333); }});
   EXPECT_GE(standin::calls_of("cublasGemmEx"), 6 * 3);
 }
 
@@ -135,7 +142,7 @@ TEST_F(CudaKernels, AMatrixMayStartWithinAPanel) {
   standin::reset({.mebibytes = 8});
   const Device device = must(open_device("cuda"));
   const TensorType type{DType::kQ5_0, {200, 256}};
-  for (const auto& [live, up_row] : {std::pair{1, 45}, {1, 32}, {9, 45}, {9, 63}}) {
+  for (const auto& [live, up_row] : {std::pair{1, 45}, {1, 32}, {9, 45}, {9, 63}, {65, 45}, {65, 63}}) {
     ScenarioBuilder b("panels");
     const Values matrices = {random_matrix(b, type.dtype, 200, 256), random_matrix(b, type.dtype, 200, 256)};
     const Value x = b.activations(b.tokens(live), Sizes{256});
@@ -155,9 +162,10 @@ TEST_F(CudaKernels, AMatrixMayStartWithinAPanel) {
 }
 
 TEST_F(CudaKernels, ActivationsBeyondTheRangeOfF16LoseNothing) {
-  for (const float magnitude : {1e12F, 1e-12F}) {
-    expect_pass({"range", rounding_tolerance(DType::kF16), [&](ScenarioBuilder& b) {
-                   const Value x = b.activations(b.tokens(9), Sizes{64}, Form::kPlain, magnitude);
+  for (const auto& [size, live] : {std::pair{1e12F, 9}, {1e-12F, 9}, {1e12F, 65}, {1e-12F, 65}}) {
+    const float magnitude = size;
+    expect_pass({"range", rounding_tolerance(DType::kF16), [&, live = live](ScenarioBuilder& b) {
+                   const Value x = b.activations(b.tokens(live), Sizes{64}, Form::kPlain, magnitude);
                    return Values{b.scale(b.matmul(x, random_matrix(b, DType::kF16, 40, 64)), 1 / magnitude)};
                  }});
   }
@@ -166,8 +174,10 @@ TEST_F(CudaKernels, ActivationsBeyondTheRangeOfF16LoseNothing) {
 TEST_F(CudaKernels, TuringDoesWithoutBf16) {
   standin::reset({.capability = 75});
   for (const DType dtype : {DType::kBF16, DType::kMXFP4}) {
-    expect_pass({"bf16", kSumTolerance, [&](ScenarioBuilder& b) { return fused_layer(b, 9, dtype, 40); }});
+    expect_pass({"bf16", kSumTolerance, [&](ScenarioBuilder& b) { return fused_layer(b, 65, dtype, 40); }});
   }
+  expect_pass(
+      {"batch", kSumTolerance, [](ScenarioBuilder& b) { return fused_layer(b, 20, DType::kBF16, 40); }});
 }
 
 struct Heads {
@@ -212,15 +222,106 @@ TEST_F(CudaKernels, AttentionIsTiledForManyTokensAndSplitForFew) {
                              {33, 6, 2, 64, 64, 333},
                              {37, 7, 1, 80, 96, 200},
                              {40, 1, 1, 8, 40, 99}})
-    EXPECT_EQ(kernels_of(shape), "tiled_attention");
-  EXPECT_EQ(kernels_of({33, 1, 1, 64, 64, 99}, 1e9F), "tiled_attention");
+    EXPECT_EQ(kernels_of(shape), "plan_attention tiled_attention split_attention merge_attention");
+  EXPECT_EQ(kernels_of({33, 1, 1, 64, 64, 99}, 1e9F),
+            "plan_attention tiled_attention split_attention merge_attention");
   for (const Heads& shape : {Heads{2, 5, 1, 128, 128, 9000},
                              {32, 1, 1, 8, 8, 600},
                              {4, 2, 2, 256, 72, 700},
                              {2, 8, 2, 80, 80, 1100}})
-    EXPECT_EQ(kernels_of(shape), "split_attention merge_parts");
-  EXPECT_EQ(kernels_of({33, 2, 1, 256, 256, 99}), "attention");
+    EXPECT_TRUE(kernels_of(shape).ends_with(" split_attention merge_attention"));
+  EXPECT_EQ(kernels_of({33, 2, 1, 512, 512, 99}), "plan_attention tiled_attention merge_attention");
   EXPECT_EQ(kernels_of({2, 2, 1, 1024, 1024, 600}), "attention merge_parts");
+}
+
+/// The jobs that the card makes of a batch, seen through a kernel that does nothing.
+TEST_F(CudaKernels, EachSequenceTakesItsOwnAttentionKernel) {
+  const AttentionLayer layer{DType::kF16, 4, 1, 64, 64};
+  const Steps steps = {{1, 700}, {40, 100}, {1, 5}};
+  const Scenario scenario = must(GraphCase{
+      "mixed", 0, [&](ScenarioBuilder& b) {
+        return Values{paged_sequences(b, layer, steps)};
+      }}.scenario());
+  const std::vector<float> expected =
+      values_of(must(run_scenario(scenario, must(open_device("reference")))).at(0));
+  const auto right_tokens_without = [&](const char* kernel) {
+    standin::reset({.broken_kernel = kernel});
+    const std::vector<float> actual =
+        values_of(must(run_scenario(scenario, must(open_device("cuda")))).at(0));
+    std::string marks;
+    for (std::size_t token = 0; token < 42; ++token)
+      marks += std::abs(actual[token * 256] - expected[token * 256]) < 1e-4 ? '+' : '-';
+    return marks;
+  };
+  EXPECT_EQ(right_tokens_without("tiled"), "+" + std::string(40, '-') + "+");
+  EXPECT_EQ(right_tokens_without("split"), "-" + std::string(40, '+') + "-");
+}
+
+TEST_F(CudaKernels, AContextIsCutForTheSizeOfTheCard) {
+  for (const int multiprocessors : {3, 132}) {
+    standin::reset({.multiprocessors = multiprocessors});
+    standin::start_counting();
+    for (const Steps& steps : {Steps{{1, 20000}}, Steps{{5, 9000}, {1, 3000}}}) {
+      expect_pass({"parts", kSumTolerance, [&](ScenarioBuilder& b) {
+                     return Values{paged_sequences(b, {DType::kF16, 4, 1, 32, 32}, steps)};
+                   }});
+    }
+    for (const standin::LaunchCount& launch : standin::stop_counting()) {
+      if (launch.kernel != "keel_split_attention" && !launch.kernel.starts_with("keel_tiled")) continue;
+      EXPECT_GE(launch.blocks, 2 * multiprocessors) << launch.kernel;
+      EXPECT_LE(launch.blocks, 2 * multiprocessors + 6) << launch.kernel;
+    }
+  }
+}
+
+TEST_F(CudaKernels, WideHeadsAndCodedCachesTakeTheFastKernels) {
+  for (const DType cache : {DType::kF16, DType::kQ8_0}) {
+    for (const AttentionLayer& layer : {AttentionLayer{cache, 4, 2, 128, 128},
+                                        {cache, 4, 2, 256, 256},
+                                        {cache, 8, 1, 512, 512},
+                                        {cache, 40, 1, 576, 512}}) {
+      const std::string kernels = expect_pass({"fast", kSumTolerance, [&](ScenarioBuilder& b) {
+                                                 return Values{paged_sequences(b, layer, {{1, 270}, {9, 0}})};
+                                               }});
+      EXPECT_TRUE(kernels.starts_with("plan_attention tiled_attention")) << kernels;
+    }
+  }
+}
+
+TEST_F(CudaKernels, ExpertsAreGroupedAndTheirGateIsFused) {
+  using enum ExpertsLayer::Gate;
+  standin::reset({.multiprocessors = 40});
+  for (const ExpertsLayer::Gate gate : {kTwoMatrices, kOneMatrix, kClampedWithBiases}) {
+    const auto kernels_of = [&](std::int64_t tokens) {
+      return expect_pass({"experts", 2 * rounding_tolerance(DType::kQ5_K), [&](ScenarioBuilder& b) {
+                            return Values{gated_experts(b, {DType::kQ5_K, 7, 2, 96, 768, gate}, tokens)};
+                          }});
+    };
+    EXPECT_EQ(kernels_of(1), "matvec");
+    EXPECT_EQ(kernels_of(8), "group_uses round_uses small_batch");
+    EXPECT_EQ(kernels_of(200), "group_uses round_uses batch");
+  }
+}
+
+TEST_F(CudaKernels, ARecurrentLayerIsOneKernel) {
+  using enum MixerLayer::Kind;
+  const auto kernels_of = [](MixerLayer::Kind kind) {
+    return expect_pass({"mixer", kSumTolerance, [&](ScenarioBuilder& b) {
+                          return Values{recurrent_mixer(b, {kind, 2, 6, 16, 32}, Steps(3))};
+                        }});
+  };
+  EXPECT_EQ(kernels_of(kDeltaNet), "order_tokens recurrence");
+  EXPECT_EQ(kernels_of(kTiledDeltaNet), "order_tokens recurrence");
+  EXPECT_EQ(kernels_of(kMamba), "order_tokens recurrence elementwise");  // The case scales its result.
+  EXPECT_EQ(kernels_of(kShortConv), "order_tokens causal_conv");
+}
+
+TEST_F(CudaKernels, ExpertsOfMoreThan2To31ValuesAreTaken) {
+  GraphBuilder b;
+  const Value experts = b.weight("experts", {DType::kQ4_K, {256, 2048, 7168}});
+  const Graph graph = must(b.build({b.expert_matmul(b.input("x", {DType::kF32, {4, 1, 7168}}), experts,
+                                                    b.input("choices", {DType::kI32, {4, 8}}))}));
+  EXPECT_TRUE(is_ok(must(must(open_device("cuda")).query(graph)).check_complete(graph)));
 }
 
 Values rotate_and_store(ScenarioBuilder& b, RopePairing pairing, DType dtype,

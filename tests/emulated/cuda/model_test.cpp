@@ -72,6 +72,62 @@ TEST_F(CudaModel, DecodingReplaysOneGraphOfSevenKernelsForEachLayer) {
   EXPECT_EQ(kernels[1] - kernels[0], 7);
 }
 
+TEST_F(CudaModel, EachPassOfUpTo64TokensIsAGraphThatExpandsNothing) {
+  const Model model =
+      open_on(write_model(path, {.type = DType::kQ8_0, .layers = 1, .context_length = 1024}), "cuda");
+  Context context = must(Context::create(model, {.length = 1024}));
+  std::int64_t passes = 0;
+  for (int round = 0; round < 7; ++round) {
+    for (const int tokens : {1, 2, 9, 64}) {
+      std::vector<BatchItem> batch(tokens, {1, 0, false});
+      batch.back() = {1, 0, true};
+      must(context.decode(batch));
+      EXPECT_EQ(standin::calls_of("cuGraphLaunch"), ++passes);
+    }
+  }
+  // The sequence has grown from one page to three, and no graph was captured again.
+  EXPECT_EQ(standin::calls_of("cuGraphInstantiate"), 4);
+  EXPECT_EQ(standin::calls_of("cublasGemmEx"), 0);
+}
+
+TEST_F(CudaModel, ALongPromptBorrowsTheCardForTheExpertsInRam) {
+  ModelSpec spec = spec_of_kind("latent");  // A token uses 2 of its 8 experts.
+  spec.type = DType::kQ8_0;
+  spec.layers = 3;
+  write_model(path, spec);
+  const auto run = [&](const ModelOptions& options, std::size_t tokens) {
+    const Model model = open_on(path, "cuda,cpu", options);
+    Context context = must(Context::create(model, {.length = 128}));
+    standin::start_counting();
+    std::vector<float> logits = logits_of(context, batch_of(some_tokens(tokens)));
+    const auto layers =
+        std::ranges::count(standin::stop_counting(), "keel_group_uses", &standin::LaunchCount::kernel);
+    return std::pair(layers, std::move(logits));
+  };
+  const auto [all_layers, wanted] = run({.shares = {1, 0}, .cpu_expert_layers = 0}, 128);
+  ASSERT_GE(all_layers, 2);
+  ModelOptions options{.shares = {1, 0}, .cpu_expert_layers = 3};
+  const auto [borrowed_layers, actual] = run(options, 128);
+  EXPECT_EQ(borrowed_layers, all_layers);
+  EXPECT_LE(normalized_error(actual, wanted), 1e-10);
+  EXPECT_EQ(run(options, 127).first, 0);
+  options.borrow_experts = false;
+  EXPECT_EQ(run(options, 128).first, 0);
+}
+
+TEST_F(CudaModel, OnlyTheExpertsLeaveTheCard) {
+  write_model(path, spec_of_kind("latent"));
+  const Model model = open_on(path, "cuda,cpu", {.shares = {1, 0}, .cpu_expert_layers = 2});
+  const auto launches = [](const Model& each) {
+    standin::start_counting();
+    logits_of(each, some_tokens(1));
+    return std::ranges::count(standin::stop_counting(), "keel_matvec_F32", &standin::LaunchCount::kernel);
+  };
+  // The one layer with experts has two launches for them. The matrices of MLA's heads have the same rank, and
+  // stay.
+  EXPECT_EQ(launches(model), launches(open_on(path, "cuda")) - 2);
+}
+
 TEST_F(CudaModel, GraphsChangeNoBit) {
   write_model(path, small());
   const std::vector<float> direct = prompt_then_steps(open_on(path, "cuda:graphs=0"));

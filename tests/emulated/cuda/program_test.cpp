@@ -25,6 +25,11 @@ class CudaProgram : public CliTest {
     std::ofstream(folder / library) << "damaged";
     return folder.path() + ":" + standin_folder();
   }
+  Outcome plan_with_cache(const std::string& cache, const std::string& settings) const {
+    Launch launch = on(settings);
+    launch.environment.emplace_back("XDG_CACHE_HOME", folder / cache);
+    return keel(on_model("plan"), launch);
+  }
   static void expect_clean_check(std::string_view options, int cases) {
     const Outcome outcome = keel(words("check -o json " + std::string(options)), on(""));
     ASSERT_TRUE(exits_with(outcome, 0)) << outcome.out;
@@ -36,7 +41,7 @@ class CudaProgram : public CliTest {
 
 TEST_F(CudaProgram, PassesTheCheck) {
   if (kSanitized) return expect_clean_check("--device cuda --peer cuda:1 --filter contract/", 100);
-  expect_clean_check("--device cuda --peer cuda:1", 3700);
+  expect_clean_check("--device cuda --peer cuda:1", 7000);
 }
 
 // Without `matmul_bits`, the check sees a single wrong bit of a weight.
@@ -66,14 +71,26 @@ TEST_F(CudaProgram, DevicesSaysWhatIsMissing) {
 }
 
 TEST_F(CudaProgram, ACardIsChosenOnlyIfItsSelfTestPasses) {
-  EXPECT_TRUE(contains(keel(on_model("plan"), on("cards=1")).out, "cuda:0"));
-  for (const char* kernel : {"matvec_Q4_0", "matvec_Q6_K", "expand_F16", "rotate_store", "tiled", "split"}) {
-    const Outcome outcome = keel(on_model("plan"), on(std::string("cards=1 broken_kernel=") + kernel));
-    EXPECT_TRUE(exits_with(outcome, 0, {"cuda:0 is used only if it is named", "differs from the CPU's"}))
+  EXPECT_TRUE(contains(plan_with_cache("sound", "cards=1").out, "cuda:0"));
+  for (const std::string kernel : {"matvec_Q4_0", "matvec_Q6_K", "small_batch_Q4_K", "keel_batch_Q8_0",
+                                   "expand_F16", "group_uses", "rotate_store", "tiled", "split"}) {
+    const Outcome outcome = plan_with_cache(kernel, "cards=1 broken_kernel=" + kernel);
+    EXPECT_TRUE(exits_with(outcome, 0, {"cuda:0 is used only if it is named", "Its self-test failed"}))
         << kernel;
     EXPECT_FALSE(contains(outcome.out, "cuda")) << kernel;
   }
   EXPECT_TRUE(contains(keel(on_model("plan --device cuda"), on("broken_kernel=tiled")).out, "cuda:0"));
+}
+
+TEST_F(CudaProgram, AVerdictIsKeptUntilTheCardOrItsDriverChanges) {
+  EXPECT_TRUE(contains(plan_with_cache("kept", "cards=1").out, "cuda:0"));
+  EXPECT_TRUE(contains(plan_with_cache("kept", "cards=1 broken_kernel=tiled").out, "cuda:0"));
+  for (const std::string change : {"driver=13010", "capability=80"}) {
+    EXPECT_TRUE(exits_with(plan_with_cache("kept", "cards=1 broken_kernel=tiled " + change), 0,
+                           {"differs from the CPU's"}));
+    EXPECT_TRUE(exits_with(plan_with_cache("kept", "cards=1 " + change), 0,
+                           {"differs from the CPU's", "to test it again"}));
+  }
 }
 
 TEST_F(CudaProgram, TheDriverAloneIsEnough) {
@@ -94,6 +111,9 @@ TEST_F(CudaProgram, ThePackForABareMachineRunsFromItsOwnFolder) {
   const Outcome outcome = keel(words("--model " + model + " --prompt 12 --tokens 3 speed"), launch);
   EXPECT_TRUE(exits_with(outcome, 0));
   EXPECT_TRUE(contains(outcome.out, "% of the card's 16 GB/s")) << outcome.out;
+  const Outcome models = keel({"models"}, launch);
+  EXPECT_TRUE(exits_with(models, 0)) << models.out;
+  EXPECT_TRUE(contains(models.out, "shared_kv")) << models.out;
   launch.environment[1].second = "cards=0";
   EXPECT_TRUE(exits_with(keel({}, launch), 1, {"there is no NVIDIA card"}));
 }

@@ -61,7 +61,7 @@ TEST_F(S390x, TheVectorKernelsAreChosenAtRunTime) {
 }
 
 TEST_F(S390x, TheVectorKernelsPassTheCheck) {
-  expect_pass(keel(words("check --device cpu:isa=vxe:threads=1 -o json"), emulated()), 3000);
+  expect_pass(keel(words("check --quick --device cpu:isa=vxe:threads=1 -o json"), emulated()), 3000);
 }
 
 TEST_F(S390x, WorkersAndClientsOfEitherByteOrderMix) {
@@ -116,14 +116,14 @@ class S390xZdnn : public S390x, public ::testing::WithParamInterface<const char*
 TEST_P(S390xZdnn, PassesTheCheck) {
   const bool whole = GetParam() == std::string_view("tiny") || std::getenv("KEEL_WHOLE_CHECKS") != nullptr;
   const Outcome outcome =
-      keel(words("check --device zdnn -o json", whole ? Arguments() : words("--filter F16/")),
+      keel(words("check --quick --device zdnn -o json", whole ? Arguments() : words("--filter F16/")),
            emulated(on_zdnn_model(build() + "/tests/zdnn", GetParam())));
   expect_pass(outcome, whole ? 1300 : 150);
   EXPECT_FALSE(contains(outcome.err, "misuse:")) << outcome.err;
 }
 
 TEST_P(S390xZdnn, LeavesNoOrdinaryProductToTheCpu) {
-  const Outcome outcome = keel(words("check --device zdnn -o json --filter F16/9x5x769"),
+  const Outcome outcome = keel(words("check --quick --device zdnn -o json --filter F16/9x5x769"),
                                emulated(on_zdnn_model(build() + "/tests/zdnn", GetParam())));
   expect_pass(outcome, 3);
   EXPECT_FALSE(contains(outcome.err, "the CPU multiplies")) << outcome.err;

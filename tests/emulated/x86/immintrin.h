@@ -13,6 +13,7 @@
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/maddubs.h>
+#include <simde/x86/avx512/permutex2var.h>
 #include <simde/x86/avx512/shuffle.h>
 
 namespace emulated {
@@ -64,5 +65,6 @@ inline __m256i narrow_f16(__m512 x) {
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_maddubs_epi16 simde_mm512_maddubs_epi16
 #define _mm512_mask_shuffle_epi8 simde_mm512_mask_shuffle_epi8
+#define _mm512_permutex2var_epi16 simde_mm512_permutex2var_epi16
 #define _mm512_shuffle_epi8 simde_mm512_shuffle_epi8
 // NOLINTEND

@@ -17,7 +17,7 @@ class ZdnnProfile : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(ZdnnProfile, PassesTheCheck) {
   const Outcome outcome =
-      keel(words("check --device zdnn -o json"), on_zdnn_model(build_path("tests/zdnn"), GetParam()));
+      keel(words("check --quick --device zdnn -o json"), on_zdnn_model(build_path("tests/zdnn"), GetParam()));
   ASSERT_TRUE(exits_with(outcome, 0)) << outcome.out;
   EXPECT_GT(must(Json::parse(outcome.out, "the report"))["passed"].integer().value_or(0), 1300);
   EXPECT_FALSE(contains(outcome.err, "misuse:")) << outcome.err;

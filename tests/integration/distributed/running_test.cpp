@@ -106,7 +106,7 @@ TEST_P(ThroughAWorker, ADevicePassesTheConformanceSuite) {
   if (device == "opencl" && !contains(output_of({"devices"}), "| opencl:0"))
     GTEST_SKIP() << "no OpenCL device";
   WorkerProcess worker("--device " + device);
-  Arguments arguments = words("check -o json --rpc", {worker.address()});
+  Arguments arguments = words("check --quick -o json --rpc", {worker.address()});
   if (kSanitized) arguments.insert(arguments.end(), {"--filter", "contract/"});
   const Json counts = json_of(arguments);
   EXPECT_EQ(counts["failed"].integer(), 0);

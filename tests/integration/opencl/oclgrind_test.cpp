@@ -42,15 +42,30 @@ class Oclgrind : public OpenCl {
 TEST(Simulated, DISABLED_EveryKernel) {
   const Device device = open_opencl();
   ASSERT_NE(device.info().description.find("Oclgrind"), std::string::npos);
-  expect_cases_pass(
-      device,
-      {"matmul/F16/1x7x31/exact", "matmul/F16/6x9x7/exact", "matmul/F16/1x21x75/permuted-input-as-weight",
-       "matmul/Q5_0/*rows-of-weight", "matmul/Q6_K/1x33x256/exact", "matmul/Q8_0/9x5x800/exact",
-       "gather_rows/MXFP4/1x19x64/sliced", "gather_rows/BF16/tied", "cast/F16/to-BF16/permuted",
-       "scatter_rows/F16/7x5x3x17/*", "add/F32/column/2x3x5x7/*", "gated/F32/gelu/3x17/*",
-       "rms_norm/F32/30/2x257/*", "layer_norm/F32/30/2x257/*", "rope/F32/*/5x2x7x6/sliced/to-63",
-       "attention/F16/2x7x1x20x12x300/causal/plain", "attention/BF16/3x10x2x7x33x64/scattered/plain",
-       "scatter_rows/Q8_0/7x5x3x32/permuted", "attention/Q8_0/3x10x2x32x64x64/scattered/plain"});
+  expect_cases_pass(device, {"matmul/F16/1x7x31/exact",
+                             "matmul/F16/6x9x7/exact",
+                             "matmul/F16/1x21x75/permuted-input-as-weight",
+                             "matmul/Q5_0/*rows-of-weight",
+                             "matmul/Q6_K/1x33x256/exact",
+                             "matmul/Q8_0/9x5x800/exact",
+                             "gather_rows/MXFP4/1x19x64/sliced",
+                             "gather_rows/BF16/tied",
+                             "cast/F16/to-BF16/permuted",
+                             "scatter_rows/F16/7x5x3x17/*",
+                             "add/F32/column/2x3x5x7/*",
+                             "gated/F32/gelu/3x17/*",
+                             "rms_norm/F32/30/2x257/*",
+                             "layer_norm/F32/30/2x257/*",
+                             "rope/F32/*/5x2x7x6/sliced/to-63",
+                             "attention/F16/2x7x1x20x12x300/causal/plain",
+                             "attention/BF16/3x10x2x7x33x64/scattered/plain",
+                             "layer/experts/MXFP4/5x3x6x21x96/*",
+                             "layer/experts/F16/90x2x3x40x75/clamped",
+                             "layer/delta-net/*/random-slots",
+                             "layer/mamba/*/1+0,6+0,2+0,1+0",
+                             "layer/short-conv/*/random-slots",
+                             "scatter_rows/Q8_0/7x5x3x32/permuted",
+                             "attention/Q8_0/3x10x2x32x64x64/scattered/plain"});
 }
 
 /// Goes round the front end, which would refuse an output that is too small.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "backends/self_test.h"
 #include "fixture.h"
 #include "keel/backends/devices.h"
 #include "keel/conformance/check.h"
@@ -40,19 +41,24 @@ Value multiply(ScenarioBuilder& b, const TensorType& weight, std::int64_t tokens
 }
 
 TEST_F(OpenCl, PassesTheConformanceSuite) {
-  const CheckReport report = must(
-      check_device([] { return open_device("opencl:cache=0"); }, {.filter = kSanitized ? "/Q8_0/" : ""}));
+  const CheckReport report = must(check_device([] { return open_device("opencl:cache=0"); },
+                                               {.filter = kSanitized ? "/Q8_0/" : "", .quick = true}));
   for (const CaseResult& each : report.cases) {
     EXPECT_EQ(each.verdict, Verdict::kPassed) << each.name << ": " << each.message;
   }
   EXPECT_GE(report.count(Verdict::kPassed), kSanitized ? 50 : 2000);
 }
 
+TEST_F(OpenCl, PassesTheSelfTest) {
+  if (kSanitized) GTEST_SKIP() << "it differs only inside kernels, where sanitizers see nothing";
+  EXPECT_TRUE(is_ok(self_test(open_opencl(), must(open_device("cpu")))));
+}
+
 TEST_F(OpenCl, WorksWithoutOptionsAndWithinSmallLimits) {
   if (kSanitized) GTEST_SKIP() << "it differs only inside kernels, where sanitizers see nothing";
   expect_cases_pass(open_opencl(":vector=4:fp16=0:subgroups=0:max_group=24"),
                     {"matmul/Q4_K/*[0-9]/exact", "matmul/Q4_K/*rows-of-weight", "attention/*/causal/*",
-                     "layer_norm/*", "scatter_rows/F16/7x*"});
+                     "layer_norm/*", "scatter_rows/F16/7x*", "layer/experts/Q4_K/*", "layer/*delta-net/*"});
 }
 
 TEST_F(OpenCl, DeclinesWhatDoesNotFitLocalMemoryAndRunsTheRest) {

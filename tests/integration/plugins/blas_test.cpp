@@ -11,7 +11,7 @@ namespace {
 class Blas : public CliTest {};
 
 TEST_F(Blas, PassesTheConformanceSuite) {
-  const Json counts = json_of(words("check --device blas -o json"));
+  const Json counts = json_of(words("check --quick --device blas -o json"));
   EXPECT_EQ(counts["failed"].integer(), 0);
   EXPECT_GT(counts["passed"].integer(), 500);
   EXPECT_GT(counts["unsupported"].integer(), 500);
@@ -20,7 +20,7 @@ TEST_F(Blas, PassesTheConformanceSuite) {
 TEST_F(Blas, PassesItThroughAWorker) {
   if (!has_workers()) GTEST_SKIP() << "built without gRPC";
   const WorkerProcess worker("--device blas");
-  const Json counts = json_of(words("check -o json --rpc", {worker.address()}));
+  const Json counts = json_of(words("check --quick -o json --rpc", {worker.address()}));
   EXPECT_EQ(counts["failed"].integer(), 0);
   EXPECT_GT(counts["passed"].integer(), 500);
   EXPECT_GT(counts["unsupported"].integer(), 500);

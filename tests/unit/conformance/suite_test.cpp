@@ -40,7 +40,7 @@ testing::AssertionResult caught(const CheckReport& report, std::string_view name
 }
 
 TEST(Suite, CpuPassesEveryCase) {
-  const CheckReport report = check("cpu:threads=2");
+  const CheckReport report = check("cpu:threads=2", {.quick = true});
   EXPECT_TRUE(is_sound(report));
   EXPECT_GT(report.count(Verdict::kPassed), 3500U);
   EXPECT_EQ(report.count(Verdict::kUnsupported), 0U);
@@ -53,7 +53,7 @@ TEST(Suite, PortableLayoutsKeepTheContract) {
 }
 
 TEST(Suite, HostilePassesWhatItDoesNotDecline) {
-  const CheckReport report = check("hostile");
+  const CheckReport report = check("hostile", {.quick = true});
   EXPECT_TRUE(is_sound(report));
   EXPECT_GT(report.count(Verdict::kPassed), 2500U);
   EXPECT_GT(report.count(Verdict::kUnsupported), 50U);

@@ -27,8 +27,8 @@ TEST_P(InProcess, ADevicePassesTheConformanceSuite) {
   if (const Result<Device> device = open_device(name); !device.ok())
     GTEST_SKIP() << device.status().message();
   LocalWorker worker(name);
-  const CheckReport report =
-      must(check_device([&] { return worker.open(); }, {.filter = kSanitized ? "contract/" : ""}));
+  const CheckReport report = must(
+      check_device([&] { return worker.open(); }, {.filter = kSanitized ? "contract/" : "", .quick = true}));
   EXPECT_TRUE(is_ok(report.status()));
   EXPECT_GT(report.count(Verdict::kPassed), kSanitized ? 20U : 500U);
 }

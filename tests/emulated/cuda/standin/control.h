@@ -19,6 +19,7 @@ struct Settings {
   int multiprocessors = 3;
   int mebibytes = 1024;
   int peers = 1;
+  int integrated = 0;
   std::string broken_kernel;  ///< Kernels whose names contain this do nothing.
 };
 

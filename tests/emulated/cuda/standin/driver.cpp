@@ -76,6 +76,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return answer(value, settings.multiprocessors);
       case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return answer(value, 1'000'000);
       case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return answer(value, 64);
+      case CU_DEVICE_ATTRIBUTE_INTEGRATED: return answer(value, settings.integrated);
       case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return answer(value, 0xF0 + device);
       case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
       case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: return answer(value, 0);

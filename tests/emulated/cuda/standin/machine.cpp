@@ -13,7 +13,8 @@ Machine::Machine() {
   const std::map<std::string, int*> numbers = {
       {"driver", &settings.driver},         {"cards", &settings.cards},
       {"capability", &settings.capability}, {"multiprocessors", &settings.multiprocessors},
-      {"mebibytes", &settings.mebibytes},   {"peers", &settings.peers}};
+      {"mebibytes", &settings.mebibytes},   {"peers", &settings.peers},
+      {"integrated", &settings.integrated}};
   for (std::string key; std::getline(words >> std::ws, key, '=');) {
     if (key == "broken_kernel") {
       words >> settings.broken_kernel;

@@ -174,3 +174,14 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, std::size_t size, 
     return CUDA_SUCCESS;
   });
 }
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, std::size_t count, CUstream stream) {
+  return in_context(__func__, [&](Card& card) {
+    require(to % sizeof(value) == 0, "the words are misaligned");
+    const auto bytes = on(card, to, count * sizeof(value));
+    bytes();
+    machine().find_own<Stream>(stream).add(
+        {[=] { std::fill_n(reinterpret_cast<unsigned*>(bytes()), count, value); }});
+    return CUDA_SUCCESS;
+  });
+}
