@@ -43,6 +43,9 @@ struct Neon : Vectors<4> {
   KEEL_INLINE static Ints dot_bytes(Ints sum, Words codes, Words x) {
     return vdotq_s32(sum, as<int8x16_t>(codes), as<int8x16_t>(x));
   }
+  KEEL_INLINE static Words join_shorts(Words low, Words high) {
+    return as<Words>(vtrn1q_u16(as<uint16x8_t>(low), as<uint16x8_t>(high)));
+  }
   template <class Vector>
   KEEL_INLINE static Vector pinned(Vector value) {
     asm("" : "+w"(value));

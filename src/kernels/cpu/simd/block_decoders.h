@@ -279,7 +279,7 @@ struct BlockDecoder<V, DType::kTQ1_0> : Ternary<V, DType::kTQ1_0> {
   KEEL_INLINE void put_digits(int word, Words<V>* out, int stride) const {
     auto fractions = as<Bytes<V>>(this->word(4 * word));
     KEEL_UNROLL for (int digit = 0; digit < Digits; ++digit, out += stride) {
-      *out = as<Words<V>>(-(fractions > 85) - (fractions > 170));
+      *out = as<Words<V>>(-as<Bytes<V>>(fractions > 85) - as<Bytes<V>>(fractions > 170));
       fractions += fractions + fractions;
     }
   }
