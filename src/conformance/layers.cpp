@@ -168,7 +168,7 @@ Value paged_sequences(ScenarioBuilder& b, const AttentionLayer& layer, const Ste
   const Value keys = cache();
   const Value values = layer.value_size < layer.key_size ? b.slice(keys, 2, 0, layer.value_size) : cache();
   const Value queries = b.activations(tokens, Sizes{layer.heads, layer.key_size});
-  return b.paged_attention(queries, keys, values, b.integers(tokens, ranges, 2), table,
+  return b.paged_attention(queries, keys, values, b.integers(tokens, ranges, 2), table, {},
                            6 / std::sqrt(static_cast<float>(layer.key_size)));
 }
 
