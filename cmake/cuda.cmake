@@ -31,36 +31,19 @@ foreach(architecture ${KEEL_CUDA_ARCHITECTURES})
   endif()
 endforeach()
 
-include(${CMAKE_CURRENT_LIST_DIR}/dtypes.cmake)
-set(dtype_table ${PROJECT_SOURCE_DIR}/src/tensor/dtypes.def)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${dtype_table})
-keel_read_weight_types(${dtype_table} KEEL_WEIGHT_TYPES)
-
 # There is one module for each weight type, and one for the kernels that read no weights.
-list(TRANSFORM KEEL_WEIGHT_TYPES REPLACE ":.*" "" OUTPUT_VARIABLE KEEL_CUDA_MODULES)
-list(PREPEND KEEL_CUDA_MODULES common)
+set(KEEL_CUDA_MODULES common ${KEEL_WEIGHT_TYPE_NAMES})
 
 # keel_cuda_module(MODULE SOURCE_VARIABLE MACROS_VARIABLE)
 #
-# Gives a module's source file and the macros to compile it with. For OpenCL, src/kernels/gpu/panels.cpp
-# derives the same macros at run time.
+# Gives a module's source file and the macros to compile it with.
 function(keel_cuda_module module source_variable macros_variable)
   set(source common.cu)
   set(macros "")
-  if("${KEEL_WEIGHT_TYPES}" MATCHES "(^|;)${module}:([0-9]+):([0-9]+):([0-9]+)")
+  if(NOT module STREQUAL "common")
     set(source typed.cu)
-    set(values ${CMAKE_MATCH_2})
-    set(bytes ${CMAKE_MATCH_3})
-    math(EXPR head "${CMAKE_MATCH_4} % 4")
-    if(values EQUAL 1) # In a panel, the block of a float type is a slice of 32 values.
-      set(values 32)
-      math(EXPR bytes "32 * ${bytes}")
-    endif()
-    math(EXPR odd "${bytes} % 4")
-    if(NOT head EQUAL odd) # The bytes that fill no word are not in the first field, so they come last.
-      set(head 0)
-    endif()
-    set(macros WEIGHT_TYPE=${module} TYPE_${module} BLOCK_VALUES=${values} BLOCK_BYTES=${bytes} HEAD_BYTES=${head})
+    keel_decoder_macros(${module} macros)
+    list(PREPEND macros WEIGHT_TYPE=${module})
   endif()
   set(${source_variable} ${PROJECT_SOURCE_DIR}/src/kernels/cuda/${source} PARENT_SCOPE)
   set(${macros_variable} ${macros} PARENT_SCOPE)

@@ -13,5 +13,5 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 # These are opened when they are needed, so no tool finds them.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, libcurl4 | libcurl4t64")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libedit2")
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libhwloc15, ocl-icd-libopencl1, openmpi-bin")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libhwloc15, libvulkan1, ocl-icd-libopencl1, openmpi-bin")
 include(CPack)

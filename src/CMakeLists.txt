@@ -1,12 +1,17 @@
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 
+set(compiled_kernels "")
 if(KEEL_HAS_CUDA)
-  set(cuda_kernels kernels/cuda)
+  list(APPEND compiled_kernels kernels/cuda)
 endif()
-foreach(layer base os tensor graph device comm plan exec kernels kernels/gpu ${cuda_kernels} backends/cuda
-        backends/opencl backends/reference backends/cpu backends/hostile backends/zdnn backends conformance rpc/ggml
-        formats hub tokenizer jinja grammar sampling models convert placement cache runtime chat scheduler capi)
+if(KEEL_HAS_VULKAN)
+  list(APPEND compiled_kernels kernels/vulkan)
+endif()
+foreach(layer base os tensor graph device comm plan exec kernels kernels/gpu ${compiled_kernels} backends/cuda
+        backends/vulkan backends/opencl backends/reference backends/cpu backends/hostile backends/zdnn backends
+        conformance rpc/ggml formats hub tokenizer jinja grammar sampling models convert placement cache runtime chat
+        scheduler capi)
   add_subdirectory(${layer})
 endforeach()
 

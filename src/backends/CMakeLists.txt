@@ -1,1 +1,1 @@
-keel_add_layer(backends USES plan cuda opencl cpu reference hostile zdnn)
+keel_add_layer(backends USES plan cuda vulkan opencl cpu reference hostile zdnn)

@@ -11,6 +11,7 @@
 #include "backends/reference/driver.h"
 #include "backends/rpc_module.h"
 #include "backends/self_test.h"
+#include "backends/vulkan/driver.h"
 #include "backends/zdnn/driver.h"
 #include "base/errors.h"
 #include "base/no_destructor.h"
@@ -24,8 +25,8 @@ auto built_in_drivers() {
   static const NoDestructor<const cuda::Driver> cuda;
   static const NoDestructor<const hostile::Driver> hostile(cpu::driver());
   static const NoDestructor<const zdnn::Driver> zdnn;
-  return std::to_array<const backend::Driver*>(
-      {&*cuda, &opencl::driver(), &cpu::driver(), &*zdnn, &rpc_driver(), &reference::driver(), &*hostile});
+  return std::to_array<const backend::Driver*>({&*cuda, &vulkan::driver(), &opencl::driver(), &cpu::driver(),
+                                                &*zdnn, &rpc_driver(), &reference::driver(), &*hostile});
 }
 
 DriverReport report_on(std::string_view name, const backend::Driver& driver) {

@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "device/memory_budget.h"
+#include "device/options.h"
 #include "keel/device/backend.h"
 #include "os/files.h"
 
@@ -91,13 +92,8 @@ Result<Options> parse_options(const DeviceSpec& spec) {
   Options options;
   const std::array switches = {&options.cublas, &options.tensor_cores, &options.graphs, &options.peers,
                                &options.nccl};
-  for (std::size_t i = 0; i < kNames.size(); ++i) {
-    const std::string* value = spec.option(kNames[i]);
-    if (value == nullptr) continue;
-    if (*value != "0" && *value != "1")
-      return error(kInvalid, "{} must be 0 or 1, not '{}'", kNames[i], printable(*value));
-    *switches[i] = *value == "1";
-  }
+  for (std::size_t i = 0; i < kNames.size(); ++i)
+    KEEL_TRY(backend::apply_switch(spec, kNames[i], true, *switches[i]));
   return options;
 }
 

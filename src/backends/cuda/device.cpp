@@ -6,7 +6,7 @@
 #include "backends/cuda/peer_channel.h"
 #include "base/checked.h"
 #include "keel/base/log.h"
-#include "kernels/gpu/panels.h"
+#include "kernels/gpu/storage.h"
 
 namespace keel::cuda {
 namespace {
@@ -78,24 +78,10 @@ Result<std::unique_ptr<backend::Storage>> Device::allocate(const StorageRequest&
     KEEL_ASSIGN(storage->memory, allocate_memory(*toolkit_.context, gpu::buffer_bytes(request)));
     return {};
   }));
-  KEEL_TRY(fill(*storage, request));
-  return storage;
-}
-
-Status Device::fill(Storage& storage, const StorageRequest& request) {
   const std::lock_guard lock(uploading_);
-  if (request.contents.size() == 0) {
-    KEEL_TRY(uploads_->clear(storage, gpu::buffer_bytes(request)));
-    return uploads_->finish_oldest();
-  }
-  constexpr std::size_t kResidentTwice = 16 * kMebibyte;
-  for (std::size_t offset = 0; offset < request.contents.size(); offset += kResidentTwice) {
-    const HostBuffer part = request.contents.slice(offset, kResidentTwice);
-    KEEL_TRY(uploads_->write({&storage, offset}, part.bytes()));
-    part.evict();
-    KEEL_TRY(uploads_->finish_oldest());
-  }
-  return {};
+  KEEL_TRY(gpu::fill_storage(*uploads_, *storage, request,
+                             [&] { return uploads_->clear(*storage, gpu::buffer_bytes(request)); }));
+  return storage;
 }
 
 Result<std::unique_ptr<backend::Program>> Device::compile(const Graph& graph,

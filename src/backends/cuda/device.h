@@ -26,7 +26,6 @@ class Device final : public backend::Device, public comm::LinkingDevice {
 
  private:
   Status prepare();
-  Status fill(Storage& storage, const StorageRequest& request);
 
   Toolkit toolkit_;
   DeviceInfo info_;

@@ -6,15 +6,9 @@
 #include "graph/op_table.h"
 
 namespace keel::cuda {
-namespace {
 
-/// Beyond this many captured runs, the one that has been unused for longest is dropped.
-constexpr std::size_t kMostReplays = 2 * std::size_t{kFewTokens};
-/// It holds the Fault, and then a word for each of the first extents.
-constexpr std::size_t kFaultRoom = 64;
-constexpr std::size_t kFirstLiveWord = sizeof(gpu::Fault) / sizeof(U32);
-
-}  // namespace
+using gpu::ExtentUse;
+using gpu::kFaultRoom;
 
 Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph& graph,
                                                   std::span<const backend::Region> parameters,
@@ -31,7 +25,7 @@ Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph&
   KEEL_TRY(Support{program->launch_list_.runs}.check_complete(graph).within(
       "with tensors that were allocated for other uses"));
   program->workspace_bytes_ = workspace_bytes(graph, program->launch_list_);
-  program->sort_extents(graph.capacities().size());
+  program->replays_ = {program->launch_list_, graph.capacities().size()};
   for (const gpu::Launch& launch : program->launch_list_.launches) {
     Kernel& kernel = program->kernels_.emplace_back();
     if (launch.variant.kernel == kGemm) {
@@ -41,29 +35,6 @@ Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph&
     }
   }
   return program;
-}
-
-// A page table grows as its sequences do. The kernels read its size on the card, so one captured graph serves
-// all sizes.
-void Program::sort_extents(std::size_t count) {
-  extent_uses_.assign(count, ExtentUse::kNone);
-  const auto for_each_extent = [&](const auto& visit) {
-    for (gpu::Launch& launch : launch_list_.launches) {
-      for_each_operand(launch, [&](gpu::Operand& operand) {
-        if (operand.extent)
-          visit(operand, extent_uses_[operand.extent.id], kFirstLiveWord + operand.extent.id);
-      });
-    }
-  };
-  for_each_extent([](const gpu::Operand& operand, ExtentUse& use, std::size_t word) {
-    const bool can_be_read = operand.is_page_table && word < kFaultRoom / sizeof(U32);
-    use = std::max(use, can_be_read ? ExtentUse::kOnCard : ExtentUse::kInLaunches);
-  });
-  for_each_extent([](gpu::Operand& operand, ExtentUse use, std::size_t word) {
-    if (use != ExtentUse::kOnCard) return;
-    operand.view.live_word = static_cast<U32>(word);
-    operand.extent = {};
-  });
 }
 
 std::size_t Program::workspace_bytes(const Graph& graph, const gpu::LaunchList& launch_list) {
@@ -115,7 +86,7 @@ Status Program::launch_all(CUstream stream, CUdeviceptr workspace, std::span<con
 bool Program::suits_a_graph(std::span<const std::int64_t> live) const {
   if (!toolkit_.options.graphs) return false;
   for (std::size_t i = 0; i < live.size(); ++i) {
-    if (extent_uses_[i] == ExtentUse::kInLaunches && live[i] > kFewTokens) return false;
+    if (replays_.use_of(i) == ExtentUse::kInLaunches && live[i] > kFewTokens) return false;
   }
   std::size_t kernels = 0;
   for (const gpu::Launch& launch : launch_list_.launches) {
@@ -142,20 +113,15 @@ Result<ReplayHandle> Program::capture(CUstream stream, CUdeviceptr workspace,
 
 Status Program::enqueue(CUstream stream, CUdeviceptr workspace, std::span<const std::int64_t> live) {
   for (std::size_t i = 0; i < live.size(); ++i) {
-    if (extent_uses_[i] != ExtentUse::kOnCard) continue;
+    if (replays_.use_of(i) != ExtentUse::kOnDevice) continue;
     KEEL_TRY(toolkit_.context->check(
-        api().cuMemsetD32Async(fault_address(workspace) + sizeof(U32) * (kFirstLiveWord + i),
+        api().cuMemsetD32Async(fault_address(workspace) + sizeof(U32) * (gpu::kFirstLiveWord + i),
                                static_cast<U32>(live[i]), 1, stream),
         "set a live size"));
   }
   const std::lock_guard lock(mutex_);
-  auto replay = std::ranges::find_if(replays_, [&](const Replay& known) {
-    for (std::size_t i = 0; i < live.size(); ++i) {
-      if (extent_uses_[i] == ExtentUse::kInLaunches && known.live[i] != live[i]) return false;
-    }
-    return known.workspace == workspace;
-  });
-  if (replay == replays_.end()) {
+  const ReplayHandle* replay = replays_.find(workspace, live);
+  if (replay == nullptr) {
     if (!suits_a_graph(live)) return launch_all(stream, workspace, live);
     Result<ReplayHandle> graph = capture(stream, workspace, live);
     if (graph.status().code() == StatusCode::kInternal) {
@@ -164,11 +130,10 @@ Status Program::enqueue(CUstream stream, CUdeviceptr workspace, std::span<const 
       return launch_all(stream, workspace, live);
     }
     KEEL_TRY(graph.status());
-    if (replays_.size() == kMostReplays) replays_.pop_back();  // The driver lets its launches finish.
-    replay = replays_.insert(replays_.end(), {workspace, {live.begin(), live.end()}, *std::move(graph)});
+    replay = replays_.add(workspace, live,
+                          *std::move(graph));  // The driver lets a dropped graph's launches finish.
   }
-  replays_.splice(replays_.begin(), replays_, replay);
-  return toolkit_.context->check(api().cuGraphLaunch(replay->graph.get(), stream), "launch a graph");
+  return toolkit_.context->check(api().cuGraphLaunch(replay->get(), stream), "launch a graph");
 }
 
 }  // namespace keel::cuda

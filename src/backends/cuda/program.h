@@ -1,12 +1,12 @@
 #pragma once
 
-#include <list>
 #include <mutex>
 #include <vector>
 
 #include "backends/cuda/blas.h"
 #include "backends/cuda/storage.h"
 #include "kernels/cuda/lowering.h"
+#include "kernels/gpu/replays.h"
 
 namespace keel::cuda {
 
@@ -30,7 +30,6 @@ class Program final : public backend::Program {
                                                   std::span<const backend::Region> outputs);
   explicit Program(Toolkit& toolkit) : toolkit_(toolkit) {}
 
-  /// A run's Fault comes after the launch list's own workspace. So a captured run is the same on any queue.
   static std::size_t workspace_bytes(const Graph& graph, const gpu::LaunchList& launch_list);
   std::size_t workspace_bytes() const override { return workspace_bytes_; }
   /// 0 if the program cannot report any.
@@ -39,16 +38,6 @@ class Program final : public backend::Program {
   Status enqueue(CUstream stream, CUdeviceptr workspace, std::span<const std::int64_t> live);
 
  private:
-  struct Replay {
-    CUdeviceptr workspace;
-    std::vector<std::int64_t> live;
-    ReplayHandle graph;
-  };
-
-  /// How the kernels learn an extent's live size.
-  enum class ExtentUse : std::uint8_t { kNone, kOnCard, kInLaunches };
-
-  void sort_extents(std::size_t count);
   Parameters parameters_of(const gpu::Launch& launch, CUdeviceptr workspace,
                            std::span<const std::int64_t> live) const;
   Status launch_all(CUstream stream, CUdeviceptr workspace, std::span<const std::int64_t> live) const;
@@ -61,9 +50,8 @@ class Program final : public backend::Program {
   std::size_t workspace_bytes_ = 0;
   std::vector<Kernel> kernels_;       ///< Of each launch; none for cuBLAS.
   std::vector<CUdeviceptr> buffers_;  ///< Of each binding.
-  std::vector<ExtentUse> extent_uses_;
   std::mutex mutex_;
-  std::list<Replay> replays_;  ///< The last used comes first.
+  gpu::Replays<ReplayHandle> replays_;
 };
 
 }  // namespace keel::cuda

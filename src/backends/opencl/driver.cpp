@@ -4,7 +4,7 @@
 #include "base/errors.h"
 #include "base/no_destructor.h"
 #include "kernels/gpu/lowering.h"
-#include "kernels/gpu/panels.h"
+#include "kernels/gpu/storage.h"
 
 namespace keel::opencl {
 namespace {
@@ -34,7 +34,10 @@ class Device final : public backend::Device {
       KEEL_ASSIGN(storage->rearrange, context_->kernels.get(gpu::rearranging_kernel()));
     }
     KEEL_ASSIGN(storage->buffer, context_->make_buffer(buffer_bytes(request)));
-    KEEL_TRY(fill(*storage, request));
+    // This uses the buffer, so that a driver that allocates lazily has to do it now.
+    const std::lock_guard lock(uploading_);
+    KEEL_TRY(gpu::fill_storage(*uploads_, *storage, request,
+                               [&] { return uploads_->clear(*storage, buffer_bytes(request)); }));
     return storage;
   }
 
@@ -64,23 +67,6 @@ class Device final : public backend::Device {
   }
 
  private:
-  /// Uses the buffer and waits, so that a driver that allocates lazily has to do it now.
-  Status fill(Storage& storage, const StorageRequest& request) {
-    const std::lock_guard lock(uploading_);
-    if (request.contents.size() != buffer_bytes(request)) {
-      KEEL_TRY(uploads_->clear(storage, buffer_bytes(request)));
-      KEEL_TRY(uploads_->finish_oldest());
-    }
-    constexpr std::size_t kPiece = std::size_t{16} << 20;  // Bounds how much is resident twice.
-    for (std::size_t offset = 0; offset < request.contents.size(); offset += kPiece) {
-      const HostBuffer piece = request.contents.slice(offset, kPiece);
-      KEEL_TRY(uploads_->write({&storage, offset}, piece.bytes()));
-      KEEL_TRY(uploads_->finish_oldest());
-      piece.evict();
-    }
-    return {};
-  }
-
   DeviceInfo info_;
   std::unique_ptr<Context> context_;
   std::mutex uploading_;

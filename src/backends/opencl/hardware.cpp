@@ -10,6 +10,7 @@
 #include "base/errors.h"
 #include "base/strings.h"
 #include "device/memory_budget.h"
+#include "device/options.h"
 #include "keel/device/backend.h"
 #include "os/files.h"
 
@@ -106,28 +107,6 @@ std::vector<Id> list_ids(Function function, Subject... subject) {
   return ids;
 }
 
-Status apply_switch(const DeviceSpec& spec, std::string_view key, bool& ability) {
-  const std::string* value = spec.option(key);
-  if (value == nullptr) return {};
-  if (*value != "0" && *value != "1")
-    return error(StatusCode::kInvalidArgument, "{} must be 0 or 1, not '{}'", key, printable(*value));
-  if (*value == "1" && !ability) return error(StatusCode::kUnsupported, "this device has no {}", key);
-  ability = *value == "1";
-  return {};
-}
-
-Status apply_limit(const DeviceSpec& spec, std::string_view key, std::size_t least, std::size_t& limit) {
-  const std::string* value = spec.option(key);
-  if (value == nullptr) return {};
-  const Result<std::uint64_t> size = detail::parse_byte_size(*value);
-  if (!size.ok() || *size < least) {
-    return error(StatusCode::kInvalidArgument, "{} must be a size of at least {}, not '{}'", key, least,
-                 printable(*value));
-  }
-  limit = std::min<std::uint64_t>(limit, *size);
-  return {};
-}
-
 }  // namespace
 
 Result<std::vector<Hardware>> find_hardware() {
@@ -197,12 +176,12 @@ Status apply_options(const DeviceSpec& spec, Hardware& hardware) {
   KEEL_TRY(
       backend::check_options(spec, std::array<std::string_view, 7>{"cache", "fp16", "subgroups", "vector",
                                                                    "max_alloc", "max_group", "max_local"}));
-  KEEL_TRY(apply_switch(spec, "cache", hardware.disk_cache));
-  KEEL_TRY(apply_switch(spec, "fp16", hardware.fp16));
-  KEEL_TRY(apply_switch(spec, "subgroups", hardware.subgroups));
-  KEEL_TRY(apply_limit(spec, "max_alloc", 1024, hardware.limits.allocation_bytes));
-  KEEL_TRY(apply_limit(spec, "max_group", kLeastGroup, hardware.max_group));
-  KEEL_TRY(apply_limit(spec, "max_local", gpu::kLeastLocalBytes, hardware.limits.local_bytes));
+  KEEL_TRY(backend::apply_switch(spec, "cache", true, hardware.disk_cache));
+  KEEL_TRY(backend::apply_switch(spec, "fp16", hardware.fp16, hardware.fp16));
+  KEEL_TRY(backend::apply_switch(spec, "subgroups", hardware.subgroups, hardware.subgroups));
+  KEEL_TRY(backend::apply_limit(spec, "max_alloc", 1024, hardware.limits.allocation_bytes));
+  KEEL_TRY(backend::apply_limit(spec, "max_group", kLeastGroup, hardware.max_group));
+  KEEL_TRY(backend::apply_limit(spec, "max_local", gpu::kLeastLocalBytes, hardware.limits.local_bytes));
   const std::string* vector = spec.option("vector");
   if (vector == nullptr) return {};
   if (*vector != "4" && *vector != "8")

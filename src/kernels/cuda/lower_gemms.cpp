@@ -4,7 +4,6 @@
 #include <map>
 
 #include "kernels/gpu/lowering.h"
-#include "tensor/traits.h"
 
 namespace keel::cuda {
 namespace {
@@ -67,14 +66,10 @@ class GemmLowering {
     return builder_.temporary(type, x_.extent);
   }
 
-  /// The type to which cuBLAS's operands are rounded. Weights that are F16, or have scales as fine, need the
-  /// precision of F16. The others, such as BF16 and MXFP4, are exact in BF16 and need its range.
+  /// The type to which cuBLAS's operands are rounded.
   DType gemm_type(DType weights) const {
     if (!abilities_.tensor_cores || weights == DType::kF32) return DType::kF32;
-    const BlockFields& fields = traits_of(weights).fields;
-    if (weights == DType::kF16 || fields.find(FieldKind::kF16Scale) || fields.find(FieldKind::kSpreadScale) ||
-        fields.find(FieldKind::kF32Scale))
-      return DType::kF16;
+    if (gpu::suits_f16(weights)) return DType::kF16;
     return abilities_.bf16 ? DType::kBF16 : DType::kF32;
   }
 

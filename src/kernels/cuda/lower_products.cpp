@@ -27,7 +27,7 @@ std::size_t live_uses(const Arguments& with) {
 /// Nothing if the batch kernels would round x against the user's wish.
 std::optional<XForm> form_of_x(DType weights, const Abilities& abilities) {
   if (weights == DType::kF32 || (weights == DType::kBF16 && !abilities.bf16)) return kXF32;
-  if (info(weights).block_size > 1 && weights != DType::kF8_B64) return kXCodes;
+  if (gpu::has_codes(weights)) return kXCodes;
   if (!abilities.tensor_cores) return std::nullopt;
   return weights == DType::kBF16 ? kXBF16 : kXF16;
 }

@@ -72,6 +72,7 @@ CONSTANT(kFaultConv, 7);
 CONSTANT(kFaultScan, 8);
 CONSTANT(kFaultSelectedPage, 9);
 CONSTANT(kFaultListedSlot, 10);
+CONSTANT(kFaultLoopLimit, 11);
 
 CONSTANT(kDeltaRuleGrouped, 0);
 CONSTANT(kDeltaRuleTiled, 1);

@@ -136,15 +136,14 @@ DEVICE Floats six_bits(Block b, U32 which, U32 j) {
   const U32 own = 4 + 4 * which + j % 4;
   return FLOATS_OF_INTEGERS(j < 4 ? bits(b, own, 6, 0) : bits(b, 8 + j, 4, which) | bits(b, own, 2, 3) << 4);
 }
-/// Entry `code` of 16 signed bytes, which are given as four words.
-DEVICE Floats look_up(Words code, U32 w0, U32 w1, U32 w2, U32 w3) {
+/// The entry that the low four bits of `code` choose, of 16 bytes that are given as four words.
+DEVICE Words table_entry(Words code, U32 w0, U32 w1, U32 w2, U32 w3) {
   const Words low = WHERE(code & 4U, WORDS(w1), WORDS(w0));
   const Words high = WHERE(code & 4U, WORDS(w3), WORDS(w2));
-  const Words entry = WHERE(code & 8U, high, low) >> ((code & 3U) << 3) & 255U;
-  return FLOATS_OF_INTEGERS((entry ^ 128U) - 128U);
+  return WHERE(code & 8U, high, low) >> ((code & 3U) << 3) & 255U;
 }
 
-// kIq4Values and kMxfp4Values of tensor/codebooks.h, as the four words that `look_up` takes.
+// kIq4Values and kMxfp4Values of tensor/codebooks.h, as the four words that `table_entry` takes.
 #define IQ4_LEVELS 0xBFAD9881U, 0xF6EADDCFU, 0x26190D01U, 0x71594535U
 #define MXFP4_LEVELS 0x03020100U, 0x0C080604U, 0xFDFEFF00U, 0xF4F8FAFCU
 
@@ -310,7 +309,7 @@ DEVICE Scales scales_of(Block b, U32 i) {
 
 DEVICE Floats level_of(Words code) {
 #ifdef LEVEL_TABLE
-  return look_up(code, LEVEL_TABLE);
+  return FLOATS_OF_INTEGERS((table_entry(code, LEVEL_TABLE) ^ 128U) - 128U);
 #else
   return FLOATS_OF_INTEGERS(code);
 #endif

@@ -25,6 +25,7 @@ struct Variant {
   bool scalar = false;                       ///< Whether VECTOR must be 1.
   std::size_t most_lanes = widest_group(1);  ///< In the vectors of a whole group.
   std::string_view build_name;               ///< Where kernels are built ahead of time: keel_KERNEL_NAME.
+  std::array<U32, 2> rooms{};                ///< Of attention.cl: the macros KEY_ROOM and VALUE_ROOM.
 };
 
 /// A view, and the buffer that it is in.

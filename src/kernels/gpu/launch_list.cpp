@@ -21,6 +21,10 @@ std::vector<Binding> planned_bindings(const Graph& graph) {
 }
 
 Status status_of(const Fault& fault) {
+  if (fault.kind == kFaultLoopLimit)
+    return {StatusCode::kUnsupported,
+            "this software driver cuts long loops short. Use a smaller micro-batch or context, or another "
+            "device."};
   if (fault.kind == kFaultRange) return backend::bad_range(fault.begin, fault.end, fault.limit);
   Op op = fault.kind == kFaultGather ? Op::kGatherRows : Op::kScatterRows;
   if (fault.kind == kFaultGatherWithin) op = Op::kGatherWithin;

@@ -37,7 +37,8 @@ std::optional<Variant> attention_kernel(std::size_t key_size, std::size_t value_
     if (sizeof(float) * floats + (sizeof(U32) + sizeof(float)) * kAttentionChunk <= local_bytes) {
       return Variant{.kernel = "attention",
                      .macros = fmt::format(" -DKEY_ROOM={} -DVALUE_ROOM={}", key_room, value_room),
-                     .most_lanes = lanes};
+                     .most_lanes = lanes,
+                     .rooms = {static_cast<U32>(key_room), static_cast<U32>(value_room)}};
     }
   }
   return std::nullopt;

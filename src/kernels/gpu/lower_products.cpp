@@ -7,6 +7,7 @@
 
 #include "kernels/gpu/lowering.h"
 #include "kernels/gpu/panels.h"
+#include "tensor/traits.h"
 
 namespace keel::gpu {
 namespace {
@@ -34,6 +35,16 @@ std::vector<Matrix> matrices_of(LaunchListBuilder& builder, const ProductChain& 
                         is_up ? matrices.front().result : builder.result(product.result)});
   }
   return matrices;
+}
+
+bool has_codes(DType weights) {
+  return info(weights).block_size > 1 && !traits_of(weights).fields.find(FieldKind::kE4M3Values);
+}
+
+bool suits_f16(DType weights) {
+  const BlockFields& fields = traits_of(weights).fields;
+  return weights == DType::kF16 || fields.find(FieldKind::kF16Scale) ||
+         fields.find(FieldKind::kSpreadScale) || fields.find(FieldKind::kF32Scale);
 }
 
 Arguments product_settings(const Graph& graph, const ProductChain& chain) {
@@ -95,6 +106,10 @@ std::size_t live_tokens(const Arguments& with) {
   return with.routing.kind == kOneMatrix ? rows(with.a) : with.a.shape[1];
 }
 
+bool may_have_few_uses(const Arguments& with) {
+  return live_tokens(with) <= with.few_rows || with.routing.kind == kMatrixByChoice;
+}
+
 std::size_t most_batches(const Arguments& with) { return batch_bound(with.routing, live_tokens(with)); }
 
 ProductLaunches product_launches(LaunchListBuilder& builder, const ProductChain& chain,
@@ -105,10 +120,7 @@ ProductLaunches product_launches(LaunchListBuilder& builder, const ProductChain&
   const Matrix& first = matrices.front();
   const Matrix up = matrices.size() > 1 ? matrices[1] : Matrix{};
   const auto groups_for_few = [](const Arguments& with) {
-    // Some experts may have few uses at any size.
-    return live_tokens(with) <= with.few_rows || with.routing.kind == kMatrixByChoice
-               ? most_batches(with) * with.count
-               : 0;
+    return may_have_few_uses(with) ? most_batches(with) * with.count : 0;
   };
   Launch launch{
       {.kernel = "matvec", .macros = decoder_macros(first.dtype), .build_name = info(first.dtype).name},

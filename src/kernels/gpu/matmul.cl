@@ -13,17 +13,10 @@ STRUCT(Tiles) {
 DECLARE_LOCAL(Tiles, tiles)
 
 DEVICE void load_weights(LOCAL(Tiles) tiles, Pass pass, U32 tile_row, U32 column) {
-  const U32 end_row = pass.matrix.first_row + pass.matrix.shape[2];
   FOR_TASKS(task, ACROSS * kSlice / 4) {
-    const U32 row = tile_row + task % ACROSS * VECTOR;
     const U32 i = task / ACROSS * 4;
-    const Block block = block_in_panels(pass.weights, pass.matrix, row < end_row ? row : tile_row, column);
-    const U32 in_block = column % BLOCK_VALUES + i;
-    const Quad quad = decode(block, scales_of(block, in_block), in_block);
-    UNROLL for (U32 next = 0; next < 4; ++next) {
-      const bool is_value = WHOLE_SLICES != 0 || column + i + next < pass.matrix.shape[3];
-      IN(tiles).weights[i + next][task % ACROSS] = is_value ? quad.values[next] : FLOATS(0);
-    }
+    const Quad quad = tile_weights(pass, tile_row, task % ACROSS * VECTOR, column + i);
+    UNROLL for (U32 next = 0; next < 4; ++next) IN(tiles).weights[i + next][task % ACROSS] = quad.values[next];
   }
 }
 

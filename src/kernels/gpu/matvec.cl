@@ -15,6 +15,9 @@ STRUCT(FewRows) {
 };
 STRUCT(FewSums) { Floats of_use[kFewUses]; };
 
+#ifdef HAS_INTEGER_DOT
+#include "kernels/vulkan/integer_slice.glsl"
+#else
 /// Adds the products of the slice at `column`, but for those from `depth` on.
 DEVICE FewSums add_slice(FewSums sums, Block block, FewRows rows, U32 column, U32 depth) {
   for (U32 run = 0; run < kSlice; run += 16) {
@@ -33,6 +36,7 @@ DEVICE FewSums add_slice(FewSums sums, Block block, FewRows rows, U32 column, U3
   }
   return sums;
 }
+#endif
 
 /// Multiplies the panel that starts at `first_row` for `count` uses, from position `first` on.
 DEVICE void multiply_panel(LOCAL(PartSums) part_sums, Pass pass, U32 first_row, Batching all, Pointer x, U32 first, U32 count) {

@@ -11,7 +11,7 @@
 namespace keel::gpu {
 namespace {
 
-/// A type's block in a panel. cmake/cuda.cmake derives the same numbers for the CUDA modules.
+/// A type's block in a panel. cmake/gpu_types.cmake derives the same numbers for CUDA and Vulkan.
 struct BlockShape {
   constexpr explicit BlockShape(DType dtype) : BlockShape(traits_of(dtype)) {}
   constexpr explicit BlockShape(const DTypeTraits& type)

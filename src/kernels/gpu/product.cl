@@ -56,6 +56,18 @@ DEVICE Batch own_batch(Arguments with, Batching all, bool is_for_few, Pointer ch
   return batch;
 }
 
+/// Four columns of the VECTOR rows from `row` on, in the tile that starts at `tile_row`. Beyond the matrix's last column they are
+/// zeros, and beyond its last row they are any rows.
+DEVICE Quad tile_weights(Pass pass, U32 tile_row, U32 row, U32 column) {
+  const bool is_row = tile_row + row < pass.matrix.first_row + pass.matrix.shape[2];
+  const Block block = block_in_panels(pass.weights, pass.matrix, is_row ? tile_row + row : tile_row, column);
+  Quad quad = decode(block, scales_of(block, column % BLOCK_VALUES), column % BLOCK_VALUES);
+  UNROLL for (U32 next = 0; next < 4; ++next) {
+    if (WHOLE_SLICES == 0 && column + next >= pass.matrix.shape[3]) quad.values[next] = FLOATS(0);
+  }
+  return quad;
+}
+
 /// `row` counts from the start of the buffer. Does nothing for a row that is not the matrix's. In both passes, the same
 /// work-item must store the same product.
 DEVICE void store_product(Pass pass, U32 use, U32 row, float product) {

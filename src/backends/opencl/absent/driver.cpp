@@ -3,29 +3,13 @@
 #include "backends/opencl/driver.h"
 
 #include "base/no_destructor.h"
+#include "device/absent_driver.h"
 
 namespace keel::opencl {
-namespace {
-
-class AbsentDriver final : public backend::Driver {
- public:
-  std::string_view name() const override { return "opencl"; }
-  Result<std::vector<DeviceInfo>> list() const override { return reason(); }
-  Result<std::unique_ptr<backend::Device>> open(const DeviceSpec& /*spec*/) const override {
-    return reason();
-  }
-
- private:
-  static Status reason() {
-    return {StatusCode::kUnsupported,
-            "Keel was built without OpenCL. Install opencl-c-headers, and build it again."};
-  }
-};
-
-}  // namespace
 
 const backend::Driver& driver() {
-  static const NoDestructor<const AbsentDriver> instance;
+  static const NoDestructor<const backend::AbsentDriver> instance(
+      "opencl", "Keel was built without OpenCL. Install opencl-c-headers, and build it again.");
   return *instance;
 }
 

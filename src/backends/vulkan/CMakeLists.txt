@@ -1,0 +1,8 @@
+if(KEEL_HAS_VULKAN)
+  keel_add_layer(vulkan USES vulkan_kernels)
+  target_include_directories(keel_vulkan SYSTEM PUBLIC ${KEEL_VULKAN_INCLUDE_DIR} ${KEEL_VMA_INCLUDE_DIR})
+  target_compile_definitions(keel_vulkan PRIVATE KEEL_HAS_COOPERATIVE_MATRICES=$<BOOL:${KEEL_HAS_COOPERATIVE_MATRICES}>)
+  set_source_files_properties(allocator.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+else()
+  add_subdirectory(absent)
+endif()
