@@ -39,8 +39,8 @@ STRUCT(Attending) {
   // Of the part so far: the highest score, the share that earlier chunks keep, and the sum of the weights.
   float max_scores[kAttentionHeads];
   float rescales[kAttentionHeads];
-  float exp_sums[kAttentionHeads];
   Softmax whole[kAttentionHeads];
+  float exp_sums[kAttentionHeads];
   U32 slots[kAttentionChunk];     ///< Where the chunk's slots lie in the cache.
   float biases[kAttentionChunk];  ///< What the mask adds to their scores.
 };

@@ -33,7 +33,8 @@ DEVICE Words odd_piece(Block b) {
   return load_byte(b.start, at) | (ODD_BYTES == 1 ? 0 : load_byte(b.start, at + 1) << 8);
 }
 #else
-DEVICE Words word(Block b, U32 offset) { return weight_words(b.start, place_of(b, offset, 4)); }
+// With the lane in the pointer, a constant offset becomes part of the instruction.
+DEVICE Words word(Block b, U32 offset) { return weight_words(advanced(b.start, b.lane, 4), offset * b.lanes); }
 DEVICE Words odd_piece(Block b) {
   const U32 at = place_of(b, ODD_OFFSET, ODD_BYTES);
   return ODD_BYTES == 1 ? weight_bytes(b.start, at) : weight_shorts(b.start, at);

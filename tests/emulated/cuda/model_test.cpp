@@ -99,7 +99,9 @@ TEST_F(CudaModel, ALongPromptBorrowsTheCardForTheExpertsInRam) {
     const Model model = open_on(path, "cuda,cpu", options);
     Context context = must(Context::create(model, {.length = 128}));
     standin::start_counting();
-    std::vector<float> logits = logits_of(context, batch_of(some_tokens(tokens)));
+    std::vector<BatchItem> batch = batch_of(some_tokens(tokens));
+    for (BatchItem& item : std::span(batch).first(tokens - 1)) item = {item.token, 0, false};
+    std::vector<float> logits = logits_of(context, batch);
     const auto layers =
         std::ranges::count(standin::stop_counting(), "keel_group_uses", &standin::LaunchCount::kernel);
     return std::pair(layers, std::move(logits));
@@ -171,7 +173,8 @@ TEST_F(CudaModel, TheHostStaysOnlyAFewSumsAheadOfTheCards) {
   const Model model =
       open_on(write_model(path, {.type = DType::kF16, .layers = 12}), "cuda:0,cuda:1", by_tensor);
   logits_of(model, some_tokens(1));
-  EXPECT_LE(standin::longest_backlog(), 16);
+  // A stream may hold 8 commands, of which every second is a run of up to 4 operations.
+  EXPECT_LE(standin::longest_backlog(), 20);
 }
 
 TEST_F(CudaModel, SumsGoThroughTheHostIfNcclCannotStart) {

@@ -73,7 +73,7 @@ TEST_F(CudaProgram, DevicesSaysWhatIsMissing) {
 TEST_F(CudaProgram, ACardIsChosenOnlyIfItsSelfTestPasses) {
   EXPECT_TRUE(contains(plan_with_cache("sound", "cards=1").out, "cuda:0"));
   for (const std::string kernel : {"matvec_Q4_0", "matvec_Q6_K", "small_batch_Q4_K", "keel_batch_Q8_0",
-                                   "expand_F16", "group_uses", "rotate_store", "tiled", "split"}) {
+                                   "expand_F16", "round_uses", "rotate_store", "tiled", "split"}) {
     const Outcome outcome = plan_with_cache(kernel, "cards=1 broken_kernel=" + kernel);
     EXPECT_TRUE(exits_with(outcome, 0, {"cuda:0 is used only if it is named", "Its self-test failed"}))
         << kernel;

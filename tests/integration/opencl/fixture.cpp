@@ -24,7 +24,11 @@ Device open_opencl(std::string_view options) {
 
 void expect_cases_pass(const Device& device, std::initializer_list<const char*> patterns) {
   const Device reference = must(open_device("reference"));
-  const std::vector<conformance::GraphCase> cases = conformance::op_cases();
+  const std::vector<conformance::GraphCase> cases = [] {
+    conformance::GraphCases all = conformance::op_cases();
+    add_layer_cases(all);
+    return all;
+  }();
   for (const char* pattern : patterns) {
     int count = 0;
     for (const conformance::GraphCase& each : cases) {

@@ -22,8 +22,8 @@ class OpenCl : public ::testing::Test {
 /// The first device, with options such as ":fp16=0", and without the user's program cache.
 Device open_opencl(std::string_view options = "");
 
-/// Compares with `reference` every op case whose name matches one of the shell patterns, each of which must
-/// match some case.
+/// Compares with `reference` every op case or layer case whose name matches one of the shell patterns, each
+/// of which must match some case.
 void expect_cases_pass(const Device& device, std::initializer_list<const char*> patterns);
 
 /// Runs disabled tests of this program in a process of their own, with variables such as "A=1 B=2".

@@ -5,8 +5,6 @@
 namespace keel::test {
 namespace {
 
-constexpr std::int32_t kLength = 16;
-
 template <class T, class Place>
 Status keep(Result<T> result, Place& place) {
   KEEL_ASSIGN(place, std::move(result));
@@ -23,9 +21,11 @@ Status Journey::advance(Step end) {
 Status Journey::take_step() {
   switch (step_) {
     case kOpen: return keep(Model::open(path_, options_), model_);
-    case kTokenize: return keep(model_->tokenize("ab \xC3\xA9<|bos|> 7 89"), prompt_);
+    case kTokenize: return keep(model_->tokenize(is_long() ? kLongText : "ab \xC3\xA9<|bos|> 7 89"), prompt_);
     case kCreateContext:
-      return keep(Context::create(*model_, {.length = kLength, .pass_tokens = pass_tokens_}), context_);
+      return keep(Context::create(*model_,
+                                  {.length = is_long() ? kLongLength : kLength, .pass_tokens = pass_tokens_}),
+                  context_);
     case kCreateSampler: return keep(Sampler::create({.repeat_penalty = 1.5F, .temperature = 0}), sampler_);
     case kPrompt: return decode(prompt_);
     case kSample:
@@ -38,7 +38,7 @@ Status Journey::take_step() {
 }
 
 Status Journey::decode(std::span<const Token> tokens) {
-  std::array<BatchItem, kLength> batch{};
+  std::array<BatchItem, kLongLength> batch{};
   for (std::size_t i = 0; i < tokens.size(); ++i) batch.at(i) = {tokens[i], 0, i + 1 == tokens.size()};
   return context_->decode(std::span(batch).first(tokens.size()),
                           [this](std::size_t, std::span<const float> logits) {

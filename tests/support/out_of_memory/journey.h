@@ -48,6 +48,13 @@ class Journey {
   Status take_step();
   Status decode(std::span<const Token> tokens);
 
+  /// With larger passes than the usual context has room for, the prompt is long too.
+  bool is_long() const { return pass_tokens_ > kLength; }
+  static constexpr std::int32_t kLength = 16;
+  static constexpr std::int32_t kLongLength = 72;
+  static constexpr std::string_view kLongText =
+      "012345678901234567890123456789012345678901234567890123456789012345";
+
   const std::string& path_;
   const ModelOptions& options_;
   std::int32_t pass_tokens_;

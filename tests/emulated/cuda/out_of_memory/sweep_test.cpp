@@ -18,7 +18,7 @@ class CudaSweep : public Sweep {
  protected:
   CudaSweep() {
     standin::reset({.multiprocessors = 1});
-    pass_tokens = 12;  // Enough for cuBLAS.
+    pass_tokens = 12;
   }
   ~CudaSweep() override { set_log_sink({}); }
 
@@ -85,6 +85,7 @@ TEST_F(CudaSweep, EachResourceOfACard) {
         fail_each(options, name, CUDA_ERROR_OUT_OF_MEMORY, StatusCode::kOutOfMemory, kStride).empty())
         << name;
   }
+  pass_tokens = 66;  // Enough for cuBLAS.
   EXPECT_EQ(fail_each(options, "cublasCreate", CUBLAS_STATUS_ALLOC_FAILED, StatusCode::kOutOfMemory).size(),
             1);
 }
@@ -94,6 +95,7 @@ TEST_F(CudaSweep, EveryStatusIsChecked) {
   static_assert(int{CUDA_ERROR_PROFILER_ALREADY_STARTED} == CUBLAS_STATUS_INVALID_VALUE);
   ModelOptions one_card = on("cuda");
   one_card.threads = 1;
+  pass_tokens = 66;
   const std::size_t reported =
       fail_each(one_card, "cu", CUBLAS_STATUS_INVALID_VALUE, StatusCode::kInternal, kStride).size();
   EXPECT_GE(reported, kSanitized ? 10 : 24);
