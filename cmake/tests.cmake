@@ -14,12 +14,14 @@ function(keel_add_test name)
   # Up to GCC 13, LeakSanitizer takes a module's thread-local block that happens to start 16 bytes into a page
   # for one with an old glibc's header, and crashes. It still reaches such blocks as the loader's allocations.
   string(APPEND leaks ":intercept_tls_get_addr=0")
-  # This is PoCL's usual cache. The programs that tests start have an empty home, and would compile every kernel again.
+  # These are PoCL's and Mesa's usual caches. The programs that tests start have an empty home, and would compile every
+  # kernel again.
   set(caches $ENV{XDG_CACHE_HOME} $ENV{HOME}/.cache)
   list(GET caches 0 cache)
   # GoogleTest and pytest write a report, from which CI learns which cases were skipped.
   set(report ${PROJECT_BINARY_DIR}/reports/${name}.xml)
   set(variables RC_PARAMS=seed=1 LSAN_OPTIONS=${leaks} POCL_CACHE_DIR=${cache}/pocl/kcache
+    MESA_SHADER_CACHE_DIR=${cache}
     GTEST_OUTPUT=xml:${report} "PYTEST_ADDOPTS=--junitxml='${report}'" ${ARG_ENVIRONMENT})
 
   add_test(NAME ${name} COMMAND ${ARG_COMMAND})

@@ -1,6 +1,7 @@
 # Finds the shader compiler and the headers. Nothing of Vulkan is linked: the loader is opened at run time.
 
 option(KEEL_VULKAN "Build the Vulkan backend if glslc and the headers are found" ON)
+set(KEEL_VULKAN_TOOLS "" CACHE PATH "A folder from vulkan_tools in scripts/common.sh, to use in place of the system's tools")
 
 set(KEEL_HAS_VULKAN OFF)
 set(KEEL_VULKAN_ABSENCE "It was turned off.")
@@ -10,6 +11,10 @@ endif()
 find_program(KEEL_GLSLC glslc)
 find_path(KEEL_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h)
 find_path(KEEL_VMA_INCLUDE_DIR vk_mem_alloc.h PATH_SUFFIXES vma)
+if(KEEL_VULKAN_TOOLS)
+  set(KEEL_GLSLC ${KEEL_VULKAN_TOOLS}/bin/glslc)
+  set(KEEL_VULKAN_INCLUDE_DIR ${KEEL_VULKAN_TOOLS}/headers)
+endif()
 set(missing "")
 foreach(need "KEEL_GLSLC;glslc" "KEEL_VULKAN_INCLUDE_DIR;libvulkan-dev"
         "KEEL_VMA_INCLUDE_DIR;libvulkan-memory-allocator-dev")

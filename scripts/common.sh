@@ -8,19 +8,21 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/keel
 
 # The tests that scripts/test leaves out unless it is asked for them. Each is a label and a purpose below.
 # shellcheck disable=SC2034 # The scripts use it.
-slow_suites=(cuda zdnn oclgrind x86 aarch64 s390x packages browser)
+slow_suites=(cuda zdnn oclgrind ocloc vulkan_validation x86 aarch64 s390x packages browser)
 
 # Debian packages by purpose.
 declare -A packages=(
   [program]="ca-certificates ccache cmake g++ ninja-build pkg-config libboost-dev libcli11-dev zlib1g-dev
     libcurl4-openssl-dev libfmt-dev libgrpc++-dev libhwloc-dev libopenmpi-dev libpcre2-dev libprotobuf-dev libssl-dev
-    libutf8proc-dev libedit2 libjs-highlight.js libjs-markdown-it
+    libutf8proc-dev libvulkan-dev glslc libedit2 libjs-highlight.js libjs-markdown-it
     nlohmann-json3-dev opencl-c-headers openmpi-bin protobuf-compiler"
   [tests]="libbenchmark-dev libcpp-httplib-dev libgtest-dev libopenblas-dev librapidcheck-dev ocl-icd-libopencl1 pocl-opencl-icd
-    git python3 python3-venv"
+    git mesa-vulkan-drivers python3 python3-venv"
   [cuda]=""
   [zdnn]=""
   [oclgrind]="oclgrind"
+  [ocloc]="libigc1 libigdfcl1 libigdgmm12"
+  [vulkan_validation]=""
   [x86]="libsimde-dev qemu-user"
   [aarch64]="g++-aarch64-linux-gnu qemu-user"
   [s390x]="g++-s390x-linux-gnu qemu-user"
@@ -124,12 +126,69 @@ s390x_root() {
   printf '%s\n' "$folder"
 }
 
+# unpacked_package NAME [RELEASE]
+# Prints the folder with one package's files, and first fetches it if need be, from the system's own mirror. The
+# package is not installed. RELEASE names another release of Debian than the system's.
+unpacked_package() {
+  local name=$1 release=${2:-} folder work apt mirror
+  folder=$cache/$name
+  work=$folder.partial
+  apt=(apt-get -qq -o APT::Sandbox::User="$(id -un)" -o Dir::State::status=/dev/null
+    -o "Dir::State::lists=$work/lists" -o "Dir::Cache=$work")
+  mkdir -p "$cache"
+  (
+    flock 9
+    [[ -d $folder ]] && exit
+    say "Fetching $name into $folder"
+    rm -rf "$work" && mkdir -p "$work/lists/partial" && cd "$work" || exit
+    if [[ -n $release ]]; then
+      # shellcheck disable=SC2016 # apt-get expands it.
+      mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -1)
+      [[ -n $mirror ]] && echo "deb $mirror $release main" >sources.list || exit
+      apt+=(-o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=/dev/null)
+    fi
+    "${apt[@]}" update </dev/null || true
+    "${apt[@]}" download "$name" </dev/null && dpkg-deb --extract ./*.deb root || exit
+    mv root "$folder" && rm -rf "$work"
+  ) 9>"$folder.lock" >&2 || return
+  printf '%s\n' "$folder"
+}
+
+# Prints the folder with the Vulkan Memory Allocator's header. Debian has it from release 13 on, and the header suits
+# any system.
+vulkan_allocator() {
+  local package=libvulkan-memory-allocator-dev folder=''
+  [[ -f /usr/include/vk_mem_alloc.h ]] || command -v apt-get >/dev/null || return
+  if [[ ! -f /usr/include/vk_mem_alloc.h ]]; then
+    folder=$(unpacked_package $package trixie || unpacked_package $package) || return
+  fi
+  printf '%s\n' "$folder/usr/include"
+}
+
+# Prints a conda environment with the newest shader compiler, headers, lavapipe and validation layers that Keel is
+# tested with, and first makes it if need be. Debian 12's know no cooperative matrices.
+vulkan_tools() {
+  local wanted=(shaderc=2026.3 libvulkan-headers=1.4.341 mesa-lavapipe=26.2 vulkan-validation-layers=1.4.341) folder
+  folder=$cache/vulkan-tools-$(sha256sum <<<"${wanted[*]}" | cut -c 1-12)
+  mkdir -p "$cache"
+  (
+    flock 9
+    [[ -d $folder/headers ]] && exit
+    say "Installing Vulkan's tools in $folder"
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "${wanted[@]}" || exit
+    # The environment's other headers must not hide the system's.
+    mkdir "$folder/headers" && ln -s ../include/{vulkan,vk_video} "$folder/headers"
+  ) 9>"$folder.lock" >&2 || return
+  printf '%s\n' "$folder"
+}
+
 # configure PRESET FOLDER [CMAKE_ARGUMENT...]
 # Configures build/FOLDER, silently unless that fails.
 configure() {
-  local preset=$1 folder=$root/build/$2 output
+  local preset=$1 folder=$root/build/$2 output allocator
   shift 2
   if [[ -n ${KEEL_WERROR:-} ]]; then set -- "-DKEEL_WERROR=$KEEL_WERROR" "$@"; fi
+  if allocator=$(vulkan_allocator); then set -- "-DKEEL_VMA_INCLUDE_DIR=$allocator" "$@"; fi
   configured "$folder" || set -- --fresh "$@"
   output=$(cmake -S "$root" -B "$folder" --preset "$preset" "$@" 2>&1) && return
   say "$output"

@@ -69,6 +69,7 @@ def environment_for(folder, page):
         "OMPI_MCA_orte_tmpdir_base": str(folder),
         "HF_HOME": os.environ.get("HF_HOME", str(CACHE / "huggingface")),
         "POCL_CACHE_DIR": str(CACHE / "pocl/kcache"),
+        "MESA_SHADER_CACHE_DIR": str(CACHE),
         "XDG_CACHE_HOME": str(folder / "cache"),
         "PATH": f"{folder}/keel/bin:{os.environ['PATH']}",
         "LD_LIBRARY_PATH": ":".join(

@@ -29,8 +29,9 @@ std::vector<std::string> environment_for(const Launch& launch, const std::string
   std::map<std::string, std::string> variables(launch.environment.begin(), launch.environment.end());
   // An mpirun that ends removes the folder that another may be about to use.
   variables.insert({{"HOME", home}, {"HF_HUB_OFFLINE", "1"}, {"OMPI_MCA_orte_tmpdir_base", home}});
-  for (const char* name : {"PATH", "LD_LIBRARY_PATH", "OPENBLAS_CORETYPE", "POCL_CACHE_DIR", "ASAN_OPTIONS",
-                           "LSAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"}) {
+  for (const char* name :
+       {"PATH", "LD_LIBRARY_PATH", "OPENBLAS_CORETYPE", "POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR",
+        "ASAN_OPTIONS", "LSAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"}) {
     if (const char* value = std::getenv(name)) variables.emplace(name, value);
   }
   std::vector<std::string> environment;

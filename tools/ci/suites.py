@@ -23,6 +23,7 @@ OPS = ("include/keel/graph", "include/keel/tensor", "src/graph", "src/tensor", "
 CPU = (*OPS, "src/kernels/CMakeLists.txt", "src/kernels/cpu", "src/backends/cpu", "tests/unit/backends")
 GPU = (*OPS, "src/kernels/gpu")
 CUDA = ("src/kernels/cuda", "cmake/cuda.cmake", "cmake/dtypes.cmake", "tests/emulated/cuda")
+VULKAN = ("src/kernels/vulkan", "src/backends/vulkan", "cmake/vulkan.cmake", "tests/integration/vulkan")
 READERS = ("src/base", "src/formats", "src/tokenizer", "src/jinja", "src/models", "src/rpc")
 INSTALLED = ("include", "python", "examples", "src/capi", "cmake", "pyproject.toml", "README.md", "docs")
 
@@ -33,8 +34,10 @@ TIDY = Suite("tidy", "scripts/lint --changed", ("*.c", "*.cpp", "*.h", "*.clang-
 SLOW = (
     slow("zdnn", *OPS, "src/backends/zdnn", "tests/emulated/zdnn"),
     slow("oclgrind", *GPU, "src/backends/opencl", "tests/integration/opencl", "tests/emulated/oclgrind"),
+    slow("ocloc", "src/kernels/gpu", "src/backends/opencl/kernel_library.cpp", "tests/emulated/ocloc"),
     slow("cuda", *GPU, *CUDA, "src/backends/cuda", "src/backends/self_test.cpp", "scripts/check-cuda"),
     Suite("cuda-counts", "scripts/count-cuda --tokens 1,8,64", ("src/kernels/gpu", *CUDA, "tools/cuda")),
+    slow("vulkan_validation", *GPU, *VULKAN, "tests/emulated/vulkan_validation"),
     slow("packages", *INSTALLED, "tests/packaging"),
     slow("browser", "apps/server/web", "apps/server/reports.cpp", "tests/browser"),
     slow("x86", *CPU, "tests/emulated/x86"),

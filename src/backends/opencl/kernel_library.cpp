@@ -25,6 +25,19 @@ std::string binary_of(cl_program program) {
 
 }  // namespace
 
+std::string source_of(const gpu::Variant& variant) {
+  return std::string(gpu::embedded_file("kernels/gpu/opencl_prelude.cl")) +
+         gpu::kernel_source(variant.kernel);
+}
+
+std::string options_for(const gpu::Variant& variant, const Hardware& hardware, std::size_t group) {
+  return fmt::format("-w -DGROUP={} -DVECTOR={} -DHAS_FMA={:d} -DHAS_FP16={:d} -DHAS_SUBGROUPS={:d}{}{}",
+                     group, variant.scalar ? 1 : hardware.vector, hardware.fma, hardware.fp16,
+                     hardware.subgroups, variant.macros,
+                     hardware.subgroups && !hardware.subgroup_language.empty() ? hardware.subgroup_language
+                                                                               : " -cl-std=CL1.2");
+}
+
 KernelLibrary::KernelLibrary(const Hardware& hardware, cl_context context)
     : hardware_(hardware),
       context_(context),
@@ -52,14 +65,8 @@ Result<const Kernel*> KernelLibrary::get(const gpu::Variant& variant) {
 }
 
 Result<Kernel> KernelLibrary::build(const gpu::Variant& variant, std::size_t group) const {
-  const std::string source =
-      std::string(gpu::embedded_file("kernels/gpu/opencl_prelude.cl")) + gpu::kernel_source(variant.kernel);
-  const std::string options =
-      fmt::format("-w -DGROUP={} -DVECTOR={} -DHAS_FMA={:d} -DHAS_FP16={:d} -DHAS_SUBGROUPS={:d}{}{}", group,
-                  variant.scalar ? 1 : hardware_.vector, hardware_.fma, hardware_.fp16, hardware_.subgroups,
-                  variant.macros,
-                  hardware_.subgroups && !hardware_.subgroup_language.empty() ? hardware_.subgroup_language
-                                                                              : " -cl-std=CL1.2");
+  const std::string source = source_of(variant);
+  const std::string options = options_for(variant, hardware_, group);
   const std::string key = hardware_.identity + options + "\n" + source;
 
   Kernel kernel{.group = group};

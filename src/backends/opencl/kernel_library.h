@@ -17,6 +17,10 @@ struct Kernel {
   std::size_t group = 0;  ///< The work-items that it was built for.
 };
 
+/// What a driver's compiler is given, for groups of this size.
+std::string source_of(const gpu::Variant& variant);
+std::string options_for(const gpu::Variant& variant, const Hardware& hardware, std::size_t group);
+
 /// Builds each variant of a kernel when it is first needed, and keeps it. For any thread.
 class KernelLibrary {
  public:

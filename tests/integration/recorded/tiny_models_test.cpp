@@ -86,6 +86,11 @@ TEST_P(TinyModel, OnOpenCl) {
   EXPECT_LE(error_with("--device opencl:0"), kMaxNmse);
 }
 
+TEST_P(TinyModel, OnVulkan) {
+  if (!contains(output_of({"devices"}), "vulkan:0")) GTEST_SKIP() << "there is no Vulkan device";
+  EXPECT_LE(error_with("--device vulkan:0"), kMaxNmse);
+}
+
 TEST_P(TinyModel, OnTheModelOfZdnn) {
   // DLFLOAT16 keeps 10 bits of each operand and result.
   EXPECT_LE(error_with("--device zdnn", {.environment = {{"LD_LIBRARY_PATH", build_path("tests/zdnn/1_1")}}}),

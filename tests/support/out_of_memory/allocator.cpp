@@ -29,11 +29,12 @@ void* REAL(calloc)(std::size_t count, std::size_t size);
 void* REAL(realloc)(void* block, std::size_t size);
 void* REAL(memalign)(std::size_t alignment, std::size_t size);
 void REAL(free)(void* block);
+extern const char __executable_start, etext;  // The linker defines them.
 }
 
 namespace {
 
-std::atomic<bool> counting, lasting;
+std::atomic<bool> counting, lasting, spares_libraries;
 std::atomic<std::int64_t> requests, doomed, blocks, mapped_pages, threads;
 std::array<void*, 64> stack;
 int stack_depth;
@@ -52,8 +53,8 @@ void* run_body(void* block) {
   return start.body(start.argument);
 }
 
-bool refuses() {
-  if (!counting || !started) return false;
+bool refuses(bool is_own_new = false) {
+  if (!counting || !started || (spares_libraries && !is_own_new)) return false;
   const std::int64_t number = ++requests;
   if (doomed == 0 || number < doomed || (number > doomed && !lasting)) return false;
   if (number == doomed) stack_depth = backtrace(stack.data(), stack.size());
@@ -72,6 +73,10 @@ std::int64_t pages_in(std::size_t size) {
 }
 
 void* or_throw(void* block) { return block != nullptr ? block : throw std::bad_alloc(); }
+
+void throw_if_refused(const void* caller) {
+  if (spares_libraries && refuses(caller >= &__executable_start && caller < &etext)) throw std::bad_alloc();
+}
 
 template <class Function>
 Function* next_definition(Function& /*own*/, const char* name) {
@@ -154,7 +159,10 @@ int pthread_join(pthread_t thread, void** result) {
 // A sanitizer's operator new does not go through malloc, so every form is replaced.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are operators' names.
 #define REPLACE(allocate, release)                                                               \
-  void* allocate(std::size_t size) { return or_throw(malloc(size)); }                            \
+  void* allocate(std::size_t size) {                                                             \
+    throw_if_refused(__builtin_return_address(0));                                               \
+    return or_throw(malloc(size));                                                               \
+  }                                                                                              \
   void* allocate(std::size_t size, const std::nothrow_t&) noexcept { return malloc(size); }      \
   void* allocate(std::size_t size, std::align_val_t alignment) {                                 \
     return or_throw(aligned_alloc(static_cast<std::size_t>(alignment), size));                   \
@@ -182,6 +190,8 @@ void refuse_request(std::int64_t number, Shortage shortage) {
   lasting = shortage == Shortage::kFromThenOn;
   counting = true;
 }
+
+void spare_libraries() { spares_libraries = true; }
 
 std::int64_t stop_refusing() {
   counting = false;

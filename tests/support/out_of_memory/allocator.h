@@ -12,6 +12,9 @@ enum class Shortage : std::uint8_t { kOnce, kFromThenOn };
 
 /// Starts counting requests from 1, and refuses that one. 0 refuses none.
 void refuse_request(std::int64_t number, Shortage shortage);
+/// From now on only the program's own uses of operator new count as requests. This is for a driver that
+/// cannot survive a refusal.
+void spare_libraries();
 /// Grants everything again. Returns the number of requests that were counted.
 std::int64_t stop_refusing();
 /// The mangled names of the functions that made the first refused request, one to a line.
