@@ -6,6 +6,16 @@
 #include "keel/base/cause.h"
 
 namespace keel::engine {
+namespace {
+
+/// Whether a parameter holds the matrices of experts, or their biases.
+bool is_of_experts(const Graph& graph, Value parameter) {
+  return graph[parameter].op == Op::kWeight && std::ranges::any_of(graph.uses(parameter), [](Use use) {
+           return use == Use{Op::kExpertMatMul, 1} || use == Use{Op::kGatherWithin, 0};
+         });
+}
+
+}  // namespace
 
 std::optional<std::size_t> find_device(const DeviceList& list, const DeviceSpec& wanted) {
   for (std::size_t device = 0; device < list.devices.size(); ++device) {
@@ -45,12 +55,6 @@ Result<Overrides::Pins> Overrides::find(const Graph& graph) const {
 
 bool has_experts(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op == Op::kExpertMatMul; });
-}
-
-bool is_of_experts(const Graph& graph, Value parameter) {
-  return graph[parameter].op == Op::kWeight && std::ranges::any_of(graph.uses(parameter), [](Use use) {
-           return use == Use{Op::kExpertMatMul, 1} || use == Use{Op::kGatherWithin, 0};
-         });
 }
 
 Overrides::Pins with_experts_on(std::size_t device, std::size_t count, const Graph& graph,

@@ -28,8 +28,6 @@ class Overrides {
 std::optional<std::size_t> find_device(const DeviceList& list, const DeviceSpec& wanted);
 
 bool has_experts(const Graph& graph);
-/// Whether a parameter holds the matrices of experts, or their biases.
-bool is_of_experts(const Graph& graph, Value parameter);
 /// Adds the experts of the first `count` of the layers.
 Overrides::Pins with_experts_on(std::size_t device, std::size_t count, const Graph& graph,
                                 std::span<const Value> layers, Overrides::Pins pins);

@@ -199,9 +199,13 @@ Result<std::optional<Proposal>> Placement::try_borrowing(plan::Planner& planner,
                                                          Proposal proposal) const {
   pins = with_experts_on(list_.first_cpu(), proposal.cpu_expert_layers, graph, layers, std::move(pins));
   bool lends = false;
-  for (const Value parameter : graph.parameters()) {
+  for (const Node& node : graph.nodes()) {
+    // The last layer's experts see only the tokens whose outputs are wanted, which are few.
+    const bool is_routed = node.op == Op::kExpertMatMul || node.op == Op::kGatherWithin;
+    if (!is_routed || node.extent.id != static_cast<std::int32_t>(models::Dimension::kTokens)) continue;
+    const Value parameter = graph[node.inputs[node.op == Op::kExpertMatMul ? 1 : 0]].layout.root;
     std::optional<std::size_t>& pin = pins[parameter.id];
-    if (!pin || !list_.is_cpu(*pin) || !is_of_experts(graph, parameter)) continue;
+    if (!pin || !list_.is_cpu(*pin)) continue;
     const auto later = std::ranges::upper_bound(layers.subspan(1), parameter.id, {}, &Value::id);
     const DeviceInfo& home = list_.devices[proposal.split[later - layers.subspan(1).begin()]].info();
     if (!home.address.empty() || home.memory_pool == "host") continue;  // Only a card of this machine gains.

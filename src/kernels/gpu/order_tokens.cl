@@ -36,9 +36,11 @@ KERNEL_WITH(order_tokens, EXTRA(arrivals)) {
   }
   store_word(order, tokens * kOrderWords + kOrderCut, cut);
   U32 earliest = tokens;
-  for (U32 after = tokens; after > 0; --after) {
-    earliest = smaller(earliest, order_of(order, after - 1, kOrderCut));
-    if (earliest == after - 1) cut = smaller(cut, earliest);
-    store_word(order, (after - 1) * kOrderWords + kOrderCut, cut);
-  }
+  U32 token = tokens;
+  do {  // With the test at the top, lavapipe loads once more, from before the buffer.
+    --token;
+    earliest = smaller(earliest, order_of(order, token, kOrderCut));
+    if (earliest == token) cut = smaller(cut, token);
+    store_word(order, token * kOrderWords + kOrderCut, cut);
+  } while (token > 0);
 }

@@ -93,7 +93,7 @@ TEST_F(CudaModel, EachPassOfUpTo64TokensIsAGraphThatExpandsNothing) {
 TEST_F(CudaModel, ALongPromptBorrowsTheCardForTheExpertsInRam) {
   ModelSpec spec = spec_of_kind("latent");  // A token uses 2 of its 8 experts.
   spec.type = DType::kQ8_0;
-  spec.layers = 3;
+  spec.layers = 4;  // The first is dense, and the last has only one row.
   write_model(path, spec);
   const auto run = [&](const ModelOptions& options, std::size_t tokens) {
     const Model model = open_on(path, "cuda,cpu", options);
@@ -107,11 +107,11 @@ TEST_F(CudaModel, ALongPromptBorrowsTheCardForTheExpertsInRam) {
     return std::pair(layers, std::move(logits));
   };
   const auto [all_layers, wanted] = run({.shares = {1, 0}, .cpu_expert_layers = 0}, 128);
-  ASSERT_GE(all_layers, 2);
-  ModelOptions options{.shares = {1, 0}, .cpu_expert_layers = 3};
+  ASSERT_EQ(all_layers, 2);
+  ModelOptions options{.shares = {1, 0}, .cpu_expert_layers = 4};
   const auto [borrowed_layers, actual] = run(options, 128);
   EXPECT_EQ(borrowed_layers, all_layers);
-  EXPECT_LE(normalized_error(actual, wanted), 1e-10);
+  EXPECT_LE(normalized_error(actual, wanted), kBlockError);
   EXPECT_EQ(run(options, 127).first, 0);
   options.borrow_experts = false;
   EXPECT_EQ(run(options, 128).first, 0);

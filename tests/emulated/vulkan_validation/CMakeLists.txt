@@ -12,7 +12,8 @@ file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/layers/validation.json "${manifest}")
 set(common keel_test_support keel_process keel_engine_helpers keel_vulkan_fixture GTest::gtest_main)
 add_executable(keel_vulkan_validation_tests check_test.cpp)
 target_link_libraries(keel_vulkan_validation_tests PRIVATE keel_runtime ${common})
-target_compile_definitions(keel_vulkan_validation_tests PRIVATE KEEL_LAYERS="${CMAKE_CURRENT_BINARY_DIR}/layers")
+target_compile_definitions(keel_vulkan_validation_tests PRIVATE KEEL_LAYERS="${CMAKE_CURRENT_BINARY_DIR}/layers"
+  KEEL_LAYERS_RUNTIME="${KEEL_VULKAN_TOOLS}/lib/libstdc++.so.6")
 # The two halves run side by side.
 keel_add_test(vulkan_validation COMMAND keel_vulkan_validation_tests --gtest_filter=-*Minimum*)
 keel_add_test(vulkan_minimum COMMAND keel_vulkan_validation_tests --gtest_filter=*Minimum* LABELS vulkan_validation)

@@ -17,9 +17,11 @@ class Validated : public OnShim {
                  "khronos_validation.report_flags = error,warn,perf\n"
                  "khronos_validation.debug_action = VK_DBG_LAYER_ACTION_LOG_MSG\n"
                  "khronos_validation.log_filename = stdout\n");
+    // The layers need a newer C++ library than the system's.
     Launch launch = posing_as(pose);
     launch.environment.insert(launch.environment.end(),
                               {{"VK_LAYER_PATH", KEEL_LAYERS},
+                               {"LD_PRELOAD", KEEL_LAYERS_RUNTIME},
                                {"VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation"},
                                {"VK_LAYER_SETTINGS_PATH", folder.path()}});
     return launch;
@@ -39,7 +41,7 @@ class Validated : public OnShim {
 };
 
 TEST_F(Validated, WithEveryFeature) {
-  expect_clean_check("", "--device vulkan:integer_dot=1:cooperative_matrices=1", 7200);
+  expect_clean_check("", "--device vulkan:integer_dot=1:cooperative_matrices=1", 7150);
 }
 
 // Without `matmul_bits`, the check sees a single wrong bit of a weight.
@@ -48,7 +50,7 @@ TEST_F(Validated, IntegerDotProductsAreExact) {
 }
 
 // Only attention with the heads of MLA and wider ones needs more local memory than that.
-TEST_F(Validated, WithTheMinimumLimits) { expect_clean_check("minimal", "--device vulkan", 7200, 40); }
+TEST_F(Validated, WithTheMinimumLimits) { expect_clean_check("minimal", "--device vulkan", 7150, 12); }
 
 /// Fills one buffer twice with no barrier between, and starts too many groups.
 TEST(Careless, DISABLED_MakesAHazard) {
