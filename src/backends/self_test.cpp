@@ -123,9 +123,8 @@ double relative_error(const HostBuffer& actual, const HostBuffer& expected) {
   return std::sqrt(difference / power);
 }
 
-}  // namespace
-
-Status self_test(const Device& card, const Device& judge) {
+/// Describes the first result that is wrong. The text is empty if all are right.
+Result<std::string> first_mismatch(const Device& card, const Device& judge) {
   constexpr double kTolerance = 0.05;  // Both round x to 8 bits, each in its own way.
   KEEL_ASSIGN(const Graph graph, test_graph());
   KEEL_ASSIGN(const std::vector<HostBuffer> expected, test_results(graph, judge));
@@ -134,10 +133,17 @@ Status self_test(const Device& card, const Device& judge) {
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const double deviation = relative_error(actual[i], expected[i]);
     if (deviation <= kTolerance) continue;
-    return error(StatusCode::kInternal, "its {} result differs from the CPU's by {:.2g} in a pass of {}",
-                 graph[outputs[i % outputs.size()]].name, deviation, kLiveTokens[i / outputs.size()]);
+    return fmt::format("its {} result differs from the CPU's by {:.2g} in a pass of {}",
+                       graph[outputs[i % outputs.size()]].name, deviation, kLiveTokens[i / outputs.size()]);
   }
-  return {};
+  return std::string();
+}
+
+}  // namespace
+
+Status self_test(const Device& card, const Device& judge) {
+  KEEL_ASSIGN(const std::string mismatch, first_mismatch(card, judge));
+  return mismatch.empty() ? Status() : Status(StatusCode::kInternal, mismatch);
 }
 
 Status vet(DeviceInfo& gpu, const backend::Driver& driver, const backend::Driver& judge) {
@@ -153,12 +159,13 @@ Status vet(DeviceInfo& gpu, const backend::Driver& driver, const backend::Driver
     KEEL_ASSIGN(const Device reference, backend::open(judge, {.options = {{"threads", "1"}}}));
     KEEL_ASSIGN(const DeviceSpec spec, DeviceSpec::parse(gpu.name));
     const Result<Device> device = backend::open(driver, spec);
-    const Status outcome = device.ok() ? self_test(*device, reference) : device.status();
-    verdict = outcome.ok() ? kPassed : outcome.message();
-    // A GPU that is full or lost may well pass the next time.
-    if (device.ok() && outcome.code() != StatusCode::kOutOfMemory &&
-        outcome.code() != StatusCode::kUnavailable)
+    const Result<std::string> mismatch = device.ok() ? first_mismatch(*device, reference) : device.status();
+    if (mismatch.ok()) {
+      verdict = mismatch->empty() ? kPassed : *mismatch;
       cache.store(key, [&] { return *verdict; });
+    } else {
+      verdict = mismatch.status().message();  // A GPU that is full, busy or lost may well pass the next time.
+    }
   }
   gpu.automatic = *verdict == kPassed;
   gpu.properties.emplace_back("self_test", gpu.automatic ? kPassed : "failed");

@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--sm", type=int, default=90, help="whose machine code is read; default: %(default)s")
     parser.add_argument("models", nargs="*", help="whose launches are counted; default: generated ones")
     args = parser.parse_args()
-    command = [str(BUILD / "bin/keel_cuda_counts"), args.types, args.tokens, *args.models]
+    command = [str(BUILD / "tests/cuda/counts/keel_cuda_counts"), args.types, args.tokens, *args.models]
     counted = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if counted.returncode != 0:
         sys.exit(counted.returncode)

@@ -15,18 +15,22 @@ namespace {
 class CopyStep final : public Step {
  public:
   CopyStep(const Binding& binding, const Buffer& copy, std::size_t bytes, bool back)
-      : stored_{binding.storage, binding.offset}, copy_(copy), bytes_(bytes), back_(back) {}
+      : storage_(static_cast<ArrangedStorage&>(*binding.storage)),
+        offset_(binding.offset),
+        copy_(copy),
+        bytes_(bytes),
+        back_(back) {}
 
   std::int64_t units(const Run& /*run*/) const override { return 1; }
   Status run(const Run& run, std::int64_t /*begin*/, std::int64_t /*end*/,
              std::byte* /*scratch*/) const override {
     const std::span bytes(run.address(copy_), bytes_);
-    return back_ ? stored_.storage->write(stored_.offset, bytes)
-                 : stored_.storage->read(stored_.offset, bytes);
+    return back_ ? storage_.write(offset_, bytes) : storage_.read_alone(offset_, bytes);
   }
 
  private:
-  Buffer stored_;
+  ArrangedStorage& storage_;
+  std::size_t offset_;
   const Buffer& copy_;
   std::size_t bytes_;
   bool back_;

@@ -91,7 +91,7 @@ Result<std::unique_ptr<backend::HostStorage>> make_canonical(const StorageReques
 void ArrangedStorage::read_in_parallel(std::size_t offset, std::span<std::byte> bytes) const {
   constexpr std::size_t kLeastBytes = std::size_t{1} << 20;
   const std::size_t tile = tile_bytes();
-  if (pool == nullptr || bytes.size() < kLeastBytes + tile) return read_tiles(offset, bytes);
+  if (bytes.size() < kLeastBytes + tile) return read_tiles(offset, bytes);
   // A part of a tile takes an allocation, which the pool's threads must not make.
   const std::size_t head = round_up(offset, tile) - offset;
   const std::size_t tiles = (bytes.size() - head) / tile;

@@ -74,8 +74,14 @@ class ArrangedStorage : public backend::HostStorage, public backend::Tiling {
     return {};
   }
   Status read(std::size_t offset, std::span<std::byte> bytes) const final {
-    if (cache) return cache->read(offset, bytes);
+    if (cache || pool == nullptr) return read_alone(offset, bytes);
     read_in_parallel(offset, bytes);
+    return {};
+  }
+  /// Reads without the pool's help. A thread that works for the pool would wait for itself in `read`.
+  Status read_alone(std::size_t offset, std::span<std::byte> bytes) const {
+    if (cache) return cache->read(offset, bytes);
+    read_tiles(offset, bytes);
     return {};
   }
 

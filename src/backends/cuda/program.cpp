@@ -25,7 +25,7 @@ Result<std::unique_ptr<Program>> Program::compile(Toolkit& toolkit, const Graph&
   KEEL_TRY(Support{program->launch_list_.runs}.check_complete(graph).within(
       "with tensors that were allocated for other uses"));
   program->workspace_bytes_ = workspace_bytes(graph, program->launch_list_);
-  program->replays_ = {program->launch_list_, graph.capacities().size()};
+  program->replays_ = {program->launch_list_, graph.capacities().size(), false};
   for (const gpu::Launch& launch : program->launch_list_.launches) {
     Kernel& kernel = program->kernels_.emplace_back();
     if (launch.variant.kernel == kGemm) {
@@ -124,8 +124,9 @@ Status Program::enqueue(CUstream stream, CUdeviceptr workspace, std::span<const 
   if (replay == nullptr) {
     if (!suits_a_graph(live)) return launch_all(stream, workspace, live);
     Result<ReplayHandle> graph = capture(stream, workspace, live);
-    if (graph.status().code() == StatusCode::kInternal) {
-      // Another thread that waits for the whole card, as cuBLAS does at its end, spoils a capture.
+    if (graph.status().code() == StatusCode::kInternal || graph.status().code() == StatusCode::kOutOfMemory) {
+      // A full card has no room for a graph. Another thread that waits for the whole card, as cuBLAS does at
+      // its end, spoils a capture. The kernels can run without a graph.
       toolkit_.context->log_failure(graph.status());
       return launch_all(stream, workspace, live);
     }

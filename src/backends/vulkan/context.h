@@ -44,6 +44,7 @@ class Context {
 
   /// Like `status_of`, and notes it if the device is lost.
   Status check(VkResult code, std::string_view action) noexcept;
+  void mark_lost() noexcept { is_lost_ = true; }
   /// Fails once the device is lost.
   Status health() const noexcept { return status_of(is_lost_ ? VK_ERROR_DEVICE_LOST : VK_SUCCESS, "go on"); }
 

@@ -17,8 +17,10 @@
 namespace keel::vulkan {
 namespace {
 
-/// Vulkan does not count a GPU's units, so these are those of a card of middling size.
+/// Vulkan does not count a GPU's units, so these are those of a card and of an integrated GPU of middling
+/// size.
 constexpr U32 kCardUnits = 64;
+constexpr U32 kIntegratedUnits = 8;
 
 /// A family for compute alone does not hold up the desktop's drawing.
 std::optional<U32> compute_family(VkPhysicalDevice handle) {
@@ -79,7 +81,7 @@ Result<Hardware> examine(VkPhysicalDevice handle, std::span<const Hardware> earl
   abilities.limits = {
       std::min({device.core11.maxMemoryAllocationSize, device.largest_buffer(), kMostAddressed}) -
           2 * Buffer::kAlignment,
-      basic.limits.maxComputeSharedMemorySize, hardware.has_own_memory() ? kCardUnits : 1};
+      basic.limits.maxComputeSharedMemorySize, hardware.has_own_memory() ? kCardUnits : kIntegratedUnits};
   abilities.subgroups = device.has_subgroup_sums();
   hardware.offers_integer_dot = device.has_integer_dot();
   abilities.integer_dot =

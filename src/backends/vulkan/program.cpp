@@ -78,7 +78,7 @@ Result<std::unique_ptr<Program>> Program::compile(Pipelines& pipelines, const Gr
               make_launch_list(graph, bindings, pipelines.context().hardware.abilities));
   KEEL_TRY(Support{program->launch_list_.runs}.check_complete(graph).within(
       "with tensors that were allocated for other uses"));
-  program->replays_ = {program->launch_list_, graph.capacities().size()};
+  program->replays_ = {program->launch_list_, graph.capacities().size(), true};
   for (const gpu::Launch& launch : program->launch_list_.launches) {
     KEEL_ASSIGN(program->kernels_.emplace_back(), pipelines.get(launch.variant));
   }
@@ -116,7 +116,7 @@ Result<std::shared_ptr<const Recording>> Program::record(const Places& places) c
     const std::size_t groups = launch.groups(arguments);
     if (groups == 0) continue;
     recording->parameters.write(offset, launch, arguments, places);
-    KEEL_TRY(recorder.add(kernels_[i], offset, groups, work_of_group(launch, arguments)));
+    KEEL_TRY(recorder.add(kernels_[i], offset, groups, work_of_group(launch, arguments, places.live)));
     offset += Parameters::bytes_for(launch);
   }
   KEEL_TRY(recorder.finish());

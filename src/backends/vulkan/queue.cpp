@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/byte_order.h"
 #include "kernels/gpu/panels.h"
 
 namespace keel::vulkan {
@@ -22,7 +23,8 @@ void add_copy(VkCommandBuffer commands, const Buffer& from, std::size_t from_off
 Result<std::unique_ptr<Queue>> Queue::create(Pipelines& pipelines) {
   Context& context = pipelines.context();
   auto queue = std::make_unique<Queue>(context);
-  KEEL_ASSIGN(queue->staging_, Buffer::create(context, kSlots * kPieceBytes, Buffer::Kind::kStaging));
+  KEEL_ASSIGN(queue->staging_,
+              Buffer::create(context, kSlots * (kPieceBytes + sizeof(U32)), Buffer::Kind::kStaging));
   KEEL_ASSIGN(queue->bounce_, Buffer::create(context, kPieceBytes, Buffer::Kind::kOnDevice));
   // A copy between two matrices in panels takes two launches.
   KEEL_ASSIGN(queue->parameters_, Parameters::create(pipelines, 2 * kSlots * Parameters::kMostBytes));
@@ -38,6 +40,9 @@ Result<std::unique_ptr<Queue>> Queue::create(Pipelines& pipelines) {
 void Queue::retire_oldest() noexcept {
   Slot& slot = slots_[retired_++ % kSlots];
   context_.wait(slot.fence.get());
+  // After a reset, a driver may signal the fences of work that it has dropped, and report the loss only
+  // later.
+  if (load<U32>(staging_.mapped() + stamp_offset(slot)) != static_cast<U32>(retired_)) context_.mark_lost();
   std::copy_n(staging_.mapped() + index_of(slot) * kPieceBytes, slot.destination.size(),
               slot.destination.data());
   slot.recording.reset();
@@ -58,6 +63,9 @@ Status Queue::submit(Record record) {
   KEEL_TRY(context_.check(api().vkBeginCommandBuffer(slot.commands, &usage), kAction));
   add_full_barrier(slot.commands);
   record(slot);
+  store(staging_.mapped() + stamp_offset(slot), static_cast<U32>(submitted_));
+  api().vkCmdFillBuffer(slot.commands, staging_.handle(), stamp_offset(slot), sizeof(U32),
+                        static_cast<U32>(submitted_ + 1));
   add_full_barrier(slot.commands);
   KEEL_TRY(context_.check(api().vkEndCommandBuffer(slot.commands), kAction));
   KEEL_TRY(context_.submit(slot.commands, fence));

@@ -52,6 +52,9 @@ class Queue final : public backend::Queue {
   Status submit_pieces(std::size_t size, Record record);
   void retire_oldest() noexcept;
 
+  std::size_t stamp_offset(const Slot& slot) const {
+    return kSlots * kPieceBytes + index_of(slot) * sizeof(U32);
+  }
   std::size_t index_of(const Slot& slot) const { return static_cast<std::size_t>(&slot - slots_.data()); }
   /// Moves canonical bytes between a storage and a buffer. For panels, that must be the bounce buffer.
   void move(const Slot& slot, backend::Region region, std::size_t size, bool into_storage,
@@ -60,6 +63,7 @@ class Queue final : public backend::Queue {
   void move_staged(const Slot& slot, backend::Region region, std::size_t size, bool into_storage) const;
 
   Context& context_;
+  /// A piece for each slot, and then a word for each. A submission ends by writing its number there.
   Buffer staging_;
   Buffer bounce_;  ///< On the device, for bytes on their way into or out of panels.
   Parameters parameters_;

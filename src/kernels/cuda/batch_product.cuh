@@ -21,24 +21,26 @@ template <U32 Tiles, U32 StepSlices>
 DEVICE void add_panel(const Parameters& p, const WarpJob& job, TileSums* sums) {
   constexpr U32 kStepBytes = BLOCK_BYTES * kPanelRows * StepSlices / kBlockSlices;
   constexpr U32 kStepsAhead = (4096 + kStepBytes - 1) / kStepBytes;
-  [[maybe_unused]] constexpr int kStepsAtOnce =
-      WHOLE_SLICES && Tiles * StepSlices <= 2 ? 4 / (Tiles * StepSlices) : 1;
   const U32 depth = p.args.a.shape[3];
-  const U32 slices = ceil_div(depth, kSlice);
-  const U32 steps = slices / StepSlices;
-#pragma unroll kStepsAtOnce
+  const U32 blocks = ceil_div(depth, BLOCK_VALUES);
+  const U32 steps = ceil_div(depth, StepSlices * kSlice);
+#pragma unroll 1
   for (U32 step = job.part; step < steps; step += job.parts) {
-    const Pointer ahead =
-        advanced(job.panel.start, step + kStepsAhead * job.parts, kStepBytes) + 64 * SUBGROUP_LANE;
+    const U32 ahead = (step + kStepsAhead * job.parts) * kStepBytes + 64 * SUBGROUP_LANE;
     UNROLL for (U32 at = 0; at < kStepBytes; at += 64 * kWarp) {
-      if (step + kStepsAhead * job.parts < steps && at + 64 * SUBGROUP_LANE < kStepBytes)
-        prefetch_to_l2(ahead + at);
+      if (at + 64 * SUBGROUP_LANE < kStepBytes && (ahead + at) / (BLOCK_BYTES * kPanelRows) < blocks)
+        prefetch_to_l2(job.panel.start + ahead + at);
     }
-    const U32 first = step * StepSlices;
-    const Block block = block_of(job.panel, SUBGROUP_LANE / 4 * 4, first / kBlockSlices);
     UNROLL for (U32 i = 0; i < StepSlices; ++i) {
-      add_tiles<Tiles>(sums, block, (first % kBlockSlices + i) * kSlice, depth - (first + i) * kSlice,
-                       job.x + first + i, slices);
+      // A last step of small blocks may pass the row's end. x is zero there, and the last block is taken
+      // again.
+      const U32 slice = step * StepSlices + i;
+      U32 number = step / (StepSlices < kBlockSlices ? kBlockSlices / StepSlices : 1);
+      if (StepSlices > kBlockSlices)
+        number = smaller(step * (StepSlices / kBlockSlices) + i / kBlockSlices, blocks - 1);
+      add_tiles<Tiles>(sums, block_of(job.panel, SUBGROUP_LANE / 4 * 4, number),
+                       slice % kBlockSlices * kSlice, depth - slice * kSlice, job.x + slice,
+                       padded_slices(depth));
     }
     count_weights(kSlice * StepSlices, Tiles);
   }
@@ -73,17 +75,14 @@ DEVICE void finish_tile(const Parameters& p, const Batching& all, const Batch& b
   }
 }
 
-/// With one tile, two thread blocks should fit a multiprocessor. The types of few bits have larger decoders.
-#if WHOLE_SLICES && SCALE_RUN == 32 && BLOCK_BYTES * 8 >= BLOCK_VALUES * 4
-constexpr U32 kSmallStepSlices = kBlockSlices < 4 ? kBlockSlices : 4;
-#else
-constexpr U32 kSmallStepSlices = kBlockSlices < 2 || !WHOLE_SLICES ? 1 : 2;
-#endif
-
 /// A block holds the sums of up to `MostTiles` tiles, which is 1 or 8.
 template <U32 MostTiles>
 DEVICE void batch_product(const Parameters& p) {
-  constexpr U32 kStep = kBlockSlices < 2 ? 1 : 2;
+  constexpr U32 kStep = WHOLE_SLICES ? 2 : 1;
+  // In a whole block, every offset and shift is a constant. The large decoders of few bits leave no room for
+  // that beside 8 tiles.
+  constexpr bool kHasRoom = WHOLE_SLICES && (MostTiles == 1 || BLOCK_BYTES * 8 >= BLOCK_VALUES * 4);
+  constexpr U32 kWideStep = kBlockSlices > kSliceStep ? kBlockSlices : kSliceStep;
   const Batching all = batching_of(p.args.routing, p.args.a, start_of<U8>(p, kBatchTable));
   const Batch batch = batch_of(all, blockIdx.x / p.args.count);
   const U32 panel_warps = kBlockWarps / p.args.share;
@@ -95,11 +94,11 @@ DEVICE void batch_product(const Parameters& p) {
   for (U32 first = 0; first < batch.count; first += MostTiles * kFewUses) {
     const U32 tiles = smaller(ceil_div(batch.count - first, kFewUses), MostTiles);
     job.x = start_of<const XTile>(p, kRoundedX) +
-            (batch.first + first) / kFewUses * ceil_div(p.args.a.shape[3], kSlice);
+            (batch.first + first) / kFewUses * padded_slices(p.args.a.shape[3]);
     TileSums sums[MostTiles] = {};
     // The number of tiles is rounded up. Whatever the spare ones hold, their sums are not stored.
     if (job.panel.matrix < kMostMatrices) {
-      if (tiles == 1) add_panel<1, MostTiles == 1 ? kSmallStepSlices : kStep>(p, job, sums);
+      if (tiles == 1) add_panel<1, kHasRoom ? kWideStep : kStep>(p, job, sums);
       if constexpr (MostTiles > 1) {
         if (tiles == 2) add_panel<2, kStep>(p, job, sums);
         if (tiles == 3 || tiles == 4) add_panel<4, kStep>(p, job, sums);

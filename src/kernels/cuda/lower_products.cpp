@@ -34,16 +34,16 @@ std::optional<XForm> form_of_x(DType weights, const Abilities& abilities) {
 
 U32 block_values(DType dtype) { return std::max(static_cast<U32>(info(dtype).block_size), gpu::kSlice); }
 
-/// Sets `share` and `count` for batch_product.cuh. At first `share` is the number of blocks in a row. A
+/// Sets `share` and `count` for batch_product.cuh. At first `share` is the number of steps along a row. A
 /// thread block takes as many panels as leave the card full, and enough that each warp has a part of the
 /// rows.
 void share_batch_panels(Arguments& with) {
-  const U32 row_blocks = with.share;
+  const U32 row_steps = with.share;
   const U32 most = with.mode == gpu::kModeAdd ? kBlockWarps : kBlockWarps / 2;
   const std::size_t batches = gpu::most_batches(with);
   with.share = most;
   while (with.share > 1 && batches * ceil_div(with.jobs, with.share) < 2 * std::size_t{with.units} &&
-         2 * most / with.share <= row_blocks)
+         2 * most / with.share <= row_steps)
     with.share /= 2;
   with.count = ceil_div(with.jobs, with.share);
 }
@@ -128,7 +128,7 @@ class ProductLowering {
     launch.settings.few_rows = 1;
     launch.settings.many_rows = many;
     launch.operands[kResult] = found->second = builder_.temporary(
-        {DType::kF32, {tiles, ceil_div(launch.operands[kX].view.shape[3], gpu::kSlice), x_tile_words(form)}});
+        {DType::kF32, {tiles, padded_slices(launch.operands[kX].view.shape[3]), x_tile_words(form)}});
     launch.operands[kBatchTable] = gpu::batch_table(builder_, chain_);
     builder_.add(std::move(launch));
     return found->second;
@@ -139,6 +139,8 @@ class ProductLowering {
     Launch launch = launch_for(matrices, kernel, few, many);
     launch.operands[kRoundedX] = x;
     launch.operands[kBatchTable] = gpu::batch_table(builder_, chain_);
+    launch.settings.share =
+        std::min(launch.settings.share, padded_slices(common_.operands[kX].view.shape[3]) / kSliceStep);
     launch.adjust = share_batch_panels;
     launch.groups = [](const Arguments& with) {
       return is_due(with) ? gpu::most_batches(with) * with.count : 0;

@@ -44,6 +44,12 @@ KEEL_HOST_AND_CARD constexpr U32 x_tile_words(U32 form) {
   return gpu::kFewUses * (form == kXCodes ? gpu::kSlice / 4 + 4 : gpu::kSlice / 2 + 1);
 }
 
+/// It pads each row with zeros to a multiple of this many slices.
+inline constexpr U32 kSliceStep = 4;
+KEEL_HOST_AND_CARD constexpr U32 padded_slices(U32 depth) {
+  return (depth + kSliceStep * gpu::kSlice - 1) / (kSliceStep * gpu::kSlice) * kSliceStep;
+}
+
 /// The plan of attention_plan.cuh starts with this. Then come the parts of each token, the tiled jobs and the
 /// split ones.
 struct PlanHeader {

@@ -190,10 +190,8 @@ struct HalfScale {
 #define LOOK_UP(table, indices) each([](U32 one) -> U32 { return (table)[one]; }, indices)
 
 /// Defines the function that the host launches, with a parameter `p`.
-#define ENTRY(name, threads) ENTRY_FOR(name, threads, 1)
-/// The same with so few registers that a multiprocessor holds this many blocks.
-#define ENTRY_FOR(name, threads, blocks) \
-  extern "C" __global__ void __launch_bounds__(threads, blocks) name(const Parameters __grid_constant__ p)
+#define ENTRY(name, threads) \
+  extern "C" __global__ void __launch_bounds__(threads, 1) name(const Parameters __grid_constant__ p)
 /// The same for a KERNEL_WITH. `extras` is PASS_EXTRA(0) PASS_EXTRA(1) and so on, one for each extra operand.
 #define SHARED_ENTRY_WITH(name, kernel, extras)                                                           \
   ENTRY(name, GROUP) {                                                                                    \

@@ -47,7 +47,7 @@ DEVICE void round_uses(const Parameters& p) {
   const Batching all = batching_of(p.args.routing, p.args.a, start_of<U8>(p, kBatchTable));
   const U32 position = position_of(all, blockIdx.x);
   const U32 depth = p.args.a.shape[3];
-  const U32 slices = ceil_div(depth, kSlice);
+  const U32 slices = padded_slices(depth);
   const U32 form = p.args.share;
   const float* row = start_of<const float>(p, kX) + row_start(p.args.a, blockIdx.x / all.sharing);
 

@@ -30,7 +30,7 @@ using namespace one_lane;
 }  // namespace
 
 ENTRY(OF_TYPE(keel_matvec), kMatVecThreads) { wide::matvec(p); }
-ENTRY_FOR(OF_TYPE(keel_small_batch), kBlockThreads, 2) { wide::batch_product<1>(p); }
+ENTRY(OF_TYPE(keel_small_batch), kBlockThreads) { wide::batch_product<1>(p); }
 ENTRY(OF_TYPE(keel_batch), kBlockThreads) { wide::batch_product<kBatchUses / kFewUses>(p); }
 ENTRY(OF_TYPE(keel_expand), kBlockThreads) { wide::expand(p); }
 SHARED_ENTRY(OF_TYPE(keel_gather), narrow::gather)

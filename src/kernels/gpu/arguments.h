@@ -34,7 +34,7 @@ CONSTANT(kHadamardValues, 4096);  ///< The longest Hadamard transform.
 CONSTANT(kMostContextParts, 32);
 CONSTANT(kLeastContextPart, 256);
 CONSTANT(kSlotsInPage, 256);
-CONSTANT(kMostSelectingGroups, 128);  ///< Each needs room for the scores of one token.
+CONSTANT(kMostSelectingGroups, 128);  ///< The tokens of one launch, whose scores need room.
 CONSTANT(kLargestRecurrentHead, 512);
 CONSTANT(kMostStateShares, 64);  ///< The sequences whose recurrences run side by side.
 

@@ -126,12 +126,17 @@ void lower_select_slots(LaunchListBuilder& builder, const Node& node) {
   const std::int64_t blocks = builder.graph()[node.inputs[1]].type.shape[0];
   auto operands = operands_in_order(builder, node);
   operands[4].is_page_table = true;
-  builder.add(
-      {{"select_slots"},
-       [](const Arguments& with) { return std::min<std::size_t>(rows(with.result), kMostSelectingGroups); },
-       operands,
-       {.mode = static_cast<U32>(node.attributes.count), .count = static_cast<U32>(selected_blocks(node))},
-       {builder.temporary({DType::kF32, {groups, blocks}})}});
+  Launch launch{
+      {"select_slots"},
+      [](const Arguments& with) {
+        return std::min<std::size_t>(std::max<std::size_t>(rows(with.result), with.share) - with.share,
+                                     kMostSelectingGroups);
+      },
+      operands,
+      {.mode = static_cast<U32>(node.attributes.count), .count = static_cast<U32>(selected_blocks(node))},
+      {builder.temporary({DType::kF32, {groups, blocks}})}};
+  for (; launch.settings.share < node.type.shape[0]; launch.settings.share += kMostSelectingGroups)
+    builder.add(launch);
 }
 
 void lower_sparse_attention(LaunchListBuilder& builder, const Node& node) {

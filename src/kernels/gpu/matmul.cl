@@ -28,7 +28,7 @@ DEVICE void load_uses(LOCAL(Tiles) tiles, Batching all, Batch batch, Pointer x, 
     const U32 first = task / uses * 16;
     const U32 start = use < batch.count ? use_at(all, batch.first + use) / all.sharing * depth : 0;
     UNROLL for (U32 i = 0; i < 16; ++i) {
-      const bool is_value = use < batch.count && (WHOLE_SLICES != 0 || column + first + i < depth);
+      const bool is_value = use < batch.count && column + first + i < depth;
       IN(tiles).x[first + i][use] = is_value ? load_float(x, start + column + first + i) : 0;
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <list>
 #include <span>
 #include <vector>
@@ -27,7 +28,9 @@ template <class Recording>
 class Replays {
  public:
   Replays() = default;
-  Replays(LaunchList& launch_list, std::size_t extents) : uses_(sort_extents(launch_list, extents)) {}
+  /// With `by_magnitude`, a recording serves only the page tables whose sizes have the same number of bits.
+  Replays(LaunchList& launch_list, std::size_t extents, bool by_magnitude)
+      : uses_(sort_extents(launch_list, extents)), by_magnitude_(by_magnitude) {}
 
   ExtentUse use_of(std::size_t extent) const { return uses_[extent]; }
 
@@ -36,7 +39,7 @@ class Replays {
     for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
       bool suits = entry->workspace == workspace;
       for (std::size_t i = 0; i < live.size(); ++i)
-        suits = suits && (uses_[i] != ExtentUse::kInLaunches || entry->live[i] == live[i]);
+        suits = suits && are_alike(uses_[i], entry->live[i], live[i]);
       if (!suits) continue;
       entries_.splice(entries_.begin(), entries_, entry);
       return &entry->recording;
@@ -54,6 +57,11 @@ class Replays {
   /// Enough for each batch of up to kBatchUses tokens, with all its logits or with one row.
   static constexpr std::size_t kCapacity = 2 * std::size_t{kBatchUses};
 
+  bool are_alike(ExtentUse use, U64 one, U64 other) const {
+    if (use == ExtentUse::kInLaunches) return one == other;
+    return use == ExtentUse::kNone || !by_magnitude_ || std::bit_width(one) == std::bit_width(other);
+  }
+
   struct Entry {
     U64 workspace;
     std::vector<std::int64_t> live;
@@ -61,6 +69,7 @@ class Replays {
   };
 
   std::vector<ExtentUse> uses_;
+  bool by_magnitude_ = false;
   std::list<Entry> entries_;
 };
 

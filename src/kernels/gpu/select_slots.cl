@@ -1,7 +1,7 @@
 // The indexer: a, b, c and d are the queries, the keys, the ranges and the page table. `mode` is the size of a
 // block, and `count` the number of blocks to choose.
 //
-// A group takes tokens in turn, and has one row of `scores` for them. Each work-item scores a run of the blocks,
+// A group takes one of the tokens from `share` on, and one row of `scores`. Each work-item scores a run of the blocks,
 // and reads no other scores. Scores are not negative, so their bits are ordered as they are. The group finds the
 // lowest chosen score a bit at a time.
 #include "kernels/gpu/context_parts.cl"
@@ -46,46 +46,44 @@ KERNEL_WITH(select_slots, EXTRA(scores)) {
   paging.fault_kind = kFaultSelectedPage;
   const Pointer own = whole_row(scores, scores_view, GROUP_ID);
 
-  for (U32 token = GROUP_ID; token < args.result.shape[2]; token += kMostSelectingGroups) {
-    const Range range = range_of(c, args.c, token, paging.slots, fault, args.run);
-    const bool is_valid = range.begin % block == 0 && range.end - range.begin <= cache.shape[1];
-    if (!is_valid) report(fault, args.run, kFaultRange, I32(range.begin), I32(range.end), paging.slots);
-    const U32 size = is_valid ? range.end - range.begin : 0;
-    const U32 blocks = size / block;
-    const U32 chosen = smaller(blocks, args.count);
-    const U32 first = smaller(LOCAL_ID * ceil_div(blocks, GROUP), blocks);
-    const U32 end = smaller(first + ceil_div(blocks, GROUP), blocks);
-    for (U32 i = first; i < end; ++i) {
-      const U32 row = stored_slot(paging, range.begin + i * block) / block;
-      store_float(own, i, blocks > chosen ? block_score(a, args.a, token, b, args.b, row) : 0);
-    }
+  const U32 token = args.share + GROUP_ID;
+  const Range range = range_of(c, args.c, token, paging.slots, fault, args.run);
+  const bool is_valid = range.begin % block == 0 && range.end - range.begin <= cache.shape[1];
+  if (!is_valid) report(fault, args.run, kFaultRange, I32(range.begin), I32(range.end), paging.slots);
+  const U32 size = is_valid ? range.end - range.begin : 0;
+  const U32 blocks = size / block;
+  const U32 chosen = smaller(blocks, args.count);
+  const U32 first = smaller(LOCAL_ID * ceil_div(blocks, GROUP), blocks);
+  const U32 end = smaller(first + ceil_div(blocks, GROUP), blocks);
+  for (U32 i = first; i < end; ++i) {
+    const U32 row = stored_slot(paging, range.begin + i * block) / block;
+    store_float(own, i, blocks > chosen ? block_score(a, args.a, token, b, args.b, row) : 0);
+  }
 
-    U32 lowest = 0;
-    for (U32 bit = blocks > chosen ? 1U << 30 : 0; bit != 0; bit >>= 1) {
-      IN(tallies).counts[kAbove][LOCAL_ID] = count_from(own, first, end, lowest | bit);
-      BARRIER();
-      lowest |= sum_before(tallies, kAbove, GROUP) >= chosen ? bit : 0;
-      BARRIER();
-    }
-    IN(tallies).counts[kAbove][LOCAL_ID] = count_from(own, first, end, lowest + 1);
-    IN(tallies).counts[kEqual][LOCAL_ID] = count_from(own, first, end, lowest) - IN(tallies).counts[kAbove][LOCAL_ID];
+  U32 lowest = 0;
+  for (U32 bit = blocks > chosen ? 1U << 30 : 0; bit != 0; bit >>= 1) {
+    IN(tallies).counts[kAbove][LOCAL_ID] = count_from(own, first, end, lowest | bit);
     BARRIER();
+    lowest |= sum_before(tallies, kAbove, GROUP) >= chosen ? bit : 0;
+    BARRIER();
+  }
+  IN(tallies).counts[kAbove][LOCAL_ID] = count_from(own, first, end, lowest + 1);
+  IN(tallies).counts[kEqual][LOCAL_ID] = count_from(own, first, end, lowest) - IN(tallies).counts[kAbove][LOCAL_ID];
+  BARRIER();
 
-    // The earliest of the blocks with the lowest score fill what the better ones leave.
-    const U32 ties = chosen - sum_before(tallies, kAbove, GROUP);
-    U32 earlier_ties = sum_before(tallies, kEqual, LOCAL_ID);
-    const Pointer to = whole_row(result, args.result, token);
-    U32 place = (sum_before(tallies, kAbove, LOCAL_ID) + smaller(earlier_ties, ties)) * block;
-    for (U32 i = first; i < end; ++i) {
-      const U32 bits = load_word(own, i);
-      const U32 taken = bits > lowest || (bits == lowest && earlier_ties < ties) ? block : 0;
-      earlier_ties += bits == lowest ? 1 : 0;
-      for (U32 j = 0; j < taken; ++j) store_word(to, place + j, stored_slot(paging, range.begin + i * block + j));
-      place += taken;
-    }
-    FOR_TASKS(i, width - chosen * block) {
-      store_word(to, chosen * block + i, i < size % block ? stored_slot(paging, range.begin + blocks * block + i) : ~0U);
-    }
-    BARRIER();
+  // The earliest of the blocks with the lowest score fill what the better ones leave.
+  const U32 ties = chosen - sum_before(tallies, kAbove, GROUP);
+  U32 earlier_ties = sum_before(tallies, kEqual, LOCAL_ID);
+  const Pointer to = whole_row(result, args.result, token);
+  U32 place = (sum_before(tallies, kAbove, LOCAL_ID) + smaller(earlier_ties, ties)) * block;
+  for (U32 i = first; i < end; ++i) {
+    const U32 bits = load_word(own, i);
+    const U32 taken = bits > lowest || (bits == lowest && earlier_ties < ties) ? block : 0;
+    earlier_ties += bits == lowest ? 1 : 0;
+    for (U32 j = 0; j < taken; ++j) store_word(to, place + j, stored_slot(paging, range.begin + i * block + j));
+    place += taken;
+  }
+  FOR_TASKS(i, width - chosen * block) {
+    store_word(to, chosen * block + i, i < size % block ? stored_slot(paging, range.begin + blocks * block + i) : ~0U);
   }
 }

@@ -1,9 +1,11 @@
 #include "kernels/vulkan/lowering.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/gpu/lower_products.h"
 #include "kernels/gpu/lowering.h"
+#include "kernels/gpu/replays.h"
 #include "kernels/vulkan/shaders.h"
 
 namespace keel::vulkan {
@@ -69,6 +71,16 @@ void lower_products(gpu::LaunchListBuilder& builder, const gpu::ProductChain& ch
   builder.fuse_through(chain.last);
 }
 
+std::uint64_t most_slots(const gpu::View& page_table, std::uint64_t without_table,
+                         std::span<const std::int64_t> live) {
+  if (page_table.shape[0] == 0) return without_table;
+  std::uint64_t pages = page_table.shape[3];
+  if (page_table.live_word != 0)
+    pages =
+        std::min(pages, std::bit_ceil<std::uint64_t>(live[page_table.live_word - gpu::kFirstLiveWord] + 1));
+  return pages * gpu::kSlotsInPage;
+}
+
 }  // namespace
 
 Result<gpu::LaunchList> make_launch_list(const Graph& graph, std::span<const gpu::Binding> bindings,
@@ -88,7 +100,7 @@ std::string shader_of(const gpu::Variant& variant, const Abilities& abilities) {
   return abilities.subgroups && !shader_code(with_subgroups).empty() ? with_subgroups : name;
 }
 
-std::uint64_t work_of_group(const Launch& launch, const Arguments& with) {
+std::uint64_t work_of_group(const Launch& launch, const Arguments& with, std::span<const std::int64_t> live) {
   constexpr std::uint64_t kLoad =
       8;  // A value that is loaded for one use costs as much as this many multiply-adds.
   const std::string_view kernel = launch.variant.kernel;
@@ -97,15 +109,12 @@ std::uint64_t work_of_group(const Launch& launch, const Arguments& with) {
   if (kernel.ends_with("matvec")) return passes * depth * gpu::kPanelRows * kLoad;
   if (kernel.ends_with("matmul")) return passes * depth * gpu::kTileRows * gpu::kBatchUses;
   if (kernel == "attention") {
-    const gpu::View& table = launch.more.front().view;
-    const std::uint64_t slots =
-        table.shape[0] != 0 ? std::uint64_t{table.shape[3]} * gpu::kSlotsInPage : with.b.shape[1];
+    const std::uint64_t slots = most_slots(launch.more.front().view, with.b.shape[1], live);
     return slots / std::max(with.mode, 1U) * (depth + with.c.shape[3]) * gpu::kAttentionHeads;
   }
   if (kernel == "sparse_attention") return kLoad * with.d.shape[3] * (depth + with.c.shape[3]);
   if (kernel == "select_slots")
-    return kLoad * gpu::pieces(with.a.shape[1], gpu::kMostSelectingGroups) * with.b.shape[2] *
-           with.a.shape[2] * depth;
+    return kLoad * most_slots(with.d, 0, live) / with.mode * with.a.shape[2] * depth;
   if (kernel == "recurrence")
     return kLoad * gpu::pieces(with.a.shape[1], gpu::kMostStateShares) * depth * with.c.shape[3] * 3;
   return kLoad * gpu::kRowChunk;

@@ -41,7 +41,9 @@ Result<gpu::LaunchList> make_launch_list(const Graph& graph, std::span<const gpu
 /// The name that `shader_code` takes.
 std::string shader_of(const gpu::Variant& variant, const Abilities& abilities);
 
-/// An upper estimate of what one group of a launch does, in multiply-adds or in what takes as long.
-std::uint64_t work_of_group(const gpu::Launch& launch, const gpu::Arguments& with);
+/// An upper estimate of what one group of a launch does, in multiply-adds or in what takes as long. It holds
+/// for all page tables whose sizes have as many bits as the live ones.
+std::uint64_t work_of_group(const gpu::Launch& launch, const gpu::Arguments& with,
+                            std::span<const std::int64_t> live);
 
 }  // namespace keel::vulkan

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "keel/tensor/dequantize.h"
 #include "rpc/ggml/translator.h"
@@ -62,10 +63,11 @@ Status write_floats(Memory& memory, const Layout& layout, std::span<const float>
   return write_as(memory, layout, bytes);
 }
 
-/// CPY, LOG and CUMSUM.
+/// CPY, SQRT, LOG and CUMSUM.
 Status transform(const Step& step, Memory& memory) {
   const std::int64_t size = step.sources[0]->layout.sizes[0];
   KEEL_ASSIGN(std::vector<float> values, read_floats(memory, step.sources[0]->layout));
+  if (step.op == "SQRT") std::ranges::transform(values, values.begin(), [](float x) { return std::sqrt(x); });
   if (step.op == "LOG") std::ranges::transform(values, values.begin(), [](float x) { return std::log(x); });
   for (auto row = values.begin(); step.op == "CUMSUM" && row != values.end(); row += size)
     std::partial_sum(row, row + size, row);
@@ -161,7 +163,8 @@ Status top_k_mask(const Step& step, Memory& memory) {
       if (cell >= 0 && cell < result.sizes[0])
         std::copy_n(&given[mask_row * hidden.size() + cell * bytes], bytes, &kept[cell * bytes]);
     };
-    for (const std::int32_t pick : part_of(picks)) {
+    // Each block is walked once, however often it is picked.
+    for (const std::int32_t pick : std::set(part_of(picks).begin(), part_of(picks).end())) {
       if (pick < 0 || pick >= choices || (!scores.empty() && !(part_of(scores)[pick] > -INFINITY))) continue;
       for (std::int64_t i = 0; i < block; ++i) keep(blocks.empty() ? pick : blocks[pick * block + i]);
     }
@@ -175,7 +178,7 @@ using HostOp = Status (*)(const Step&, Memory&);
 
 HostOp host_op_for(const Step& step) {
   const auto is_integer = [](const Layout& layout) { return layout.dtype() == DType::kI32; };
-  if (step.op == "LOG" || step.op == "CUMSUM") return transform;
+  if (step.op == "SQRT" || step.op == "LOG" || step.op == "CUMSUM") return transform;
   if (step.op == "CPY" && is_integer(step.sources[0]->layout) != is_integer(step.result)) return transform;
   if (step.op == "ARGMAX") return arg_max;
   if (step.op == "GET_ROWS" && is_integer(step.sources[0]->layout)) return get_integer_rows;

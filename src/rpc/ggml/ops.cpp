@@ -33,7 +33,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {"SCALE", 1, 1, 0b11, scale},
     {"CLAMP", 1, 1, 0b11, clamp},
     {"SQR", 1, 1, 0, unary},
-    {"SQRT", 1, 1, 0, unary},
+    {"SQRT", 1, 1, 0, nullptr},
     {"LOG", 1, 1, 0, nullptr},
     {"UNARY", 1, 1, 0b1, unary},
     {"GLU", 1, 2, 0b1111, gated_unit},

@@ -45,7 +45,6 @@ Result<Value> apply(Translator& t, std::string_view function, Value x) {
   if (function == "NEG") return b.scale(x, -1);
   if (function == "ABS") return b.maximum(b.scale(x, -1), x);
   if (function == "SQR") return b.mul(x, x);
-  if (function == "SQRT") return b.unary(x, Unary::kSignedSqrt);
   // Twice this factor takes the smallest float beyond 1.
   constexpr float kHuge = 0x1p75F;
   if (function == "SGN" || function == "STEP")

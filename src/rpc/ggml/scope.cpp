@@ -65,7 +65,7 @@ Value Scope::value_of(std::size_t write) {
 // Equal views are one value, which lets a device share work.
 std::optional<Value> Scope::cached_view(Value whole, std::uint64_t address, const Layout& part) {
   if (!whole) return whole;
-  const auto [known, is_new] = views_.try_emplace({whole.id, part});
+  const auto [known, is_new] = views_.try_emplace({whole.id, address, part});
   if (is_new) known->second = strided_view(builder_, whole, address, part);
   return known->second;
 }

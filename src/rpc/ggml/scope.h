@@ -126,7 +126,7 @@ class Scope {
   std::map<std::uint64_t, std::pair<Layout, Value>> weights_;
   std::map<std::string, Value> known_inputs_;
   std::map<std::pair<std::int32_t, std::vector<std::int64_t>>, Value> reshapes_;
-  std::map<std::pair<std::int32_t, Layout>, std::optional<Value>> views_;
+  std::map<std::tuple<std::int32_t, std::uint64_t, Layout>, std::optional<Value>> views_;
   std::map<std::string, Value> scratch_;
   std::vector<Translation::Input> inputs_;
   std::map<std::string, std::uint64_t> addresses_;

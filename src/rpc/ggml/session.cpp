@@ -197,7 +197,7 @@ Status Session::compute() {
   KEEL_ASSIGN(OpenDevice* const own, open_device(description.device()));
   const std::uint64_t id = service_.dialect().has_graph_ids() ? description.id() : kLastGraph;
   const std::shared_ptr<Programs::Graph> graph = programs_.find_or_add(std::move(description));
-  if (id != 0) KEEL_TRY(own->graphs.add(id, graph));
+  if (id != 0) KEEL_TRY(own->graphs.add(id, graph, service_.quota()));
   return programs_.run(*graph, own->devices);
 }
 

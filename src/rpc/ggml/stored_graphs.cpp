@@ -1,21 +1,30 @@
 #include "rpc/ggml/stored_graphs.h"
 
+#include <algorithm>
+
 #include "base/errors.h"
 #include "base/strings.h"
 
 namespace keel::worker::ggml {
 
-Status StoredGraphs::add(std::uint64_t id, const std::shared_ptr<Programs::Graph>& graph) {
+Status StoredGraphs::add(std::uint64_t id, const std::shared_ptr<Programs::Graph>& graph,
+                         std::uint64_t quota) {
   if (entries_.size() == kMostGraphs && !entries_.contains(id)) {
     entries_.clear();
+    holders_.clear();
     bytes_ = 0;
   }
   Entry& entry = entries_[id];
-  if (entry.payload) bytes_ -= entry.payload->size();
+  if (entry.payload && --holders_[entry.payload] == 0) {
+    bytes_ -= entry.payload->size();
+    holders_.erase(entry.payload);
+  }
   entry = {graph->description.payload(), graph};
-  bytes_ += entry.payload->size();
-  if (bytes_ <= kMostBytes) return {};
-  return error(StatusCode::kOutOfRange, "a device stores at most {} of graphs", format_bytes(kMostBytes));
+  if (holders_[entry.payload]++ == 0) bytes_ += entry.payload->size();
+  const std::uint64_t limit = std::clamp(quota, kLeastBytes, kMostBytes);
+  if (bytes_ <= limit) return {};
+  return error(StatusCode::kOutOfRange, "a client may store at most {} of graphs on a device",
+               format_bytes(limit));
 }
 
 Result<std::shared_ptr<Programs::Graph>> StoredGraphs::find(std::uint64_t id, const Dialect& dialect,

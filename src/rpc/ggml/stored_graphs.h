@@ -16,8 +16,11 @@ class StoredGraphs {
   static constexpr std::size_t kMostGraphs = 1024;
   static constexpr std::uint64_t kMostBytes = std::uint64_t{16} << 30;
 
-  /// Replaces any graph with this id. Fails if the payloads would take more than kMostBytes.
-  Status add(std::uint64_t id, const std::shared_ptr<Programs::Graph>& graph);
+  /// A small quota still leaves this much, since it is meant for tensors.
+  static constexpr std::uint64_t kLeastBytes = std::uint64_t{64} << 20;
+
+  /// Replaces any graph with this id. Fails if the payloads would take more than the quota or kMostBytes.
+  Status add(std::uint64_t id, const std::shared_ptr<Programs::Graph>& graph, std::uint64_t quota);
   /// Fails if there is no such graph, or if one of its buffers has been freed.
   Result<std::shared_ptr<Programs::Graph>> find(std::uint64_t id, const Dialect& dialect,
                                                 const Memory& memory, Programs& programs);
@@ -29,6 +32,7 @@ class StoredGraphs {
   };
 
   std::map<std::uint64_t, Entry> entries_;
+  std::map<Description::Payload, int> holders_;  ///< How many entries share each payload.
   std::uint64_t bytes_ = 0;
 };
 

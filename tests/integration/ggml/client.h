@@ -38,6 +38,7 @@ namespace op10 {
 enum OpNumber : std::uint32_t {
   kAdd = 2,
   kAddId = 3,
+  kSquareRoot = 9,
   kLog = 10,
   kCumulativeSum = 15,
   kArgMax = 17,

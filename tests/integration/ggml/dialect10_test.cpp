@@ -93,6 +93,24 @@ TEST_F(GgmlDialect10, StoresGraphsByTheClientsRule) {
       refuses(graph(y.as(op10::kScale, {x})) + framed(kRecompute, packed(0, std::uint64_t{0})), "the id 0"));
 }
 
+TEST(GgmlQuota, CoversStoredGraphsAndCountsEqualOnesOnce) {
+  const Worker worker("cpu:threads=1", {.quota = 1 << 20}, "ggml");
+  const Client client(worker.address());
+  const Tensor x = client.allocate(64).at(0, {2, 1, 1, 1});
+  // Each graph takes more than a hundredth of the 64 MiB.
+  const auto graph = [&](std::uint64_t id, float factor) {
+    std::vector<Tensor> nodes(3000, x);
+    nodes.back() = x.as(op10::kScale, {x}, factor);
+    return framed(kCompute, graph_payload(nodes, 0, id));
+  };
+  for (std::uint64_t id = 1; id <= 100; ++id) client.send_raw(graph(id, 1));
+  EXPECT_EQ(client.call(kDeviceCount), packed(1));
+  for (std::uint64_t id = 1; id <= 100 && !client.is_dropped(); ++id)
+    client.send_raw(graph(id, static_cast<float>(id)));
+  EXPECT_TRUE(client.is_dropped());
+  EXPECT_TRUE(contains(worker.log(), "at most 64")) << worker.log();
+}
+
 TEST_F(GgmlDialect10, NamesWhatItDoesNotUnderstand) {
   const Tensor product = work.at(64, {1, 1, 1, 1}).as(op10::kMulMat, {x, x});
   EXPECT_TRUE(refuses(graph(y.as(op10::kSleep, {x})), "= SLEEP(): Keel does not have this op"));

@@ -75,6 +75,10 @@ TEST_F(GgmlNewOps, ThoseOnTheHostRunBetweenPrograms) {
   const Tensor sums = work.at(128, x.sizes).as(op10::kCumulativeSum, {doubled});
   EXPECT_EQ(result_of({doubled, sums, x.as(op10::kScale, {sums}, -1)}), (Floats{-1, -9, -17, -6, -10, -11}));
   EXPECT_EQ(result_of({work.at(128, x.sizes).as(op10::kLog, {doubled})})[1], std::log(8.0F));
+  client.set(sums, {9, -1, 0, 0, 0, 0});
+  const Floats roots = result_of({work.at(512, x.sizes).as(op10::kSquareRoot, {work.at(128, x.sizes)})});
+  EXPECT_EQ(roots[0], 3);
+  EXPECT_TRUE(std::isnan(roots[1]));
 
   const Tensor best = work.at(192, {2, 1, 1, 1}, kI32).as(op10::kArgMax, {doubled});
   const Tensor table = work.at(256, {1, 3, 1, 1}, kI32);

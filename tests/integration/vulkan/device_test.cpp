@@ -112,6 +112,28 @@ TEST_F(Vulkan, ALostDeviceStaysLostAndCanBeOpenedAgain) {
   EXPECT_TRUE(is_ok(agrees(scaling({3, 17}), must(open_device("vulkan")))));
 }
 
+TEST_F(Vulkan, WorkThatAResetHasDroppedIsALossAndNoResult) {
+  const Device device = must(open_device("vulkan"));
+  const Array array = must(Array::zeros(device, {DType::kF32, {4}}));
+  shim::reset("reset");
+  EXPECT_TRUE(fails_with(array.copy_from(Bytes(16)), StatusCode::kUnavailable, {"lost"}));
+}
+
+TEST_F(Vulkan, TheDriversBudgetHoldsWhenItShrinks) {
+  shim::reset("card");
+  const Device card = must(open_device("vulkan"));
+  shim::reset("card crowded");
+  for (const std::size_t mebibytes : {20, 8}) {
+    std::vector<Tensor> tensors;
+    while (tensors.size() * mebibytes <= 100) {
+      Result<Tensor> tensor = card.allocate_workspace(mebibytes << 20);
+      if (!tensor.ok()) break;
+      tensors.push_back(*std::move(tensor));
+    }
+    EXPECT_LE(tensors.size() * mebibytes, 100);
+  }
+}
+
 TEST_F(Vulkan, TransfersOfManyTimesTheRingKeepTheirOrder) {
   const Device device = must(open_device("vulkan"));
   const TensorType type{DType::kQ8_0, {2500, 4096}};
@@ -135,15 +157,15 @@ TEST_F(Vulkan, ALaunchOfVeryManyGroupsTakesSeveralDispatches) {
 
 TEST_F(Vulkan, ALongRunIsSubmittedInPieces) {
   const Scenario product = scenario_of([](ScenarioBuilder& b) {
-    return b.matmul(b.activations(b.tokens(130), Sizes{256}), random_matrix(b, DType::kF32, 512, 256));
+    return b.matmul(b.activations(b.tokens(130), Sizes{256}), random_matrix(b, DType::kF32, 4096, 256));
   });
   const auto submissions = [&](const char* device) {
     shim::reset();
     EXPECT_TRUE(is_ok(agrees(product, must(open_device(device)))));
     return shim::calls_of("vkQueueSubmit");
   };
-  // There are 24 groups, and each has 1M of work.
-  EXPECT_EQ(submissions("vulkan:max_work=4200K") - submissions("vulkan"), 5);
+  // There are 192 groups, and each has 1M of work.
+  EXPECT_EQ(submissions("vulkan:max_work=33000K") - submissions("vulkan"), 5);
 }
 
 TEST_F(Vulkan, ALoopThatTheSoftwareDriverCutsShortIsAnError) {

@@ -47,10 +47,11 @@ TEST_F(VulkanModel, DecodingRecordsItsCommandsOnce) {
   Context context = must(Context::create(model, {.length = 1024}));
   const BatchItem next{1, 0, true};
   must(context.decode({&next, 1}));
-  must(context.decode(std::vector<BatchItem>(253, {1, 0, false})));
+  must(context.decode(std::vector<BatchItem>(508, {1, 0, false})));
+  must(context.decode({&next, 1}));
   shim::reset();
   for (int token = 0; token < 5; ++token)
-    must(context.decode({&next, 1}));  // The sequence takes a second page.
+    must(context.decode({&next, 1}));  // The sequence takes a third page.
   EXPECT_GT(shim::calls_of("vkQueueSubmit"), 0);
   for (const char* function : {"vkCmdDispatch", "vkCreateBuffer", "vkAllocateCommandBuffers"})
     EXPECT_EQ(shim::calls_of(function), 0) << function;

@@ -41,6 +41,17 @@ TEST(CpuStorage, ASmallWeightDoesNotKeepItsFileResident) {
   EXPECT_TRUE(must(contents(device, gain)) == file->bytes);
 }
 
+TEST(CpuStorage, ALargeMatrixServesAUseThatWasNotDeclared) {
+  const Device device = must(open_device("cpu:threads=2"));
+  ScenarioBuilder b("undeclared");
+  const Value matrix = random_matrix(b, DType::kF16, 1024, 1024);
+  const Scenario scenario = must(b.finish(std::array{b.cast(matrix, DType::kF32)}));
+  const Tensor arranged =
+      must(upload(device, {{DType::kF16, {1024, 1024}}, Op::kWeight, kAsMatrix}, scenario.parameters[0]));
+  const auto loaded = must(LoadedScenario::create(scenario, device, std::array{arranged}));
+  EXPECT_TRUE(is_ok(compare(must(loaded.run({})), must(run_scenario(scenario, device)), 0)));
+}
+
 TEST(Devices, NameTheIndexThatIsOutOfRange) {
   ScenarioBuilder b("bad");
   const Value table = random_matrix(b, DType::kF16, 9, 4);

@@ -79,12 +79,16 @@ class CudaSweep : public Sweep {
 
 TEST_F(CudaSweep, EachResourceOfACard) {
   const ModelOptions options = two_cards(SplitMode::kTensor);
-  for (const char* name : {"cuMemAlloc", "cuMemHostAlloc", "cuModule", "cuStreamCreate", "cuEventCreate",
-                           "cuGraphInstantiate", "CtxRetain"}) {
+  for (const char* name :
+       {"cuMemAlloc", "cuMemHostAlloc", "cuModule", "cuStreamCreate", "cuEventCreate", "CtxRetain"}) {
     EXPECT_FALSE(
         fail_each(options, name, CUDA_ERROR_OUT_OF_MEMORY, StatusCode::kOutOfMemory, kStride).empty())
         << name;
   }
+  // A pass goes on without its graph.
+  EXPECT_TRUE(
+      fail_each(options, "cuGraphInstantiate", CUDA_ERROR_OUT_OF_MEMORY, StatusCode::kOutOfMemory, kStride)
+          .empty());
   pass_tokens = 66;  // Enough for cuBLAS.
   EXPECT_EQ(fail_each(options, "cublasCreate", CUBLAS_STATUS_ALLOC_FAILED, StatusCode::kOutOfMemory).size(),
             1);

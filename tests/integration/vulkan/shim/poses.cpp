@@ -1,6 +1,7 @@
 #include "poses.h"
 
 #include <algorithm>
+#include <vector>
 
 namespace keel::shim {
 namespace {
@@ -55,8 +56,9 @@ void change(VkPhysicalDeviceMemoryProperties2& memory) {
   change(memory.memoryProperties);
   auto* budget = find_in<VkPhysicalDeviceMemoryBudgetPropertiesEXT>(
       &memory, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT);
-  if (budget != nullptr && poses_as("card"))
-    budget->heapUsage[0] = 0;  // Lavapipe counts all that the machine uses.
+  if (budget == nullptr || !poses_as("card")) return;
+  budget->heapUsage[0] = 0;  // Lavapipe counts all that the machine uses.
+  budget->heapBudget[0] = (poses_as("crowded") ? 64 : 256) << 20;
 }
 
 template <class Answer>
@@ -77,9 +79,29 @@ PFN_vkEnumerateDeviceExtensionProperties real_extensions = nullptr;
 
 VkResult extensions(VkPhysicalDevice device, const char* layer, std::uint32_t* count,
                     VkExtensionProperties* items) {
-  if (!poses_as("minimal")) return real_extensions(device, layer, count, items);
-  *count = 0;
+  std::vector<VkExtensionProperties> all(1000);
+  auto size = static_cast<std::uint32_t>(all.size());
+  real_extensions(device, layer, &size, all.data());
+  all.resize(poses_as("minimal") ? 0 : size);
+  // Older versions of lavapipe tell no budget.
+  const auto is_budget = [](const VkExtensionProperties& each) {
+    return each.extensionName == std::string_view(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+  };
+  if (poses_as("card") && std::ranges::none_of(all, is_budget))
+    all.push_back({VK_EXT_MEMORY_BUDGET_EXTENSION_NAME, 1});
+  *count = std::min(items != nullptr ? *count : UINT32_MAX, static_cast<std::uint32_t>(all.size()));
+  if (items != nullptr) std::copy_n(all.begin(), *count, items);
   return VK_SUCCESS;
+}
+
+PFN_vkCreateDevice real_create = nullptr;
+
+/// A card is made without the extensions that it may only have posed with.
+VkResult create(VkPhysicalDevice physical, const VkDeviceCreateInfo* request,
+                const VkAllocationCallbacks* callbacks, VkDevice* device) {
+  VkDeviceCreateInfo own = *request;
+  if (poses_as("card")) own.enabledExtensionCount = 0;
+  return real_create(physical, &own, callbacks, device);
 }
 
 }  // namespace
@@ -92,6 +114,10 @@ PFN_vkVoidFunction posing(std::string_view name, PFN_vkVoidFunction real) {
     return Describing<VkPhysicalDeviceMemoryProperties>::wrap(real);
   if (name == "vkGetPhysicalDeviceMemoryProperties2")
     return Describing<VkPhysicalDeviceMemoryProperties2>::wrap(real);
+  if (name == "vkCreateDevice") {
+    real_create = reinterpret_cast<PFN_vkCreateDevice>(real);
+    return reinterpret_cast<PFN_vkVoidFunction>(create);
+  }
   if (name != "vkEnumerateDeviceExtensionProperties") return nullptr;
   real_extensions = reinterpret_cast<PFN_vkEnumerateDeviceExtensionProperties>(real);
   return reinterpret_cast<PFN_vkVoidFunction>(extensions);

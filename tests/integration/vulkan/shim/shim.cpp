@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <tuple>
 #include <type_traits>
 
 #include "poses.h"
@@ -56,6 +57,9 @@ struct Watched<Number, Result (*)(Arguments...)> {
     const VkResult verdict = verdict_on(name, !std::is_void_v<Result>);
     if constexpr (std::is_void_v<Result>) {
       if (name != "vkCmdDispatch" || !poses_as("broken")) real(arguments...);
+    } else if constexpr (std::is_same_v<decltype(real), PFN_vkQueueSubmit>) {
+      auto [queue, count, submissions, fence] = std::tuple(arguments...);
+      return verdict != VK_SUCCESS ? verdict : real(queue, poses_as("reset") ? 0 : count, submissions, fence);
     } else {
       return verdict != VK_SUCCESS ? verdict : real(arguments...);
     }
@@ -77,6 +81,7 @@ PFN_vkVoidFunction device_function(VkDevice device, const char* name) {
 PFN_vkVoidFunction wrapped(std::string_view name, PFN_vkVoidFunction real) {
   if (real == nullptr) return nullptr;
   const std::lock_guard lock(state().mutex);
+  if (const PFN_vkVoidFunction posed = posing(name, real)) real = posed;
 #define WATCH(function) \
   if (name == #function) return Watched<__COUNTER__, PFN_##function>::wrap(#function, real);
 #define WATCH_OBJECT(kind) WATCH(vkCreate##kind) WATCH(vkDestroy##kind)
@@ -91,8 +96,7 @@ PFN_vkVoidFunction wrapped(std::string_view name, PFN_vkVoidFunction real) {
     real_device_functions = reinterpret_cast<PFN_vkGetDeviceProcAddr>(real);
     return reinterpret_cast<PFN_vkVoidFunction>(device_function);
   }
-  const PFN_vkVoidFunction posed = posing(name, real);
-  return posed != nullptr ? posed : real;
+  return real;
 }
 
 template <class Function>

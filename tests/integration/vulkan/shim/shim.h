@@ -12,6 +12,8 @@ namespace keel::shim {
 ///
 ///   minimal     Vulkan 1.2, no optional feature that Keel uses, and the least limits that the specification
 ///   allows card        a discrete GPU, with 256 MiB of memory integrated  an integrated GPU old Vulkan 1.1
+///   crowded     a card that tells a budget of only 64 MiB
+///   reset       it drops all submitted work, and yet signals the fences
 ///   broken      its dispatches do nothing
 void reset(std::string_view pose = "");
 
