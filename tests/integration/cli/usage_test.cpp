@@ -124,7 +124,7 @@ TEST_F(LlamaFlags, TheRestAreRefusedByName) {
              '|')) {
     EXPECT_TRUE(exits_with(run_with(flags), 2, {"not supported", flags.substr(0, flags.find(' '))})) << flags;
   }
-  EXPECT_TRUE(exits_with(run_with("-dev Vulkan0"), 2, {"Vulkan0", "cpu"}));
+  EXPECT_TRUE(exits_with(run_with("-dev ROCm0"), 2, {"ROCm0", "cpu"}));
   EXPECT_TRUE(exits_with(run_with("-dev RPC0"), 2, {"RPC0"}));
 }
 
