@@ -1,4 +1,4 @@
-"""Prints what can be counted about the CUDA kernels without a card, and fails if a product exceeds its bounds.
+"""Prints what can be counted about the CUDA kernels without a card. Fails if a product exceeds its bounds.
 
 The counts come from the stand-in and from the machine code. They are no timings.
 """
@@ -48,7 +48,9 @@ def report_products(runs: list[Run], architecture: int) -> list[str]:
             f"{registers(MODULES, last['kernel'], architecture)} | {last['blocks']} | {len(run['launches'])}"
         )
         if not 1 <= traffic <= MOST_TRAFFIC:
-            failures.append(f"{run['type']}, {run['tokens']} tokens, {run['name']}: a traffic of {traffic:.2f}")
+            failures.append(
+                f"{run['type']}, {run['tokens']} tokens, {run['name']}: a traffic of {traffic:.2f}"
+            )
     table("Type | Tokens | Product | Traffic | Instructions per weight | Registers | Blocks | Launches", rows)
 
     rows = []
@@ -59,7 +61,9 @@ def report_products(runs: list[Run], architecture: int) -> list[str]:
         ratio = own / (instructions(dense, architecture) / dense["weights"])
         rows.append(f"{dense['type']} | {dense['tokens']} | {ratio:.2f}")
         if ratio > MOST_FOR_EXPERTS:
-            failures.append(f"{dense['type']}, {dense['tokens']} tokens: experts take {ratio:.2f} times as much")
+            failures.append(
+                f"{dense['type']}, {dense['tokens']} tokens: experts take {ratio:.2f} times as much"
+            )
     table("Type | Tokens | Instructions per weight, experts / dense", rows)
     return failures
 
@@ -81,7 +85,8 @@ def main() -> None:
     table(
         "Layer | Kernel | Registers | Blocks",
         [
-            f"{run['name']} | {launch['kernel']} | {registers(MODULES, launch['kernel'], args.sm)} | {launch['blocks']}"
+            f"{run['name']} | {launch['kernel']} | "
+            f"{registers(MODULES, launch['kernel'], args.sm)} | {launch['blocks']}"
             for run in runs
             if "type" not in run and "model" not in run
             for launch in run["launches"]

@@ -48,7 +48,9 @@ def hot_loops(modules: Path, kernel: str, architecture: int) -> list[Loop]:
     text = dump(modules, kernel, architecture, "-sass")
     lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+\s+)?(\S+)([^;]*);", text)
     code = [(int(address, 16), opcode, operands) for address, opcode, operands in lines]
-    jumps = [(int(re.findall(r"0x\w+", to)[-1], 16), at) for at, opcode, to in code if opcode.startswith("BRA")]
+    jumps = [
+        (int(re.findall(r"0x\w+", to)[-1], 16), at) for at, opcode, to in code if opcode.startswith("BRA")
+    ]
     spans = [(start, end) for start, end in jumps if start < end]
     loops = []
     for start, end in spans:

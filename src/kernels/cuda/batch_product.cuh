@@ -82,7 +82,11 @@ DEVICE void batch_product(const Parameters& p) {
   // In a whole block, every offset and shift is a constant. The large decoders of few bits leave no room for
   // that beside 8 tiles.
   constexpr bool kHasRoom = WHOLE_SLICES && (MostTiles == 1 || BLOCK_BYTES * 8 >= BLOCK_VALUES * 4);
+#ifdef HAS_GRID
+  constexpr U32 kWideStep = kSliceStep;  // The look-ups of a whole block would not fit the registers.
+#else
   constexpr U32 kWideStep = kBlockSlices > kSliceStep ? kBlockSlices : kSliceStep;
+#endif
   const Batching all = batching_of(p.args.routing, p.args.a, start_of<U8>(p, kBatchTable));
   const Batch batch = batch_of(all, blockIdx.x / p.args.count);
   const U32 panel_warps = kBlockWarps / p.args.share;

@@ -2,6 +2,7 @@
 // tensor/codecs/grids.cpp their blocks. A code is a signed level plus 64.
 
 #define ZERO_CODE 64
+#define HAS_GRID
 
 TABLE kGrid[] = {
 #if defined(TYPE_IQ1_S) || defined(TYPE_IQ1_M)

@@ -10,7 +10,7 @@ string(JSON manifest SET "${manifest}" layer library_path "\"${KEEL_VULKAN_TOOLS
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/layers/validation.json "${manifest}")
 
 set(common keel_test_support keel_process keel_engine_helpers keel_vulkan_fixture GTest::gtest_main)
-add_executable(keel_vulkan_validation_tests check_test.cpp)
+add_executable(keel_vulkan_validation_tests check_test.cpp real_model_test.cpp)
 target_link_libraries(keel_vulkan_validation_tests PRIVATE keel_runtime ${common})
 target_compile_definitions(keel_vulkan_validation_tests PRIVATE KEEL_LAYERS="${CMAKE_CURRENT_BINARY_DIR}/layers"
   KEEL_LAYERS_RUNTIME="${KEEL_VULKAN_TOOLS}/lib/libstdc++.so.6")

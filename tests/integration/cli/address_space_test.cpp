@@ -16,13 +16,16 @@ class AddressSpace : public CliTest {
   }
 
   static Launch limit(rlim_t bytes, int resource = RLIMIT_AS) { return {.limits = {{resource, bytes}}}; }
+  /// The least address space in which the loader can start the program.
+  static rlim_t least_limit() {
+    rlim_t least = 1 << 20;
+    while (keel({"--version"}, limit(least)).status != 0 && least < (1 << 30)) least += 1 << 18;
+    return least;
+  }
 };
 
 TEST_F(AddressSpace, AnyLimitGivesTheTextOrOutOfMemory) {
-  rlim_t least = 1 << 20;
-  while (keel({"--version"}, limit(least)).status != 0 && least < (1 << 30))
-    least += 1 << 18;  // The loader's.
-
+  const rlim_t least = least_limit();
   for (const std::string devices :
        {"", " --device hostile:decline=30,cpu,reference -ts 1,1,1", " --device hostile,cpu"}) {
     const Arguments arguments = on_model("run -p a -n 4 -l 65+100 -t 2 -c 50000" + devices);
@@ -40,7 +43,8 @@ TEST_F(AddressSpace, AnyLimitGivesTheTextOrOutOfMemory) {
 
 TEST_F(AddressSpace, RaisingTheLimitByTheReportedShortfallIsEnough) {
   const Arguments arguments = on_model("run -p a -n 1 -t 2 --device cpu -c 500000");
-  for (const rlim_t megabytes : {60, 120, 200}) {
+  const rlim_t least = least_limit() >> 20;
+  for (const rlim_t megabytes : {least + 20, least + 80, least + 160}) {
     const Outcome refusal = keel(arguments, limit(megabytes << 20));
     ASSERT_TRUE(exits_with(refusal, 1, {"MiB is missing under ulimit"}));
     const double missing = std::stod(refusal.err.substr(refusal.err.find(", so ") + 5));
@@ -54,7 +58,7 @@ TEST_F(AddressSpace, AClientOrAWorkerWithoutRoomSaysSo) {
   const WorkerProcess worker;
   int clients = 0;
   int workers = 0;
-  for (rlim_t megabytes = 40; megabytes < 400 || clients == 0 || workers == 0;
+  for (rlim_t megabytes = (least_limit() >> 20) + 1; megabytes < 400 || clients == 0 || workers == 0;
        megabytes += 7 + megabytes / 100 * 4) {
     ASSERT_LT(megabytes, 2000);
     const Outcome outcome =

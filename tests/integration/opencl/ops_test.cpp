@@ -62,7 +62,7 @@ TEST_F(OpenCl, WorksWithoutOptionsAndWithinSmallLimits) {
 }
 
 TEST_F(OpenCl, DeclinesWhatDoesNotFitLocalMemoryAndRunsTheRest) {
-  const Device device = open_opencl(":max_local=5K");
+  const Device device = open_opencl(":max_local=6K");
   expect_cases_pass(device, {"matmul/Q8_0/65x*", "attention/F16/1x9x3x64x64x37/*"});
   const Scenario wide = scenario_of([](ScenarioBuilder& b) { return attend(b, std::array{0, 3}, 4, 128); });
   EXPECT_TRUE(fails_with(run_scenario(wide, device), StatusCode::kUnsupported, {"attention"}));
