@@ -199,6 +199,18 @@ configure() {
 # Prints the CMake argument that builds these slow suites and no others.
 suites_option() { printf -- '-DKEEL_SUITES=%s\n' "$(printf '%s\n' "$@" | sort -u | paste -sd ';')"; }
 
+# gpu_tool_options SUITE...
+# Fetches the compilers and layers that these suites need, and prints their CMake options, one on each line.
+gpu_tool_options() {
+  local folder
+  if [[ " $* " == *" ocloc "* ]] && folder=$(unpacked_package intel-opencl-icd); then
+    printf '%s\n' "-DKEEL_OCLOC_ROOT=$folder"
+  fi
+  folder=''
+  if [[ " $* " == *" vulkan_validation "* ]]; then folder=$(vulkan_tools) || true; fi
+  printf '%s\n' "-DKEEL_VULKAN_TOOLS=$folder"
+}
+
 # Whether the folder holds a finished configuration of this checkout, and not of one since moved.
 configured() {
   [[ -f $1/build.ninja ]] && grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$1/CMakeCache.txt"

@@ -21,18 +21,23 @@ SETTINGS = {
 }
 
 
-def outputs(peers: Peers, model: Path, *flags: object) -> list[float]:
-    """The last token's logits, or an encoder's vector or score."""
+def outputs_for(prompt: str, peers: Peers, model: Path, *flags: object) -> list[float]:
     is_encoder = model.parent.name == "encoders"
     kind = ("--embedding", "--embd-normalize", -1) if is_encoder else ("-ub", 8)
     with tempfile.TemporaryDirectory() as folder:
-        common = ("-m", model, "-p", PROMPT, "-c", 256, "-t", 1, "-fit", "off", *kind)
+        common = ("-m", model, "-p", prompt, "-c", 256, "-t", 1, "-fit", "off", *kind)
         run(peers.llama_cpp / "llama-debug", *flags, *common, "--save-logits", "--logits-output-dir", folder)
         saved = Path(folder) / f"llamacpp-{model.stem}{'-embeddings' if is_encoder else ''}.bin"
-        values = array.array("f", saved.read_bytes()).tolist()
-    return (
-        values[:1] if model.stem.endswith("reranker") else values
-    )  # Behind a score, llama-debug saves junk.
+        return array.array("f", saved.read_bytes()).tolist()
+
+
+def outputs(peers: Peers, model: Path, *flags: object) -> list[float]:
+    """The last token's logits, an encoder's vector, or a reranker's scores."""
+    if not model.stem.endswith("reranker"):
+        return outputs_for(PROMPT, peers, model, *flags)
+    # A single score may be near 0, where a relative error means little.
+    # Behind a score, llama-debug saves junk.
+    return [outputs_for(prompt, peers, model, *flags)[0] for prompt in (PROMPT, *PROMPT.split())]
 
 
 def error_of(peers: Peers, model: Path, flash: str, *flags: object) -> float:

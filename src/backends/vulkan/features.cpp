@@ -35,7 +35,7 @@ bool suits_the_kernel(const VkCooperativeMatrixPropertiesKHR& shape) {
 Capabilities::Capabilities(VkPhysicalDevice handle)
     : handle_(handle),
       extensions_(enumerate<VkExtensionProperties>([&](U32* count, VkExtensionProperties* items) {
-        return api().vkEnumerateDeviceExtensionProperties(handle, nullptr, count, items);
+        return api().vkEnumerateDeviceExtensionProperties(handle_, nullptr, count, items);
       })) {
   VkPhysicalDeviceProperties2 properties{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceFeatures2 features{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
@@ -97,6 +97,7 @@ bool Capabilities::choose_matrices([[maybe_unused]] Constants& constants) const 
 
   const auto shapes = enumerate<VkCooperativeMatrixPropertiesKHR>(
       [&](U32* count, VkCooperativeMatrixPropertiesKHR* items) { return list(handle_, count, items); },
+      // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the driver fills it in.
       {.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
   U32 largest = 0;
   for (const VkCooperativeMatrixPropertiesKHR& shape : shapes) {

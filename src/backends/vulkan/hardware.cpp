@@ -92,6 +92,12 @@ Result<Hardware> examine(VkPhysicalDevice handle, std::span<const Hardware> earl
   return hardware;
 }
 
+/// Cards come first, and software drivers last.
+int rank_of(const Hardware& hardware) {
+  if (hardware.has_own_memory()) return 0;
+  return hardware.type == VK_PHYSICAL_DEVICE_TYPE_CPU ? 2 : 1;
+}
+
 struct HeapBytes {
   std::uint64_t total = 0;
   std::uint64_t free = 0;
@@ -133,7 +139,8 @@ Result<std::vector<Hardware>> find_hardware() {
        })) {
     Result<Hardware> hardware = examine(handle, found);
     if (hardware.ok()) {
-      found.push_back(*std::move(hardware));
+      const auto place = std::ranges::upper_bound(found, rank_of(*hardware), {}, rank_of);
+      found.insert(place, *std::move(hardware));
     } else {
       reasons.emplace_back(hardware.status().message());
     }
@@ -141,9 +148,6 @@ Result<std::vector<Hardware>> find_hardware() {
   if (found.empty())
     return error(StatusCode::kNotFound, "there is no usable Vulkan device: {}",
                  reasons.empty() ? "no driver offers one" : join(reasons, "; "));
-  std::ranges::stable_sort(found, {}, [](const Hardware& each) {
-    return std::pair(each.type == VK_PHYSICAL_DEVICE_TYPE_CPU, !each.has_own_memory());
-  });
   return found;
 }
 

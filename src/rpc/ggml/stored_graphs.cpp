@@ -34,7 +34,7 @@ Result<std::shared_ptr<Programs::Graph>> StoredGraphs::find(std::uint64_t id, co
   if (auto graph = found->second.graph.lock()) return graph;
   Result<Description> parsed = Description::parse(found->second.payload, dialect, memory);
   KEEL_TRY(parsed.status().within("a buffer of the graph has been freed"));
-  const std::shared_ptr<Programs::Graph> graph = programs.find_or_add(*std::move(parsed));
+  std::shared_ptr<Programs::Graph> graph = programs.find_or_add(*std::move(parsed));
   found->second.graph = graph;
   return graph;
 }

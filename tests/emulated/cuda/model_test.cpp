@@ -3,6 +3,8 @@
 #include <cuda.h>
 #include <nccl.h>
 
+#include <algorithm>
+
 #include "fixture.h"
 #include "support/sanitizers.h"
 

@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "client.h"
 #include "keel/backends/devices.h"
+#include "support/cli_fixture.h"
 #include "support/engine_helpers.h"
 #include "support/sanitizers.h"
 

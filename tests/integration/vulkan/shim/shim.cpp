@@ -37,7 +37,9 @@ VkResult verdict_on(std::string_view name, bool can_fail) {
   ++now.calls[name];
   const bool is_watched =
       can_fail && now.calls_until_failure > 0 && name.find(now.failing_name) != std::string_view::npos;
-  if (is_watched && ((now.lasts && now.calls_until_failure == 1) || --now.calls_until_failure == 0)) {
+  const bool is_due = is_watched && now.calls_until_failure == 1;
+  if (is_watched && !(is_due && now.lasts)) --now.calls_until_failure;
+  if (is_due) {
     if (now.failed.empty()) now.failed = name;
     return now.code;
   }
