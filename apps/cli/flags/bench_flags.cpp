@@ -74,6 +74,12 @@ void BenchFlags::declare(CommandLine& line) {
   line.add_value("-ngl,--gpu-layers,--n-gpu-layers", "N,...", "Only the last N layers go to accelerators",
                  [this](std::string_view text) { return add_accelerator_layers(text); });
   add_override_options(line, unswept);
+  line.add_value("-nopo,--no-op-offload", "0|1", "With 1, no long prompt sends the CPU's experts to a card",
+                 [this](std::string_view text) -> Status {
+                   KEEL_ASSIGN(const std::int32_t is_off, parse_integer(text, 0, 1));
+                   unswept.borrow_experts = is_off == 0;
+                   return {};
+                 });
   add_deterministic_option(line, unswept.deterministic);
   workers.declare(line);
   line.add_value("-f,--prompt-file", "FILE", "Time its answer with and without speculation; may be repeated",

@@ -86,8 +86,6 @@ void add_override_options(CommandLine& line, ModelOptions& options) {
   line.add_value("-ncmoe,--n-cpu-moe", "N",
                  "Keep those of the first N layers there (default: as few as need be)",
                  into_integer(options.cpu_expert_layers, 0));
-  line.add_flag("-nopo,--no-op-offload", "Let no long prompt send the CPU's experts to a card",
-                [&options] { options.borrow_experts = false; });
   line.add_value("-ot,--override-tensor", "REGEX=DEVICE,...", "Put the weights that match on a device",
                  [&options](std::string_view text) { return add_overrides(text, options.overrides); });
 }
@@ -112,6 +110,8 @@ void add_device_options(CommandLine& line, ModelOptions& options, WorkerFlags& w
                    return text == "-1" ? Status() : into_integer(options.threads, 1, kMaxThreads)(text);
                  });
   add_override_options(line, options);
+  line.add_flag("-nopo,--no-op-offload", "Let no long prompt send the CPU's experts to a card",
+                [&options] { options.borrow_experts = false; });
   add_deterministic_option(line, options.deterministic);
   workers.declare(line);
   line.add_check([&] { return workers.check(options.devices); });

@@ -29,8 +29,8 @@ Result<std::vector<float>> parse_shares(std::string_view text);
 /// A count or `all`; nothing for `auto` and -1.
 Result<std::optional<std::int32_t>> parse_accelerator_layers(std::string_view text);
 
-/// Declares --device, -t, -sm, -ts, -ngl, --deterministic, --rpc-retry and the workers' options. Both targets
-/// must outlive the parsing.
+/// Declares --device, -t, -sm, -ts, -ngl, -nopo, --deterministic, --rpc-retry and the workers' options. Both
+/// targets must outlive the parsing.
 void add_device_options(CommandLine& line, ModelOptions& options, WorkerFlags& workers);
 /// Declares -cmoe, -ncmoe and -ot, which the above includes.
 void add_override_options(CommandLine& line, ModelOptions& options);

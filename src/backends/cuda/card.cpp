@@ -55,8 +55,9 @@ Result<Card> examine(int index) {
 
 Status Card::check_age() const {
   if (capability >= 75) return {};
-  return error(StatusCode::kUnsupported, "the {} is too old: it is sm_{}, and sm_75 is needed. Use opencl.",
-               name, capability);
+  return error(StatusCode::kUnsupported,
+               "the {} is too old: it is sm_{}, and sm_75 is needed. Use vulkan or opencl.", name,
+               capability);
 }
 
 DeviceInfo Card::describe() const {

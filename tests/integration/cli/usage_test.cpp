@@ -130,7 +130,8 @@ TEST_F(LlamaFlags, TheRestAreRefusedByName) {
 
 TEST_F(LlamaFlags, OtherProgramsCommandsWorkToo) {
   EXPECT_TRUE(exits_with(
-      keel(on_model("bench -p 4 -n 0 -r 1 -ngl 0,99 -fa 0,1 -mmp 0 -ctk f16 -ts 3/1 -nkvo 0")), 0, {"-mmp"}));
+      keel(on_model("bench -p 4 -n 0 -r 1 -ngl 0,99 -fa 0,1 -mmp 0 -ctk f16 -ts 3/1 -nkvo 0 -nopo 1")), 0,
+      {"-mmp"}));
   EXPECT_TRUE(exits_with(keel(on_model("perplexity -p 0123456789 -c 4 -b 512 -s 1 -ngl 99")), 0, {"--seed"}));
   EXPECT_TRUE(exits_with(keel(on_model("perplexity -p a --kl-divergence")), 2, {"--kl-divergence"}));
   EXPECT_EQ(output_of(on_model("tokenize -p AB --ids --log-disable -t 2")), "[65, 66]\n");
