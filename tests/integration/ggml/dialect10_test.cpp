@@ -153,7 +153,7 @@ TEST_F(GgmlDialect10, AProductKeepsThePrecisionThatItDemands) {
   block[3] = 1;
   client.set(weight, block);
   const Tensor row = work.at(0, weight.sizes);
-  client.set(row, {1024, 1});  // In 8 bits, the second is lost.
+  client.set(row, {0x1p20F, 1});  // The second is lost in 8 bits and in 16, whichever the CPU rounds to.
   const Tensor product = work.at(256, {1, 1, 1, 1}).as(op10::kMulMat, {weight, row});
   for (const auto& [precision, expected] : {std::pair{30U, 0.0F}, {20, 1.0F}, {15, 1.0F}, {10, 1.0F}}) {
     client.compute({product.with(3, precision)});
