@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from tools.ci.runner import Outcome, Runner
-from tools.ci.suites import ROUTINE, WHOLE
+from tools.ci.suites import CONTAINS, ROUTINE, WHOLE
 
 ROOT = Path(__file__).resolve().parents[2]
 # A minute of each limit is left for ending a suite.
@@ -45,9 +45,8 @@ def main() -> int:
     jobs: dict[str, Callable[[], Outcome]]
     if arguments.full or arguments.suites:
         runner = Runner(ROOT, arguments.records)
-        contained = {whole: part for part, whole in WHOLE.items()}
         suites = [by_name[name] for name in arguments.suites] or [WHOLE.get(each, each) for each in ROUTINE]
-        jobs = {suite.name: partial(runner.run, suite, contained.get(suite)) for suite in suites}
+        jobs = {suite.name: partial(runner.run, suite, CONTAINS.get(suite)) for suite in suites}
     else:
         runner = Runner(ROOT, arguments.records, start + budget_seconds(arguments.compilations))
         jobs = {suite.name: partial(runner.run_if_due, suite) for suite in ROUTINE}

@@ -52,9 +52,12 @@ SLOW = (
 )
 ROUTINE = (FORMAT, ASAN, TSAN, TIDY, *SLOW)
 
-# .ci/full runs each of these in place of the routine suite that it contains.
+# .ci/full runs each of these in place of a routine suite.
 WHOLE = {
     ASAN: Suite("asan-full", "scripts/sanitize asan --full", CODE),
     TSAN: Suite("tsan-full", "scripts/sanitize tsan --full", CODE),
     TIDY: Suite("tidy-full", "scripts/lint", TIDY.covers, TIDY.needs),
 }
+# A pass of the key counts for the value too. That is not so for the sanitizers: only their routine suites
+# run every test with the portable kernels.
+CONTAINS = {WHOLE[TIDY]: TIDY}
