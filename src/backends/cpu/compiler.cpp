@@ -15,7 +15,7 @@ namespace {
 class CopyStep final : public Step {
  public:
   CopyStep(const Binding& binding, const Buffer& copy, std::size_t bytes, bool back)
-      : storage_(static_cast<ArrangedStorage&>(*binding.storage)),
+      : storage_(static_cast<ArrangedStorage*>(binding.storage)),
         offset_(binding.offset),
         copy_(copy),
         bytes_(bytes),
@@ -25,11 +25,11 @@ class CopyStep final : public Step {
   Status run(const Run& run, std::int64_t /*begin*/, std::int64_t /*end*/,
              std::byte* /*scratch*/) const override {
     const std::span bytes(run.address(copy_), bytes_);
-    return back_ ? storage_.write(offset_, bytes) : storage_.read_alone(offset_, bytes);
+    return back_ ? storage_->write(offset_, bytes) : storage_->read_alone(offset_, bytes);
   }
 
  private:
-  ArrangedStorage& storage_;
+  ArrangedStorage* storage_;  ///< Null when the graph is only being measured.
   std::size_t offset_;
   const Buffer& copy_;
   std::size_t bytes_;
