@@ -92,7 +92,9 @@ def test_commands(texts, folder, request):
         for line in page.splitlines():
             command = re.sub(r"(^|\s)#.*", "", line).strip().removesuffix("&")
             if re.match(CHECKED_BY_HELP, command):
-                known = run(ROOT / command.split()[0], "--help").stdout
+                script, *arguments = command.split()
+                subcommand = [word for word in arguments if re.fullmatch("[a-z]+", word)][:1]
+                known = "".join(run(ROOT / script, *words, "--help").stdout for words in ([], subcommand))
                 assert [flag for flag in re.findall(r" (--?[a-z][\w-]*)", command) if flag not in known] == []
                 continue
             if not command or re.match(NOT_RUN, command):

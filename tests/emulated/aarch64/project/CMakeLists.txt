@@ -11,8 +11,9 @@ find_package(Threads REQUIRED)
 add_library(fmt::fmt INTERFACE IMPORTED)
 target_compile_definitions(fmt::fmt INTERFACE FMT_HEADER_ONLY)
 set(KEEL_OPENCL_INCLUDE_DIR OFF)
+include(${PROJECT_SOURCE_DIR}/cmake/vulkan.cmake)
 foreach(layer base os tensor graph device comm plan exec kernels backends/cuda backends/opencl backends/reference
-        backends/cpu backends/hostile backends/zdnn backends conformance)
+        backends/cpu backends/hostile backends/vulkan backends/zdnn backends conformance)
   add_subdirectory(${PROJECT_SOURCE_DIR}/src/${layer} ${layer})
 endforeach()
 
