@@ -24,6 +24,8 @@ SMALL_TYPES = (
     "Q2_0",
     "Q1_0",
 )
+# llama-quantize has no file type for these, so they replace the layers' matrices of a Q8_0 file.
+TENSOR_TYPES = ("NVFP4", "F8_E4M3")
 MAX_RATIO = 1.1
 SCORED = slice(CONTEXT // 2, CONTEXT - 1)  # The rows that llama-perplexity scores.
 # In larger passes llama.cpp hands its products to BLAS where it has that, and its own kernels go unused.
@@ -51,10 +53,13 @@ def check(model: Published, text: Path, chunks: int, keel: Keel, scratch: Path, 
     has_whole_blocks = model.reference.model.config.hidden_size % 256 == 0
     if has_whole_blocks:
         keel.compute("imatrix", full, "-f", text, "--out", scratch / "imatrix.gguf")
-    for type_name in TYPES + SMALL_TYPES * has_whole_blocks:
+    for type_name in TYPES + (SMALL_TYPES + TENSOR_TYPES) * has_whole_blocks:
         quantized = scratch / "model.gguf"
         weighting = ("--imatrix", scratch / "imatrix.gguf") if type_name in SMALL_TYPES else ()
-        llama_program("llama-quantize", *weighting, full, quantized, type_name)
+        if type_name in TENSOR_TYPES:
+            llama_program("llama-quantize", "--tensor-type", f"blk={type_name}", full, quantized, "Q8_0")
+        else:
+            llama_program("llama-quantize", *weighting, full, quantized, type_name)
         rows = [
             (np.exp(p) * (p - predictions(quantized, piece))).sum(axis=1)
             for p, piece in zip(expected, pieces, strict=True)
