@@ -33,8 +33,10 @@ TEST_F(CacheType, AgreesWithReference) {
   const std::vector<float> expected = logits_of(open_on(path, "reference"), few, coded());
   std::vector<std::string> devices = cpu_variants();
   devices.emplace_back("hostile:seed=2,cpu");
-  for (const std::string& device : devices)
-    EXPECT_LT(normalized_error(logits_of(open_on(path, device), few, coded(17)), expected), 1e-5) << device;
+  for (const std::string& device : devices) {
+    const Model model = open_on(path, device, {.deterministic = true});  // The first device takes the layers.
+    EXPECT_LT(normalized_error(logits_of(model, few, coded(17)), expected), 1e-5) << device;
+  }
 }
 
 TEST_F(CacheType, GivesTheSameBitsForAnyBatchAndThreadCount) {

@@ -1,5 +1,6 @@
 // The library, called while the program exits.
 
+#include <cstdio>
 #include <cstdlib>
 
 #include "support/engine_helpers.h"
@@ -11,13 +12,18 @@ std::vector<float> logits_from_a_new_model() {
   const TempDir folder;
   const std::string path = folder / "model.gguf";
   write_model(path, {});
-  return logits_of(open_on(path, "cpu:threads=1,hostile,reference"), some_tokens(4));
+  // Without shares, measured speeds would choose among devices that round differently.
+  return logits_of(open_on(path, "cpu:threads=1,hostile,reference", {.shares = {1, 1, 1}}), some_tokens(4));
 }
 
 [[noreturn]] void run_before_and_while_exiting() {
   // Made before any of the library's static objects, so destroyed after them.
   static struct Host {
-    ~Host() { std::_Exit(same_bits(logits_from_a_new_model(), logits) ? 7 : 1); }
+    ~Host() {
+      const ::testing::AssertionResult same = same_bits(logits_from_a_new_model(), logits);
+      std::fputs(same.message(), stderr);
+      std::_Exit(same ? 7 : 2);
+    }
     std::vector<float> logits;
   } host;
   host.logits = logits_from_a_new_model();
