@@ -55,10 +55,10 @@ def check(model: Published, text: Path, chunks: int, keel: Keel, scratch: Path, 
         keel.compute("imatrix", full, "-f", text, "--out", scratch / "imatrix.gguf")
     for type_name in TYPES + (SMALL_TYPES + TENSOR_TYPES) * has_whole_blocks:
         quantized = scratch / "model.gguf"
-        weighting = ("--imatrix", scratch / "imatrix.gguf") if type_name in SMALL_TYPES else ()
         if type_name in TENSOR_TYPES:
             llama_program("llama-quantize", "--tensor-type", f"blk={type_name}", full, quantized, "Q8_0")
         else:
+            weighting = ("--imatrix", scratch / "imatrix.gguf") if type_name in SMALL_TYPES else ()
             llama_program("llama-quantize", *weighting, full, quantized, type_name)
         rows = [
             (np.exp(p) * (p - predictions(quantized, piece))).sum(axis=1)

@@ -18,9 +18,12 @@ class AddressSpace : public CliTest {
   static Launch limit(rlim_t bytes, int resource = RLIMIT_AS) { return {.limits = {{resource, bytes}}}; }
   /// The least address space in which the loader can start the program.
   static rlim_t least_limit() {
-    rlim_t least = 1 << 20;
-    while (keel({"--version"}, limit(least)).status != 0 && least < (1 << 30)) least += 1 << 18;
-    return least;
+    static const rlim_t kLeast = [] {
+      rlim_t bytes = 1 << 20;
+      while (keel({"--version"}, limit(bytes)).status != 0 && bytes < (1 << 30)) bytes += 1 << 18;
+      return bytes;
+    }();
+    return kLeast;
   }
 };
 
